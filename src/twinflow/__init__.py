@@ -1,0 +1,1 @@
+"""Workflows with the Python API of Microsoft Agent Framework."""

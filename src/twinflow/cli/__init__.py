@@ -1,0 +1,30 @@
+"""The `twinflow` command. Each subcommand is the `command` of the module of its name."""
+
+from importlib import import_module
+
+import click
+
+from twinflow._version import __version__
+
+__all__ = ["main"]
+
+_COMMANDS = ("demo", "run", "check", "translate", "diff", "explain", "view", "profiles", "queries", "record", "worker")
+
+
+class _LazyGroup(click.Group):
+    """Imports a subcommand only when it is used, so that each starts quickly."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+
+@click.group(cls=_LazyGroup)
+@click.version_option(__version__, prog_name="twinflow")
+def main() -> None:
+    """Run workflows with tracing, and work with their traces."""

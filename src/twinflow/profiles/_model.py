@@ -1,0 +1,150 @@
+"""The shape of a profile. It holds data only, because tools read it in reverse too."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from attrs import frozen
+
+Operation = Literal["build", "session", "run", "handle", "send", "route"]
+"""What the engine reports. A profile maps each to a span, or to none."""
+
+EdgeKind = Literal["direct", "fan_out", "multi_select", "switch", "fan_in", "input", "response"]
+
+Verdict = Literal[
+    "delivered", "buffered", "type_mismatch", "target_mismatch", "condition_false", "none_selected", "exception"
+]
+"""What an edge did with a message. Releases disagree on how to spell `none_selected`, so it is kept apart."""
+
+Fact = Literal[
+    "workflow_id",
+    "workflow_name",  # Only if the user gave one.
+    "workflow_label",  # The name, or a generated one.
+    "workflow_description",
+    "definition",
+    "start_id",
+    "session_id",
+    "checkpoint_id",
+    "outcome",
+    "stalled_joins",  # Parallel lists: the join into stalled_joins[i] waits for stalled_sources[i].
+    "stalled_sources",
+    "executor_id",
+    "executor_type",
+    "superstep",
+    "attempt",
+    "sources",
+    "input",
+    "output",
+    "request_id",
+    "requests_asked",
+    "request_wait",
+    "message_type",
+    "message_kind",  # "standard" or "response".
+    "content",
+    "source_id",
+    "named_target",
+    "edge_kind",
+    "edge_id",
+    "endpoints",
+    "verdict",
+    "targets",
+    "dropped_targets",
+    "error_type",
+    "nothing",  # For constants.
+]
+
+Style = Literal["plain", "bare_name", "qualified_name", "clr_name", "json", "dotnet_definition", "python_definition"]
+"""A way to write a fact: `Order` is a bare name, `shop.Order` a qualified one, `System.Int32` a CLR one."""
+
+Gap = Literal["failure_marks", "route_links", "join_route_links", "join_handle_links", "join_release_status"]
+"""What a real release leaves out, besides attributes.
+
+- `failure_marks`: a failed run has no ERROR status, `error.type` or error event.
+- `route_links`: edge spans have no links.
+- `join_route_links`: the edge span that releases a join links to its own message only.
+- `join_handle_links`: an executor span has no link if a join released its message.
+- `join_release_status`: the edge span that releases a join has neither delivery attribute.
+"""
+
+
+@frozen
+class Constant:
+    value: str
+
+
+@frozen
+class Table:
+    """Spells a fact that takes one of a few values."""
+
+    values: Mapping[str, str | bool]
+
+
+@frozen
+class ByEdgeKind:
+    """Spells `endpoints` with a template over `{source}` and `{target}`.
+
+    A kind with no template has no attribute, unless `otherwise` names the fact to write.
+    """
+
+    templates: Mapping[EdgeKind, str]
+    otherwise: Fact | None = None
+
+
+Spelling = Style | Constant | Table | ByEdgeKind
+
+
+@frozen
+class Attribute:
+    key: str
+    fact: Fact
+    spelling: Spelling = "plain"
+    required: bool = True
+    sensitive: bool = False
+
+
+@frozen
+class Events:
+    """The span events of an operation that begins, and then completes or fails."""
+
+    started: str
+    completed: str
+    error: str
+    error_type_key: str = "error.type"
+    error_message_key: str = "error.message"
+    validated: str | None = None
+    completed_after_error: bool = False
+
+
+@frozen
+class SpanShape:
+    """One kind of span. Its name is `name`, then a space and the attribute `name_suffix` where it has that.
+
+    `parent` is the operation whose span is above it; None means the caller's current span. When that span
+    is disabled or absent, the nearest one that remains takes its place.
+    """
+
+    name: str
+    attributes: tuple[Attribute, ...]
+    parent: Operation | None = None
+    name_suffix: str | None = None
+    kind: Literal["INTERNAL", "PRODUCER"] = "INTERNAL"
+    links_to_sends: bool = False
+    events: Events | None = None
+
+    def attribute(self, key: str) -> Attribute | None:
+        return next((attribute for attribute in self.attributes if attribute.key == key), None)
+
+
+@frozen
+class Profile:
+    """A telemetry vocabulary. `gaps` and `omitted_attributes` describe the real release, not what we emit."""
+
+    name: str
+    summary: str
+    runtime: Literal["dotnet", "python"]
+    scope: str
+    scope_has_version: bool
+    spans: Mapping[Operation, SpanShape]
+    traces_nested_runs: bool
+    base: str | None = None
+    gaps: frozenset[Gap] = frozenset()
+    omitted_attributes: frozenset[tuple[Operation, str]] = frozenset()
