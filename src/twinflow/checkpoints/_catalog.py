@@ -1,0 +1,146 @@
+"""The classes that one codec may name: those declared or registered, their fields' types and their subclasses.
+
+A stored name is only ever looked up here, so a checkpoint cannot make the process import or call anything else.
+"""
+
+import contextlib
+import dataclasses
+import inspect
+import pkgutil
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+
+import attrs
+
+from ._annotations import is_alias
+from ._classes import has_dict_methods, is_pydantic_model, is_standard, unparametrized
+from ._registry import REGISTRY, default_name
+
+
+class Catalog:
+    def __init__(self, declared: Iterable[object]) -> None:
+        self._declared = tuple(declared)
+        self._classes: dict[str, Any] = {}
+        self._parts: dict[Any, list[Any]] = {}
+
+    def name_of(self, cls: Any) -> str:
+        """The stored name of a class. Raises LookupError, with the remedy, if the name would not lead back to it."""
+        name = _name(cls)
+        if self._classes.get(name) is not cls:
+            self._scan()
+        if name not in self._classes:
+            raise LookupError(
+                f"the workflow does not declare the type {name}. Name it in a handler's annotations, "
+                f"or call register_checkpoint_type({cls.__name__})"
+            )
+        if self._classes[name] is not cls:
+            raise LookupError(
+                f"two different classes are called {name}. "
+                f"Tell them apart with register_checkpoint_type({cls.__name__}, name=...)"
+            )
+        return name
+
+    def named(self, name: str) -> Any:
+        if name not in self._classes:
+            self._scan()
+        if name in self._classes:
+            return self._classes[name]
+        # One process may run a file as a script, and the next import it.
+        module, _, qualname = name.partition(":")
+        namesakes = [
+            cls
+            for known, cls in self._classes.items()
+            if known.partition(":")[2] == qualname and "__main__" in (module, known.partition(":")[0])
+        ]
+        if len(namesakes) == 1:
+            return namesakes[0]
+        raise LookupError(
+            f"this program neither declares nor registers the type {name!r}. Import the class and pass it to "
+            f"register_checkpoint_type, with name={name!r} if it has moved"
+        )
+
+    def forget(self) -> None:
+        self._classes = {}
+
+    def _scan(self) -> None:
+        """Of two classes with one name, a declared one wins over a subclass, and a later subclass over an earlier."""
+        classes: dict[str, Any] = {}
+        seen: dict[int, Any] = {}
+        pending: deque[Any] = deque([*REGISTRY.names, *self._declared, *_allowed_classes()])
+        subclasses: deque[Any] = deque()
+        while pending or subclasses:
+            annotation = (pending or subclasses).popleft()
+            if id(annotation) in seen:
+                continue
+            seen[id(annotation)] = annotation
+            is_class = isinstance(annotation, type) and get_origin(annotation) is None
+            if not is_class and not is_alias(annotation):
+                pending.extend(_arguments(annotation))
+                continue
+            classes.setdefault(_name(annotation), annotation)
+            if annotation not in self._parts:
+                self._parts[annotation] = list(_field_types(annotation) if is_class else _aliased(annotation))
+            pending.extend(self._parts[annotation])
+            if is_class and not is_standard(annotation):
+                subclasses.extend(reversed(type.__subclasses__(annotation)))
+        self._classes = classes
+
+
+def _name(cls: Any) -> str:
+    return REGISTRY.names.get(cls) or default_name(cls)
+
+
+def _allowed_classes() -> Iterator[Any]:
+    for name in sorted(REGISTRY.allowed):
+        if name.partition(":")[0] in sys.modules:
+            with contextlib.suppress(AttributeError, ValueError):
+                yield pkgutil.resolve_name(name)
+
+
+def _arguments(annotation: Any) -> Iterable[Any]:
+    origin, args = get_origin(annotation), get_args(annotation)
+    if isinstance(annotation, list | tuple):
+        return annotation
+    if isinstance(annotation, TypeVar):
+        return [annotation.__bound__, *annotation.__constraints__]
+    if isinstance(annotation, dataclasses.InitVar):
+        return [annotation.type]
+    if origin is Literal:
+        return map(type, args)
+    if origin is Annotated:
+        return args[:1]
+    return [origin, *args] if origin else []
+
+
+def _aliased(alias: Any) -> Iterator[Any]:
+    with contextlib.suppress(NameError):
+        yield alias.__supertype__ if hasattr(alias, "__supertype__") else alias.__value__
+
+
+def _field_types(cls: Any) -> Iterator[Any]:
+    if is_standard(cls):
+        return
+    if is_pydantic_model(cls):
+        yield unparametrized(cls)
+        yield from cls.__pydantic_generic_metadata__["args"]
+        yield from (field.annotation for field in getattr(cls, "__pydantic_fields__", {}).values())
+    elif attrs.has(cls):
+        yield from (field.type for field in attrs.fields(cls))
+    elif not dataclasses.is_dataclass(cls) and not has_dict_methods(cls) and inspect.isfunction(cls.__init__):
+        yield from _resolved(inspect.get_annotations(cls.__init__), cls.__init__.__globals__, cls)
+    for base in cls.__mro__:
+        if not is_standard(base) and not base.__module__.startswith("pydantic."):
+            yield from (get_args(generic) for generic in vars(base).get("__orig_bases__", ()))
+            module = getattr(sys.modules.get(base.__module__), "__dict__", {})
+            yield from _resolved(inspect.get_annotations(base), module, base)
+
+
+def _resolved(annotations: dict[str, Any], module: dict[str, Any], owner: type) -> Iterator[Any]:
+    nested = {name: member for name, member in vars(owner).items() if isinstance(member, type)}
+    for name, annotation in annotations.items():
+        # One at a time: a name that is imported only for type checkers must not hide the other fields.
+        with contextlib.suppress(Exception):
+            holder = type("Holder", (), {"__annotations__": {name: annotation}})
+            yield get_type_hints(holder, module, {owner.__name__: owner, **nested})[name]

@@ -1,0 +1,23 @@
+"""The faults that callers may want to tell apart."""
+
+from twinflow._core.errors import WorkflowCheckpointException
+
+
+class CheckpointEncodingError(WorkflowCheckpointException):
+    """A value cannot be written to a checkpoint, or cannot be rebuilt from one."""
+
+
+class CheckpointNotFoundError(WorkflowCheckpointException):
+    """The store holds no checkpoint with the id given."""
+
+
+class DamagedCheckpointError(WorkflowCheckpointException):
+    """A stored checkpoint is cut short, altered or malformed."""
+
+
+class AlreadyAnsweredError(WorkflowCheckpointException):
+    """The store shows that a request was answered or cancelled before."""
+
+    request_id: str
+    checkpoint_id: str
+    """The checkpoint to resume from."""
