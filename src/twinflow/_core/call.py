@@ -1,0 +1,140 @@
+"""One executor handling one message: what the context objects of both APIs act on."""
+
+from collections.abc import Awaitable, Sequence
+from typing import Any
+
+from twinflow._core.errors import WorkflowException
+from twinflow._core.graph import Designation
+from twinflow._core.messages import Message, Request
+from twinflow._core.routing import choose, find_loss, screen
+from twinflow._core.stage import Stage
+from twinflow._core.turn import DELETED, Turn
+
+
+class Call:
+    __slots__ = ("is_open", "message", "observed", "sent", "stage", "turn", "yielded")
+
+    def __init__(self, stage: Stage, turn: Turn, message: Message) -> None:
+        self.stage = stage
+        self.turn = turn
+        self.message = message
+        self.sent: list[Message] = []
+        self.yielded: list[Any] | None = None
+        self.observed: Any = None
+        self.is_open = True
+
+    def send(
+        self, value: Any, target: str | None, declared_type: type | None = None, may_go_nowhere: bool = False
+    ) -> Awaitable[None] | None:
+        """Send a message. Where edges judge it inside the send, the result must be awaited."""
+        if not self.is_open:
+            raise self._closed("send a message")
+        stage = self.stage
+        message = Message(value, self.turn.executor_id, target, [], None, declared_type)
+        if stage.graph.rules.routes_in_send:
+            return self._send_and_route(message, may_go_nowhere)
+        if stage.observer is not None:
+            stage.observer.sent(self, stage.observer.sending(self, message), None)
+        self.sent.append(message)
+        return None
+
+    async def _send_and_route(self, message: Message, may_go_nowhere: bool) -> None:
+        observer = self.stage.observer
+        token = None if observer is None else observer.sending(self, message)
+        error: BaseException | None = None
+        try:
+            await self.route((message,), may_go_nowhere)
+            for route in message.routes:
+                # Only the session can tell whether an arrival opens a join.
+                if route.verdict != "buffered":
+                    route.reported = True
+                    if observer is not None:
+                        observer.routed(message, route, route.verdict)
+                    if route.error is not None:
+                        raise route.error
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            if observer is not None:
+                observer.sent(self, token, error)
+
+    async def route(self, messages: Sequence[Message], may_go_nowhere: bool = False) -> None:
+        """Have each outgoing edge judge each message, and add them to the turn's sends."""
+        stage, turn = self.stage, self.turn
+        actors, rules, edges = stage.actors, stage.graph.rules, stage.graph.outgoing[turn.executor_id]
+        for message in messages:
+            taken = may_go_nowhere
+            for edge in edges:
+                route = screen(edge, message, actors, rules) or await choose(edge, message, actors)
+                message.routes.append(route)
+                if route.targets:
+                    taken = True
+                elif route.error is not None:
+                    break
+            turn.sends.append(message)
+            if not taken and (loss := find_loss(message, turn.executor_id)) is not None:
+                turn.more().losses.append(loss)
+
+    def refuse_send(self, value: Any, target: str | None, error: Exception) -> Exception:
+        """Report a send that the API does not allow, and give back the error to raise."""
+        observer = self.stage.observer
+        if observer is not None:
+            observer.sent(self, observer.sending(self, Message(value, self.turn.executor_id, target, [])), error)
+        return error
+
+    def designation(self) -> Designation | None:
+        outputs = self.stage.graph.outputs
+        return "output" if outputs is None else outputs.get(self.turn.executor_id)
+
+    def output(self, value: Any, designation: Designation | None) -> Awaitable[None] | None:
+        if not self.is_open:
+            raise self._closed("yield an output")
+        if designation is None:
+            return None
+        self.stage.events.output(self.turn.executor_id, value, designation)
+        return self.stage.backpressure()
+
+    def emit(self, event: Any) -> Awaitable[None] | None:
+        if not self.is_open:
+            raise self._closed("add an event")
+        self.stage.events.emit(event)
+        return self.stage.backpressure()
+
+    def ask(self, data: Any, response_type: Any, request_id: str) -> Request:
+        if not self.is_open:
+            raise self._closed("ask a question")
+        stage, turn = self.stage, self.turn
+        if request_id in stage.pending:
+            raise ValueError(f"The request id {request_id!r} is already pending. Give each request an id of its own.")
+        request = Request(request_id, turn.executor_id, data, response_type, turn.step, stage.now())
+        turn.more().requests.append(request)
+        if stage.observer is not None:
+            stage.observer.asked(self, request)
+        stage.events.requested(request)
+        return request
+
+    def read(self, scope: str, key: str, default: Any = None) -> Any:
+        return self.stage.state.read(self.turn, scope, key, default)
+
+    def keys(self, scope: str) -> list[str]:
+        return self.stage.state.keys(self.turn, scope)
+
+    def write(self, scope: str, key: str, value: Any) -> None:
+        if not self.is_open:
+            raise self._closed("change state")
+        self.stage.state.write(self.turn, scope, key, value)
+
+    def delete(self, scope: str, key: str) -> None:
+        self.write(scope, key, DELETED)
+
+    def _closed(self, action: str) -> WorkflowException:
+        return WorkflowException(
+            f"Executor {self.turn.executor_id!r} tried to {action} after its handler had returned. "
+            "Await that work inside the handler."
+        )
+
+
+def hook_call(stage: Stage, turn: Turn) -> Call:
+    """A call for an executor's hook, which has no message."""
+    return Call(stage, turn, Message(None, None, None, []))

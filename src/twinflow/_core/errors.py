@@ -1,0 +1,85 @@
+"""The exceptions of the engine, under upstream's names."""
+
+from enum import Enum
+
+from twinflow._core.annotations import describe_all
+
+
+class AgentFrameworkException(Exception):
+    """The root of upstream's hierarchy, so that existing `except` clauses keep catching."""
+
+
+class WorkflowException(AgentFrameworkException):
+    """A workflow could not be built or run as asked."""
+
+
+class WorkflowRunnerException(WorkflowException):
+    """The engine stopped a run."""
+
+
+class WorkflowConvergenceException(WorkflowRunnerException):
+    """Messages were still queued after `max_iterations` supersteps."""
+
+
+class WorkflowCheckpointException(WorkflowRunnerException):
+    """A checkpoint could not be saved, loaded or resumed."""
+
+
+class WorkflowStrictException(WorkflowRunnerException):
+    """A strict workflow lost a message, or ended with a half-filled join."""
+
+
+class StateConflictError(WorkflowRunnerException):
+    """Two executors wrote one key of scoped state in the same superstep."""
+
+
+class ValidationTypeEnum(Enum):
+    EDGE_DUPLICATION = "EDGE_DUPLICATION"
+    EXECUTOR_DUPLICATION = "EXECUTOR_DUPLICATION"
+    TYPE_COMPATIBILITY = "TYPE_COMPATIBILITY"
+    GRAPH_CONNECTIVITY = "GRAPH_CONNECTIVITY"
+    HANDLER_OUTPUT_ANNOTATION = "HANDLER_OUTPUT_ANNOTATION"
+    OUTPUT_VALIDATION = "OUTPUT_VALIDATION"
+
+
+class WorkflowValidationError(WorkflowException):
+    """The graph cannot be built."""
+
+    def __init__(self, message: str, validation_type: ValidationTypeEnum) -> None:
+        super().__init__(message)
+        self.message = message
+        self.validation_type = validation_type
+
+    def __str__(self) -> str:
+        return f"[{self.validation_type.value}] {self.message}"
+
+
+class EdgeDuplicationError(WorkflowValidationError):
+    def __init__(self, edge_id: str) -> None:
+        super().__init__(
+            f"The edge {edge_id} was added twice, so its messages would arrive twice. Keep one of the two, "
+            "and join their conditions if they have any.",
+            ValidationTypeEnum.EDGE_DUPLICATION,
+        )
+        self.edge_id = edge_id
+
+
+class TypeCompatibilityError(WorkflowValidationError):
+    def __init__(
+        self, source_executor_id: str, target_executor_id: str, source_types: list[object], target_types: list[object]
+    ) -> None:
+        super().__init__(
+            f"The edge from {source_executor_id!r} to {target_executor_id!r} can deliver nothing: it carries "
+            f"{describe_all(source_types)}, and the target handles {describe_all(target_types)}. "
+            "Add a handler for that type, or change what the source declares.",
+            ValidationTypeEnum.TYPE_COMPATIBILITY,
+        )
+        self.source_executor_id = source_executor_id
+        self.target_executor_id = target_executor_id
+        self.source_types = source_types
+        self.target_types = target_types
+
+
+class GraphConnectivityError(WorkflowValidationError):
+    def __init__(self, message: str) -> None:
+        super().__init__(message, ValidationTypeEnum.GRAPH_CONNECTIVITY)

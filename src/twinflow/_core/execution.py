@@ -1,0 +1,93 @@
+"""Plays one turn, on whichever host. A failure is left on the turn as a value."""
+
+from collections.abc import Awaitable, Callable, Coroutine
+from contextvars import copy_context
+from typing import Any
+
+from twinflow._core.actor import Actor
+from twinflow._core.call import Call, hook_call
+from twinflow._core.findings import Failure
+from twinflow._core.isolation import DONE, begin, finish
+from twinflow._core.messages import Message
+from twinflow._core.stage import Stage
+from twinflow._core.turn import Turn
+
+
+def play_turn(turn: Turn, stage: Stage) -> Coroutine[Any, Any, None]:
+    """The host must run the result under a context of its own."""
+    actor = stage.actors[turn.executor_id]
+    if len(turn.inbox) == 1 and not actor.has_turn_hooks:
+        return _handle(actor, Call(stage, turn, turn.inbox[0]))
+    return _handle_inbox(actor, turn, stage)
+
+
+async def _handle_inbox(actor: Actor, turn: Turn, stage: Stage) -> None:
+    if actor.has_turn_hooks:
+        await _run_hook(actor.before_turn, turn, stage)
+    for handled, message in enumerate(turn.inbox):
+        if turn.extras is not None and turn.extras.failure is not None:
+            break
+        if handled and (pause := stage.between_messages()) is not None:
+            await pause
+        context = copy_context()
+        steps, awaited = begin(_handle(actor, Call(stage, turn, message)), context)
+        if awaited is not DONE:
+            await finish(steps, context, awaited)
+    if actor.has_turn_hooks:
+        await _run_hook(actor.after_turn, turn, stage)
+
+
+async def _run_hook(hook: Callable[[Call], Awaitable[None]], turn: Turn, stage: Stage) -> None:
+    call = hook_call(stage, turn)
+    try:
+        await hook(call)
+    except Exception as error:
+        _fail(call, Failure(error, turn.executor_id))
+    finally:
+        call.is_open = False
+
+
+async def _handle(actor: Actor, call: Call) -> None:
+    stage, message = call.stage, call.message
+    observer, events = stage.observer, stage.events
+    value = message.value if message.parts is None else _gathered(message.parts)
+    if observer is not None:
+        observer.handling(call, value)
+    result = None
+    error: BaseException | None = None
+    try:
+        events.invoked(call.turn.executor_id, value)
+        try:
+            result = await actor.handle(value, call)
+        except Exception as raised:
+            _fail(call, Failure(raised, call.turn.executor_id, type(value).__name__))
+            events.failed(call, raised)
+            raise
+        events.completed(call, result)
+        if result is not None:
+            await actor.use_result(result, call)
+    except Exception as raised:
+        error = raised
+        _fail(call, Failure(raised, call.turn.executor_id))
+        return
+    except BaseException as raised:
+        error = raised
+        raise
+    finally:
+        call.is_open = False
+        if observer is not None:
+            observer.handled(call, result, error)
+    if call.sent:
+        await call.route(call.sent)
+
+
+def _gathered(parts: list[Message]) -> list[Any]:
+    return [part.value for part in parts]
+
+
+def _fail(call: Call, failure: Failure) -> None:
+    extras = call.turn.more()
+    if extras.failure is None:
+        extras.failure = failure
+    if call.stage.failure is None:
+        call.stage.failure = failure

@@ -1,0 +1,75 @@
+"""What can go wrong in a run: its failure, and the mishaps that upstream passes over in silence."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from attrs import define, evolve, frozen
+
+Outcome = Literal["completed", "waiting", "stalled", "cancelled", "failed"]
+LossReason = Literal["no_edge", "unknown_target", "type_mismatch", "no_response_handler"]
+
+_EXPLANATIONS: dict[LossReason, str] = {
+    "no_edge": "the sender has no outgoing edge. Add one, or yield the value as an output",
+    "unknown_target": "no edge leads from the sender to the named target {target!r}. Check its spelling",
+    "type_mismatch": "type mismatch: no executor that it was routed to handles that type. Add a handler for it",
+    "no_response_handler": "type mismatch: the asker has no response handler for it. Add one",
+}
+
+
+@frozen
+class Loss:
+    """A message that no executor could take."""
+
+    source: str
+    message_type: str
+    reason: LossReason
+    target: str | None = None
+
+    def inside(self, host: str) -> Loss:
+        return evolve(self, source=f"{host}/{self.source}")
+
+    def __str__(self) -> str:
+        what = (
+            "An answer of type {} to {!r}" if self.reason == "no_response_handler" else "A message of type {} from {!r}"
+        )
+        why = _EXPLANATIONS[self.reason].format(target=self.target)
+        return f"{what.format(self.message_type, self.source)} was lost: {why}."
+
+
+@frozen
+class Stall:
+    """A join that holds messages when nothing is left to run."""
+
+    target: str
+    missing: tuple[str, ...]
+
+    def inside(self, host: str) -> Stall:
+        return Stall(f"{host}/{self.target}", tuple(f"{host}/{source}" for source in self.missing))
+
+    def __str__(self) -> str:
+        return (
+            f"The join into {self.target!r} is stalled: it still waits for {', '.join(map(repr, self.missing))}. "
+            'If a branch may be skipped, give the join wait="taken".'
+        )
+
+
+Mishap = Loss | Stall
+
+
+@frozen
+class Failure:
+    """`message_type` is set when a handler raised, and not the engine or a predicate outside a handler."""
+
+    error: Exception
+    executor_id: str | None = None
+    message_type: str | None = None
+
+
+@define
+class Halt:
+    """How a run ended."""
+
+    outcome: Outcome
+    stalls: tuple[Stall, ...] = ()
+    failure: Failure | None = None

@@ -1,0 +1,111 @@
+"""A built workflow: its nodes and edges. Nothing here changes during a run."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+from attrs import define, field, frozen
+
+if TYPE_CHECKING:
+    from twinflow._core.actor import Actor
+    from twinflow._core.rules import Rules
+
+EdgeKind = Literal["direct", "fan_out", "multi_select", "switch", "fan_in", "input", "response"]
+Wait = Literal["all", "taken"]
+Designation = Literal["output", "intermediate"]
+Condition = Callable[[Any], Any]
+Selector = Callable[[Any, list[str]], Iterable[str] | Awaitable[Iterable[str]]]
+
+
+@define(eq=False, weakref_slot=False)
+class Node:
+    """An executor's place in a graph. It has one actor for all sessions, or a factory that makes one for each."""
+
+    id: str
+    executor_type: type
+    actor: Actor | None
+    exclusive: bool = False
+    """Its fields would be shared by overlapping runs."""
+    declared_types: tuple[Any, ...] = ()
+    factory: Callable[[str], Actor | Awaitable[Actor]] | None = None
+    child: Graph | None = None
+    port: tuple[Any, Any] | None = None
+    type_arguments: tuple[Any, ...] = ()
+    type_label: str | None = None
+
+
+@frozen
+class Arm:
+    """One branch of a conditional edge or a switch. The default has no condition."""
+
+    condition: Condition | None
+    targets: tuple[str, ...]
+
+
+@define(eq=False, weakref_slot=False)
+class Edge:
+    """One `add_*` call of a builder. `index` is its place in the graph, or -1 if it leads in from outside."""
+
+    index: int
+    kind: EdgeKind
+    sources: tuple[str, ...]
+    targets: tuple[str, ...]
+    arms: tuple[Arm, ...] = ()
+    selector: Selector | None = None
+    wait: Wait = "all"
+    label: str | None = None
+    _members: frozenset[str] | None = field(default=None, init=False)
+
+    def leads_to(self, executor_id: str) -> bool:
+        if self._members is None:
+            self._members = frozenset(self.targets)
+        return executor_id in self._members
+
+
+@define(eq=False)
+class Graph:
+    """`outputs` says whose yields reach the caller, and as what. None means that all do, as outputs."""
+
+    id: str
+    rules: Rules
+    start: str
+    nodes: Mapping[str, Node]
+    edges: tuple[Edge, ...]
+    outputs: Mapping[str, Designation] | None
+    name: str | None = None
+    description: str | None = None
+    max_iterations: int | None = None
+    strict: bool = False
+    settings: object = None
+    """The workflow's own telemetry settings, which the core does not read."""
+    outgoing: dict[str, list[Edge]] = field(init=False)
+    has_taken_joins: bool = field(init=False, default=False)
+
+    def __attrs_post_init__(self) -> None:
+        outgoing = self.outgoing = {executor_id: [] for executor_id in self.nodes}
+        for edge in self.edges:
+            for source in edge.sources:
+                outgoing[source].append(edge)
+            if edge.wait == "taken":
+                self.has_taken_joins = True
+
+    @property
+    def label(self) -> str:
+        """The name, or a generated one."""
+        return self.name or f"WorkflowBuilder-{self.id}"
+
+    def declared_types(self) -> Iterator[Any]:
+        for node in self.nodes.values():
+            yield from node.declared_types
+            if node.child is not None:
+                yield from node.child.declared_types()
+
+    def exclusive_executor(self) -> str | None:
+        """The path of an executor that keeps runs from overlapping, if there is one."""
+        for node in self.nodes.values():
+            if node.exclusive:
+                return node.id
+            if node.child is not None and (inner := node.child.exclusive_executor()) is not None:
+                return f"{node.id}/{inner}"
+        return None

@@ -1,0 +1,54 @@
+"""All that a turn needs from its host."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from twinflow._core.actor import Actor
+    from twinflow._core.events import EventSink
+    from twinflow._core.findings import Failure
+    from twinflow._core.graph import Graph
+    from twinflow._core.messages import Request
+    from twinflow._core.observer import StepObserver
+    from twinflow._core.state import State
+    from twinflow._core.wire import Codec
+
+
+class Stage(ABC):
+    graph: Graph
+    session_id: str
+    actors: Mapping[str, Actor]
+    state: State
+    pending: Mapping[str, Request]
+    events: EventSink
+    observer: StepObserver | None = None
+    streaming = False
+    run_arguments: Mapping[str, Any] | None = None
+    """What the caller passed to the run for its agents."""
+    attempt = 1
+    failure: Failure | None = None
+    """The first in time, which need not be the first in the order of turns."""
+    initialized: set[str]
+    """Executors whose one-time set-up has run in this session and process."""
+
+    @property
+    @abstractmethod
+    def codec(self) -> Codec: ...
+
+    @abstractmethod
+    def new_id(self) -> str: ...
+
+    @abstractmethod
+    def now(self) -> float:
+        """Seconds since the epoch."""
+
+    def between_messages(self) -> Awaitable[None] | None:
+        """Something to wait for, if a turn with a long inbox should let others run."""
+        return None
+
+    def backpressure(self) -> Awaitable[None] | None:
+        """Something to wait for, if the reader of the events has fallen behind."""
+        return None
