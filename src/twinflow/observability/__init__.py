@@ -1,0 +1,29 @@
+"""Turn telemetry on, and send it somewhere. Importing this package does not load the OpenTelemetry SDK."""
+
+from twinflow.observability._configure import configure_otel_providers, flush_otel_providers
+from twinflow.observability._resource import create_metric_views, create_resource
+from twinflow.observability._switch import (
+    OBSERVABILITY_SETTINGS,
+    WorkflowTelemetryOptions,
+    clr_name,
+    disable_instrumentation,
+    enable_instrumentation,
+    enable_sensitive_telemetry,
+    get_meter,
+    get_tracer,
+)
+
+__all__ = [
+    "OBSERVABILITY_SETTINGS",
+    "WorkflowTelemetryOptions",
+    "clr_name",
+    "configure_otel_providers",
+    "create_metric_views",
+    "create_resource",
+    "disable_instrumentation",
+    "enable_instrumentation",
+    "enable_sensitive_telemetry",
+    "flush_otel_providers",
+    "get_meter",
+    "get_tracer",
+]

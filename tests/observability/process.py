@@ -1,0 +1,59 @@
+"""Providers are installed once for each process, so a test needs either a new process or one that looks new."""
+
+import atexit
+import contextlib
+import os
+import subprocess
+import sys
+import textwrap
+from unittest import mock
+
+import pytest
+from opentelemetry import logs, metrics, trace
+from opentelemetry.util._once import Once
+
+from tests.observability.receiver import Receiver
+from twinflow.observability import _configure
+
+SETTINGS = ("OTEL_", "ENABLE_", "TWINFLOW_PROFILE", "VS_CODE_EXTENSION_PORT")
+
+
+def run_python(source, environment=None):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(SETTINGS)}
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(source)],
+        env=inherited | (environment or {}),
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@contextlib.contextmanager
+def listening(protocol):
+    """A receiver that outlives this process's providers, whose last export comes as they shut down."""
+    with Receiver(protocol) as receiver:
+        try:
+            yield receiver
+        finally:
+            _configure._providers().shut_down()
+
+
+@pytest.fixture
+def no_providers(monkeypatch):
+    """The state of a process that has not configured OpenTelemetry. What the test installs is shut down after it."""
+    for name in [name for name in os.environ if name.startswith(SETTINGS)]:
+        monkeypatch.delenv(name)
+    for module, name in ((trace, "TRACER"), (metrics._internal, "METER"), (logs._internal, "LOGGER")):
+        monkeypatch.setattr(module, f"_{name}_PROVIDER", None)
+        monkeypatch.setattr(module, f"_{name}_PROVIDER_SET_ONCE", Once())
+    monkeypatch.setattr(metrics._internal, "_PROXY_METER_PROVIDER", metrics._internal._ProxyMeterProvider())
+    _configure._providers.cache_clear()
+    with mock.patch.dict(os.environ):
+        yield
+    providers = _configure._providers()
+    providers.shut_down()
+    atexit.unregister(providers.shut_down)
+    _configure._providers.cache_clear()

@@ -1,0 +1,191 @@
+"""Nothing is lost on the way to a healthy receiver, and what is lost otherwise is counted."""
+
+import os
+import re
+import threading
+import time
+import weakref
+
+import pytest
+from opentelemetry import logs, trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from tests.observability.process import listening, run_python
+from twinflow.observability import _queue, configure_otel_providers, flush_otel_providers
+
+
+def make_spans(count, **attributes):
+    tracer = trace.get_tracer("test")
+    for _ in range(count):
+        tracer.start_span("step", attributes=attributes).end()
+
+
+class StuckExporter(SpanExporter):
+    def __init__(self):
+        self.entered, self.released = threading.Event(), threading.Event()
+
+    def export(self, spans):
+        self.entered.set()
+        self.released.wait()
+        return SpanExportResult.SUCCESS
+
+
+@pytest.fixture
+def stuck(monkeypatch):
+    monkeypatch.setattr(_queue, "EXIT_STALL_SECONDS", 0.05)
+    exporter = StuckExporter()
+    yield exporter
+    exporter.released.set()
+
+
+def test_large_records_are_batched_below_grpcs_message_limit():
+    text = "🙂" * 10_000
+    with listening("grpc") as receiver:
+        configure_otel_providers(otlp_endpoint=receiver.endpoint)
+        make_spans(300, payload=text)
+        for _ in range(300):
+            logs.get_logger("test").emit(attributes={"payload": {"nested": [text]}})
+        assert flush_otel_providers()
+    assert (len(receiver.spans), len(receiver.logs)) == (300, 300)
+
+
+def test_a_span_that_is_too_large_takes_no_other_with_it(caplog):
+    with listening("grpc") as receiver:
+        configure_otel_providers(otlp_endpoint=receiver.endpoint, otlp_timeout=0.7)
+        make_spans(5)
+        make_spans(1, payload="x" * 5_000_000)
+        make_spans(5)
+        flush_otel_providers()
+    assert len(receiver.spans) == 10
+    assert "telemetry.lost: 1 spans" in caplog.text
+
+
+def test_a_producer_that_outruns_encoding_waits_for_it():
+    class Encoding(InMemorySpanExporter):
+        def export(self, spans):
+            until = time.thread_time() + 0.0002 * len(spans)
+            while time.thread_time() < until:
+                pass
+            return super().export(spans)
+
+    os.environ.update(OTEL_BSP_MAX_QUEUE_SIZE="200", OTEL_BSP_MAX_EXPORT_BATCH_SIZE="100")
+    configure_otel_providers(exporters=[exporter := Encoding()])
+    for _ in range(13):  # The exporter earns the producer's patience.
+        make_spans(100)
+        assert flush_otel_providers()
+    make_spans(1700)
+    assert flush_otel_providers()
+    assert len(exporter.get_finished_spans()) == 3000
+
+
+def test_a_stuck_exporter_costs_bounded_memory_and_the_loss_adds_up(stuck, caplog):
+    os.environ.update(OTEL_BSP_MAX_QUEUE_SIZE="100")
+    configure_otel_providers(exporters=[stuck])
+    make_spans(100)
+    assert stuck.entered.wait(10)
+    make_spans(1000)
+    assert not flush_otel_providers(timeout=0.01)
+    trace.get_tracer_provider().shutdown()
+    first, last = caplog.messages
+    assert "1 spans did not reach StuckExporter (1 did not fit in the queue)" in first
+    assert "1100 spans did not reach StuckExporter (900 did not fit in the queue, 200 unsent at shutdown)" in last
+
+
+def test_the_queue_is_bounded_by_size_too(stuck, caplog):
+    configure_otel_providers(exporters=[stuck])
+    make_spans(1, payload="x" * 1_000_000)
+    assert stuck.entered.wait(10)
+    make_spans(100, payload="x" * 1_000_000)
+    trace.get_tracer_provider().shutdown()
+    assert "36 did not fit in the queue" in caplog.messages[-1]
+
+
+def test_exported_spans_are_let_go():
+    class Forgetful(SpanExporter):
+        def export(self, spans):
+            self.last = weakref.ref(spans[-1])
+            return SpanExportResult.SUCCESS
+
+    configure_otel_providers(exporters=[exporter := Forgetful()])
+    make_spans(1)
+    assert flush_otel_providers()
+    assert exporter.last() is None
+
+
+def test_a_refusal_is_reported(receiver, caplog):
+    receiver.mood = "refusing"
+    configure_otel_providers(otlp_endpoint=receiver.endpoint, otlp_protocol=receiver.protocol)
+    make_spans(3)
+    assert not flush_otel_providers()
+    trace.get_tracer_provider().shutdown()
+    assert f"3 spans did not reach {receiver.endpoint}" in caplog.text
+
+
+def test_an_exporter_that_raises_is_reported_and_tried_again(caplog):
+    class Flaky(InMemorySpanExporter):
+        def export(self, spans):
+            self.export = super().export
+            raise OSError("disk full")
+
+    configure_otel_providers(exporters=[exporter := Flaky()])
+    make_spans(2)
+    assert not flush_otel_providers()
+    make_spans(1)
+    assert flush_otel_providers()
+    assert len(exporter.get_finished_spans()) == 1
+    assert "2 failed with OSError in the exporter" in caplog.text
+
+
+def test_links_that_the_applications_provider_drops_are_reported(caplog):
+    trace.set_tracer_provider(TracerProvider(shutdown_on_exit=False))
+    configure_otel_providers(exporters=[InMemorySpanExporter()])
+    tracer = trace.get_tracer("test")
+    tracer.start_span("join", links=[trace.Link(tracer.start_span("send").get_span_context())] * 130).end()
+    assert "span 'join' lost 2 links" in caplog.text
+
+
+EMIT_AND_EXIT = """
+    from opentelemetry import logs, metrics, trace
+    from twinflow.observability import _queue, configure_otel_providers
+
+    _queue.EXIT_STALL_SECONDS = {stall}
+    configure_otel_providers()
+    trace.get_tracer("test").start_span("a span").end()
+    metrics.get_meter("test").create_counter("a.counter").add(1)
+    logs.get_logger("test").emit(body="a record")
+"""
+
+
+def test_exit_flushes_every_signal_once(receiver):
+    done = run_python(EMIT_AND_EXIT.format(stall=30), receiver.environment)
+    assert [len(bodies) for bodies in receiver.bodies.values()] == [1, 1, 1]
+    assert (done.stdout, done.stderr) == ("", "")
+
+
+def test_exit_gives_up_on_a_hanging_receiver_and_says_so(receiver):
+    receiver.mood = "hanging"
+    # The exporter itself would wait for longer than `run_python` does.
+    done = run_python(EMIT_AND_EXIT.format(stall=0.1), receiver.environment | {"OTEL_EXPORTER_OTLP_TIMEOUT": "600"})
+    lost = re.findall(r"telemetry.lost: 1 ([a-z ]+) did not reach", done.stderr)
+    assert sorted(lost) == ["log records", "metric collections", "spans"]
+
+
+def test_a_forked_child_exports_its_own_spans_only(http_receiver):
+    source = """
+        import os, sys
+        from opentelemetry import trace
+        from twinflow.observability import configure_otel_providers
+
+        configure_otel_providers()
+        trace.get_tracer("test").start_span("before").end()
+        child = os.fork()
+        trace.get_tracer("test").start_span("parent" if child else "child").end()
+        if child:
+            os.waitpid(child, 0)
+    """
+    if not hasattr(os, "fork"):
+        pytest.skip("This platform cannot fork.")
+    run_python(source, http_receiver.environment)
+    assert sorted(span.name for span in http_receiver.spans) == ["before", "child", "parent"]
