@@ -1,0 +1,116 @@
+"""The store that keeps one JSON file for each checkpoint."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from twinflow._core.errors import WorkflowCheckpointException
+
+from ._checkpoint import WorkflowCheckpoint
+from ._directory import Directory
+from ._disk import make_private_directory
+from ._document import damaged
+from ._ledger import Entry, Selection
+from ._registry import REGISTRY
+from ._storage import IndexedStorage, Result, check_id
+
+# A program that makes a store for each request should not read the index each time.
+_directory_at = functools.lru_cache(maxsize=8)(Directory)
+
+
+class FileCheckpointStorage(IndexedStorage):
+    """Keeps each checkpoint as `<id>.json` in a directory, which several processes may share.
+
+    Args:
+        storage_path: The directory. It is made if need be.
+        allowed_checkpoint_types: Classes, or their names as "module:qualname", to register for the whole process.
+        keep_last: How many checkpoints to keep for each session. All, by default.
+    """
+
+    _INDENT = True
+
+    def __init__(
+        self,
+        storage_path: str | os.PathLike[str],
+        *,
+        allowed_checkpoint_types: Iterable[str | type] | None = None,
+        keep_last: int | None = None,
+    ) -> None:
+        self.storage_path = Path(storage_path).expanduser().absolute()
+        super().__init__(str(self.storage_path), keep_last)
+        REGISTRY.allow(allowed_checkpoint_types or ())
+        try:
+            make_private_directory(self.storage_path)
+        except OSError as error:
+            raise WorkflowCheckpointException(f"Cannot use {self._place} as a directory: {error}") from error
+        self._directory = _directory_at(self.storage_path)
+
+    async def load(self, checkpoint_id: str) -> WorkflowCheckpoint:
+        # A file appears whole or not at all, so this needs no lock, and works in a directory that is read-only.
+        check_id(checkpoint_id)
+        with self._naming_faults(f"load checkpoint {checkpoint_id!r}"):
+            return await self._directory.worker.run(lambda: self._load(checkpoint_id))
+
+    async def _run(self, job: Callable[[], Result], *, writes: bool) -> Result:
+        def run_held() -> Result:
+            with self._directory.held():
+                return job()
+
+        return await self._directory.worker.run(run_held)
+
+    def _put(self, entry: Entry, body: bytes, *, replay: bool) -> None:
+        directory = self._directory
+        if entry.answers and not replay:
+            self._require_all_readable()
+            directory.ledger.refuse_repeats(entry)
+        directory.put(entry, body)
+        if surplus := directory.ledger.surplus(entry.key, self.keep_last):
+            directory.drop(surplus, durably=False)
+
+    def _get(self, checkpoint_id: str) -> bytes | None:
+        with contextlib.suppress(FileNotFoundError):
+            return Path(self._directory.path_of(checkpoint_id)).read_bytes()
+        return None
+
+    def _remove(self, checkpoint_id: str) -> bool:
+        existed = checkpoint_id in self._directory.ledger.entries or self._exists(checkpoint_id)
+        if existed:
+            self._directory.drop([checkpoint_id], durably=True)
+        return existed
+
+    def _ids(self, selection: Selection) -> list[str]:
+        self._directory.reconcile()
+        self._require_all_readable()
+        return self._directory.ledger.ids(selection)
+
+    def _latest(self, selection: Selection) -> str | None:
+        found = self._on_disk(lambda: list(filter(None, [self._directory.ledger.latest(selection)])))
+        return found[0] if found else None
+
+    def _waiting(self, request_id: str, signature: str) -> list[str]:
+        return self._on_disk(lambda: self._directory.ledger.waiting(request_id, signature))
+
+    def _on_disk(self, look_up: Callable[[], list[str]]) -> list[str]:
+        """What the index says, allowing for whole sessions whose files were removed by hand."""
+        self._require_all_readable()
+        if not all(map(self._exists, look_up())):
+            self._directory.reconcile()
+        found = look_up()
+        for checkpoint_id in found:
+            if not self._exists(checkpoint_id):
+                raise damaged(self._subject(checkpoint_id), "its file is missing")
+        return found
+
+    def _exists(self, checkpoint_id: str) -> bool:
+        return Path(self._directory.path_of(checkpoint_id)).exists()
+
+    def _require_all_readable(self) -> None:
+        if self._directory.unreadable:
+            self._directory.reconcile()
+        for error in self._directory.unreadable:
+            raise error
+
+    def _subject(self, checkpoint_id: str) -> str:
+        return f"Checkpoint {checkpoint_id!r} in {self._directory.path_of(checkpoint_id)}"
