@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Literal
 
 from attrs import define, field, frozen
@@ -23,7 +24,7 @@ class Node:
     """An executor's place in a graph. It has one actor for all sessions, or a factory that makes one for each."""
 
     id: str
-    executor_type: type
+    executor_type: type | GenericAlias
     actor: Actor | None
     exclusive: bool = False
     """Its fields would be shared by overlapping runs."""
@@ -31,7 +32,6 @@ class Node:
     factory: Callable[[str], Actor | Awaitable[Actor]] | None = None
     child: Graph | None = None
     port: tuple[Any, Any] | None = None
-    type_arguments: tuple[Any, ...] = ()
     type_label: str | None = None
 
 

@@ -1,0 +1,1 @@
+"""The asyncio host: tasks, event streams and cancellation."""

@@ -1,0 +1,84 @@
+"""Saves a live session to a store, and brings one back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+from twinflow._core.errors import WorkflowCheckpointException
+from twinflow._core.messages import Request
+from twinflow._core.wire import Wire
+from twinflow._local.engine import Engine
+from twinflow._local.live import LiveSession
+from twinflow.checkpoints import CheckpointStorage, WorkflowCheckpoint, save_answers
+
+if TYPE_CHECKING:
+    from twinflow._local.run import Run
+
+
+class Checkpointer:
+    """With `replay`, a request that the store shows as answered may be answered again."""
+
+    def __init__(
+        self, storage: CheckpointStorage, *, saves_input: bool, latest_id: str | None = None, replay: bool = False
+    ) -> None:
+        self.storage = storage
+        self.latest_id = latest_id
+        self.replay = replay
+        self._saves_input = saves_input
+        self._with_fields: list[str] | None = None
+
+    async def save_arrivals(self, run: Run, settled: Sequence[Request]) -> None:
+        try:
+            if settled or self._saves_input:
+                await self._save(run, tuple(f"{request.step}:{request.id}" for request in settled))
+        except Exception:
+            # The answers were not recorded, so they were not given.
+            run.session.requests.update((request.id, request) for request in settled)
+            raise
+
+    async def save_step(self, run: Run) -> None:
+        # The run is about to fail on a predicate. The last checkpoint lets a mended one judge the message again.
+        if not run.session.holds_routing_error:
+            await self._save(run, ())
+
+    async def _save(self, run: Run, answers: tuple[str, ...]) -> None:
+        started = perf_counter()
+        if self._with_fields is None:
+            self._with_fields = [key for key, actor in run.actors.items() if actor.has_saved_fields]
+        try:
+            await run.save_fields(self._with_fields)
+            checkpoint = WorkflowCheckpoint(
+                workflow_name=run.graph.label,
+                graph_signature_hash=run.live.engine.signature,
+                previous_checkpoint_id=self.latest_id,
+                iteration_count=run.session.step,
+                session_id=run.session_id,
+                session=Wire(run.graph, run.codec).dump_session(run.session),
+                answers=answers,
+            )
+            if answers:
+                await save_answers(self.storage, checkpoint, replay=self.replay)
+            else:
+                await self.storage.save(checkpoint)
+        except WorkflowCheckpointException:
+            raise
+        except Exception as error:
+            raise WorkflowCheckpointException(
+                f"Could not save the checkpoint of superstep {run.session.step}: {type(error).__name__}: {error}"
+            ) from error
+        run.checkpoint_id = self.latest_id = checkpoint.checkpoint_id
+        if run.run_observer is not None:
+            run.run_observer.checkpoint_saved(checkpoint.checkpoint_id, perf_counter() - started)
+
+
+def revive(engine: Engine, checkpoint: WorkflowCheckpoint, *, kept_open: bool) -> LiveSession:
+    if checkpoint.graph_signature_hash != engine.signature:
+        raise WorkflowCheckpointException(
+            f"Checkpoint {checkpoint.checkpoint_id!r} was saved by a different graph: its executors, edges or "
+            "conditions have changed. Resume it with the workflow as it was built then."
+        )
+    live = LiveSession(engine, Wire(engine.graph, engine.codec).load_session(checkpoint.session), kept_open=kept_open)
+    live.was_loaded = True
+    return live

@@ -1,0 +1,63 @@
+"""A workflow as one executor of another. It runs until it halts, inside its host's turn."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from twinflow._core.actor import Actor
+from twinflow._core.call import Call
+from twinflow._core.events import EventSink
+from twinflow._core.session import Session
+from twinflow._core.wire import Wire
+from twinflow._local.arrivals import Arrival
+from twinflow._local.engine import Engine
+from twinflow._local.live import LiveSession
+from twinflow._local.run import Run
+
+
+class SubWorkflow(Actor):
+    """Made for each session of the parent. The child's whole session is this executor's snapshot."""
+
+    has_saved_fields = True
+
+    def __init__(self, engine: Engine, session_id: str) -> None:
+        self.child = LiveSession(engine, Session(engine.graph, session_id), kept_open=True)
+        self._last_run: Run | None = None
+
+    async def run_child(self, call: Call, events: EventSink, arrivals: Sequence[Arrival]) -> None:
+        """Raises what the child failed with."""
+        while True:
+            run = self._last_run = Run(self.child, events, host=call)
+            run.streaming, run.run_arguments = call.stage.streaming, call.stage.run_arguments
+            halt = await run.execute(arrivals)
+            if halt.failure is not None:
+                raise halt.failure.error
+            if not self.child.session.halt_requested:
+                break
+            call.turn.more().halts = True
+            if not self.child.session.has_work:
+                break
+            arrivals = ()
+        # A later message may still fill the child's join, so it is the parent's halt that reports it.
+        call.turn.more().stalls = tuple(stall.inside(call.turn.executor_id) for stall in halt.stalls)
+
+    async def save(self, call: Call) -> Any:
+        child, nodes = self.child, self.child.engine.graph.nodes
+        if self._last_run is not None:
+            # The exclusive executors were saved when the child halted, and may serve another session by now.
+            actors = self._last_run.actors.items()
+            await self._last_run.save_fields(k for k, a in actors if a.has_saved_fields and not nodes[k].exclusive)
+        elif not child.was_loaded:
+            return None
+        return Wire(child.engine.graph, call.stage.codec).dump_session(child.session)
+
+    async def restore(self, snapshot: Any, call: Call) -> None:
+        engine = self.child.engine
+        self.child.close()
+        self.child = LiveSession(engine, Wire(engine.graph, call.stage.codec).load_session(snapshot), kept_open=True)
+        self.child.was_loaded = True
+        self._last_run = None
+
+    def close(self) -> None:
+        self.child.close()

@@ -1,0 +1,37 @@
+"""Keeps handlers that never suspend from starving the event loop."""
+
+import asyncio
+import threading
+from time import perf_counter
+
+SLICE_SECONDS = 0.002
+
+
+class Pacer:
+    """One for each thread, so that a long series of short runs gives way too."""
+
+    __slots__ = ("_resting", "deadline")
+
+    def __init__(self) -> None:
+        self.deadline = perf_counter() + SLICE_SECONDS
+        self._resting: asyncio.Task[object] | None = None
+
+    async def rest(self) -> None:
+        self._resting = asyncio.current_task()
+        try:
+            await asyncio.sleep(0)
+        finally:
+            self._resting = None
+            self.deadline = perf_counter() + SLICE_SECONDS
+
+    def is_resting(self) -> bool:
+        """Whether the suspension just seen is ours. It must not reorder turns, since it depends on the clock."""
+        return self._resting is not None and self._resting is asyncio.current_task()
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.pacer = Pacer()
+
+
+THIS_THREAD = _PerThread()

@@ -1,0 +1,246 @@
+"""One run of a session, from its input to its halt."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from time import perf_counter, time
+from typing import TYPE_CHECKING, Any
+
+from twinflow._core.call import Call, hook_call
+from twinflow._core.events import EventSink
+from twinflow._core.findings import Failure, Halt, Loss, Mishap
+from twinflow._core.messages import Origin
+from twinflow._core.observer import RunObserver
+from twinflow._core.stage import Stage
+from twinflow._core.supersteps import run_until_halt
+from twinflow._core.turn import Turn
+from twinflow._local.arrivals import Answer, Arrival, Input, describe_wrong_input
+from twinflow._local.feed import Feed
+from twinflow._local.ids import new_uuid
+from twinflow._local.live import LiveSession
+from twinflow._local.pacing import THIS_THREAD
+from twinflow._local.scheduler import SCHEDULER
+
+if TYPE_CHECKING:
+    from twinflow._core.wire import Codec
+
+
+class Run(Stage):
+    """`host` is the call that this run is nested in, if it is a sub-workflow's."""
+
+    checkpoint_id: str | None = None
+    run_observer: RunObserver | None = None
+
+    def __init__(
+        self, live: LiveSession, events: EventSink, feed: Feed | None = None, host: Call | None = None
+    ) -> None:
+        session = self.session = live.session
+        self.live = live
+        self.graph = session.graph
+        self.session_id = session.id
+        self.state = session.state
+        self.pending = session.requests
+        self.initialized = live.initialized
+        self.events = events
+        self.feed = feed
+        self.host = host
+        self._first_step = session.step + 1
+        self._scheduler = SCHEDULER.get()
+        self._pacer = THIS_THREAD.pacer
+
+    async def execute(self, arrivals: Sequence[Arrival] = ()) -> Halt:
+        """Raises only if the run cannot start, or is cancelled."""
+        live, engine = self.live, self.live.engine
+        if live.running is not None or engine.holder is not None:
+            await live.make_way()
+        live.running = self
+        if engine.exclusive_executor is not None:
+            engine.holder = self
+        live.arrivals += arrivals
+        halt = Halt("cancelled")
+        try:
+            self._observe()
+            self.events.run_started()
+            try:
+                if self.feed is not None and (pause := self.feed.before_step()) is not None:
+                    await pause
+                await self._begin()
+                halt = await run_until_halt(self.session, self)
+                if halt.failure is not None:
+                    halt.failure = self.failure or halt.failure
+                    self._abandon_work(keep_requests=False)
+                if live.kept_open or self.pending:
+                    await self._set_fields_aside()
+            except Exception as error:
+                halt = Halt("failed", failure=halt.failure or Failure(error))
+                self._abandon_work(keep_requests=False)
+        except asyncio.CancelledError:
+            halt = Halt("cancelled")
+            # Only a stream has shown its caller the requests that it made.
+            self._abandon_work(keep_requests=self.streaming)
+            if (live.kept_open or self.pending) and engine.last_user is live.token:
+                await self._set_fields_aside()
+            raise
+        finally:
+            self.release()
+            if self.run_observer is not None:
+                self.run_observer.halted(halt, self.checkpoint_id)
+            if not (live.kept_open or self.pending):
+                live.close()
+            elif halt.failure is not None:
+                live.end_observation()
+        return halt
+
+    def release(self) -> None:
+        if self.live.running is self:
+            self.live.running = None
+        if self.live.engine.holder is self:
+            self.live.engine.holder = None
+
+    def _observe(self) -> None:
+        live = self.live
+        if live.observer is None:
+            live.observer = live.engine.telemetry.open_session(self.graph, self.session_id, self.host is not None)
+        if live.observer is not None:
+            self.run_observer = live.observer.run_started(self.session, self._causes())
+            self.observer = self.run_observer.steps
+
+    def _causes(self) -> list[Origin]:
+        causes = list(self.session.origins_in_flight()) if self.live.was_loaded else []
+        for arrival in self.live.arrivals:
+            request = self.pending.get(arrival.request_id) if isinstance(arrival, Answer) else None
+            if request is not None and request.origin is not None:
+                causes.append(request.origin)
+        return causes
+
+    async def _begin(self) -> None:
+        live, engine = self.live, self.live.engine
+        self.actors = live.actors or await live.make_actors()
+        changes_hands = engine.holder is self and engine.last_user is not live.token
+        if changes_hands:
+            for actor in engine.resettable if engine.last_user is not None else ():
+                await actor.reset()
+            engine.last_user = live.token
+        if live.was_loaded:
+            await self._restore_fields(self.actors)
+        elif changes_hands and self.session.snapshots:
+            await self._restore_fields(engine.exclusive_with_fields)
+        if live.checkpointer is not None:
+            self.checkpoint_id = live.checkpointer.latest_id
+        was_loaded, live.was_loaded = live.was_loaded, False
+        await self._take_arrivals()
+        if was_loaded and self.host is None:
+            for request in self.pending.values():
+                self.events.requested(request)
+
+    async def _take_arrivals(self) -> None:
+        live, session = self.live, self.session
+        arrivals, live.arrivals = live.arrivals, []
+        settled = []
+        for arrival in arrivals:
+            if isinstance(arrival, Input):
+                start = self.actors[self.graph.start]
+                if not start.accepts(arrival.value):
+                    raise RuntimeError(describe_wrong_input(self.graph.start, start, arrival.value))
+                session.post(arrival.value)
+                continue
+            request = self.pending.get(arrival.request_id)
+            if request is None:
+                raise ValueError(f"No request with the id {arrival.request_id!r} is pending. Answer each one once.")
+            settled.append(request)
+            asker = self.actors[request.executor_id]
+            if isinstance(arrival, Answer):
+                loss = None
+                if not asker.accepts_answer(request, arrival.value):
+                    loss = Loss(request.executor_id, type(arrival.value).__name__, "no_response_handler")
+                session.answer(request.id, arrival.value, time(), loss)
+            else:
+                del session.requests[request.id]
+                await self._call_hook(request.executor_id, asker.withdraw, request.id)
+        if live.checkpointer is not None and arrivals:
+            await live.checkpointer.save_arrivals(self, settled)
+
+    def _abandon_work(self, *, keep_requests: bool) -> None:
+        session = self.session
+        self.live.arrivals.clear()
+        if not keep_requests:
+            for request in [request for request in self.pending.values() if request.step >= self._first_step]:
+                del session.requests[request.id]
+        if not (keep_requests and self.pending):
+            session.drop_queued()
+
+    async def _set_fields_aside(self) -> None:
+        """Another session may use the same executor instances before this one goes on."""
+        if self.live.engine.holder is self:
+            await self.save_fields(self.live.engine.exclusive_with_fields)
+
+    async def save_fields(self, executor_ids: Iterable[str]) -> None:
+        for executor_id in executor_ids:
+            snapshot = await self._call_hook(executor_id, self.actors[executor_id].save)
+            if snapshot is not None:
+                self.session.snapshots[executor_id] = snapshot
+
+    async def _restore_fields(self, executor_ids: Iterable[str]) -> None:
+        snapshots = self.session.snapshots
+        for executor_id in executor_ids:
+            if executor_id in snapshots:
+                await self._call_hook(executor_id, self.actors[executor_id].restore, snapshots[executor_id])
+
+    async def _call_hook(self, executor_id: str, hook: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
+        turn = Turn(executor_id, self.session.step, [], [])
+        call = hook_call(self, turn)
+        result = await hook(*arguments, call)
+        call.is_open = False
+        if call.sent:
+            await call.route(call.sent)
+        self.session.commit([turn], self.observer)
+        return result
+
+    def play(self, turns: list[Turn]) -> Awaitable[None]:
+        return self._scheduler(turns, self)
+
+    def after_commit(self) -> Awaitable[None] | None:
+        checkpointer = self.live.checkpointer
+        return None if checkpointer is None else checkpointer.save_step(self)
+
+    def between_steps(self) -> Awaitable[None] | None:
+        if self.live.arrivals or perf_counter() > self._pacer.deadline:
+            return self._pause()
+        if self.feed is None or not (self.session.held or self.session.inboxes):
+            return None
+        return self.feed.before_step()
+
+    async def _pause(self) -> None:
+        if perf_counter() > self._pacer.deadline:
+            await self._pacer.rest()
+        if self.feed is not None and self.session.has_work and (pause := self.feed.before_step()) is not None:
+            await pause
+        if self.live.arrivals:
+            await self._take_arrivals()
+
+    def between_messages(self) -> Awaitable[None] | None:
+        if perf_counter() > self._pacer.deadline:
+            return self._pacer.rest()
+        return None if self.feed is None else self.feed.backpressure()
+
+    def backpressure(self) -> Awaitable[None] | None:
+        if self.feed is not None:
+            return self.feed.backpressure()
+        return None if self.host is None else self.host.stage.backpressure()
+
+    def log(self, mishap: Mishap) -> None:
+        if self.host is None:
+            self.live.engine.telemetry.warn(self.graph, self.session_id, mishap)
+        elif isinstance(mishap, Loss):
+            self.host.turn.more().losses.append(mishap.inside(self.host.turn.executor_id))
+
+    @property
+    def codec(self) -> Codec:
+        return self.live.engine.codec if self.host is None else self.host.stage.codec
+
+    def new_id(self) -> str:
+        return new_uuid()
+
+    def now(self) -> float:
+        return time()

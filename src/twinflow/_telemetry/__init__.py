@@ -1,0 +1,1 @@
+"""Observers that turn what the engine reports into spans, metrics and logs."""

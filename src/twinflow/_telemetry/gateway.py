@@ -1,0 +1,47 @@
+"""The hosts' way into telemetry. While it is off, neither OpenTelemetry nor structlog is loaded."""
+
+from collections.abc import Callable
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+from twinflow._core.findings import Mishap
+from twinflow._core.graph import Graph
+from twinflow._core.observer import SessionObserver
+from twinflow._telemetry.settings import settings_for
+
+
+@cache
+def _observers() -> ModuleType:
+    from twinflow._telemetry import observer
+
+    return observer
+
+
+class Gateway:
+    def build(self, own_settings: object, make_graph: Callable[[], Graph]) -> Graph:
+        settings = settings_for(own_settings)
+        if settings is None or settings.options.disable_workflow_build:
+            return make_graph()
+        graph: Graph = _observers().observe_build(settings, make_graph)
+        return graph
+
+    def open_session(self, graph: Graph, session_id: str, nested: bool) -> SessionObserver | None:
+        settings = settings_for(graph.settings)
+        if settings is None:
+            return None
+        observer: SessionObserver = _observers().observe_session(settings, graph, session_id, nested)
+        return observer
+
+    def warn(self, graph: Graph, session_id: str, mishap: Mishap) -> None:
+        from twinflow._telemetry.logs import log_mishap
+
+        log_mishap(graph, session_id, mishap)
+
+    def handler_logger(self, graph: Graph, session_id: str, executor_id: str) -> Any:
+        from twinflow._telemetry.logs import handler_logger
+
+        return handler_logger(graph, session_id, executor_id)
+
+
+TELEMETRY = Gateway()

@@ -1,0 +1,144 @@
+"""The spans of a session and of its runs."""
+
+from __future__ import annotations
+
+import atexit
+from collections.abc import Sequence
+
+from opentelemetry import context, trace
+from opentelemetry.trace import Span, Tracer
+
+from twinflow._core.findings import Halt
+from twinflow._core.graph import Graph
+from twinflow._core.messages import Origin
+from twinflow._telemetry.build_span import workflow_facts
+from twinflow._telemetry.emitter import Emitter
+from twinflow._telemetry.origins import link_to
+from twinflow._telemetry.privacy import private_hosts
+from twinflow._telemetry.settings import Settings
+from twinflow._telemetry.spelling import Facts, Speller
+from twinflow._telemetry.step_spans import StepSpans
+
+_OPEN: dict[SessionSpans | RunSpans, None] = {}
+"""In the order of their starts."""
+_latest_tracer: Tracer | None = None
+
+
+def end_open_spans() -> None:
+    """End the spans of runs and sessions that the process is leaving unfinished, innermost first."""
+    for spans in reversed(list(_OPEN)):
+        spans.abandon()
+
+
+def _keep_open(spans: SessionSpans | RunSpans, tracer: Tracer) -> None:
+    global _latest_tracer
+    _OPEN[spans] = None
+    if tracer is not _latest_tracer:
+        # Exit hooks run last to first, and ours must come before the shutdown of this tracer's provider.
+        _latest_tracer = tracer
+        atexit.unregister(end_open_spans)
+        atexit.register(end_open_spans)
+
+
+def _finish(emitter: Emitter, span: Span, speller: Speller, *, completed: bool) -> None:
+    events = speller.shape.events
+    if events is not None and (completed or events.completed_after_error):
+        span.add_event(events.completed)
+    emitter.end(span)
+
+
+class SessionSpans:
+    def __init__(self, settings: Settings, graph: Graph, session_id: str, nested: bool) -> None:
+        emitter = self.emitter = Emitter(settings)
+        self.graph = graph
+        self.nested = nested
+        self.private = private_hosts(graph) if emitter.payloads is not None else frozenset()
+        self.has_spans = not settings.options.disable_workflow_run and (
+            not nested or emitter.profile.traces_nested_runs
+        )
+        self.facts: Facts = {**workflow_facts(graph), "session_id": session_id}
+        self.span: Span | None = None
+        self._failed = False
+        if self.has_spans and (speller := emitter.spellers.get("session")) is not None:
+            self.span = _start(emitter, speller, self.facts, None, ())
+            if self.span.is_recording():
+                _keep_open(self, emitter.tracer)
+
+    def run_started(self, causes: Sequence[Origin]) -> RunSpans:
+        return RunSpans(self, causes)
+
+    def mark_failed(self, error: Exception, *, private: bool) -> None:
+        if self.span is not None:
+            self._failed = True
+            self.emitter.mark_failed(self.span, self.emitter.spellers["session"], error, private=private)
+
+    def closed(self) -> None:
+        span, self.span = self.span, None
+        if span is not None and _OPEN.pop(self, False) is None:
+            _finish(self.emitter, span, self.emitter.spellers["session"], completed=not self._failed)
+
+    abandon = closed
+
+
+def _start(
+    emitter: Emitter, speller: Speller, facts: Facts, parent: context.Context | None, causes: Sequence[Origin]
+) -> Span:
+    links = list({str(origin): link_to(origin) for origin in causes}.values()) if causes else ()
+    span = emitter.start(speller, facts, parent, links)
+    if speller.shape.events is not None:
+        span.add_event(speller.shape.events.started)
+    return span
+
+
+class RunSpans:
+    """Its span is current from its start to `halted`, which must be called in the same context."""
+
+    def __init__(self, session: SessionSpans, causes: Sequence[Origin]) -> None:
+        self._session = session
+        emitter = session.emitter
+        self.context = context.get_current()
+        self._span: Span | None = None
+        self._token = None
+        if session.has_spans:
+            if session.span is not None:
+                self.context = trace.set_span_in_context(session.span, self.context)
+            if session.span is None or session.span.is_recording():
+                self._span = _start(emitter, emitter.spellers["run"], session.facts, self.context, causes)
+                self.context = trace.set_span_in_context(self._span, self.context)
+            self._token = context.attach(self.context)
+        above = trace.get_current_span(self.context)
+        unsampled = not above.is_recording() and (
+            session.has_spans or (session.nested and above.get_span_context().is_valid)
+        )
+        self.steps = None if unsampled else StepSpans(emitter, session.graph, self.context, session.private)
+        if not unsampled:
+            _keep_open(self, emitter.tracer)
+
+    def halted(self, halt: Halt, checkpoint_id: str | None) -> None:
+        if self._token is not None:
+            context.detach(self._token)
+        self._end(halt, checkpoint_id)
+
+    def abandon(self) -> None:
+        if self.steps is not None:
+            self.steps.abandon()
+        self._end(Halt("cancelled"), None)
+
+    def _end(self, halt: Halt, checkpoint_id: str | None) -> None:
+        session, span = self._session, self._span
+        if _OPEN.pop(self, False) is not None or span is None:
+            return
+        emitter, speller = session.emitter, session.emitter.spellers["run"]
+        waits = [(stall.target, source) for stall in halt.stalls for source in stall.missing]
+        facts: Facts = {
+            "outcome": halt.outcome,
+            "checkpoint_id": checkpoint_id,
+            "stalled_joins": [join for join, _ in waits] if waits else None,
+            "stalled_sources": [source for _, source in waits] if waits else None,
+        }
+        emitter.add(span, speller, facts)
+        if halt.failure is not None:
+            private = halt.failure.executor_id in session.private
+            emitter.mark_failed(span, speller, halt.failure.error, private=private)
+            session.mark_failed(halt.failure.error, private=private)
+        _finish(emitter, span, speller, completed=halt.outcome not in ("failed", "cancelled"))

@@ -1,0 +1,87 @@
+"""Turns facts into a span's name and attributes, as one profile spells them."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+from opentelemetry.trace import SpanKind
+
+from twinflow._core.graph import Edge
+from twinflow._core.messages import Message
+from twinflow._telemetry.definitions import dotnet_definition_text, python_definition_text
+from twinflow._telemetry.type_names import bare_name_of, clr_name_of, qualified_name_of
+from twinflow.profiles import ByEdgeKind, Constant, Fact, Operation, SpanShape, Spelling, Style, Table, get_profile
+
+Facts = Mapping[Fact, Any]
+Spell = Callable[[Any], Any]
+
+_STYLES: Mapping[Style, Spell | None] = {
+    "plain": None,
+    "json": None,  # `Payloads` has written it already, since that takes the workflow's options.
+    "bare_name": bare_name_of,
+    "qualified_name": qualified_name_of,
+    "clr_name": clr_name_of,
+    "dotnet_definition": dotnet_definition_text,
+    "python_definition": python_definition_text,
+}
+
+
+class Speller:
+    """One span shape, indexed by fact."""
+
+    def __init__(self, shape: SpanShape) -> None:
+        self.shape = shape
+        self.kind = SpanKind[shape.kind]
+        self._constants: dict[str, Any] = {}
+        self._by_fact: dict[Fact, list[tuple[str, Spell | None]]] = {}
+        for attribute in shape.attributes:
+            if isinstance(attribute.spelling, Constant):
+                self._constants[attribute.key] = attribute.spelling.value
+            else:
+                self._by_fact.setdefault(attribute.fact, []).append((attribute.key, _spell(attribute.spelling)))
+        self.uses = frozenset(self._by_fact)
+
+    def attributes(self, facts: Facts, *, constants: bool = True) -> dict[str, Any]:
+        """A fact that is None, or that the shape has no use for, is left out."""
+        attributes = self._constants.copy() if constants else {}
+        by_fact = self._by_fact
+        for fact, value in facts.items():
+            if value is not None and fact in by_fact:
+                for key, spell in by_fact[fact]:
+                    spelled = value if spell is None else spell(value)
+                    if spelled is not None:
+                        attributes[key] = spelled
+        return attributes
+
+    def name(self, attributes: Mapping[str, Any]) -> str:
+        shape = self.shape
+        return f"{shape.name} {attributes[shape.name_suffix]}" if shape.name_suffix in attributes else shape.name
+
+
+def _spell(spelling: Spelling) -> Spell | None:
+    if isinstance(spelling, Table):
+        return dict(spelling.values).__getitem__
+    if isinstance(spelling, ByEdgeKind):
+        return _endpoint_speller(spelling)
+    assert isinstance(spelling, str)
+    return _STYLES[spelling]
+
+
+def _endpoint_speller(spelling: ByEdgeKind) -> Spell:
+    templates = {
+        kind: text.replace("{source}", "{0}").replace("{target}", "{1}") for kind, text in spelling.templates.items()
+    }
+    otherwise = spelling.otherwise
+
+    def spell(endpoints: tuple[Edge, Message]) -> str | None:
+        edge, message = endpoints
+        if edge.kind in templates:
+            return templates[edge.kind].format(message.source, edge.targets[0])
+        return message.source if otherwise == "source_id" else message.target if otherwise == "named_target" else None
+
+    return spell
+
+
+@cache
+def spellers_of(profile_name: str) -> Mapping[Operation, Speller]:
+    return {operation: Speller(shape) for operation, shape in get_profile(profile_name).spans.items()}

@@ -1,0 +1,92 @@
+"""The three ways that profiles spell a type."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeVar, get_args, get_origin
+from weakref import WeakKeyDictionary
+
+from twinflow._core.annotations import members, runtime_class
+
+ClassT = TypeVar("ClassT", bound=type)
+
+FRAMEWORK = "Microsoft.Agents.AI.Workflows"
+_CORE_LIBRARY = "System.Private.CoreLib, Version=10.0.0.0, Culture=neutral, PublicKeyToken=7cec85d7bea7798e"
+_CLR_BUILT_INS = {
+    "int": "System.Int32",
+    "str": "System.String",
+    "bool": "System.Boolean",
+    "float": "System.Double",
+    "bytes": "System.Byte[]",
+    "bytearray": "System.Byte[]",
+    "object": "System.Object",
+    "NoneType": "System.Void",
+    "list": "System.Collections.Generic.List",
+    "set": "System.Collections.Generic.HashSet",
+    "frozenset": "System.Collections.Generic.HashSet",
+    "dict": "System.Collections.Generic.Dictionary",
+    "tuple": "System.ValueTuple",
+    "decimal.Decimal": "System.Decimal",
+    "uuid.UUID": "System.Guid",
+    "datetime.datetime": "System.DateTime",
+    "datetime.date": "System.DateOnly",
+    "datetime.time": "System.TimeOnly",
+    "datetime.timedelta": "System.TimeSpan",
+}
+_UNSAID_ARGUMENTS: dict[type, tuple[type, ...]] = {
+    list: (object,),
+    set: (object,),
+    frozenset: (object,),
+    dict: (object, object),
+}
+_GIVEN_NAMES: WeakKeyDictionary[type, str] = WeakKeyDictionary()
+
+
+def clr_name(name: str) -> Callable[[ClassT], ClassT]:
+    """Give a class its C# name, for the `dotnet` profiles: `@clr_name("Contoso.Orders.Validate")`."""
+    if not isinstance(name, str) or not name:
+        raise TypeError('clr_name takes the full C# name, as in @clr_name("Contoso.Orders.Validate").')
+
+    def register(cls: ClassT) -> ClassT:
+        _GIVEN_NAMES[cls] = name
+        clr_name_of.cache_clear()
+        return cls
+
+    return register
+
+
+def bare_name_of(annotation: Any) -> str:
+    return str(annotation.__name__)
+
+
+@lru_cache(maxsize=1024)
+def qualified_name_of(annotation: Any) -> str:
+    cls = get_origin(annotation) or annotation
+    module: str = cls.__module__
+    if module.startswith("twinflow."):
+        module = module.partition("._")[0]
+    return str(cls.__qualname__) if module == "builtins" else f"{module}.{cls.__qualname__}"
+
+
+@lru_cache(maxsize=1024)
+def clr_name_of(annotation: Any) -> str:
+    options = members(annotation)
+    member = options[0] if len(options) == 1 else object
+    cls = runtime_class(member)
+    qualified = qualified_name_of(cls)
+    name = _GIVEN_NAMES.get(cls) or _CLR_BUILT_INS.get(qualified, qualified)
+    given = [] if cls is object else [a for a in get_args(member) if a is not ... and not isinstance(a, list)]
+    arguments = given or _UNSAID_ARGUMENTS.get(cls, ())
+    if not arguments:
+        return name
+    spelled = ",".join(f"[{clr_name_of(argument)}, {assembly_of(argument)}]" for argument in arguments)
+    return f"{name}`{len(arguments)}[{spelled}]"
+
+
+def assembly_of(annotation: Any) -> str:
+    """Python has no assemblies, so the first part of a class's name stands in for one."""
+    name = clr_name_of(annotation)
+    if name.startswith("System."):
+        return _CORE_LIBRARY
+    if name.startswith(FRAMEWORK):
+        return f"{FRAMEWORK}, Version=1.17.0.0, Culture=neutral, PublicKeyToken=null"
+    return f"{name.partition('.')[0]}, Version=1.0.0.0, Culture=neutral, PublicKeyToken=null"
