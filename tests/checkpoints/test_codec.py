@@ -27,8 +27,8 @@ import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from twinflow._core.errors import WorkflowCheckpointException
 
+from twinflow._core.errors import WorkflowCheckpointException
 from twinflow.checkpoints import CheckpointEncodingError, Codec, register_checkpoint_type
 
 T = TypeVar("T")

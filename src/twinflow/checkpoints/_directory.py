@@ -204,17 +204,18 @@ class Directory:
 
 
 def _merge(ledger: Ledger, found: list[WorkflowCheckpoint]) -> Ledger:
-    """A file that is older than its session's latest, such as one brought back from a backup, goes in front."""
-    older = []
+    """A file that is older than its session's latest, such as one from a backup, goes after its previous or first."""
+    older: dict[str | None, list[Entry]] = {}
     for checkpoint in oldest_first(found):
-        entry = Entry.of(checkpoint)
+        entry, previous = Entry.of(checkpoint), checkpoint.previous_checkpoint_id
         latest = ledger.latest(entry.key)
-        follows = latest in (None, checkpoint.previous_checkpoint_id) or entry.id in ledger.entries
-        if follows or entry.timestamp > ledger.entries[str(latest)].timestamp:
+        is_next = latest in (None, previous) or entry.timestamp > ledger.entries[str(latest)].timestamp
+        if is_next or entry.id in ledger.entries:
             ledger.add(entry)
         else:
-            older.append(entry)
-    return Ledger([*older, *ledger.entries.values()]) if older else ledger
+            older.setdefault(previous if previous in ledger.entries else None, []).append(entry)
+    placed = (each for entry in ledger.entries.values() for each in (entry, *older.get(entry.id, ())))
+    return Ledger([*older.get(None, ()), *placed])
 
 
 def _line(change: list[Any]) -> bytes:

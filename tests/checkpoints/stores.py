@@ -1,0 +1,76 @@
+"""The stores under test, and checkpoints to put in them."""
+
+import json
+
+from twinflow.checkpoints import (
+    FileCheckpointStorage,
+    InMemoryCheckpointStorage,
+    SqliteCheckpointStorage,
+    WorkflowCheckpoint,
+)
+
+ON_DISK = ["file", "sqlite"]
+SUPPLIED = ["memory", *ON_DISK]
+
+
+class OwnStore:
+    """What a user writes: upstream's six methods over some table of text, with no order of its own."""
+
+    def __init__(self):
+        self.rows = {}
+
+    async def save(self, checkpoint):
+        self.rows[checkpoint.checkpoint_id] = json.dumps(checkpoint.to_dict())
+        return checkpoint.checkpoint_id
+
+    async def load(self, checkpoint_id):
+        return WorkflowCheckpoint.from_dict(json.loads(self.rows[checkpoint_id]))
+
+    async def delete(self, checkpoint_id):
+        return self.rows.pop(checkpoint_id, None) is not None
+
+    async def list_checkpoints(self, *, workflow_name):
+        checkpoints = [await self.load(checkpoint_id) for checkpoint_id in sorted(self.rows)]
+        return [checkpoint for checkpoint in checkpoints if checkpoint.workflow_name == workflow_name]
+
+    async def list_checkpoint_ids(self, *, workflow_name):
+        return [checkpoint.checkpoint_id for checkpoint in await self.list_checkpoints(workflow_name=workflow_name)]
+
+    async def get_latest(self, *, workflow_name):
+        return max(await self.list_checkpoints(workflow_name=workflow_name), key=lambda c: c.timestamp, default=None)
+
+
+def open_store(kind, directory, **options):
+    match kind:
+        case "memory":
+            return InMemoryCheckpointStorage(**options)
+        case "file":
+            return FileCheckpointStorage(f"{directory}/store", **options)
+        case "sqlite":
+            return SqliteCheckpointStorage(f"{directory}/store/checkpoints.db", **options)
+    return OwnStore()
+
+
+def checkpoint(checkpoint_id, session="s", *, workflow="w", after=None, asks=(), answers=(), **fields):
+    """All have one timestamp, so nothing can lean on the clock."""
+    return WorkflowCheckpoint(
+        workflow,
+        fields.pop("graph", "graph"),
+        checkpoint_id,
+        after,
+        fields.pop("timestamp", "2026-01-01T00:00:00+00:00"),
+        session_id=session,
+        session={"requests": {request_id: {} for request_id in asks}, "state": fields.pop("state", {})},
+        answers=tuple(answers),
+        **fields,
+    )
+
+
+async def save_all(store, *checkpoints):
+    for each in checkpoints:
+        await store.save(each)
+
+
+async def latest_id(store, **selection):
+    latest = await store.get_latest(**selection)
+    return latest and latest.checkpoint_id

@@ -1,0 +1,79 @@
+import asyncio
+import contextlib
+import sqlite3
+
+import pytest
+
+from tests.checkpoints.stores import checkpoint, latest_id, save_all
+from twinflow._core.errors import WorkflowCheckpointException
+from twinflow.checkpoints import DamagedCheckpointError, SqliteCheckpointStorage, find_waiting
+
+
+@pytest.fixture
+async def store(tmp_path):
+    async with SqliteCheckpointStorage(tmp_path / "a #1?.db") as store:
+        await save_all(store, checkpoint("a"), checkpoint("b", asks=["r"]))
+        yield store
+
+
+@pytest.fixture
+def database(store):
+    with contextlib.closing(sqlite3.connect(store.path, isolation_level=None)) as connection:
+        yield connection
+
+
+async def test_latest_stops_at_a_damaged_checkpoint_until_it_is_deleted(store, database):
+    database.execute("UPDATE twinflow_checkpoints SET document = replace(document, '2026', '2027') WHERE position = 2")
+    with pytest.raises(DamagedCheckpointError, match=r"'b'.*checksum"):
+        await store.get_latest()
+    await store.delete("b")
+    assert await latest_id(store) == "a"
+
+
+async def test_no_look_up_scans_a_table(store, database):
+    statements = []
+    await store._worker.run(lambda: store._thread.connection.set_trace_callback(statements.append))
+    store.keep_last = 2
+    await store.save(checkpoint("c", asks=["q"], answers=["1:r"]))
+    await find_waiting(store, "q", graph_signature_hash="graph")
+    for selection in ({"workflow_name": "w"}, {"session_id": "s"}, {"workflow_name": "w", "session_id": "s"}):
+        await store.get_latest(**selection)
+    plans = [row[3] for statement in statements for row in database.execute(f"EXPLAIN QUERY PLAN {statement}")]
+    assert len(plans) > 10
+    assert [plan for plan in plans if plan.startswith("SCAN")] == []
+
+
+async def test_a_locked_database_blocks_the_save_but_not_the_event_loop(store, database):
+    database.execute("BEGIN IMMEDIATE")
+    saving = asyncio.ensure_future(store.save(checkpoint("c")))
+    await asyncio.sleep(0.05)
+    assert not saving.done()
+    database.execute("COMMIT")
+    assert await saving == "c"
+
+
+async def test_a_full_database_is_named_and_claims_no_answer(store):
+    await store._worker.run(lambda: store._thread.connection.execute("PRAGMA max_page_count = 1").fetchall())
+    with pytest.raises(WorkflowCheckpointException, match="disk is full"):
+        await store.save(checkpoint("c", answers=["1:r"], state={"k": "x" * 100_000}))
+    assert await latest_id(store) == "b"
+    assert await store.save(checkpoint("d", answers=["1:r"])) == "d"
+
+
+async def test_a_newer_schema_is_refused(store, database):
+    database.execute("UPDATE twinflow_schema SET version = 2")
+    await store.close()
+    with pytest.raises(WorkflowCheckpointException, match=r"schema version 2.*Upgrade"):
+        await store.get_latest()
+
+
+async def test_a_file_that_is_no_database_is_refused_and_kept(tmp_path):
+    (path := tmp_path / "notes.txt").write_text("notes " * 100)
+    with pytest.raises(WorkflowCheckpointException, match=r"notes\.txt: file is not a database"):
+        await SqliteCheckpointStorage(path).save(checkpoint("a"))
+    assert path.read_text() == "notes " * 100
+
+
+def test_a_database_in_memory_is_refused():
+    with pytest.raises(WorkflowCheckpointException, match="InMemoryCheckpointStorage"):
+        SqliteCheckpointStorage(":memory:")

@@ -1,0 +1,201 @@
+"""What every supplied store does alike."""
+
+import asyncio
+import gc
+import stat
+import sys
+import threading
+from datetime import date
+
+import pytest
+
+from tests.checkpoints.stores import ON_DISK, SUPPLIED, checkpoint, latest_id, open_store, save_all
+from twinflow._core.errors import WorkflowCheckpointException
+from twinflow.checkpoints import (
+    AlreadyAnsweredError,
+    CheckpointEncodingError,
+    CheckpointNotFoundError,
+    WorkflowCheckpoint,
+    find_waiting,
+    latest_of_session,
+    save_answers,
+)
+
+
+@pytest.fixture(params=SUPPLIED)
+def store(request, tmp_path):
+    return open_store(request.param, tmp_path)
+
+
+@pytest.fixture(params=[*SUPPLIED, "own"])
+def any_store(request, tmp_path):
+    return open_store(request.param, tmp_path)
+
+
+async def test_a_checkpoint_is_saved_loaded_and_deleted(store):
+    saved = WorkflowCheckpoint("w", "graph", metadata={"due": date(2026, 1, 2), 1: (2,)})
+    assert await store.save(saved) == saved.checkpoint_id
+    assert await store.load(saved.checkpoint_id) == saved
+    assert [await store.delete(saved.checkpoint_id) for _ in range(2)] == [True, False]
+    assert await store.get_latest() is None
+    with pytest.raises(CheckpointNotFoundError, match=saved.checkpoint_id):
+        await store.load(saved.checkpoint_id)
+
+
+async def test_order_is_that_of_saving_whatever_the_clock_says(store):
+    await save_all(
+        store,
+        checkpoint("d", "one", timestamp="2030"),
+        checkpoint("c", "two"),
+        checkpoint("b", "one"),
+        checkpoint("a", "one", workflow="other", timestamp="1999"),
+    )
+    assert await store.list_checkpoint_ids() == ["d", "c", "b", "a"]
+    assert [each.checkpoint_id for each in await store.list_checkpoints(session_id="one")] == ["d", "b", "a"]
+    assert await latest_id(store) == "a"
+    assert await latest_id(store, workflow_name="w") == "b"
+    assert await latest_id(store, workflow_name="w", session_id="two") == "c"
+    assert await latest_id(store, workflow_name="other", session_id="two") is None
+
+
+async def test_saving_again_replaces_a_checkpoint_in_its_place(store):
+    await save_all(store, checkpoint("a", asks=["r"]), checkpoint("b"), checkpoint("a", metadata={"seen": True}))
+    assert [each.metadata for each in await store.list_checkpoints()] == [{"seen": True}, {}]
+    await store.save(checkpoint("a", "moved"))
+    assert await store.list_checkpoint_ids(session_id="s") == ["b"]
+
+
+@pytest.mark.parametrize("kind", SUPPLIED)
+async def test_keep_last_counts_each_session_of_each_workflow(kind, tmp_path):
+    store = open_store(kind, tmp_path, keep_last=2)
+    await save_all(store, checkpoint("x", "other"), checkpoint("y", workflow="v"), *map(checkpoint, "abcd"))
+    assert await store.list_checkpoint_ids() == ["x", "y", "c", "d"]
+    with pytest.raises(CheckpointNotFoundError):
+        await store.load("b")
+
+
+@pytest.mark.parametrize("kind", SUPPLIED)
+@pytest.mark.parametrize("keep_last", [0, -1, "3", True])
+def test_a_bad_keep_last_is_refused(kind, keep_last, tmp_path):
+    with pytest.raises(WorkflowCheckpointException, match="keep_last"):
+        open_store(kind, tmp_path, keep_last=keep_last)
+
+
+async def test_any_text_is_an_id_and_none_names_a_path(store, tmp_path):
+    ids = ["../out", str(tmp_path / "out"), "..\\out", "..", "nul", "a", "A", "a\0b", "é\n' --", "x" * 5000, ".index"]
+    await save_all(store, *(checkpoint(text, text) for text in ids))
+    assert [await latest_id(store, session_id=text) for text in ids] == ids
+    assert {path.name for path in tmp_path.iterdir()} <= {"store"}
+    (tmp_path / "beside.json").write_text("{}")
+    assert not await store.delete("../beside")
+    with pytest.raises(CheckpointNotFoundError):
+        await store.load("../beside")
+
+
+@pytest.mark.parametrize(
+    ("bad", "reason"),
+    [
+        (checkpoint("b", state={"k": object()}), "cannot be written as JSON"),
+        (checkpoint("b", "\ud800"), "surrogates"),
+        (checkpoint("b", metadata={"k": threading.Lock()}), r"metadata\['k'\]"),
+        (checkpoint("b", version="2.0"), "version"),
+        (checkpoint("b", 7), "session_id must be a str"),
+        (checkpoint(""), "checkpoint_id is empty"),
+    ],
+)
+async def test_a_checkpoint_that_cannot_be_written_changes_nothing(store, bad, reason):
+    await store.save(checkpoint("a"))
+    with pytest.raises(CheckpointEncodingError, match=reason):
+        await store.save(bad)
+    assert await store.list_checkpoint_ids() == ["a"]
+
+
+async def test_a_checkpoint_given_for_its_id_is_refused(store):
+    with pytest.raises(WorkflowCheckpointException, match="Pass the checkpoint's checkpoint_id"):
+        await store.load(checkpoint("a"))
+
+
+async def test_an_answer_is_saved_once_and_the_refusal_says_where_to_resume(any_store):
+    await any_store.save(checkpoint("asked", asks=["a:b"]))
+    await save_answers(any_store, checkpoint("first", after="asked", answers=["1:a:b"]))
+    await any_store.save(checkpoint("done", after="first"))
+    with pytest.raises(AlreadyAnsweredError, match=r"'a:b'.*checkpoint 'done'.*replay=True") as refusal:
+        await save_answers(any_store, checkpoint("second", after="asked", answers=["1:other", "1:a:b"]))
+    assert (refusal.value.request_id, refusal.value.checkpoint_id) == ("a:b", "done")
+    assert "second" not in await any_store.list_checkpoint_ids(workflow_name="w")
+
+    await save_answers(any_store, checkpoint("unclaimed", answers=["1:other"]))
+    await save_answers(any_store, checkpoint("asked-again", answers=["5:a:b"]))
+    await save_answers(any_store, checkpoint("elsewhere", "t", answers=["1:a:b"]))
+    await save_answers(any_store, checkpoint("replayed", answers=["1:a:b"]), replay=True)
+    assert (await any_store.load("replayed")).replay
+
+
+async def test_of_racing_tasks_one_answers(any_store):
+    racers = [save_answers(any_store, checkpoint(name, answers=["1:r"])) for name in "abcd"]
+    outcomes = await asyncio.gather(*racers, return_exceptions=True)
+    assert [type(outcome) for outcome in outcomes] == [str, *[AlreadyAnsweredError] * 3]
+
+
+@pytest.mark.parametrize("kind", SUPPLIED)
+async def test_an_answer_is_remembered_until_its_session_has_no_checkpoint(kind, tmp_path):
+    store = open_store(kind, tmp_path, keep_last=1)
+    await save_all(store, checkpoint("a", asks=["r"]), checkpoint("b", answers=["1:r"]), checkpoint("c"))
+    with pytest.raises(AlreadyAnsweredError, match="checkpoint 'c'"):
+        await save_answers(store, checkpoint("d", answers=["1:r"]))
+    await store.delete("c")
+    assert await save_answers(store, checkpoint("d", answers=["1:r"])) == "d"
+
+
+async def test_only_a_sessions_latest_checkpoint_can_be_waiting(any_store):
+    await save_all(
+        any_store,
+        checkpoint("z-answered", "one", asks=["r"]),
+        checkpoint("y", "one", after="z-answered"),
+        checkpoint("x", "two", asks=["r"]),
+        checkpoint("waiting", "two", after="x", asks=["q", "r"]),
+        checkpoint("other-graph", "three", asks=["r"], graph="changed"),
+    )
+    waiting = await find_waiting(any_store, "r", graph_signature_hash="graph", workflow_name="w")
+    assert [each.checkpoint_id for each in waiting] == ["waiting"]
+    assert (await latest_of_session(any_store, "one", workflow_name="w")).checkpoint_id == "y"
+    assert await latest_of_session(any_store, "four", workflow_name="w") is None
+
+
+@pytest.mark.parametrize("kind", ON_DISK)
+async def test_a_cancelled_save_is_whole_or_absent(kind, tmp_path):
+    store = open_store(kind, tmp_path)
+    for number in range(20):
+        saving = asyncio.ensure_future(store.save(checkpoint(f"c{number}", state={"k": "x" * 100_000})))
+        await asyncio.sleep(number / 10_000)
+        saving.cancel()
+    await store.save(checkpoint("last"))
+    *earlier, last = await store.list_checkpoints()
+    assert last.checkpoint_id == "last"
+    assert all(len(each.session["state"]["k"]) == 100_000 for each in earlier)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no mode bits")
+@pytest.mark.parametrize("kind", ON_DISK)
+async def test_only_the_owner_can_read_a_store(kind, tmp_path):
+    store = open_store(kind, tmp_path)
+    await store.save(checkpoint("a"))
+    modes = {(path.is_dir(), stat.S_IMODE(path.stat().st_mode)) for path in tmp_path.rglob("*")}
+    assert modes == {(True, 0o700), (False, 0o600)}
+
+
+@pytest.mark.parametrize("kind", ON_DISK)
+async def test_a_file_in_place_of_the_directory_is_named(kind, tmp_path):
+    (tmp_path / "store").touch()
+    with pytest.raises(WorkflowCheckpointException, match="store"):
+        await open_store(kind, tmp_path).save(checkpoint("a"))
+
+
+async def test_a_stores_thread_ends_with_it(tmp_path):
+    before, store = set(threading.enumerate()), open_store("sqlite", tmp_path)
+    await store.save(checkpoint("a"))
+    (thread,) = set(threading.enumerate()) - before
+    del store
+    gc.collect()
+    await asyncio.to_thread(thread.join, 10)
+    assert not thread.is_alive()
