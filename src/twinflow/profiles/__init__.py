@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from types import MappingProxyType
 
-from twinflow.profiles._dotnet import DOTNET, DOTNET_1_17
+from twinflow.profiles._dotnet import CLR_NAMES, DOTNET, DOTNET_1_17
 from twinflow.profiles._model import (
     Attribute,
     ByEdgeKind,
@@ -23,6 +23,7 @@ from twinflow.profiles._model import (
 from twinflow.profiles._python import PYTHON, PYTHON_1_23, PYTHON_1_26, PYTHON_CLASSIC
 
 __all__ = [
+    "CLR_NAMES",
     "PROFILES",
     "Attribute",
     "ByEdgeKind",

@@ -9,6 +9,22 @@ from twinflow.profiles._common import optional, payload, table
 from twinflow.profiles._derive import respell, with_spans
 from twinflow.profiles._model import Attribute, ByEdgeKind, Events, Profile, SpanShape
 
+CLR_NAMES = MappingProxyType(
+    {
+        "int": "System.Int32",
+        "float": "System.Double",
+        "str": "System.String",
+        "bool": "System.Boolean",
+        "bytes": "System.Byte[]",
+        "object": "System.Object",
+        "decimal.Decimal": "System.Decimal",
+        "datetime.datetime": "System.DateTime",
+        "datetime.timedelta": "System.TimeSpan",
+        "uuid.UUID": "System.Guid",
+    }
+)
+"""The `clr_name` of Python's own types, by their `qualified_name`."""
+
 _ERROR = optional("error.type", "error_type", "clr_name")
 _WORKFLOW_ID = Attribute("workflow.id", "workflow_id")
 _SESSION_ID = Attribute("session.id", "session_id")

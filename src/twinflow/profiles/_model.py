@@ -100,6 +100,13 @@ class Attribute:
     required: bool = True
     sensitive: bool = False
 
+    @property
+    def fixed_values(self) -> tuple[str | bool, ...]:
+        """All that the attribute can say, or nothing if its value comes from the workflow."""
+        if isinstance(self.spelling, Table):
+            return tuple(dict.fromkeys(self.spelling.values.values()))
+        return (self.spelling.value,) if isinstance(self.spelling, Constant) else ()
+
 
 @frozen
 class Events:

@@ -1,0 +1,21 @@
+"""The one way to the terminal: users' text stays text, and a console that lacks a character shows its escape."""
+
+import re
+import sys
+
+import click
+
+# Control characters, line and paragraph separators, the marks that reorder text, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def safe(text: object) -> str:
+    """The text on one line, with all that a terminal would act on written as an escape, such as `\\x1b`."""
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
+
+
+def echo(line: object = "", *, err: bool = False, fg: str | None = None, bold: bool = False) -> None:
+    """Print one line. A line break in it is escaped too, so that users' text cannot forge a line of ours."""
+    encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
+    text = safe(line).encode(encoding, "backslashreplace").decode(encoding)
+    click.echo(click.style(text, fg=fg, bold=bold) if fg or bold else text, err=err)

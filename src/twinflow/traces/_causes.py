@@ -1,0 +1,271 @@
+"""Works out what spans leave unsaid: which edge, which message, which release of a join, which superstep."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping
+
+from twinflow.profiles import EdgeKind, Verdict
+from twinflow.traces._facts import Handling, Message, Routing, Run, StalledJoin
+from twinflow.traces._graph import Edge
+from twinflow.traces._type_names import RESPONSE_WRAPPER, bare
+
+FAN_OUTS: frozenset[EdgeKind] = frozenset({"fan_out", "multi_select", "switch"})
+
+
+def set_aside_retries(run: Run, supersteps: Mapping[Handling, int]) -> None:
+    """A turn that was tried again counts once, as its last attempt."""
+    if all(handling.attempt == 1 for handling in run.handlings):
+        return
+    last: dict[tuple[str, int | None], int] = defaultdict(int)
+    for handling in run.handlings:
+        turn = handling.executor, supersteps.get(handling)
+        last[turn] = max(last[turn], handling.attempt)
+    run.retried = [h for h in run.handlings if h.attempt < last[h.executor, supersteps.get(h)]]
+    replaced = set(run.retried)
+    run.handlings = [handling for handling in run.handlings if handling not in replaced]
+    run.messages = [message for message in run.messages if message.sender not in replaced]
+    run.routings = [r for r in run.routings if not (r.message and r.message.sender in replaced)]
+    run.nested = [nested for nested in run.nested if nested.host not in replaced]
+    for message in {message for handling in replaced for message in handling.inputs}:
+        message.receivers = [handling for handling in message.receivers if handling not in replaced]
+
+
+class Joins:
+    """Replays the joins of one session."""
+
+    def __init__(self) -> None:
+        self._held: dict[tuple[str, ...], dict[Hashable, list[Routing]]] = defaultdict(dict)
+
+    def held(self, routing: Routing) -> list[Routing]:
+        return self._held[routing.run.path].setdefault(self._key(routing), [])
+
+    def release(self, routing: Routing) -> list[Message]:
+        held = self._held[routing.run.path].pop(self._key(routing), [])
+        return [arrival.message for arrival in (*held, routing) if arrival.message]
+
+    def stalled(self, run: Run) -> list[StalledJoin]:
+        stalled = []
+        for held in filter(None, self._held[run.path].values()):
+            arrived = dict.fromkeys(arrival.source for arrival in held)
+            edge = held[0].edge
+            missing = tuple(s for s in edge.sources if s not in arrived) if edge and None not in arrived else None
+            stalled.append(StalledJoin(held[0].target, missing, tuple(source for source in arrived if source)))
+        return stalled
+
+    @staticmethod
+    def _key(routing: Routing) -> Hashable:
+        return routing.edge or routing.edge_id or routing.target
+
+
+def settle_routings(run: Run, linked: Mapping[Routing, list[Message]], joins: Joins, *, is_first: bool) -> None:
+    answered = {handling.executor for handling in run.handlings if handling.trigger == "response"}
+    taken: Counter[tuple[Hashable, ...]] = Counter()
+    for routing in run.routings:
+        if routing.is_external:
+            if len(routing.kinds) > 1:
+                is_answer = routing.target in answered if run.handlings else not is_first and not run.outer
+                routing.kinds = frozenset({"response" if is_answer else "input"})
+            continue
+        messages = linked[routing]
+        if routing.message is None and len(messages) == 1:
+            routing.source = routing.source or messages[0].source
+        _find_edge(routing, taken)
+        if routing.message is None:
+            routing.message = _own_message(routing, messages, joins)
+        if message := routing.message:
+            message.source = routing.source = routing.source or message.source
+            message.routings.append(routing)
+        routing.verdicts = _narrow(routing)
+        if routing.is_join and routing.verdicts == {"buffered"}:
+            joins.held(routing).append(routing)
+        elif routing.is_join and _releases(routing):
+            replayed = joins.release(routing)
+            routing.released = messages if len(messages) > 1 and len(messages) >= len(replayed) else replayed
+    _find_targets_by_receivers(run)
+    _mark_wrappers(run)
+
+
+def _releases(routing: Routing) -> bool:
+    # Real .NET checks types on release, so there a type mismatch empties the join too.
+    on_release = routing.run.session.engine == "dotnet" and routing.verdicts == {"type_mismatch"}
+    return on_release or routing.verdicts == {"delivered"} or len(routing.span.links) > 1
+
+
+def _find_edge(routing: Routing, taken: Counter[tuple[Hashable, ...]]) -> None:
+    graph = routing.run.graph
+    if graph is None:
+        return
+    edge = graph.edges_by_id.get(routing.edge_id)
+    if edge is None:
+        leaving = graph.edges_from.get(routing.source or "", [])
+        entering = graph.edges_into.get(routing.target or "", [])
+        nearby = min(leaving, entering, key=len) if routing.source and routing.target else leaving or entering
+        fitting = [candidate for candidate in nearby if _fits(candidate, routing, leaving, entering)]
+        if not fitting:
+            return
+        # A sender's edges are tried in the order in which they were added.
+        turn = routing.message, routing.source, routing.target, routing.kinds
+        edge = fitting[taken[turn] % len(fitting)]
+        taken[turn] += 1
+    routing.edge = edge
+    if edge.kind not in FAN_OUTS:
+        routing.target = edge.targets[0]
+    elif edge.kind in routing.kinds and (edge.id or not edge.conditional):
+        routing.kinds = frozenset({edge.kind})
+    elif edge.conditional:
+        routing.kinds = routing.kinds - {"fan_out"} or routing.kinds
+
+
+def _fits(edge: Edge, routing: Routing, leaving: list[Edge], entering: list[Edge]) -> bool:
+    if edge.kind not in routing.kinds:
+        return False
+    if routing.is_join:  # A join can have very many sources, and a source few edges.
+        return (not routing.source or edge in leaving) and routing.target in (None, edge.targets[0])
+    return edge.sources[0] == routing.source and routing.target in (None, edge.targets[0])
+
+
+def _own_message(routing: Routing, linked: list[Message], joins: Joins) -> Message | None:
+    """Of all that a span links to, the message that it routes. A join released for want of senders has none."""
+    if not routing.is_join or routing.verdicts == {"buffered"} or not linked:
+        return linked[0] if linked else None
+    held = Counter(
+        arrival.message.span.key if arrival.message and arrival.message.span else arrival.source
+        for arrival in joins.held(routing)
+    )
+    for message in linked:
+        key = message.span.key if message.span else message.source
+        if not held[key]:
+            return message
+        held[key] -= 1
+    return None
+
+
+def _narrow(routing: Routing) -> frozenset[Verdict]:
+    """Releases spell `none_selected` as some other drop, and the edge often tells which is meant."""
+    verdicts = routing.verdicts
+    if "none_selected" not in verdicts or len(verdicts) == 1:
+        return verdicts
+    message = routing.message if routing.message and routing.message.span else None
+    if not routing.kinds & {"multi_select", "switch"} or (message and message.named_target) or routing.refused:
+        return verdicts - {"none_selected"}
+    if "condition_false" in verdicts or ("target_mismatch" in verdicts and message):
+        return frozenset({"none_selected"})
+    return verdicts - {"none_selected"} if routing.kinds == {"switch"} else verdicts
+
+
+def _find_targets_by_receivers(run: Run) -> None:
+    """Python's edge spans name no target, so without a definition only the receivers show it."""
+    learned: dict[str | None, str] = {}
+    unplaced = [r for r in run.routings if r.target is None and r.kinds in ({"direct"}, {"fan_in"})]
+    for routing in unplaced:
+        if (message := routing.message) and routing.verdicts == {"delivered"} and routing.edge_id:
+            carriers = [other for other in message.routings if not other.is_drop]
+            if message.named_target or (len(carriers) == 1 and len(message.receivers) == 1):
+                learned[routing.edge_id] = message.named_target or message.receivers[0].executor
+    for routing in unplaced:
+        routing.target = learned.get(routing.edge_id)
+
+
+def _mark_wrappers(run: Run) -> None:
+    ports = {handling.executor for handling in run.handlings if handling.is_port}
+    ports.update(run.graph.ports if run.graph else ())
+    sent: Counter[str | None] = Counter()
+    for message in run.messages:
+        if message.type:
+            message.is_wrapper = bare(message.type) == RESPONSE_WRAPPER
+        elif message.source in ports:
+            message.is_wrapper = sent[message.source] % 2 == 0
+        sent[message.source] += 1
+
+
+def settle_causes(run: Run) -> None:
+    """Give each handling its cause. Real .NET links neither a join's target nor, with send spans off, anyone."""
+    due: dict[str | None, list[tuple[Routing, Message | None]]] = defaultdict(list)
+    releases: dict[tuple[Hashable, str | None], Routing] = {}
+    for routing in run.routings:
+        if routing.verdicts != {"delivered"}:
+            continue
+        if routing.is_external:
+            due[routing.target].append((routing, None))
+        elif routing.released:
+            releases.update({(message, routing.target): routing for message in routing.released})
+            if not routing.span.links:
+                due[routing.target].extend((routing, message) for message in _by_source(routing.released))
+        elif routing.message and routing.message.span is None and not routing.span.links:
+            due[routing.target].append((routing, routing.message))
+    uncaused: dict[str, list[Handling]] = defaultdict(list)
+    for handling in run.handlings:
+        if handling.inputs:
+            handling.release = releases.get((handling.inputs[0], handling.executor))
+        else:
+            uncaused[handling.executor].append(handling)
+    for executor, handlings in uncaused.items():
+        if len(handlings) == len(due[executor]):
+            for handling, (routing, message) in zip(handlings, due[executor], strict=True):
+                _caused_by(handling, routing, message)
+        else:
+            _guess_causes(run, handlings, due[executor])
+    _share_types(run)
+
+
+def _by_source(messages: list[Message]) -> list[Message]:
+    """The order in which .NET hands over what a join held."""
+    order = {source: place for place, source in enumerate(dict.fromkeys(message.source for message in messages))}
+    return sorted(messages, key=lambda message: order[message.source])
+
+
+def _caused_by(handling: Handling, routing: Routing, message: Message | None) -> None:
+    if message is None:
+        handling.trigger = handling.trigger or ("input" if "input" in routing.kinds else "response")
+        return
+    handling.trigger, handling.inputs, handling.inputs_inferred = "message", [message], True
+    handling.release = routing if routing.is_join else None
+    message.receivers.append(handling)
+
+
+def _guess_causes(run: Run, handlings: list[Handling], due: list[tuple[Routing, Message | None]]) -> None:
+    """Handlings and deliveries do not pair up, so name a sender only where no other is possible."""
+    entering = run.graph.edges_into.get(handlings[0].executor, []) if run.graph else []
+    senders = {source for edge in entering for source in edge.sources}
+    inputs = sum(routing.kinds == {"input"} for routing, _ in due)
+    for place, handling in enumerate(handlings):
+        if handling.trigger:
+            continue
+        opens_run = handling is run.handlings[0] and (not run.graph or handling.executor == run.graph.start)
+        # Our own spans name every sender, so there no sender means an input.
+        if place < inputs or opens_run or run.session.engine == "twinflow":
+            handling.trigger = "input"
+        else:
+            source = next(iter(senders)) if len(senders) == 1 else None
+            handling.trigger, handling.inputs, handling.inputs_inferred = "message", [Message(None, source)], True
+
+
+def _share_types(run: Run) -> None:
+    """Real .NET names a message's type only where it is handled, and real Python only where it is sent."""
+    for handling in run.handlings:
+        is_list = len(handling.inputs) > 1 or (handling.release and not handling.inputs_inferred)
+        if len(handling.inputs) > 1:
+            handling.message_type = handling.message_type or "list"
+        elif handling.inputs:
+            message = handling.inputs[0]
+            if message.type is None and not is_list:
+                message.type = handling.message_type
+            handling.message_type = handling.message_type or message.type
+
+
+def number_steps(run: Run, supersteps: Mapping[Handling, int]) -> None:
+    first = min((supersteps[handling] for handling in run.handlings if handling in supersteps), default=0)
+    released_in: dict[Routing, int | None] = {}
+    for handling in run.handlings:
+        if handling in supersteps:
+            handling.step = supersteps[handling] - first + 1
+            continue
+        if handling.release and handling.release not in released_in:
+            released_in[handling.release] = sent_in(run, handling.release.released)
+        before = released_in[handling.release] if handling.release else sent_in(run, handling.inputs)
+        handling.step = None if before is None else before + 1
+
+
+def sent_in(run: Run, messages: list[Message]) -> int | None:
+    """The superstep in which the last of these was sent, or 0 for before this run."""
+    steps = [(m.sender.step if m.run is run else 0) if m.sender else None for m in messages]
+    return None if None in steps else max(filter(None, steps), default=0)

@@ -1,0 +1,116 @@
+"""From spans to facts: assembles them, finds their sessions and graphs, and fills in what follows."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+
+from twinflow.profiles import Profile
+from twinflow.traces._assemble import Assembly
+from twinflow.traces._causes import Joins, number_steps, set_aside_retries, settle_causes, settle_routings
+from twinflow.traces._facts import Build, Facts, Handling, Run, Session
+from twinflow.traces._graph import Graph
+from twinflow.traces._memory import collector_paused
+from twinflow.traces._outcomes import settle_outcome, settle_requests
+from twinflow.traces._readings import Reading, read_workflow_spans
+from twinflow.traces._span import Span
+from twinflow.traces._vocabulary import as_profile
+
+_LOOK_BACK = 50
+"""How many builds with one id or start executor are tried for a run."""
+
+
+def extract_facts(spans: Iterable[Span], profile: Profile | str | None = None) -> Facts:
+    """What the spans say happened. Their profile is detected unless given.
+
+    Raises `NoWorkflowSpansError` if none of them is a workflow span.
+    """
+    with collector_paused():
+        assembly = Assembly(read_workflow_spans(spans, as_profile(profile) if profile else None))
+        readings = {node: reading for reading, node in assembly.nodes.items() if isinstance(node, Handling)}
+        supersteps = {h: r.told["superstep"] for h, r in readings.items() if "superstep" in r.told}
+        catalogue = _Catalogue(assembly.builds)
+        for run, reading in assembly.runs.items():
+            catalogue.identify(run, reading.span.start_ns)
+            set_aside_retries(run, supersteps)
+        sessions = _sessions(assembly.runs, supersteps)
+        for session in sessions:
+            joins = Joins()
+            runs = list(session.all_runs())
+            for run in runs:
+                settle_routings(run, assembly.linked, joins, is_first=run.top is session.runs[0])
+                settle_causes(run)
+                number_steps(run, supersteps)
+                run.stalled = joins.stalled(run)
+            settle_requests(session)
+            for run in reversed(runs):
+                settle_outcome(run, assembly.runs[run].told if run.span else {})
+        return Facts(sessions, assembly.builds, assembly.nodes)
+
+
+def _sessions(runs: dict[Run, Reading], supersteps: dict[Handling, int]) -> list[Session]:
+    sessions: list[Session] = []
+    by_id: dict[str, Session] = {}
+    last_ran: dict[tuple[str | None, str | None], Session] = {}
+    for run, reading in runs.items():
+        if run.outer:
+            run.session = run.outer.session
+            continue
+        session_id = reading.told.get("session_id")
+        if session_id is None and run.span is None and reading.above:
+            session_id = reading.above.told.get("session_id")
+        # Real Python has no session id: an answer continues the latest session in which its executor ran.
+        answered = next((h.executor for h in run.handlings if h.trigger == "response"), None)
+        session = by_id.get(session_id) if session_id else last_ran.get((run.workflow_id, answered))
+        if session is None:
+            is_ours = "outcome" in reading.told or any(handling in supersteps for handling in run.handlings)
+            is_upstream = reading.origin.gaps and not is_ours
+            session = Session(session_id, reading.origin.runtime if is_upstream else "twinflow")
+            sessions.append(session)
+        if session_id:
+            by_id[session_id] = session
+        else:
+            last_ran.update({(run.workflow_id, handling.executor): session for handling in run.handlings})
+        run.session = session
+        session.runs.append(run)
+    return sessions
+
+
+class _Catalogue:
+    """Finds the build and the graph of a run."""
+
+    def __init__(self, builds: list[Build]) -> None:
+        self._by_id: dict[str | None, list[Build]] = defaultdict(list)
+        self._by_executor: dict[str, list[Build]] = defaultdict(list)
+        self._by_edge: dict[str | None, tuple[Build | None, Graph]] = {}
+        for build in builds:
+            self._by_id[build.workflow_id].append(build)
+            for graph in build.graph.with_nested() if build.graph else ():
+                for edge_id in graph.edges_by_id:
+                    self._by_edge.setdefault(edge_id, (build if graph is build.graph else None, graph))
+            if build.graph:
+                self._by_executor[build.graph.start].append(build)
+
+    def identify(self, run: Run, start_ns: int) -> None:
+        ran = {handling.executor for handling in run.handlings}
+        by_edge = next((self._by_edge[r.edge_id] for r in run.routings if r.edge_id in self._by_edge), None)
+        if run.workflow_id:
+            run.build = _latest(self._by_id.get(run.workflow_id, []), start_ns, ran, insist=False)
+        elif by_edge:
+            run.build, run.graph = by_edge
+        else:
+            first = next((routing.target for routing in run.routings if routing.is_external), None)
+            first = first or (run.handlings[0].executor if run.handlings else None)
+            first = first or next((message.source for message in run.messages), None)
+            run.build = _latest(self._by_executor.get(first or "", []), start_ns, ran, insist=True)
+        if run.build:
+            run.graph, run.name = run.build.graph, run.name or run.build.name
+        if run.host and run.host.run.graph and not run.graph:
+            run.graph = run.host.run.graph.nested.get(run.host.executor)
+
+
+def _latest(builds: list[Build], start_ns: int, ran: set[str], *, insist: bool) -> Build | None:
+    """Real .NET names a workflow after its start executor, so several builds can answer to one id."""
+    end = bisect_right(builds, start_ns, key=lambda build: build.span.start_ns) or len(builds)
+    recent = builds[max(0, end - _LOOK_BACK) : end][::-1]
+    fitting = (build for build in recent if build.graph and ran <= build.graph.executors.keys())
+    return next(fitting, None) or (recent[0] if len(builds) == 1 and not insist else None)

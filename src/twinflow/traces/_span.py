@@ -1,0 +1,94 @@
+"""Spans as plain data, whichever file or SDK they came from."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, Literal
+
+from attrs import define, field, frozen
+
+Attributes = Mapping[str, Any]
+"""Values are strings, booleans, numbers, bytes, None, and tuples or dicts of these. Spans may share one mapping."""
+
+Kind = Literal["UNSPECIFIED", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER"]
+Status = Literal["UNSET", "OK", "ERROR"]
+SpanKey = tuple[str, str]
+"""A trace id and a span id."""
+
+# In the order of their numbers in OTLP.
+KINDS: tuple[Kind, ...] = ("UNSPECIFIED", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
+STATUSES: tuple[Status, ...] = ("UNSET", "OK", "ERROR")
+
+NO_ATTRIBUTES: Attributes = MappingProxyType({})
+
+
+@frozen(cache_hash=True)
+class Emitter:
+    """The resource and the instrumentation scope of a span. `scope` is empty where a format leaves it out."""
+
+    scope: str = ""
+    scope_version: str = ""
+    resource: Attributes = field(default=NO_ATTRIBUTES, hash=False)
+    scope_attributes: Attributes = field(default=NO_ATTRIBUTES, hash=False)
+    scope_schema_url: str = ""
+    resource_schema_url: str = ""
+    _resource_text: str = field(init=False, repr=False)
+
+    @_resource_text.default
+    def _hashable_resource(self) -> str:
+        return repr(sorted(self.resource.items(), key=lambda item: item[0]))
+
+    @property
+    def service(self) -> str:
+        return str(self.resource.get("service.name", ""))
+
+
+@frozen
+class Event:
+    name: str
+    time_ns: int
+    attributes: Attributes = NO_ATTRIBUTES
+
+
+# Links and spans are not frozen, because files hold millions and frozen classes are slower to make.
+@define(weakref_slot=False)
+class Link:
+    trace_id: str
+    span_id: str
+    attributes: Attributes = NO_ATTRIBUTES
+    flags: int = 0
+    trace_state: str = ""
+
+    @property
+    def key(self) -> SpanKey:
+        return self.trace_id, self.span_id
+
+
+@define(weakref_slot=False)
+class Span:
+    """One finished span. Ids are lower-case hex, and times are nanoseconds since the epoch."""
+
+    trace_id: str
+    span_id: str
+    parent_id: str | None
+    start_ns: int
+    end_ns: int
+    links: tuple[Link, ...] = ()
+    emitter: Emitter = Emitter()
+    name: str = ""
+    attributes: Attributes = NO_ATTRIBUTES
+    kind: Kind = "INTERNAL"
+    events: tuple[Event, ...] = ()
+    status: Status = "UNSET"
+    status_message: str = ""
+    flags: int = 0
+    trace_state: str = ""
+    dropped: tuple[int, int, int] = (0, 0, 0)
+    """How many attributes, events and links the SDK left out."""
+
+    @property
+    def key(self) -> SpanKey:
+        return self.trace_id, self.span_id
+
+    @property
+    def parent_key(self) -> SpanKey | None:
+        return (self.trace_id, self.parent_id) if self.parent_id else None

@@ -1,0 +1,33 @@
+"""Type names between runtimes. Facts hold Python's name for a built-in type, and otherwise the fullest name seen."""
+
+import re
+
+from twinflow.profiles import CLR_NAMES
+
+PORT = "RequestInfoExecutor"
+RESPONSE_WRAPPER = "ExternalResponse"
+FLAT_HOST = "WorkflowHostExecutor"
+
+_FROM_CLR = {
+    **{clr: name for name, clr in CLR_NAMES.items()},
+    **dict.fromkeys(("System.Int16", "System.Int32", "System.Int64"), "int"),
+    **dict.fromkeys(("System.Single", "System.Double"), "float"),
+}
+
+
+def from_clr(name: str) -> str:
+    return _FROM_CLR.get(name, name)
+
+
+def to_clr(name: str) -> str:
+    return CLR_NAMES.get(name, name)
+
+
+def bare(name: str) -> str:
+    """`Order` for `shop.Order` or `Shop.Models+Order`, and `List` for a `List<T>`."""
+    return re.split(r"[.+]", name.partition("`")[0])[-1]
+
+
+def is_scalar(name: str) -> bool:
+    """Whether both runtimes have this very type, so that another name means another value."""
+    return name in ("int", "float", "str", "bool")

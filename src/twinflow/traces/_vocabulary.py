@@ -1,0 +1,129 @@
+"""Profiles read in reverse: which operation a span reports, and which facts its attributes tell."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+from twinflow.profiles import (
+    PROFILES,
+    Attribute,
+    ByEdgeKind,
+    Constant,
+    Fact,
+    Operation,
+    Profile,
+    SpanShape,
+    Table,
+    get_profile,
+)
+from twinflow.traces._span import Attributes, Span
+from twinflow.traces._type_names import from_clr
+
+# What `translate` adds to a span: the profile it came from, and which attributes are guessed or left out.
+TRANSLATED_FROM = "twinflow.translated_from"
+INFERRED = "twinflow.inferred"
+UNKNOWN = "twinflow.unknown"
+
+Told = dict[Fact | str, Any]
+"""Facts by name. One spelled by a table is the set of all that the value can mean. Edges add `target_id`."""
+
+LIST_FACTS = frozenset({"sources", "targets", "dropped_targets", "requests_asked", "stalled_joins", "stalled_sources"})
+_NUMBER_FACTS: Mapping[Fact, tuple[type, ...]] = {"superstep": (int,), "attempt": (int,), "request_wait": (float, int)}
+
+_SCOPES = frozenset(profile.scope for profile in PROFILES.values())
+_OPERATIONS = {shape.name: operation for profile in PROFILES.values() for operation, shape in profile.spans.items()}
+# A team may replace the scope, and other libraries use names such as `invoke_workflow` too.
+_TELLTALES: Mapping[Operation, tuple[str, ...]] = {
+    "build": ("workflow.id", "error.type"),
+    "session": ("workflow.id",),
+    "run": ("workflow.id", TRANSLATED_FROM),
+    "handle": ("executor.id",),
+    "send": ("message.type", "message.source_id", TRANSLATED_FROM),
+    "route": ("edge_group.type",),
+}
+
+
+def as_profile(profile: Profile | str) -> Profile:
+    return get_profile(profile) if isinstance(profile, str) else profile
+
+
+def operation_of(span: Span) -> Operation | None:
+    """What the span reports, under any profile. None means that it is not a workflow span."""
+    operation = _OPERATIONS.get(span.name.partition(" ")[0])
+    ours = span.emitter.scope in _SCOPES
+    if operation is not None:
+        return operation if ours or any(key in span.attributes for key in _TELLTALES[operation]) else None
+    if ours and "executor.id" in span.attributes and "executor.type" in span.attributes:
+        return "handle"
+    return "route" if ours and "edge_group.type" in span.attributes else None
+
+
+def span_name(shape: SpanShape, attributes: Attributes) -> str:
+    suffix = attributes.get(shape.name_suffix) if shape.name_suffix else None
+    return shape.name if suffix is None else f"{shape.name} {suffix}"
+
+
+def marked(attributes: Attributes, mark: str) -> tuple[str, ...]:
+    """The keys that a span lists under `INFERRED` or `UNKNOWN`."""
+    keys = attributes.get(mark)
+    return tuple(map(str, keys)) if isinstance(keys, tuple) else ()
+
+
+def has_right_type(attribute: Attribute, value: Any) -> bool:
+    if attribute.fact in LIST_FACTS:
+        return isinstance(value, tuple) and all(isinstance(item, str) for item in value)
+    if isinstance(attribute.spelling, Table):
+        return type(value) is type(next(iter(attribute.spelling.values.values())))
+    return type(value) in _NUMBER_FACTS.get(attribute.fact, (str,))
+
+
+def meanings(table: Table, value: Any) -> frozenset[str]:
+    return frozenset(meaning for meaning, spelled in table.values.items() if spelled == value)
+
+
+def tell(shape: SpanShape, attributes: Attributes) -> Told:
+    """The facts in these attributes. A value that the profile cannot have tells nothing."""
+    told: Told = {}
+    for attribute in shape.attributes:
+        value = attributes.get(attribute.key)
+        if value is None or not has_right_type(attribute, value):
+            continue
+        match attribute.spelling:
+            case Table() as table:
+                # Of two attributes for one fact, the later one is the finer: the status follows the flag.
+                if meant := meanings(table, value):
+                    told[attribute.fact] = meant
+            case ByEdgeKind() as spelling:
+                _tell_endpoint(spelling, value, told)
+            case Constant():
+                pass
+            case "clr_name":
+                told[attribute.fact] = from_clr(value)
+            case _:
+                told[attribute.fact] = value
+    return told
+
+
+def _tell_endpoint(spelling: ByEdgeKind, value: str, told: Told) -> None:
+    kinds = told.get("edge_kind", frozenset())
+    matches = {
+        kind: match
+        for kind, template in spelling.templates.items()
+        if kind in kinds and (match := _template_matcher(template)(value))
+    }
+    if matches:
+        told["edge_kind"] = frozenset(matches)
+        told.update(next(iter(matches.values())).groupdict())
+    elif spelling.otherwise:
+        told[spelling.otherwise] = value
+
+
+@cache
+def _template_matcher(template: str) -> Callable[[str], re.Match[str] | None]:
+    pattern = re.escape(template).replace(r"\{source\}", "(?P<source_id>.+)")
+    first, _, rest = pattern.partition(r"\{target\}")
+    if first != pattern:
+        # The second mention is a port's id, which on .NET need not be its executor's.
+        pattern = first + "(?P<target_id>.+)" + rest.replace(r"\{target\}", r"(?:(?P=target_id)|[^][]+)")
+    return re.compile(pattern, re.DOTALL).fullmatch
