@@ -5,6 +5,7 @@ from twinflow.traces._detect import detect_profile
 from twinflow.traces._errors import NoWorkflowSpansError, TraceError
 from twinflow.traces._extract import extract_facts
 from twinflow.traces._facts import Build, Facts, Failure, Handling, Message, Routing, Run, Session, StalledJoin
+from twinflow.traces._read import read_spans
 from twinflow.traces._sdk import from_sdk
 from twinflow.traces._span import Emitter, Event, Link, Span
 from twinflow.traces._verdict import Comparison, Difference
@@ -33,5 +34,6 @@ __all__ = [
     "diff",
     "extract_facts",
     "from_sdk",
+    "read_spans",
     "write_otlp_json_lines",
 ]

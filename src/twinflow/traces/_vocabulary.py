@@ -31,6 +31,10 @@ Told = dict[Fact | str, Any]
 LIST_FACTS = frozenset({"sources", "targets", "dropped_targets", "requests_asked", "stalled_joins", "stalled_sources"})
 _NUMBER_FACTS: Mapping[Fact, tuple[type, ...]] = {"superstep": (int,), "attempt": (int,), "request_wait": (float, int)}
 
+_ATTRIBUTES = [a for profile in PROFILES.values() for shape in profile.spans.values() for a in shape.attributes]
+LIST_KEYS = frozenset({INFERRED, UNKNOWN, *(a.key for a in _ATTRIBUTES if a.fact in LIST_FACTS)})
+BOOLEAN_KEYS = frozenset(a.key for a in _ATTRIBUTES if True in a.fixed_values)
+
 _SCOPES = frozenset(profile.scope for profile in PROFILES.values())
 _OPERATIONS = {shape.name: operation for profile in PROFILES.values() for operation, shape in profile.spans.items()}
 # A team may replace the scope, and other libraries use names such as `invoke_workflow` too.

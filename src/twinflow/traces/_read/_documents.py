@@ -1,0 +1,121 @@
+"""Finds JSON documents of spans in text: one, one a line, or many among a program's own output."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+
+from twinflow.traces._read import _jaeger, _otlp_json, _python_console
+from twinflow.traces._read._common import MALFORMED, BadInputError, describe
+from twinflow.traces._span import Emitter, Span
+
+_BEGINNING = re.compile(
+    r"""\{\s*"(?:
+        (?:resourceSpans|resource_spans)"\s*:
+        | batches"\s*:\s*\[\s*\{\s*"resource"
+        | data"\s*:\s*\[\s*\{\s*"traceID"
+        | name"\s*:\s*"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+",\s*"context"\s*:\s*\{\s*"trace_id"
+    )""",
+    re.VERBOSE,
+)
+_UNCLOSED = re.compile(r'^\{\s*(?:"[^{}]*+\{?[^{}]*+)?\Z', re.MULTILINE)
+# What is left of a span when a log's start is cut off, or a document's first bytes are damaged.
+_REMAINS = re.compile(r'"(?:startTimeUnixNano|start_time_unix_nano)"\s*:|"kind"\s*:\s*"SpanKind\.')
+_ONE_VALUE = re.compile(r'\s*(?:\{\s*"|\[\s*\{)')
+UNDECODABLE = re.compile("[\udc80-\udcff]")
+
+
+def read(text: str) -> Iterator[list[Span]]:
+    emitters: dict[Emitter, Emitter] = {}
+    otlp = _otlp_json.Reader(emitters)
+    for position, document in _documents(text):
+        try:
+            for part in document if isinstance(document, list) else [document]:
+                yield from _spans(part, otlp, emitters)
+        except (*MALFORMED, RecursionError) as error:
+            raise BadInputError(f"{line_at(text, position)}: a span cannot be read: {describe(error)}.") from None
+
+
+def _spans(document: Any, otlp: _otlp_json.Reader, emitters: dict[Emitter, Emitter]) -> Iterator[list[Span]]:
+    if not isinstance(document, dict):
+        return
+    if isinstance(document.get("result"), dict):  # Jaeger's query API wraps OTLP so.
+        document = document["result"]
+    if document.keys() & {"resourceSpans", "resource_spans", "batches"}:
+        yield from otlp.batches(document)
+    elif "context" in document and "start_time" in document:
+        yield [_python_console.span(document, emitters)]
+    else:
+        traces = document["data"] if isinstance(document.get("data"), list) else [document]
+        for trace in traces:
+            if isinstance(trace, dict) and "traceID" in trace and "spans" in trace:
+                yield _jaeger.spans(trace, emitters)
+
+
+def _documents(text: str) -> Iterator[tuple[int, Any]]:
+    if _ONE_VALUE.match(text) and "\n{" not in text and (whole := _parse_quickly(text)) is not None:
+        yield 0, whole
+        return
+    decoder, end, line_end = json.JSONDecoder(), 0, -1
+    while found := _BEGINNING.search(text, end):
+        start, document = found.start(), None
+        _refuse_remains(text, end, start)
+        if start > line_end:
+            line_end = place if (place := text.find("\n", start)) >= 0 else len(text)
+            document, end = _parse_quickly(text[start:line_end]) if line_end - start > 2 else None, line_end
+        if document is None:
+            document, end = _parse_at(decoder, text, start)
+        yield start, document
+    _refuse_remains(text, end, len(text))
+    if unclosed := _UNCLOSED.search(text, end):
+        raise BadInputError(_cut_short(text, unclosed.start()))
+
+
+def _parse_quickly(text: str) -> Any:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return None
+
+
+def _parse_at(decoder: json.JSONDecoder, text: str, start: int) -> tuple[Any, int]:
+    try:
+        document, end = decoder.raw_decode(text, start)
+    except json.JSONDecodeError as error:
+        if error.msg.startswith("Unterminated") or len(text[error.pos : error.pos + 64].strip()) < 8:
+            raise BadInputError(_cut_short(text, start)) from None
+        raise BadInputError(
+            f"line {error.lineno:,}, column {error.colno:,}: the JSON is broken ({error.msg.removesuffix(' at')}). "
+            "A line may have been cut, wrapped, or mixed with other output."
+        ) from None
+    except (RecursionError, ValueError):
+        raise BadInputError(f"{line_at(text, start)}: the JSON is nested too deep, or has a huge number.") from None
+    refuse_undecodable(text, start, end)
+    return document, end
+
+
+def refuse_undecodable(text: str, start: int, end: int) -> None:
+    if not text.isascii() and (bad := UNDECODABLE.search(text, start, end)):
+        raise BadInputError(f"{line_at(text, bad.start())}: a span is not in UTF-8. Save the file as UTF-8 or UTF-16.")
+
+
+def _refuse_remains(text: str, start: int, end: int) -> None:
+    if remains := _REMAINS.search(text, start, end):
+        raise BadInputError(
+            f"{line_at(text, remains.start())}: part of a span whose beginning is missing or damaged. "
+            "Remove that part, or export the file again."
+        )
+
+
+def _cut_short(text: str, start: int) -> str:
+    return (
+        f"is cut short: it ends inside the JSON that begins on {line_at(text, start)}. "
+        "Export it again, or remove that last part."
+    )
+
+
+def line_at(text: str, position: int) -> str:
+    number = text.count("\n", 0, position) + 1
+    return f"line {number:,}"
