@@ -9,9 +9,11 @@ import attrs
 import orjson
 
 from twinflow._core.dispatch import declared_in_process
+from twinflow._core.errors import WorkflowCheckpointException
 
 from . import _document
 from ._codec import Codec, Json
+from ._large_values import references
 
 
 @attrs.frozen
@@ -58,13 +60,18 @@ class WorkflowCheckpoint:
 
     def to_dict(self) -> dict[str, Json]:
         """JSON data with a checksum, which covers the order of keys too."""
-        document: dict[str, Json] = orjson.loads(to_bytes(self))
+        document: dict[str, Json] = orjson.loads(_document.seal(fields_of(self)))
         return document
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Json]) -> Self:
         """Check and read what `to_dict` returned."""
-        return cls(**_document.unseal(data, "The checkpoint"))
+        checkpoint = cls(**_document.unseal(data, "The checkpoint"))
+        for name in references(checkpoint.session):
+            raise WorkflowCheckpointException(
+                f"Checkpoint {checkpoint.checkpoint_id!r} keeps a value in {name}. Load it with FileCheckpointStorage."
+            )
+        return checkpoint
 
     @property
     def request_ids(self) -> list[str]:
@@ -106,8 +113,9 @@ def _single_messages(box: list[Json]) -> Iterator[Json]:
         yield from message.get("parts", [message])
 
 
-def to_bytes(checkpoint: WorkflowCheckpoint, *, indent: bool = False) -> bytes:
-    return _document.seal({name: getattr(checkpoint, name) for name in _document.FIELDS}, indent=indent)
+def fields_of(checkpoint: WorkflowCheckpoint) -> dict[str, Any]:
+    """Raises if they are not fit to be saved."""
+    return _document.checked({name: getattr(checkpoint, name) for name in _document.FIELDS})
 
 
 def from_bytes(body: bytes, subject: str) -> WorkflowCheckpoint:

@@ -14,23 +14,27 @@ import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from io import FileIO
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
-import attrs
 import orjson
 
 from twinflow._core.errors import WorkflowCheckpointException
 
-from ._checkpoint import WorkflowCheckpoint, from_bytes, oldest_first
+from ._checkpoint import from_bytes, oldest_first
 from ._disk import locked, make_private_directory, open_private, sync_directory, write_all, write_durably
 from ._document import ForeignDocumentError
+from ._large_values import FILE_NAME, references
 from ._ledger import Entry, Ledger
 from ._worker import Worker
 
 # Lower case only, and no device name, so that the name means the same file on every system.
 _SAFE_ID = re.compile(r"(?!(?:con|prn|aux|nul|com\d|lpt\d)\Z)[a-z0-9_][a-z0-9_-]{0,99}")
 _SPARE_LINES = 1000
+
+_Found = tuple[Entry, str | None]
+"""With the id of the previous checkpoint."""
 
 
 def file_name(checkpoint_id: str) -> str:
@@ -50,6 +54,7 @@ class Directory:
         """Files that the index does not know and that cannot be read. Any of them may be a session's latest."""
         self._prefix = f"{root}{os.sep}"
         self._scratch = self._prefix + ".saving"
+        self._written_parts: set[str] = set()  # One left by an earlier process is not trusted to be sound.
         self._log: FileIO | None = None
         self._header = b""  # Differs each time that the index is written anew.
         self._offset = 0
@@ -73,15 +78,25 @@ class Directory:
             finally:
                 self._log.close()
 
-    def put(self, entry: Entry, body: bytes) -> None:
+    def put(self, entry: Entry, body: bytes, parts: dict[str, bytes]) -> None:
+        for name, text in parts.items():
+            if name not in self._written_parts or not _touch(self._prefix + name):
+                write_durably(self._scratch, text)
+                self._move_scratch(self._prefix + name)
+                self._written_parts.add(name)
+        replaced = self.ledger.entries.get(entry.id)
         write_durably(self._scratch, body)
         self._change(["put", *entry], lambda: self._move_scratch(self.path_of(entry.id)))
+        if replaced is not None:
+            self._unlink_unused_parts([replaced])
 
     def drop(self, checkpoint_ids: list[str], *, durably: bool) -> None:
         assert self._log is not None
-        if any(self.ledger.entries[key].answers for key in checkpoint_ids if key in self.ledger.entries):
+        dropped = [self.ledger.entries[key] for key in checkpoint_ids if key in self.ledger.entries]
+        if any(entry.answers for entry in dropped):
             os.fsync(self._log.fileno())  # The index is about to be the only record of an answer.
         self._change(["drop", *checkpoint_ids], lambda: self._unlink(checkpoint_ids))
+        self._unlink_unused_parts(dropped)
         if durably:
             sync_directory(self.root)
             os.fsync(self._log.fileno())
@@ -186,9 +201,16 @@ class Directory:
         for checkpoint_id in checkpoint_ids:
             Path(self.path_of(checkpoint_id)).unlink(missing_ok=True)
 
-    def _read(self, names: set[str]) -> list[WorkflowCheckpoint]:
-        found, self.unreadable = [], []
-        for name in sorted(names):
+    def _unlink_unused_parts(self, entries: list[Entry]) -> None:
+        for name in {name for entry in entries for name in entry.parts if name not in self.ledger.users_of_part}:
+            self._written_parts.discard(name)
+            if FILE_NAME.fullmatch(name):
+                (self.root / name).unlink(missing_ok=True)
+
+    def _read(self, names: set[str]) -> list[_Found]:
+        """The checkpoints in these files, oldest first."""
+        found, outlines, self.unreadable = {}, [], []
+        for name in sorted(filterfalse(FILE_NAME.fullmatch, names)):
             path = self.root / name
             try:
                 checkpoint = from_bytes(path.read_bytes(), f"The checkpoint file {path}") if path.is_file() else None
@@ -198,16 +220,25 @@ class Directory:
                 self.unreadable.append(error)
                 continue
             if checkpoint is not None and file_name(checkpoint.checkpoint_id) == name:
-                # Only the ids of the requests are needed, and a whole directory of sessions may not fit in memory.
-                found.append(attrs.evolve(checkpoint, session={"requests": dict.fromkeys(checkpoint.request_ids)}))
-        return found
+                found[checkpoint.checkpoint_id] = Entry.of(checkpoint, references(checkpoint.session))
+                checkpoint.session = {}  # A whole directory of sessions may not fit in memory.
+                outlines.append(checkpoint)
+        return [(found[each.checkpoint_id], each.previous_checkpoint_id) for each in oldest_first(outlines)]
 
 
-def _merge(ledger: Ledger, found: list[WorkflowCheckpoint]) -> Ledger:
+def _touch(path: str) -> bool:
+    """Keep a file that is in use as new as its newest user, in case old files are cleared by their age."""
+    try:
+        os.utime(path)
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def _merge(ledger: Ledger, found: list[_Found]) -> Ledger:
     """A file that is older than its session's latest, such as one from a backup, goes after its previous or first."""
     older: dict[str | None, list[Entry]] = {}
-    for checkpoint in oldest_first(found):
-        entry, previous = Entry.of(checkpoint), checkpoint.previous_checkpoint_id
+    for entry, previous in found:
         latest = ledger.latest(entry.key)
         is_next = latest in (None, previous) or entry.timestamp > ledger.entries[str(latest)].timestamp
         if is_next or entry.id in ledger.entries:

@@ -40,15 +40,18 @@ class ForeignDocumentError(WorkflowCheckpointException):
     """Sound JSON that twinflow did not write."""
 
 
-def seal(fields: dict[str, Any], *, indent: bool) -> bytes:
-    refusal = f"Cannot save checkpoint {fields['checkpoint_id']!r}"
+def checked(fields: dict[str, Any]) -> dict[str, Any]:
     if fault := _fault_in(fields):
-        raise CheckpointEncodingError(f"{refusal}: {fault}.")
+        raise _unfit(fields, fault)
+    return fields
+
+
+def seal(fields: dict[str, Any], *, indent: bool = False) -> bytes:
     document = {"format": FORMAT, **fields, "metadata": _REGISTERED_TYPES.encode(fields["metadata"], "metadata")}
     try:
         document["checksum"] = _checksum(document)
     except orjson.JSONEncodeError as error:
-        raise CheckpointEncodingError(f"{refusal}: it cannot be written as JSON ({error}).") from error
+        raise _unfit(fields, f"it cannot be written as JSON ({error})") from error
     return orjson.dumps(document, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE if indent else None)
 
 
@@ -95,8 +98,17 @@ def damaged(subject: str, reason: str) -> DamagedCheckpointError:
     )
 
 
+def dump(data: Any) -> bytes:
+    """The one spelling that checksums are taken of."""
+    return orjson.dumps(data, option=_ONLY_JSON)
+
+
+def _unfit(fields: dict[str, Any], fault: str) -> CheckpointEncodingError:
+    return CheckpointEncodingError(f"Cannot save checkpoint {fields['checkpoint_id']!r}: {fault}.")
+
+
 def _checksum(document: dict[str, Any]) -> str:
-    return "sha256:" + hashlib.sha256(orjson.dumps(document, option=_ONLY_JSON)).hexdigest()
+    return "sha256:" + hashlib.sha256(dump(document)).hexdigest()
 
 
 def _fault_in(fields: dict[str, Any]) -> str | None:

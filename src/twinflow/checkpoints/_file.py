@@ -8,13 +8,14 @@ from pathlib import Path
 
 from twinflow._core.errors import WorkflowCheckpointException
 
-from ._checkpoint import WorkflowCheckpoint
+from ._checkpoint import WorkflowCheckpoint, fields_of
 from ._directory import Directory
 from ._disk import make_private_directory
-from ._document import damaged
+from ._document import damaged, seal
+from ._large_values import LargeValues, join
 from ._ledger import Entry, Selection
 from ._registry import REGISTRY
-from ._storage import IndexedStorage, Result, check_id
+from ._storage import IndexedStorage, Result, Saving, check_id
 
 # A program that makes a store for each request should not read the index each time.
 _directory_at = functools.lru_cache(maxsize=8)(Directory)
@@ -28,8 +29,6 @@ class FileCheckpointStorage(IndexedStorage):
         allowed_checkpoint_types: Classes, or their names as "module:qualname", to register for the whole process.
         keep_last: How many checkpoints to keep for each session. All, by default.
     """
-
-    _INDENT = True
 
     def __init__(
         self,
@@ -46,6 +45,7 @@ class FileCheckpointStorage(IndexedStorage):
         except OSError as error:
             raise WorkflowCheckpointException(f"Cannot use {self._place} as a directory: {error}") from error
         self._directory = _directory_at(self.storage_path)
+        self._large_values = LargeValues()
 
     async def load(self, checkpoint_id: str) -> WorkflowCheckpoint:
         # A file appears whole or not at all, so this needs no lock, and works in a directory that is read-only.
@@ -60,12 +60,23 @@ class FileCheckpointStorage(IndexedStorage):
 
         return await self._directory.worker.run(run_held)
 
-    def _put(self, entry: Entry, body: bytes, *, replay: bool) -> None:
-        directory = self._directory
-        if entry.answers and not replay:
+    def _prepare(self, checkpoint: WorkflowCheckpoint) -> Saving:
+        fields = fields_of(checkpoint)
+        session_key = checkpoint.workflow_name, checkpoint.session_id
+        fields["session"], parts = self._large_values.split(checkpoint.session, session_key)
+        return Saving(seal(fields, indent=True), Entry.of(checkpoint, parts), checkpoint.replay, parts)
+
+    def _load(self, checkpoint_id: str) -> WorkflowCheckpoint:
+        checkpoint = super()._load(checkpoint_id)
+        checkpoint.session = join(checkpoint.session, self.storage_path, self._subject(checkpoint_id))
+        return checkpoint
+
+    def _put(self, saving: Saving) -> None:
+        directory, entry = self._directory, saving.entry
+        if entry.answers and not saving.replay:
             self._require_all_readable()
             directory.ledger.refuse_repeats(entry)
-        directory.put(entry, body)
+        directory.put(entry, saving.body, saving.parts)
         if surplus := directory.ledger.surplus(entry.key, self.keep_last):
             directory.drop(surplus, durably=False)
 

@@ -22,9 +22,11 @@ class Entry(NamedTuple):
     timestamp: str
     requests: Sequence[str]
     answers: Sequence[str]
+    parts: Sequence[str] = ()
+    """The files of large values that it refers to."""
 
     @classmethod
-    def of(cls, checkpoint: WorkflowCheckpoint) -> Self:
+    def of(cls, checkpoint: WorkflowCheckpoint, parts: Iterable[str] = ()) -> Self:
         return cls(
             checkpoint.checkpoint_id,
             checkpoint.workflow_name,
@@ -33,6 +35,7 @@ class Entry(NamedTuple):
             checkpoint.timestamp,
             tuple(checkpoint.request_ids),
             tuple(checkpoint.answers),
+            tuple(dict.fromkeys(parts)),
         )
 
     @property
@@ -61,6 +64,7 @@ class Ledger:
         """Which checkpoint first showed each answer. This outlives that checkpoint, until its session has none."""
         self._selected: dict[Selection, dict[str, Entry]] = {(None, None): self.entries}
         self._asking: dict[str, dict[str, Entry]] = {}
+        self.users_of_part: dict[str, dict[str, Entry]] = {}
         for entry in entries:
             self.add(entry)
 
@@ -85,7 +89,7 @@ class Ledger:
         """A checkpoint that is saved again keeps its place in its session."""
         if (earlier := self.entries.get(entry.id)) is not None:
             if earlier.key == entry.key:
-                _unlist(self._asking, earlier.requests, entry.id)
+                self._unlist_contents(earlier)
             else:
                 self.remove(entry.id)
         for selection in _selections(entry):
@@ -93,15 +97,21 @@ class Ledger:
         self.entries[entry.id] = entry
         for request_id in entry.requests:
             self._asking.setdefault(request_id, {})[entry.id] = entry
+        for name in entry.parts:
+            self.users_of_part.setdefault(name, {})[entry.id] = entry
         for answer in entry.answers:
             self.answers.setdefault(entry.key, {}).setdefault(answer, entry.id)
 
     def remove(self, checkpoint_id: str) -> None:
         if (entry := self.entries.pop(checkpoint_id, None)) is not None:
             _unlist(self._selected, _selections(entry), entry.id)
-            _unlist(self._asking, entry.requests, entry.id)
+            self._unlist_contents(entry)
             if entry.key not in self._selected:
                 self.answers.pop(entry.key, None)
+
+    def _unlist_contents(self, entry: Entry) -> None:
+        _unlist(self._asking, entry.requests, entry.id)
+        _unlist(self.users_of_part, entry.parts, entry.id)
 
 
 def _selections(entry: Entry) -> tuple[Selection, ...]:

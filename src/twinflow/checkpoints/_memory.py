@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Callable
 
-from ._ledger import Entry, Ledger, Selection
-from ._storage import IndexedStorage, Result
+from ._ledger import Ledger, Selection
+from ._storage import IndexedStorage, Result, Saving
 
 
 class InMemoryCheckpointStorage(IndexedStorage):
@@ -24,11 +24,12 @@ class InMemoryCheckpointStorage(IndexedStorage):
         with self._lock:
             return job()
 
-    def _put(self, entry: Entry, body: bytes, *, replay: bool) -> None:
-        if not replay:
+    def _put(self, saving: Saving) -> None:
+        entry = saving.entry
+        if not saving.replay:
             self._ledger.refuse_repeats(entry)
         self._ledger.add(entry)
-        self._bodies[entry.id] = body
+        self._bodies[entry.id] = saving.body
         for checkpoint_id in self._ledger.surplus(entry.key, self.keep_last):
             self._remove(checkpoint_id)
 

@@ -85,7 +85,7 @@ def register_checkpoint_type(
         raise WorkflowCheckpointException(f"The stored form of {cls.__name__} is fixed. Register a subclass instead.")
     name = name or REGISTRY.names.get(cls, own_name)
     rivals = [other for other, taken in REGISTRY.names.items() if taken == name and other is not cls]
-    if name in STANDARD_TYPES or any(default_name(other) != own_name for other in rivals):
+    if name in STANDARD_TYPES or name.startswith("$") or any(default_name(other) != own_name for other in rivals):
         raise WorkflowCheckpointException(f"The checkpoint type name {name!r} is taken. Give {own_name} another.")
     for earlier in rivals:  # The class has been defined again, as happens in a notebook.
         del REGISTRY.names[earlier]

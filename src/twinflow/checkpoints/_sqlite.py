@@ -11,8 +11,8 @@ from typing import Any, Self
 from twinflow._core.errors import WorkflowCheckpointException
 
 from ._disk import make_private_directory, retry
-from ._ledger import Entry, Selection, refuse_repeats
-from ._storage import LOCK_TIMEOUT, IndexedStorage, Result
+from ._ledger import Selection, refuse_repeats
+from ._storage import LOCK_TIMEOUT, IndexedStorage, Result, Saving
 from ._worker import Worker
 
 _SCHEMA_VERSION = 1
@@ -84,8 +84,9 @@ class SqliteCheckpointStorage(IndexedStorage):
 
         return await self._worker.run(transact)
 
-    def _put(self, entry: Entry, body: bytes, *, replay: bool) -> None:
-        if not replay:
+    def _put(self, saving: Saving) -> None:
+        entry = saving.entry
+        if not saving.replay:
             answered_in = f"SELECT checkpoint_id FROM twinflow_answers WHERE {_IN_SESSION} AND answer = ?"
             refuse_repeats(entry, lambda key: self._one(answered_in, *entry.key, key), lambda: self._latest(entry.key))
         if self._session_of(entry.id) not in (None, entry.key):
@@ -93,7 +94,7 @@ class SqliteCheckpointStorage(IndexedStorage):
         self._execute(
             "INSERT INTO twinflow_checkpoints VALUES (NULL, ?, ?, ?, ?, CAST(? AS TEXT)) ON CONFLICT (checkpoint_id) "
             "DO UPDATE SET graph_signature_hash = excluded.graph_signature_hash, document = excluded.document",
-            *(entry.id, *entry.key, entry.signature, body),
+            *(entry.id, *entry.key, entry.signature, saving.body),
         )
         self._execute("DELETE FROM twinflow_requests WHERE checkpoint_id = ?", entry.id)
         for request_id in entry.requests:

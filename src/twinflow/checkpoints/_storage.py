@@ -3,12 +3,12 @@
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import ClassVar, Protocol, TypeVar
+from typing import ClassVar, NamedTuple, Protocol, TypeVar
 
 from twinflow._core.errors import WorkflowCheckpointException
 
-from ._checkpoint import WorkflowCheckpoint, from_bytes, to_bytes
-from ._document import damaged
+from ._checkpoint import WorkflowCheckpoint, fields_of, from_bytes
+from ._document import damaged, seal
 from ._errors import CheckpointNotFoundError
 from ._ledger import Entry, Selection
 
@@ -34,13 +34,21 @@ class CheckpointStorage(Protocol):
     async def get_latest(self, *, workflow_name: str) -> WorkflowCheckpoint | None: ...
 
 
+class Saving(NamedTuple):
+    """A checkpoint as it was when `save` was called."""
+
+    body: bytes
+    entry: Entry
+    replay: bool
+    parts: dict[str, bytes]
+
+
 class IndexedStorage(ABC):
     """A store that keeps the order of saving, and lets a request be answered once.
 
     A subclass supplies blocking steps. Each job given to `_run` sees the store as no other process can change it.
     """
 
-    _INDENT: ClassVar[bool] = False
     _FAULTS: ClassVar[tuple[type[Exception], ...]] = (OSError, UnicodeError)
 
     def __init__(self, place: str, keep_last: int | None) -> None:
@@ -53,9 +61,9 @@ class IndexedStorage(ABC):
         """Store a checkpoint and return its id. Raises `AlreadyAnsweredError` if it repeats an answer."""
         if not isinstance(checkpoint, WorkflowCheckpoint):
             raise WorkflowCheckpointException(f"A store saves twinflow's WorkflowCheckpoint, not {type(checkpoint)}.")
-        body, entry, replay = to_bytes(checkpoint, indent=self._INDENT), Entry.of(checkpoint), checkpoint.replay
-        await self._do(f"save checkpoint {entry.id!r}", lambda: self._put(entry, body, replay=replay), writes=True)
-        return entry.id
+        saving = self._prepare(checkpoint)
+        await self._do(f"save checkpoint {saving.entry.id!r}", lambda: self._put(saving), writes=True)
+        return saving.entry.id
 
     async def load(self, checkpoint_id: str) -> WorkflowCheckpoint:
         """Raises `CheckpointNotFoundError` or `DamagedCheckpointError`."""
@@ -110,6 +118,9 @@ class IndexedStorage(ABC):
         except self._FAULTS as error:
             raise WorkflowCheckpointException(f"Cannot {action} in {self._place}: {error}") from error
 
+    def _prepare(self, checkpoint: WorkflowCheckpoint) -> Saving:
+        return Saving(seal(fields_of(checkpoint)), Entry.of(checkpoint), checkpoint.replay, {})
+
     def _load(self, checkpoint_id: str) -> WorkflowCheckpoint:
         if (body := self._get(checkpoint_id)) is None:
             raise CheckpointNotFoundError(
@@ -128,7 +139,7 @@ class IndexedStorage(ABC):
     async def _run(self, job: Callable[[], Result], *, writes: bool) -> Result: ...
 
     @abstractmethod
-    def _put(self, entry: Entry, body: bytes, *, replay: bool) -> None:
+    def _put(self, saving: Saving) -> None:
         """Refuse a repeated answer, then store the checkpoint, then prune its session."""
 
     @abstractmethod
