@@ -60,7 +60,7 @@ def checkpoint(checkpoint_id, session="s", *, workflow="w", after=None, asks=(),
         after,
         fields.pop("timestamp", "2026-01-01T00:00:00+00:00"),
         session_id=session,
-        session={"requests": {request_id: {} for request_id in asks}, "state": fields.pop("state", {})},
+        session={"requests": {request_id: {"asked_at": 1} for request_id in asks}, "state": fields.pop("state", {})},
         answers=tuple(answers),
         **fields,
     )

@@ -131,6 +131,14 @@ async def test_an_answer_is_saved_once_and_the_refusal_says_where_to_resume(any_
     assert (await any_store.load("replayed")).replay
 
 
+async def test_an_answer_that_would_leave_out_another_is_refused(any_store):
+    await any_store.save(checkpoint("asked", asks=["q", "r"]))
+    await save_answers(any_store, checkpoint("first", after="asked", asks=["r"], answers=["1:q"]))
+    with pytest.raises(AlreadyAnsweredError, match=r"'q'.*after checkpoint 'asked'.*from checkpoint 'first'"):
+        await save_answers(any_store, checkpoint("second", after="asked", asks=["q"], answers=["1:r"]))
+    assert await save_answers(any_store, checkpoint("second", after="first", answers=["1:r"])) == "second"
+
+
 async def test_of_racing_tasks_one_answers(any_store):
     racers = [save_answers(any_store, checkpoint(name, answers=["1:r"])) for name in "abcd"]
     outcomes = await asyncio.gather(*racers, return_exceptions=True)

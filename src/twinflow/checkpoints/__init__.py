@@ -1,5 +1,6 @@
 """Checkpoints: the codec that turns a session's values into JSON, and the stores that keep it."""
 
+from ._answers import answer_key
 from ._checkpoint import StoredMessage, StoredRequest, WorkflowCheckpoint
 from ._codec import Codec, Json
 from ._errors import AlreadyAnsweredError, CheckpointEncodingError, CheckpointNotFoundError, DamagedCheckpointError
@@ -24,6 +25,7 @@ __all__ = [
     "StoredMessage",
     "StoredRequest",
     "WorkflowCheckpoint",
+    "answer_key",
     "find_waiting",
     "latest_of_session",
     "register_checkpoint_type",

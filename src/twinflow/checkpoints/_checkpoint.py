@@ -52,7 +52,7 @@ class WorkflowCheckpoint:
     version: str = attrs.field(default=_document.VERSION, kw_only=True)
     session_id: str = attrs.field(default="", kw_only=True)
     answers: tuple[str, ...] = attrs.field(default=(), kw_only=True)
-    """The requests that this checkpoint is the first to show as answered or cancelled, as "<when>:<request id>"."""
+    """The requests that this checkpoint is the first to show as answered or cancelled, as "<asked_at>:<id>"."""
     replay: bool = attrs.field(default=False, kw_only=True)
     """Whether `answers` may repeat earlier ones, because the caller asked for that."""
     session: dict[str, Json] = attrs.field(factory=dict, kw_only=True, repr=False)

@@ -121,6 +121,7 @@ def _fault_in(fields: dict[str, Any]) -> str | None:
         return "its checkpoint_id is empty"
     if not all(isinstance(key, str) for key in fields["answers"]):
         return "its answers must be strings"
-    if not isinstance(fields["session"].get("requests", {}), dict):
-        return "its session's requests must be a dict"
+    requests = fields["session"].get("requests", {})
+    if not isinstance(requests, dict) or not all(type(r) is dict and "asked_at" in r for r in requests.values()):
+        return "its session's requests are malformed"
     return None

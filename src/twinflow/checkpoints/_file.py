@@ -8,6 +8,7 @@ from pathlib import Path
 
 from twinflow._core.errors import WorkflowCheckpointException
 
+from ._answers import Claim
 from ._checkpoint import WorkflowCheckpoint, fields_of
 from ._directory import Directory
 from ._disk import make_private_directory
@@ -64,7 +65,7 @@ class FileCheckpointStorage(IndexedStorage):
         fields = fields_of(checkpoint)
         session_key = checkpoint.workflow_name, checkpoint.session_id
         fields["session"], parts = self._large_values.split(checkpoint.session, session_key)
-        return Saving(seal(fields, indent=True), Entry.of(checkpoint, parts), checkpoint.replay, parts)
+        return Saving(seal(fields, indent=True), Entry.of(checkpoint, parts), Claim.of(checkpoint), parts)
 
     def _load(self, checkpoint_id: str) -> WorkflowCheckpoint:
         checkpoint = super()._load(checkpoint_id)
@@ -73,9 +74,9 @@ class FileCheckpointStorage(IndexedStorage):
 
     def _put(self, saving: Saving) -> None:
         directory, entry = self._directory, saving.entry
-        if entry.answers and not saving.replay:
+        if saving.claim is not None:
             self._require_all_readable()
-            directory.ledger.refuse_repeats(entry)
+            directory.ledger.check(saving.claim)
         directory.put(entry, saving.body, saving.parts)
         if surplus := directory.ledger.surplus(entry.key, self.keep_last):
             directory.drop(surplus, durably=False)

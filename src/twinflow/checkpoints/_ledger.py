@@ -1,11 +1,11 @@
 """What a store knows about its checkpoints without reading them: their order, requests and answers."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any, NamedTuple, Self
 
+from ._answers import Claim
 from ._checkpoint import WorkflowCheckpoint
-from ._errors import AlreadyAnsweredError
 
 SessionKey = tuple[str, str]
 """A workflow's name and a session's id. Two workflows may use one id for sessions that are unrelated."""
@@ -43,20 +43,6 @@ class Entry(NamedTuple):
         return self.workflow, self.session
 
 
-def refuse_repeats(entry: Entry, answered_in: Callable[[str], str | None], latest: Callable[[], str | None]) -> None:
-    """Raise if another checkpoint was the first to show one of this one's answers."""
-    for answer in entry.answers:
-        if (first := answered_in(answer)) not in (None, entry.id):
-            request_id, resume_from = answer.partition(":")[2], latest() or str(first)
-            error = AlreadyAnsweredError(
-                f"Request {request_id!r} of session {entry.session!r} was already answered or cancelled. "
-                f"Resume from checkpoint {resume_from!r}, the session's latest, or pass replay=True to answer "
-                "again on purpose."
-            )
-            error.request_id, error.checkpoint_id = request_id, resume_from
-            raise error
-
-
 class Ledger:
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.entries: dict[str, Entry] = {}
@@ -82,8 +68,8 @@ class Ledger:
         session = self._selected.get(key, {})
         return [] if keep_last is None else list(islice(session, max(0, len(session) - keep_last)))
 
-    def refuse_repeats(self, entry: Entry) -> None:
-        refuse_repeats(entry, self.answers.get(entry.key, {}).get, lambda: self.latest(entry.key))
+    def check(self, claim: Claim) -> None:
+        claim.check(self.answers.get(claim.key, {}).get, self.latest(claim.key))
 
     def add(self, entry: Entry) -> None:
         """A checkpoint that is saved again keeps its place in its session."""

@@ -26,8 +26,8 @@ class InMemoryCheckpointStorage(IndexedStorage):
 
     def _put(self, saving: Saving) -> None:
         entry = saving.entry
-        if not saving.replay:
-            self._ledger.refuse_repeats(entry)
+        if saving.claim is not None:
+            self._ledger.check(saving.claim)
         self._ledger.add(entry)
         self._bodies[entry.id] = saving.body
         for checkpoint_id in self._ledger.surplus(entry.key, self.keep_last):

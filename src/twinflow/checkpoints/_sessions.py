@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 import attrs
 
+from ._answers import Claim
 from ._checkpoint import WorkflowCheckpoint, oldest_first
 from ._ledger import Entry, Ledger
 from ._storage import CheckpointStorage, IndexedStorage
@@ -23,12 +24,11 @@ async def save_answers(storage: CheckpointStorage, checkpoint: WorkflowCheckpoin
     """
     if replay:
         return await storage.save(attrs.evolve(checkpoint, replay=True))
-    if isinstance(storage, IndexedStorage):
+    if isinstance(storage, IndexedStorage) or (claim := Claim.of(checkpoint)) is None:
         return await storage.save(checkpoint)
-    entry = Entry.of(checkpoint)
-    async with _ANSWERING.setdefault((asyncio.get_running_loop(), entry.key), asyncio.Lock()):
-        ledger, _ = await _list(storage, entry.workflow)
-        ledger.refuse_repeats(entry)
+    async with _ANSWERING.setdefault((asyncio.get_running_loop(), claim.key), asyncio.Lock()):
+        ledger, _ = await _list(storage, checkpoint.workflow_name)
+        ledger.check(claim)
         return await storage.save(checkpoint)
 
 

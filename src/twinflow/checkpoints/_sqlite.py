@@ -11,7 +11,7 @@ from typing import Any, Self
 from twinflow._core.errors import WorkflowCheckpointException
 
 from ._disk import make_private_directory, retry
-from ._ledger import Selection, refuse_repeats
+from ._ledger import Selection
 from ._storage import LOCK_TIMEOUT, IndexedStorage, Result, Saving
 from ._worker import Worker
 
@@ -86,9 +86,9 @@ class SqliteCheckpointStorage(IndexedStorage):
 
     def _put(self, saving: Saving) -> None:
         entry = saving.entry
-        if not saving.replay:
+        if saving.claim is not None:
             answered_in = f"SELECT checkpoint_id FROM twinflow_answers WHERE {_IN_SESSION} AND answer = ?"
-            refuse_repeats(entry, lambda key: self._one(answered_in, *entry.key, key), lambda: self._latest(entry.key))
+            saving.claim.check(lambda key: self._one(answered_in, *entry.key, key), self._latest(entry.key))
         if self._session_of(entry.id) not in (None, entry.key):
             self._remove(entry.id)
         self._execute(

@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple, Protocol, TypeVar
 
 from twinflow._core.errors import WorkflowCheckpointException
 
+from ._answers import Claim
 from ._checkpoint import WorkflowCheckpoint, fields_of, from_bytes
 from ._document import damaged, seal
 from ._errors import CheckpointNotFoundError
@@ -39,7 +40,7 @@ class Saving(NamedTuple):
 
     body: bytes
     entry: Entry
-    replay: bool
+    claim: Claim | None
     parts: dict[str, bytes]
 
 
@@ -119,7 +120,7 @@ class IndexedStorage(ABC):
             raise WorkflowCheckpointException(f"Cannot {action} in {self._place}: {error}") from error
 
     def _prepare(self, checkpoint: WorkflowCheckpoint) -> Saving:
-        return Saving(seal(fields_of(checkpoint)), Entry.of(checkpoint), checkpoint.replay, {})
+        return Saving(seal(fields_of(checkpoint)), Entry.of(checkpoint), Claim.of(checkpoint), {})
 
     def _load(self, checkpoint_id: str) -> WorkflowCheckpoint:
         if (body := self._get(checkpoint_id)) is None:
