@@ -1,1 +1,108 @@
-"""Workflows with the Python API of Microsoft Agent Framework."""
+"""Workflows with the Python API of Microsoft Agent Framework. The .NET API is `twinflow.dotnet`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from twinflow._core.errors import (
+    AgentFrameworkException,
+    EdgeDuplicationError,
+    GraphConnectivityError,
+    TypeCompatibilityError,
+    ValidationTypeEnum,
+    WorkflowCheckpointException,
+    WorkflowConvergenceException,
+    WorkflowException,
+    WorkflowRunnerException,
+    WorkflowStrictException,
+    WorkflowValidationError,
+)
+from twinflow._python.builder import DEFAULT_MAX_ITERATIONS, Case, Default, WorkflowBuilder
+from twinflow._python.context import WorkflowContext
+from twinflow._python.events import WorkflowErrorDetails, WorkflowEvent, WorkflowEventSource, WorkflowRunState
+from twinflow._python.executor import Executor
+from twinflow._python.functions import FunctionExecutor, executor
+from twinflow._python.handlers import handler, response_handler
+from twinflow._python.nested import SubWorkflowRequestMessage, SubWorkflowResponseMessage, WorkflowExecutor
+from twinflow._python.result import ResponseStream, WorkflowRunResult
+from twinflow._python.runnable import WorkflowSession
+from twinflow._python.workflow import Workflow
+from twinflow._telemetry.settings import WorkflowTelemetryOptions
+from twinflow._telemetry.type_names import clr_name
+from twinflow._version import __version__
+
+if TYPE_CHECKING:
+    from twinflow._python.viz import WorkflowViz
+    from twinflow.checkpoints import (
+        AlreadyAnsweredError,
+        CheckpointStorage,
+        FileCheckpointStorage,
+        InMemoryCheckpointStorage,
+        SqliteCheckpointStorage,
+        WorkflowCheckpoint,
+        register_checkpoint_type,
+    )
+
+__all__ = [
+    "DEFAULT_MAX_ITERATIONS",
+    "AgentFrameworkException",
+    "AlreadyAnsweredError",
+    "Case",
+    "CheckpointStorage",
+    "Default",
+    "EdgeDuplicationError",
+    "Executor",
+    "FileCheckpointStorage",
+    "FunctionExecutor",
+    "GraphConnectivityError",
+    "InMemoryCheckpointStorage",
+    "ResponseStream",
+    "SqliteCheckpointStorage",
+    "SubWorkflowRequestMessage",
+    "SubWorkflowResponseMessage",
+    "TypeCompatibilityError",
+    "ValidationTypeEnum",
+    "Workflow",
+    "WorkflowBuilder",
+    "WorkflowCheckpoint",
+    "WorkflowCheckpointException",
+    "WorkflowContext",
+    "WorkflowConvergenceException",
+    "WorkflowErrorDetails",
+    "WorkflowEvent",
+    "WorkflowEventSource",
+    "WorkflowException",
+    "WorkflowExecutor",
+    "WorkflowRunResult",
+    "WorkflowRunState",
+    "WorkflowRunnerException",
+    "WorkflowSession",
+    "WorkflowStrictException",
+    "WorkflowTelemetryOptions",
+    "WorkflowValidationError",
+    "WorkflowViz",
+    "__version__",
+    "clr_name",
+    "executor",
+    "handler",
+    "register_checkpoint_type",
+    "response_handler",
+]
+
+# A program that uses none of these does not pay for importing them.
+_LAZY = {
+    "AlreadyAnsweredError": "checkpoints",
+    "CheckpointStorage": "checkpoints",
+    "FileCheckpointStorage": "checkpoints",
+    "InMemoryCheckpointStorage": "checkpoints",
+    "SqliteCheckpointStorage": "checkpoints",
+    "WorkflowCheckpoint": "checkpoints",
+    "WorkflowViz": "_python.viz",
+    "register_checkpoint_type": "checkpoints",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

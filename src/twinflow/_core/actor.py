@@ -30,8 +30,9 @@ class Actor(ABC):
     def accepts_answer(self, request: Request, value: Any) -> bool:
         return True
 
-    async def use_result(self, result: Any, call: Call) -> None:
+    def use_result(self, result: Any, call: Call) -> Awaitable[None] | None:
         """Act on what a handler returned, if that was not None."""
+        return None
 
     def reported_output(self, result: Any, call: Call) -> Any:
         """What telemetry shows as the handler's output."""

@@ -23,22 +23,23 @@ class Call:
         self.observed: Any = None
         self.is_open = True
 
-    def send(
-        self, value: Any, target: str | None, declared_type: type | None = None, may_go_nowhere: bool = False
-    ) -> Awaitable[None] | None:
-        """Send a message. Where edges judge it inside the send, the result must be awaited."""
+    def send(self, value: Any, target: str | None) -> None:
+        """Send a message that the edges will judge once the handler has returned."""
         if not self.is_open:
             raise self._closed("send a message")
-        stage = self.stage
-        message = Message(value, self.turn.executor_id, target, [], None, declared_type)
-        if stage.graph.rules.routes_in_send:
-            return self._send_and_route(message, may_go_nowhere)
-        if stage.observer is not None:
-            stage.observer.sent(self, stage.observer.sending(self, message), None)
+        message = Message(value, self.turn.executor_id, target, [])
+        observer = self.stage.observer
+        if observer is not None:
+            observer.sent(self, observer.sending(self, message), None)
         self.sent.append(message)
-        return None
 
-    async def _send_and_route(self, message: Message, may_go_nowhere: bool) -> None:
+    async def send_and_route(
+        self, value: Any, target: str | None, declared_type: type | None = None, may_go_nowhere: bool = False
+    ) -> None:
+        """Send a message that the edges judge now. What a predicate raises, this raises."""
+        if not self.is_open:
+            raise self._closed("send a message")
+        message = Message(value, self.turn.executor_id, target, [], None, declared_type)
         observer = self.stage.observer
         token = None if observer is None else observer.sending(self, message)
         error: BaseException | None = None

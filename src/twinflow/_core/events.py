@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 
 
 class EventSink(Protocol):
-    emit: Callable[[Any], None]
-    """Takes an event that a handler made itself."""
+    @property
+    def emit(self) -> Callable[[Any], None]:
+        """Takes an event that a handler made itself."""
 
     def run_started(self) -> None: ...
 

@@ -64,8 +64,8 @@ async def _handle(actor: Actor, call: Call) -> None:
             events.failed(call, raised)
             raise
         events.completed(call, result)
-        if result is not None:
-            await actor.use_result(result, call)
+        if result is not None and (passing_on := actor.use_result(result, call)) is not None:
+            await passing_on
     except Exception as raised:
         error = raised
         _fail(call, Failure(raised, call.turn.executor_id))

@@ -29,10 +29,11 @@ class Node:
     exclusive: bool = False
     """Its fields would be shared by overlapping runs."""
     declared_types: tuple[Any, ...] = ()
+    type_label: str | None = None
     factory: Callable[[str], Actor | Awaitable[Actor]] | None = None
     child: Graph | None = None
+    exclusive_in_child: str | None = None
     port: tuple[Any, Any] | None = None
-    type_label: str | None = None
 
 
 @frozen
@@ -106,6 +107,6 @@ class Graph:
         for node in self.nodes.values():
             if node.exclusive:
                 return node.id
-            if node.child is not None and (inner := node.child.exclusive_executor()) is not None:
-                return f"{node.id}/{inner}"
+            if node.exclusive_in_child is not None:
+                return f"{node.id}/{node.exclusive_in_child}"
         return None

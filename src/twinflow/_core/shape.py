@@ -13,7 +13,7 @@ def shape_of(graph: Graph) -> Json:
         "rules": graph.rules.name,
         "start": graph.start,
         "executors": {
-            node.id: node.executor_type.__name__ if node.child is None else shape_of(node.child)
+            node.id: (node.type_label or node.executor_type.__name__) if node.child is None else shape_of(node.child)
             for node in graph.nodes.values()
         },
         "edges": [_shape_of_edge(edge) for edge in graph.edges],

@@ -1,7 +1,8 @@
 """Checks on the shape of a graph that both builders make."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from twinflow._core.errors import GraphConnectivityError
 from twinflow._core.graph import Graph, Wait
@@ -58,3 +59,16 @@ def check_reachable(graph: Graph) -> None:
             f"These executors are unreachable from the start executor {graph.start!r}: {', '.join(unreachable)}. "
             "Add an edge that leads to them, or remove them."
         )
+
+
+def check_callable(function: Any, role: str) -> Callable[..., Any]:
+    if not callable(function):
+        raise TypeError(f"{role} must be a function, but got {function!r}.")
+    checked: Callable[..., Any] = function
+    return checked
+
+
+def check_session_id(session_id: object) -> str:
+    if not isinstance(session_id, str) or not session_id:
+        raise ValueError(f"A session id must be a non-empty string, but got {session_id!r}.")
+    return session_id

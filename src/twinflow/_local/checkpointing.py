@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from twinflow._core.errors import WorkflowCheckpointException
 from twinflow._core.messages import Request
+from twinflow._core.session import Session
 from twinflow._core.wire import Wire
 from twinflow._local.engine import Engine
 from twinflow._local.live import LiveSession
@@ -21,10 +22,17 @@ class Checkpointer:
     """With `replay`, a request that the store shows as answered may be answered again."""
 
     def __init__(
-        self, storage: CheckpointStorage, *, saves_input: bool, latest_id: str | None = None, replay: bool = False
+        self,
+        storage: CheckpointStorage,
+        *,
+        saves_input: bool,
+        resumed: WorkflowCheckpoint | None = None,
+        replay: bool = False,
     ) -> None:
         self.storage = storage
-        self.latest_id = latest_id
+        self.latest_id = None if resumed is None else resumed.checkpoint_id
+        # A generated name differs from build to build, and a session must stay under one.
+        self._workflow_name = None if resumed is None else resumed.workflow_name
         self.replay = replay
         self._saves_input = saves_input
         self._with_fields: list[str] | None = None
@@ -50,7 +58,7 @@ class Checkpointer:
         try:
             await run.save_fields(self._with_fields)
             checkpoint = WorkflowCheckpoint(
-                workflow_name=run.graph.label,
+                workflow_name=self._workflow_name or run.graph.label,
                 graph_signature_hash=run.live.engine.signature,
                 previous_checkpoint_id=self.latest_id,
                 iteration_count=run.session.step,
@@ -73,12 +81,14 @@ class Checkpointer:
             run.run_observer.checkpoint_saved(checkpoint.checkpoint_id, perf_counter() - started)
 
 
-def revive(engine: Engine, checkpoint: WorkflowCheckpoint, *, kept_open: bool) -> LiveSession:
+async def revive(engine: Engine, checkpoint: WorkflowCheckpoint, *, kept_open: bool) -> LiveSession:
     if checkpoint.graph_signature_hash != engine.signature:
         raise WorkflowCheckpointException(
             f"Checkpoint {checkpoint.checkpoint_id!r} was saved by a different graph: its executors, edges or "
             "conditions have changed. Resume it with the workflow as it was built then."
         )
-    live = LiveSession(engine, Wire(engine.graph, engine.codec).load_session(checkpoint.session), kept_open=kept_open)
+    live = LiveSession(engine, Session(engine.graph, checkpoint.session_id), kept_open=kept_open)
+    await live.make_actors()  # A factory may not declare its types until it has been called.
+    live.session = Wire(engine.graph, engine.codec).load_session(checkpoint.session)
     live.was_loaded = True
     return live

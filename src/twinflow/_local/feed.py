@@ -37,7 +37,7 @@ class Feed:
         self.changed = Signal()
         self.wanted = Signal()
         self.has_reader = False
-        self._lockstep = lockstep
+        self.lockstep = lockstep
 
     def put(self, event: Any) -> None:
         self.unread.append(event)
@@ -49,7 +49,7 @@ class Feed:
         return self.wanted.wait() if len(self.unread) >= CAPACITY and self.has_reader else None
 
     def before_step(self) -> Awaitable[None] | None:
-        if self._lockstep and (self.unread or not self.has_reader):
+        if self.lockstep and (self.unread or not self.has_reader):
             return self.wanted.wait()
         return self.backpressure()
 

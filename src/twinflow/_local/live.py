@@ -72,6 +72,9 @@ class LiveSession:
             await blocker.feed.stop()
             blocker.release()
 
+    def begin_observation(self, *, nested: bool) -> None:
+        self.observer = self.engine.telemetry.open_session(self.engine.graph, self.session.id, nested)
+
     def end_observation(self) -> None:
         observer, self.observer = self.observer, None
         if observer is not None:

@@ -35,7 +35,7 @@ class PulledRun(Feed):
         self._awaited: Any = _PARKED
         self._handed_over = Signal()
         self._carrier: asyncio.Task[None] | None = None
-        self._stopping = False
+        self.was_stopped = False
 
     @property
     def has_started(self) -> bool:
@@ -56,7 +56,7 @@ class PulledRun(Feed):
         reader, carrier, loop = asyncio.current_task(self._loop), self._carrier, self._loop
         assert reader is not None
         assert carrier is not None
-        if self._awaited is _PARKED and not self._stopping:
+        if self._awaited is _PARKED and not self.was_stopped:
             _leave_task(loop, reader)
             _enter_task(loop, carrier)
             try:
@@ -116,12 +116,12 @@ class PulledRun(Feed):
         return None
 
     def is_abandoned(self) -> bool:
-        return self._stopping or (self.reader is not None and self.reader() is None)
+        return self.was_stopped or (self.reader is not None and self.reader() is None)
 
     def stop_soon(self) -> None:
         """Safe in a finaliser, on any thread."""
-        if self._carrier is not None and not (self._stopping or self._carrier.done() or self._loop.is_closed()):
-            self._stopping = True
+        if self._carrier is not None and not (self.was_stopped or self._carrier.done() or self._loop.is_closed()):
+            self.was_stopped = True
             self.has_reader = False
             self._loop.call_soon_threadsafe(self._carrier.cancel)
 

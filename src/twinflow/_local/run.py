@@ -52,11 +52,10 @@ class Run(Stage):
     async def execute(self, arrivals: Sequence[Arrival] = ()) -> Halt:
         """Raises only if the run cannot start, or is cancelled."""
         live, engine = self.live, self.live.engine
-        if live.running is not None or engine.holder is not None:
-            await live.make_way()
-        live.running = self
-        if engine.exclusive_executor is not None:
-            engine.holder = self
+        if live.running is not self:
+            if live.running is not None or engine.holder is not None:
+                await live.make_way()
+            self.claim()
         live.arrivals += arrivals
         halt = Halt("cancelled")
         try:
@@ -67,6 +66,8 @@ class Run(Stage):
                     await pause
                 await self._begin()
                 halt = await run_until_halt(self.session, self)
+                if arrivals and self.session.step < self._first_step and halt.outcome == "completed":
+                    halt.outcome = "cancelled"  # The last request was withdrawn, and nothing came of it.
                 if halt.failure is not None:
                     halt.failure = self.failure or halt.failure
                     self._abandon_work(keep_requests=False)
@@ -92,6 +93,12 @@ class Run(Stage):
                 live.end_observation()
         return halt
 
+    def claim(self) -> None:
+        """Take the session and the exclusive executors, which must be free."""
+        self.live.running = self
+        if self.live.engine.exclusive_executor is not None:
+            self.live.engine.holder = self
+
     def release(self) -> None:
         if self.live.running is self:
             self.live.running = None
@@ -101,7 +108,7 @@ class Run(Stage):
     def _observe(self) -> None:
         live = self.live
         if live.observer is None:
-            live.observer = live.engine.telemetry.open_session(self.graph, self.session_id, self.host is not None)
+            live.begin_observation(nested=self.host is not None)
         if live.observer is not None:
             self.run_observer = live.observer.run_started(self.session, self._causes())
             self.observer = self.run_observer.steps

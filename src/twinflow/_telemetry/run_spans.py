@@ -19,7 +19,7 @@ from twinflow._telemetry.settings import Settings
 from twinflow._telemetry.spelling import Facts, Speller
 from twinflow._telemetry.step_spans import StepSpans
 
-_OPEN: dict[SessionSpans | RunSpans, None] = {}
+_OPEN: dict[SessionSpans | RunSpans, bool] = {}
 """In the order of their starts."""
 _latest_tracer: Tracer | None = None
 
@@ -32,7 +32,7 @@ def end_open_spans() -> None:
 
 def _keep_open(spans: SessionSpans | RunSpans, tracer: Tracer) -> None:
     global _latest_tracer
-    _OPEN[spans] = None
+    _OPEN[spans] = True
     if tracer is not _latest_tracer:
         # Exit hooks run last to first, and ours must come before the shutdown of this tracer's provider.
         _latest_tracer = tracer
@@ -74,7 +74,7 @@ class SessionSpans:
 
     def closed(self) -> None:
         span, self.span = self.span, None
-        if span is not None and _OPEN.pop(self, False) is None:
+        if span is not None and _OPEN.pop(self, False):
             _finish(self.emitter, span, self.emitter.spellers["session"], completed=not self._failed)
 
     abandon = closed
@@ -126,7 +126,7 @@ class RunSpans:
 
     def _end(self, halt: Halt, checkpoint_id: str | None) -> None:
         session, span = self._session, self._span
-        if _OPEN.pop(self, False) is not None or span is None:
+        if not _OPEN.pop(self, False) or span is None:
             return
         emitter, speller = session.emitter, session.emitter.spellers["run"]
         waits = [(stall.target, source) for stall in halt.stalls for source in stall.missing]

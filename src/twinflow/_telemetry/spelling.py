@@ -55,7 +55,8 @@ class Speller:
 
     def name(self, attributes: Mapping[str, Any]) -> str:
         shape = self.shape
-        return f"{shape.name} {attributes[shape.name_suffix]}" if shape.name_suffix in attributes else shape.name
+        suffix = shape.name_suffix and attributes.get(shape.name_suffix)
+        return f"{shape.name} {suffix}" if suffix else shape.name
 
 
 def _spell(spelling: Spelling) -> Spell | None:

@@ -32,7 +32,7 @@ class StepSpans:
         self._group_ids = GroupIds(graph) if "edge_id" in spellers["route"].uses else None
         self._routes_under_sends = spellers["route"].shape.parent == "send"
         self._spells_static_types = emitter.profile.runtime == "dotnet"
-        self._open: dict[Span, None] = {}
+        self._open: dict[Span, bool] = {}
 
     def handling(self, call: Call, value: Any) -> None:
         if self._handle is None:
@@ -59,11 +59,11 @@ class StepSpans:
         span = self._emitter.start(self._handle, facts, self._context, links)
         context = set_span_in_context(span, self._context)
         attach(context)
-        self._open[span] = None
+        self._open[span] = True
         call.observed = (span, context, [])
 
     def handled(self, call: Call, result: Any, error: BaseException | None) -> None:
-        if self._handle is None or self._open.pop(call.observed[0], False) is not None:
+        if self._handle is None or not self._open.pop(call.observed[0], False):
             return
         span, _, asked = call.observed
         emitter, executor_id = self._emitter, call.turn.executor_id

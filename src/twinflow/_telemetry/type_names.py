@@ -11,27 +11,6 @@ ClassT = TypeVar("ClassT", bound=type)
 
 FRAMEWORK = "Microsoft.Agents.AI.Workflows"
 _CORE_LIBRARY = "System.Private.CoreLib, Version=10.0.0.0, Culture=neutral, PublicKeyToken=7cec85d7bea7798e"
-_CLR_BUILT_INS = {
-    "int": "System.Int32",
-    "str": "System.String",
-    "bool": "System.Boolean",
-    "float": "System.Double",
-    "bytes": "System.Byte[]",
-    "bytearray": "System.Byte[]",
-    "object": "System.Object",
-    "NoneType": "System.Void",
-    "list": "System.Collections.Generic.List",
-    "set": "System.Collections.Generic.HashSet",
-    "frozenset": "System.Collections.Generic.HashSet",
-    "dict": "System.Collections.Generic.Dictionary",
-    "tuple": "System.ValueTuple",
-    "decimal.Decimal": "System.Decimal",
-    "uuid.UUID": "System.Guid",
-    "datetime.datetime": "System.DateTime",
-    "datetime.date": "System.DateOnly",
-    "datetime.time": "System.TimeOnly",
-    "datetime.timedelta": "System.TimeSpan",
-}
 _UNSAID_ARGUMENTS: dict[type, tuple[type, ...]] = {
     list: (object,),
     set: (object,),
@@ -48,7 +27,7 @@ def clr_name(name: str) -> Callable[[ClassT], ClassT]:
 
     def register(cls: ClassT) -> ClassT:
         _GIVEN_NAMES[cls] = name
-        clr_name_of.cache_clear()
+        _cached_clr_name.cache_clear()
         return cls
 
     return register
@@ -58,8 +37,7 @@ def bare_name_of(annotation: Any) -> str:
     return str(annotation.__name__)
 
 
-@lru_cache(maxsize=1024)
-def qualified_name_of(annotation: Any) -> str:
+def _qualified_name(annotation: Any) -> str:
     cls = get_origin(annotation) or annotation
     module: str = cls.__module__
     if module.startswith("twinflow."):
@@ -67,13 +45,14 @@ def qualified_name_of(annotation: Any) -> str:
     return str(cls.__qualname__) if module == "builtins" else f"{module}.{cls.__qualname__}"
 
 
-@lru_cache(maxsize=1024)
-def clr_name_of(annotation: Any) -> str:
+def _clr_name(annotation: Any) -> str:
+    from twinflow.profiles import CLR_NAMES
+
     options = members(annotation)
     member = options[0] if len(options) == 1 else object
     cls = runtime_class(member)
     qualified = qualified_name_of(cls)
-    name = _GIVEN_NAMES.get(cls) or _CLR_BUILT_INS.get(qualified, qualified)
+    name = _GIVEN_NAMES.get(cls) or CLR_NAMES.get(qualified, qualified)
     given = [] if cls is object else [a for a in get_args(member) if a is not ... and not isinstance(a, list)]
     arguments = given or _UNSAID_ARGUMENTS.get(cls, ())
     if not arguments:
@@ -90,3 +69,8 @@ def assembly_of(annotation: Any) -> str:
     if name.startswith(FRAMEWORK):
         return f"{FRAMEWORK}, Version=1.17.0.0, Culture=neutral, PublicKeyToken=null"
     return f"{name.partition('.')[0]}, Version=1.0.0.0, Culture=neutral, PublicKeyToken=null"
+
+
+_cached_clr_name = lru_cache(maxsize=1024)(_clr_name)
+clr_name_of: Callable[[Any], str] = _cached_clr_name
+qualified_name_of: Callable[[Any], str] = lru_cache(maxsize=1024)(_qualified_name)

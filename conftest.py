@@ -1,0 +1,32 @@
+"""What every test shares: a clean global switch, seeded property tests, and no silent skips in CI."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from twinflow._telemetry.settings import GLOBAL
+
+settings.register_profile(
+    "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("long", settings.get_profile("quick"), max_examples=1500, derandomize=False)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def clean_global_switch(monkeypatch):
+    for name in ("ENABLE_INSTRUMENTATION", "ENABLE_SENSITIVE_DATA", "TWINFLOW_PROFILE"):
+        monkeypatch.delenv(name, raising=False)
+    GLOBAL.reset()
+    yield
+    GLOBAL.reset()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("CI") == "true" and item.path.suffix == ".py":
+        report.outcome = "failed"
+        report.longrepr = f"CI must run every test, but this one was skipped: {report.longrepr[-1]}"
+    return report

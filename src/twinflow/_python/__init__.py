@@ -1,0 +1,1 @@
+"""The Python API. It translates calls, and never routes or schedules."""

@@ -1,0 +1,153 @@
+"""What a handler is given to act on the workflow."""
+
+from __future__ import annotations
+
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any, Generic, Never
+
+from twinflow._core.annotations import is_type, members
+from twinflow._core.call import Call
+from twinflow._core.copying import IMMUTABLE, Snapshot
+from twinflow._python.events import WorkflowEvent
+from twinflow._python.sink import read_all
+from twinflow._telemetry.gateway import TELEMETRY
+
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
+    from typing_extensions import TypeVar
+
+    SendT = TypeVar("SendT", default=Never, contravariant=True)
+    YieldT = TypeVar("YieldT", default=Never, contravariant=True)
+else:
+    from typing import TypeVar
+
+    SendT, YieldT = TypeVar("SendT"), TypeVar("YieldT")
+
+_RESERVED_EVENTS = frozenset({"output", "intermediate", "started", "status", "failed", "request_info"})
+_ABSENT = object()
+
+
+class State:
+    """The session's shared state. Values are copied in and out."""
+
+    __slots__ = ("_call",)
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self._call.read("", key, default)
+
+    def set(self, key: str, value: Any) -> None:
+        self._call.write("", key, value)
+
+    def has(self, key: str) -> bool:
+        return self.get(key, _ABSENT) is not _ABSENT
+
+    def delete(self, key: str) -> None:
+        if not self.has(key):
+            raise KeyError(f"The workflow's state has no key {key!r}.")
+        self._call.delete("", key)
+
+    def clear(self) -> None:
+        for key in self._call.keys(""):
+            self._call.delete("", key)
+
+    def export_state(self) -> dict[str, Any]:
+        return {key: self.get(key) for key in self._call.keys("")}
+
+
+class WorkflowContext(Generic[SendT, YieldT]):
+    """`WorkflowContext[Send, Yield]` declares what a handler sends on and what it yields. Both may be left out."""
+
+    __slots__ = ("_call",)
+
+    if not TYPE_CHECKING:
+        # Python 3.11's own type variables have no defaults.
+        __class_getitem__ = classmethod(GenericAlias)
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    async def send_message(self, message: SendT, target_id: str | None = None) -> None:
+        """Send along this executor's edges, to arrive in the next superstep."""
+        self._call.send(message, target_id)
+
+    async def yield_output(self, output: YieldT) -> None:
+        call = self._call
+        pause = call.output(output, call.designation())
+        if call.yielded is None:
+            call.yielded = []
+        call.yielded.append(output if type(output) in IMMUTABLE else Snapshot(output))
+        if pause is not None:
+            await pause
+
+    async def add_event(self, event: WorkflowEvent[Any]) -> None:
+        """Put an event of your own in the run's stream."""
+        if not isinstance(event, WorkflowEvent):
+            raise TypeError(f'add_event takes a WorkflowEvent, not a {type(event).__name__}: WorkflowEvent("data", x).')
+        if event.type in _RESERVED_EVENTS:
+            event = WorkflowEvent.warning(
+                f"Executor {self._call.turn.executor_id!r} added a {event.type!r} event, which only the engine may "
+                "make, so it was left out. Use yield_output or request_info, or another event type."
+            )
+        if (pause := self._call.emit(event)) is not None:
+            await pause
+
+    async def request_info(self, request_data: object, response_type: Any, *, request_id: str | None = None) -> None:
+        """Ask the caller. This returns at once; the answer goes to a `@response_handler`."""
+        if not all(map(is_type, members(response_type))):
+            raise TypeError(f"request_info takes the type of the answer as response_type, but got {response_type!r}.")
+        self._call.ask(request_data, response_type, request_id or self._call.stage.new_id())
+
+    def get_state(self, key: str, default: Any = None) -> Any:
+        return self._call.read("", key, default)
+
+    def set_state(self, key: str, value: Any) -> None:
+        self._call.write("", key, value)
+
+    @property
+    def state(self) -> State:
+        return State(self._call)
+
+    @property
+    def request_id(self) -> str | None:
+        """In a response handler, the id of the request that was answered."""
+        request = self._call.message.answers
+        return None if request is None else request.id
+
+    @property
+    def session_id(self) -> str:
+        return self._call.stage.session_id
+
+    @property
+    def logger(self) -> FilteringBoundLogger:
+        """A structlog logger bound to this workflow, session and executor."""
+        stage = self._call.stage
+        logger: FilteringBoundLogger = TELEMETRY.handler_logger(
+            stage.graph, stage.session_id, self._call.turn.executor_id
+        )
+        return logger
+
+    @property
+    def source_executor_ids(self) -> list[str]:
+        return self._call.message.sources or [f"internal:{self._call.turn.executor_id}"]
+
+    def get_source_executor_id(self) -> str:
+        first, *others = self.source_executor_ids
+        if others:
+            raise RuntimeError("This message came through a join, from several executors. Use source_executor_ids.")
+        return first
+
+    def is_streaming(self) -> bool:
+        return self._call.stage.streaming
+
+    def get_sent_messages(self) -> list[Any]:
+        return [message.value for message in self._call.sent]
+
+    def get_yielded_outputs(self) -> list[Any]:
+        return read_all(self._call.yielded or [])
+
+    def get_runtime_tools(self) -> Any:
+        """The `tools` that were passed to `run`."""
+        return (self._call.stage.run_arguments or {}).get("tools")

@@ -1,0 +1,136 @@
+"""The base class of executors, and its adapter to the engine."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable
+from typing import Any, ClassVar
+
+from twinflow._core.actor import Actor
+from twinflow._core.call import Call
+from twinflow._core.copying import duplicate
+from twinflow._core.graph import Node
+from twinflow._core.messages import Request
+from twinflow._core.validation import check_executor_id
+from twinflow._python.context import WorkflowContext
+from twinflow._python.protocol import Protocol, discover
+
+
+class Executor:
+    """A step of a workflow. Mark its methods with `@handler`.
+
+    `shareable=True`, here or as a class attribute, promises that it keeps nothing about a run in its fields,
+    so that runs may overlap.
+    """
+
+    shareable = False
+    _twinflow_class_protocol: ClassVar[Protocol | None] = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._twinflow_class_protocol = None
+
+    def __init__(
+        self,
+        id: str,
+        *,
+        type: str | None = None,
+        type_: str | None = None,
+        defer_discovery: bool = False,
+        shareable: bool | None = None,
+    ) -> None:
+        if not id or id.__class__ is not str:
+            check_executor_id(id)
+        self.id = id
+        self.type = self.type_ = type or type_ or self.__class__.__name__
+        if shareable is not None:
+            self.shareable = shareable
+        if self._twinflow_class_protocol is None and not defer_discovery:
+            self._twinflow_protocol()
+
+    def _twinflow_protocol(self) -> Protocol:
+        cls = self.__class__
+        if cls._twinflow_class_protocol is None:
+            cls._twinflow_class_protocol = discover(cls)
+        return cls._twinflow_class_protocol
+
+    def _twinflow_node(self, protocol: Protocol) -> Node:
+        actor = ExecutorActor(self, protocol)
+        return Node(self.id, self.__class__, actor, not self.shareable, protocol.messages.declared, self.type)
+
+    @property
+    def input_types(self) -> list[Any]:
+        return list(self._twinflow_protocol().input_types)
+
+    @property
+    def output_types(self) -> list[Any]:
+        """The types of the messages that it declares to send."""
+        return list(self._twinflow_protocol().output_types)
+
+    @property
+    def workflow_output_types(self) -> list[Any]:
+        """The types that it declares to yield."""
+        return list(self._twinflow_protocol().workflow_output_types)
+
+    def can_handle(self, message: object) -> bool:
+        return self._twinflow_protocol().find(message) is not None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"id": self.id, "type": self.type}
+
+    async def on_checkpoint_save(self) -> dict[str, Any]:
+        """Return the fields that belong to the session, for a checkpoint or while the session waits."""
+        return {}
+
+    async def on_checkpoint_restore(self, state: dict[str, Any]) -> None:
+        """Take back what `on_checkpoint_save` returned."""
+
+
+class ExecutorActor(Actor):
+    __slots__ = ("_protocol", "accepts", "executor")
+
+    def __init__(self, executor: Executor, protocol: Protocol) -> None:
+        self.executor = executor
+        self._protocol = protocol
+        self.accepts = protocol.find
+
+    def handle(self, value: Any, call: Call) -> Awaitable[Any]:
+        request = call.message.answers
+        if request is None:
+            method = self._protocol.find(value)
+            if method is not None:
+                return method(self.executor, value, WorkflowContext(call))
+        elif (method := self._protocol.answers.find((request.data, value))) is not None:
+            return method(self.executor, request.data, value, WorkflowContext(call))
+        raise RuntimeError(
+            f"No one handler of executor {self.executor.id!r} takes this {type(value).__name__}: its items have mixed "
+            "types, or it was changed after it was sent. Widen a handler's type."
+        )
+
+    def accepted_types(self) -> tuple[Any, ...]:
+        return self._protocol.messages.accepted
+
+    def accepts_answer(self, request: Request, value: Any) -> bool:
+        return self._protocol.answers.find((request.data, value)) is not None
+
+    def reported_output(self, result: Any, call: Call) -> Any:
+        return sent_and_yielded(call)
+
+    @property
+    def has_saved_fields(self) -> bool:  # type: ignore[override]
+        return type(self.executor).on_checkpoint_save is not Executor.on_checkpoint_save
+
+    async def save(self, call: Call) -> Any:
+        fields = await self.executor.on_checkpoint_save()
+        if not isinstance(fields, dict):
+            raise TypeError(
+                f"on_checkpoint_save of {self.executor.id!r} returned a {type(fields).__name__}, not a dict."
+            )
+        return {key: duplicate(value) for key, value in fields.items()}
+
+    async def restore(self, snapshot: Any, call: Call) -> None:
+        await self.executor.on_checkpoint_restore({key: duplicate(value) for key, value in snapshot.items()})
+
+
+def sent_and_yielded(call: Call) -> list[Any] | None:
+    context: WorkflowContext = WorkflowContext(call)
+    return context.get_sent_messages() + context.get_yielded_outputs() or None

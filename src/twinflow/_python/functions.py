@@ -1,0 +1,89 @@
+"""Functions as executors."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from inspect import isawaitable
+from types import GenericAlias
+from typing import Any, overload
+
+from twinflow._core.graph import Node
+from twinflow._python.context import WorkflowContext
+from twinflow._python.executor import Executor
+from twinflow._python.handlers import Declaration
+from twinflow._python.protocol import Protocol
+from twinflow._telemetry.type_names import FRAMEWORK, clr_name
+
+
+@clr_name(f"{FRAMEWORK}.FunctionExecutor")
+class FunctionExecutor(Executor):
+    """Runs a function of `(message)` or `(message, ctx)`. A plain `def` runs in a worker thread."""
+
+    def __init__(
+        self,
+        func: Callable[..., Any],
+        id: str | None = None,
+        *,
+        input: Any = None,
+        output: Any = None,
+        workflow_output: Any = None,
+    ) -> None:
+        if not callable(func) or isinstance(func, staticmethod | classmethod):
+            raise ValueError(f"An executor is made from a plain function, not {func!r}. For methods, use @handler.")
+        self._func = func
+        self._declaration = Declaration(func, (input,), output, workflow_output, is_method=False)
+        self._declaration.check()
+        self._protocol: Protocol | None = None
+        name = getattr(func, "__name__", "FunctionExecutor") if id is None else id
+        # A subclass may have fields of its own, so it must declare itself.
+        super().__init__(name, defer_discovery=True, shareable=type(self) is FunctionExecutor or None)
+
+    def _twinflow_protocol(self) -> Protocol:
+        if self._protocol is None:
+            self._protocol = Protocol(repr(self.id), [(self._declaration.resolve({}), self._as_method())])
+        return self._protocol
+
+    def _twinflow_node(self, protocol: Protocol) -> Node:
+        node = super()._twinflow_node(protocol)
+        if type(self) is FunctionExecutor:
+            node.executor_type = GenericAlias(FunctionExecutor, tuple(protocol.input_types))
+        return node
+
+    def _as_method(self) -> Callable[[Executor, Any, WorkflowContext], Awaitable[Any]]:
+        function = self._func if self._declaration.signature.is_async else _in_thread(self._func)
+        if self._declaration.takes_context:
+            return lambda executor, message, ctx: function(message, ctx)
+        return lambda executor, message, ctx: function(message)
+
+
+def _in_thread(function: Callable[..., Any]) -> Callable[..., Awaitable[None]]:
+    async def call(*arguments: Any) -> None:
+        result = await asyncio.to_thread(function, *arguments)
+        if isawaitable(result):
+            await result
+
+    return call
+
+
+@overload
+def executor(func: Callable[..., Any], /) -> FunctionExecutor: ...
+@overload
+def executor(
+    *, id: str | None = None, input: Any = None, output: Any = None, workflow_output: Any = None
+) -> Callable[[Callable[..., Any]], FunctionExecutor]: ...
+def executor(
+    func: Callable[..., Any] | None = None,
+    /,
+    *,
+    id: str | None = None,
+    input: Any = None,
+    output: Any = None,
+    workflow_output: Any = None,
+) -> Any:
+    """Turn a function into an executor, whose id is the function's name unless one is given."""
+
+    def wrap(function: Callable[..., Any]) -> FunctionExecutor:
+        return FunctionExecutor(function, id, input=input, output=output, workflow_output=workflow_output)
+
+    return wrap if func is None else wrap(func)

@@ -1,0 +1,152 @@
+"""A workflow as an executor of another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from attrs import define
+
+from twinflow._core.call import Call
+from twinflow._core.graph import Designation, Node
+from twinflow._core.messages import Request
+from twinflow._core.validation import check_nesting
+from twinflow._local.arrivals import Answer, Arrival, Input, Withdrawal
+from twinflow._local.nesting import SilentEvents, SubWorkflow
+from twinflow._python.context import WorkflowContext
+from twinflow._python.events import WorkflowEvent
+from twinflow._python.executor import Executor, sent_and_yielded
+from twinflow._python.handlers import HandlerTypes
+from twinflow._python.protocol import Protocol
+from twinflow._python.responses import checked_response
+from twinflow._python.sink import request_event
+from twinflow._telemetry.type_names import FRAMEWORK, clr_name
+
+if TYPE_CHECKING:
+    from twinflow._python.workflow import Workflow
+
+
+@define
+class SubWorkflowResponseMessage:
+    """The answer to a sub-workflow's request. Send it to the executor that hosts the sub-workflow."""
+
+    data: Any
+    source_event: WorkflowEvent[Any]
+
+
+@define
+class SubWorkflowRequestMessage:
+    """A sub-workflow's request, as a message in its parent."""
+
+    source_event: WorkflowEvent[Any]
+    executor_id: str
+
+    def create_response(self, data: Any) -> SubWorkflowResponseMessage:
+        event = self.source_event
+        try:
+            return SubWorkflowResponseMessage(checked_response(event.request_id, event.response_type, data), event)
+        except ValueError as error:
+            raise TypeError(str(error)) from error
+
+
+@clr_name(f"{FRAMEWORK}.Specialized.WorkflowHostExecutor")
+class WorkflowExecutor(Executor):
+    """Runs a workflow until it halts, then sends its outputs on, or yields them with `allow_direct_output`.
+
+    Its requests become `SubWorkflowRequestMessage`s, or the parent's own requests with `propagate_request`.
+    """
+
+    def __init__(
+        self, workflow: Workflow, id: str, allow_direct_output: bool = False, propagate_request: bool = False
+    ) -> None:
+        super().__init__(id, defer_discovery=True)
+        check_nesting(workflow._engine.graph, id)
+        self.workflow = workflow
+        self.allow_direct_output = allow_direct_output
+        self.propagate_request = propagate_request
+        asks = any(inner._twinflow_protocol().asks for inner in workflow.executors.values())
+        sends = (*workflow.output_types, SubWorkflowRequestMessage) if asks else tuple(workflow.output_types)
+        takes = dict.fromkeys([*workflow.input_types, SubWorkflowResponseMessage])
+        self._protocol = Protocol(repr(id), [(HandlerTypes((t,), sends, (Any,)), _Host.handle) for t in takes])
+        self._protocol.asks = asks and propagate_request
+
+    def _twinflow_protocol(self) -> Protocol:
+        return self._protocol
+
+    def _twinflow_node(self, protocol: Protocol) -> Node:
+        engine = self.workflow._engine
+        return Node(
+            self.id,
+            type(self),
+            None,
+            declared_types=(SubWorkflowRequestMessage, SubWorkflowResponseMessage),
+            type_label=self.type,
+            factory=lambda session_id: _Host(self, session_id),
+            child=engine.graph,
+            exclusive_in_child=engine.exclusive_executor,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**super().to_dict(), "workflow": self.workflow.to_dict()}
+
+
+class _ChildEvents(SilentEvents):
+    """Keeps the child's outputs and requests until it halts. Its intermediate outputs go up at once."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self.outputs: list[Any] = []
+        self.requests: list[Request] = []
+
+    def output(self, executor_id: str, value: Any, designation: Designation) -> None:
+        if designation == "output":
+            self.outputs.append(value)
+        else:
+            self._call.stage.events.output(self._call.turn.executor_id, value, designation)
+
+    def requested(self, request: Request) -> None:
+        self.requests.append(request)
+
+
+class _Host(SubWorkflow):
+    def __init__(self, wrapper: WorkflowExecutor, session_id: str) -> None:
+        super().__init__(wrapper.workflow._engine, session_id)
+        self._wrapper = wrapper
+        self.accepts = self._accepts
+
+    def _accepts(self, value: object) -> bool:
+        # An untargeted response reaches every sub-workflow that its sender has an edge to.
+        if isinstance(value, SubWorkflowResponseMessage):
+            return value.source_event.executor_id in (None, self._wrapper.id)
+        return self._wrapper.can_handle(value)
+
+    def accepted_types(self) -> tuple[Any, ...]:
+        return tuple(self._wrapper.workflow.input_types)
+
+    async def handle(self, value: Any, call: Call) -> None:
+        arrival: Arrival = Input(value)
+        if call.message.answers is not None:
+            arrival = Answer(call.message.answers.id, value)
+        elif isinstance(value, SubWorkflowResponseMessage):
+            arrival = Answer(value.source_event.request_id, value.data)
+        await self._run([arrival], call)
+
+    async def withdraw(self, request_id: str, call: Call) -> None:
+        await self._run([Withdrawal(request_id)], call)
+
+    async def _run(self, arrivals: Sequence[Arrival], call: Call) -> None:
+        wrapper, events = self._wrapper, _ChildEvents(call)
+        await self.run_child(call, events, arrivals)
+        context: WorkflowContext[Any, Any] = WorkflowContext(call)
+        for output in events.outputs:
+            await (context.yield_output if wrapper.allow_direct_output else context.send_message)(output)
+        for request in events.requests:
+            if wrapper.propagate_request:
+                call.ask(request.data, request.response_type, request.id)
+            else:
+                event = request_event(request)
+                event.executor_id = wrapper.id
+                await context.send_message(SubWorkflowRequestMessage(event, wrapper.id))
+
+    def reported_output(self, result: Any, call: Call) -> Any:
+        return sent_and_yielded(call)

@@ -1,0 +1,135 @@
+"""Turns what the engine reports into `WorkflowEvent`s."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+from twinflow._core.call import Call
+from twinflow._core.copying import IMMUTABLE, Snapshot
+from twinflow._core.findings import Halt, Mishap
+from twinflow._core.graph import Designation
+from twinflow._core.messages import Request
+from twinflow._core.session import Session
+from twinflow._core.turn import Turn
+from twinflow._python.events import WorkflowErrorDetails, WorkflowEvent, WorkflowEventSource, WorkflowRunState
+
+Event = WorkflowEvent[Any]
+
+# Four events a superstep are much of its cost, and `__init__` would triple that.
+_blank = object.__new__
+
+
+class _SnapshotEvent(WorkflowEvent[Any]):
+    """Its data is copied back only if somebody looks."""
+
+    snapshot: Snapshot | list[Any]
+
+    @cached_property
+    def data(self) -> Any:
+        return self.snapshot.read() if isinstance(self.snapshot, Snapshot) else read_all(self.snapshot)
+
+
+def read_all(values: list[Any]) -> list[Any]:
+    return [value.read() if type(value) is Snapshot else value for value in values]
+
+
+def request_event(request: Request) -> Event:
+    return WorkflowEvent.request_info(request.id, request.executor_id, request.data, request.response_type)
+
+
+class PythonEvents:
+    """Events go three ways, so that a run can pick out what its result keeps."""
+
+    emit: Callable[[Event], None]
+    emit_result: Callable[[Event], None]
+    """For outputs, requests and warnings."""
+    has_asked = False
+
+    def emit_lifecycle(self, event: Event) -> None:
+        """For `started` and `status`."""
+        self.emit(event)
+
+    def run_started(self) -> None:
+        event = _blank(WorkflowEvent)
+        event.type = "started"
+        self.emit_lifecycle(event)
+        self._status(WorkflowRunState.IN_PROGRESS)
+
+    def run_halted(self, halt: Halt) -> None:
+        if halt.failure is not None:
+            details = WorkflowErrorDetails.from_exception(halt.failure.error, executor_id=halt.failure.executor_id)
+            self.emit(WorkflowEvent("failed", details=details, origin=WorkflowEventSource.FRAMEWORK))
+            self._status(WorkflowRunState.FAILED)
+        elif halt.outcome == "waiting":
+            self._status(WorkflowRunState.IDLE_WITH_PENDING_REQUESTS)
+        else:
+            self._status(WorkflowRunState.IDLE)
+
+    def _status(self, state: WorkflowRunState) -> None:
+        event = _blank(WorkflowEvent)
+        event.type = "status"
+        event.state = state
+        self.emit_lifecycle(event)
+
+    def step_started(self, session: Session) -> None:
+        event = _blank(WorkflowEvent)
+        event.type = "superstep_started"
+        event.iteration = session.step
+        self.emit(event)
+
+    def step_completed(self, session: Session, turns: Sequence[Turn], checkpoint_id: str | None) -> None:
+        event = _blank(WorkflowEvent)
+        event.type = "superstep_completed"
+        event.iteration = session.step
+        self.emit(event)
+
+    def invoked(self, executor_id: str, value: Any) -> None:
+        event: Any
+        if type(value) in IMMUTABLE:
+            event = _blank(WorkflowEvent)
+            event.data = value
+        else:
+            event = _blank(_SnapshotEvent)
+            event.snapshot = Snapshot(value)
+        event.type = "executor_invoked"
+        event.executor_id = executor_id
+        self.emit(event)
+
+    def completed(self, call: Call, result: Any) -> None:
+        values = []
+        for message in call.sent:
+            values.append(message.value)
+        event: Any
+        if call.yielded is None:
+            event = _blank(WorkflowEvent)
+            event.data = values or None
+        else:
+            event = _blank(_SnapshotEvent)
+            event.snapshot = values + call.yielded
+        event.type = "executor_completed"
+        event.executor_id = call.turn.executor_id
+        self.emit(event)
+
+    def failed(self, call: Call, error: Exception) -> None:
+        executor_id = call.turn.executor_id
+        event = WorkflowEvent.executor_failed(
+            executor_id, WorkflowErrorDetails.from_exception(error, executor_id=executor_id)
+        )
+        event.origin = WorkflowEventSource.FRAMEWORK
+        self.emit(event)
+
+    def output(self, executor_id: str, value: Any, designation: Designation) -> None:
+        event = _blank(WorkflowEvent)
+        event.data = value
+        event.type = designation
+        event.executor_id = executor_id
+        self.emit_result(event)
+
+    def requested(self, request: Request) -> None:
+        self.emit_result(request_event(request))
+        if not self.has_asked:
+            self.has_asked = True
+            self._status(WorkflowRunState.IN_PROGRESS_PENDING_REQUESTS)
+
+    def warning(self, mishap: Mishap) -> None:
+        self.emit_result(WorkflowEvent("warning", str(mishap), origin=WorkflowEventSource.FRAMEWORK))

@@ -1,0 +1,118 @@
+"""A built workflow."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from twinflow._core.graph import Designation, Graph
+from twinflow._core.validation import check_session_id
+from twinflow._local.engine import Engine
+from twinflow._local.ids import new_hex_id
+from twinflow._python.events import WorkflowRunState
+from twinflow._python.executor import Executor
+from twinflow._python.runnable import Runnable, WorkflowSession
+from twinflow._python.runner import Runner
+from twinflow._telemetry.gateway import TELEMETRY
+
+if TYPE_CHECKING:
+    from twinflow.checkpoints import CheckpointStorage
+
+_SHARING_ADVICE = "Give the builder a factory for it, pass it shareable=True if it keeps no state"
+
+
+class Workflow(Runnable):
+    """Made by `WorkflowBuilder.build`. Each `run(message)` is a new session, which shares no state with another."""
+
+    def __init__(self, graph: Graph, executors: dict[str, Executor], storage: CheckpointStorage | None) -> None:
+        self._graph = graph
+        self._engine = Engine(graph, TELEMETRY, _SHARING_ADVICE)
+        self._runner = Runner(self._engine)
+        self._storage = storage
+        self.executors = executors
+
+    def session(self, id: str | None = None) -> WorkflowSession:
+        """A handle on the session of that id, which starts with its first run unless it is open already."""
+        return WorkflowSession(self, new_hex_id() if id is None else check_session_id(id))
+
+    @property
+    def id(self) -> str:
+        return self._graph.id
+
+    @property
+    def name(self) -> str:
+        return self._graph.label
+
+    @property
+    def description(self) -> str | None:
+        return self._graph.description
+
+    @property
+    def start_executor_id(self) -> str:
+        return self._graph.start
+
+    @property
+    def max_iterations(self) -> int | None:
+        return self._graph.max_iterations
+
+    @property
+    def status(self) -> WorkflowRunState:
+        """The state that a run reported last. Where runs overlap, ask each one's result."""
+        return self._runner.status
+
+    @property
+    def input_types(self) -> list[Any]:
+        return self.get_start_executor().input_types
+
+    @property
+    def output_types(self) -> list[Any]:
+        return list(dict.fromkeys(t for executor in self.executors.values() for t in executor.workflow_output_types))
+
+    @property
+    def edge_groups(self) -> list[dict[str, Any]]:
+        """As `to_dict` describes them."""
+        return list(self.to_dict()["edge_groups"])
+
+    @property
+    def graph_signature(self) -> dict[str, Any]:
+        from twinflow._core.shape import shape_of
+
+        return shape_of(self._graph)
+
+    @property
+    def graph_signature_hash(self) -> str:
+        return self._engine.signature
+
+    def get_start_executor(self) -> Executor:
+        return self.executors[self._graph.start]
+
+    def get_executors_list(self) -> list[Executor]:
+        return list(self.executors.values())
+
+    def get_output_executors(self) -> list[Executor]:
+        return [executor for key, executor in self.executors.items() if self.is_terminal_executor(key)]
+
+    def get_intermediate_executors(self) -> list[Executor]:
+        return [executor for key, executor in self.executors.items() if self.is_intermediate_executor(key)]
+
+    def is_terminal_executor(self, executor_id: str) -> bool:
+        return self._designation(executor_id) == "output"
+
+    def is_intermediate_executor(self, executor_id: str) -> bool:
+        return self._designation(executor_id) == "intermediate"
+
+    def _designation(self, executor_id: str) -> Designation | None:
+        return "output" if self._graph.outputs is None else self._graph.outputs.get(executor_id)
+
+    def get_last_checkpoint_id(self) -> str | None:
+        """Of the run that ended last. Where runs overlap, use each result's `checkpoint_id`."""
+        return self._runner.last_checkpoint_id
+
+    def to_dict(self) -> dict[str, Any]:
+        from twinflow._telemetry.definitions import python_definition
+
+        return python_definition(self._graph)
+
+    def to_json(self) -> str:
+        from twinflow._telemetry.definitions import python_definition_text
+
+        return python_definition_text(self._graph)

@@ -1,0 +1,114 @@
+"""Workflows with the C# API of Microsoft Agent Framework, under its own names, so that code ports line by line."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from twinflow._telemetry.type_names import clr_name
+from twinflow.dotnet._bind import BindAsExecutor, BindExecutor
+from twinflow.dotnet._binding import ExecutorBinding
+from twinflow.dotnet._builder import SwitchBuilder, WorkflowBuilder
+from twinflow.dotnet._context import IWorkflowContext
+from twinflow.dotnet._declarations import MessageHandler, SendsMessage, YieldsOutput
+from twinflow.dotnet._errors import InvalidOperationException, TargetInvocationException
+from twinflow.dotnet._events import (
+    CheckpointInfo,
+    ExecutorCompletedEvent,
+    ExecutorEvent,
+    ExecutorFailedEvent,
+    ExecutorInvokedEvent,
+    OutputTag,
+    RequestInfoEvent,
+    SubworkflowErrorEvent,
+    SubworkflowWarningEvent,
+    SuperStepCompletedEvent,
+    SuperStepCompletionInfo,
+    SuperStepEvent,
+    SuperStepStartedEvent,
+    SuperStepStartInfo,
+    WorkflowErrorEvent,
+    WorkflowEvent,
+    WorkflowOutputEvent,
+    WorkflowStartedEvent,
+    WorkflowWarningEvent,
+)
+from twinflow.dotnet._execution import InProcessExecution, InProcessExecutionEnvironment
+from twinflow.dotnet._executor import Executor, IResettableExecutor
+from twinflow.dotnet._external import ExternalRequest, ExternalResponse, RequestPortInfo
+from twinflow.dotnet._functions import AggregatingExecutor, FunctionExecutor, StatefulExecutor
+from twinflow.dotnet._handle import RunStatus
+from twinflow.dotnet._options import ExecutorOptions, WorkflowTelemetryOptions
+from twinflow.dotnet._ports import RequestPort
+from twinflow.dotnet._protocol import ProtocolBuilder, RouteBuilder
+from twinflow.dotnet._run import Run
+from twinflow.dotnet._streaming import StreamingRun
+from twinflow.dotnet._workflow import EdgeInfo, ProtocolDescriptor, Workflow
+
+if TYPE_CHECKING:
+    from twinflow.dotnet._checkpoints import CheckpointManager, FileSystemJsonCheckpointStore
+
+__all__ = [
+    "AggregatingExecutor",
+    "BindAsExecutor",
+    "BindExecutor",
+    "CheckpointInfo",
+    "CheckpointManager",
+    "EdgeInfo",
+    "Executor",
+    "ExecutorBinding",
+    "ExecutorCompletedEvent",
+    "ExecutorEvent",
+    "ExecutorFailedEvent",
+    "ExecutorInvokedEvent",
+    "ExecutorOptions",
+    "ExternalRequest",
+    "ExternalResponse",
+    "FileSystemJsonCheckpointStore",
+    "FunctionExecutor",
+    "IResettableExecutor",
+    "IWorkflowContext",
+    "InProcessExecution",
+    "InProcessExecutionEnvironment",
+    "InvalidOperationException",
+    "MessageHandler",
+    "OutputTag",
+    "ProtocolBuilder",
+    "ProtocolDescriptor",
+    "RequestInfoEvent",
+    "RequestPort",
+    "RequestPortInfo",
+    "RouteBuilder",
+    "Run",
+    "RunStatus",
+    "SendsMessage",
+    "StatefulExecutor",
+    "StreamingRun",
+    "SubworkflowErrorEvent",
+    "SubworkflowWarningEvent",
+    "SuperStepCompletedEvent",
+    "SuperStepCompletionInfo",
+    "SuperStepEvent",
+    "SuperStepStartInfo",
+    "SuperStepStartedEvent",
+    "SwitchBuilder",
+    "TargetInvocationException",
+    "Workflow",
+    "WorkflowBuilder",
+    "WorkflowErrorEvent",
+    "WorkflowEvent",
+    "WorkflowOutputEvent",
+    "WorkflowStartedEvent",
+    "WorkflowTelemetryOptions",
+    "WorkflowWarningEvent",
+    "YieldsOutput",
+    "clr_name",
+]
+
+# A program that uses none of these does not pay for importing them.
+_LAZY = {"CheckpointManager": "_checkpoints", "FileSystemJsonCheckpointStore": "_checkpoints"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -1,0 +1,88 @@
+"""C#'s binding extension methods, as functions: Python cannot add a method to a function."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from twinflow._core.actor import Actor
+from twinflow._core.graph import Node
+from twinflow._core.signatures import Signature
+from twinflow._core.validation import check_callable, check_executor_id
+from twinflow.dotnet._binding import ExecutorBinding
+from twinflow.dotnet._context import resolved
+from twinflow.dotnet._executor import Executor, node_of
+from twinflow.dotnet._functions import FunctionExecutor
+from twinflow.dotnet._options import ExecutorOptions
+from twinflow.dotnet._ports import RequestPort
+from twinflow.dotnet._workflow import Workflow
+
+Bindable = ExecutorBinding | Executor | RequestPort | str
+"""A string is a placeholder for the executor of that id."""
+
+
+def BindAsExecutor(
+    function: Callable[..., Any] | Workflow,
+    id: str,
+    options: ExecutorOptions | None = None,
+    threadsafe: bool = False,
+    *,
+    messageType: Any = None,
+    resultType: Any = None,
+    sentMessageTypes: Iterable[Any] = (),
+    outputTypes: Iterable[Any] = (),
+) -> ExecutorBinding:
+    """Make a node of a workflow, or of a function of `(message)` or `(message, context)`.
+
+    A lambda has no annotations, so it needs `messageType`. As in .NET, `threadsafe` changes nothing.
+    """
+    if isinstance(function, Workflow):
+        return function.BindAsExecutor(id, options)
+    return FunctionExecutor(
+        id,
+        function,
+        options,
+        messageType=messageType,
+        resultType=resultType,
+        sentMessageTypes=sentMessageTypes,
+        outputTypes=outputTypes,
+    ).BindExecutor()
+
+
+def BindExecutor(factory: Callable[[str, str], Executor | Awaitable[Executor]], id: str) -> ExecutorBinding:
+    """Make a node of `factory(id, sessionId)`, which is called once for each run."""
+    check_executor_id(id)
+    signature = Signature(check_callable(factory, "An executor factory"))
+    if len(signature.parameters) < 2:
+        raise TypeError(f"The factory {signature.place} must take (id, sessionId).")
+    promised = signature.resolve(signature.returns)
+
+    async def make(session_id: str) -> Actor:
+        executor = await resolved(factory(id, session_id))
+        if not isinstance(executor, Executor) or executor.Id != id:
+            raise TypeError(f"The factory of {id!r} must return an Executor with that id, but returned {executor!r}.")
+        made = node_of(executor)
+        # Only an instance tells the real class, and the types that it declares.
+        node.executor_type, node.declared_types = made.executor_type, made.declared_types
+        assert made.actor is not None
+        return made.actor
+
+    executor_type = promised if isinstance(promised, type) and issubclass(promised, Executor) else Executor
+    node = Node(id, executor_type, None, type_label=executor_type.__name__, factory=make)
+    return ExecutorBinding(id, node, factory)
+
+
+def bind(participant: object) -> ExecutorBinding:
+    if isinstance(participant, ExecutorBinding):
+        return participant
+    if isinstance(participant, Executor):
+        return participant.BindExecutor()
+    if isinstance(participant, RequestPort):
+        return participant.BindAsExecutor()
+    if isinstance(participant, str):
+        check_executor_id(participant)
+        return ExecutorBinding(participant)
+    raise TypeError(
+        f"Expected an executor, a port, a binding or an id, but got {participant!r}. Make an instance of an "
+        "Executor class, or use BindAsExecutor for a function or a workflow, or BindExecutor for a factory."
+    )

@@ -1,0 +1,233 @@
+"""Builds a workflow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, Self
+
+from twinflow._core.annotations import matcher
+from twinflow._core.errors import GraphConnectivityError
+from twinflow._core.graph import Arm, Designation, Edge, Graph, Wait
+from twinflow._core.rules import DOTNET_RULES
+from twinflow._core.validation import check_callable, check_distinct, check_reachable, check_wait
+from twinflow._local.ids import new_uuid
+from twinflow._telemetry.gateway import TELEMETRY
+from twinflow._telemetry.settings import Settings, own_settings
+from twinflow.dotnet._bind import Bindable
+from twinflow.dotnet._errors import InvalidOperationException
+from twinflow.dotnet._events import OutputTag
+from twinflow.dotnet._options import WorkflowTelemetryOptions, translate_options
+from twinflow.dotnet._ports import RequestPort
+from twinflow.dotnet._predicates import by_index, typed
+from twinflow.dotnet._roster import Roster
+from twinflow.dotnet._workflow import Workflow
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Tracer, TracerProvider
+
+Predicate = Callable[[Any], bool]
+Nodes = Bindable | Iterable[Bindable]
+
+
+class SwitchBuilder:
+    """The first case that holds gets the message, or else the default, if there is one."""
+
+    def __init__(self, roster: Roster) -> None:
+        self._roster = roster
+        self._cases: list[Arm] = []
+        self._default: tuple[str, ...] = ()
+        self._targets: dict[str, None] = {}
+
+    def AddCase(self, predicate: Predicate, *executors: Nodes, messageType: Any = None) -> Self:
+        self._cases.append(Arm(typed(predicate, messageType, "A case's predicate"), self._add(executors)))
+        return self
+
+    def WithDefault(self, *executors: Nodes) -> Self:
+        self._default = tuple(dict.fromkeys(self._default + self._add(executors)))
+        return self
+
+    def _add(self, executors: Iterable[Nodes]) -> tuple[str, ...]:
+        targets = dict.fromkeys(self._roster.add_all(executors))
+        self._targets |= targets
+        return tuple(targets)
+
+
+class WorkflowBuilder:
+    """A generic argument of the C#, such as `AddEdge<T>`, is the predicate's annotation or `messageType`."""
+
+    def __init__(self, start: Bindable) -> None:
+        self._roster = Roster()
+        self._start = self._roster.add(start)
+        self._edges: list[Edge] = []
+        self._unconditional: set[tuple[str, str]] = set()
+        self._repeated: tuple[str, str] | None = None
+        self._outputs: dict[str, Designation] = {}
+        self._name: str | None = None
+        self._description: str | None = None
+        self._settings: Settings | None = None
+
+    def AddEdge(
+        self,
+        source: Bindable,
+        target: Bindable,
+        condition: Predicate | None = None,
+        label: str | None = None,
+        idempotent: bool = False,
+        *,
+        messageType: Any = None,
+    ) -> Self:
+        """With `idempotent`, adding an unconditional edge that is there already does nothing."""
+        if condition is not None:
+            condition = typed(condition, messageType, "An edge's condition")
+        return self._connect(self._roster.add(source), self._roster.add(target), condition, label, idempotent)
+
+    def AddFanOutEdge(
+        self,
+        source: Bindable,
+        targets: Iterable[Bindable],
+        targetSelector: Callable[[Any, int], Iterable[int]] | None = None,
+        label: str | None = None,
+        *,
+        messageType: Any = None,
+    ) -> Self:
+        """`targetSelector(message, count)` returns the indexes of the targets that get the message."""
+        target_ids = self._add_some(targets, "targets of a fan-out")
+        edge = Edge(len(self._edges), "fan_out", (self._roster.add(source),), target_ids, label=label)
+        if targetSelector is not None:
+            edge.kind, edge.selector = "multi_select", by_index(typed(targetSelector, messageType, "targetSelector"))
+        self._edges.append(edge)
+        return self
+
+    def AddFanInBarrierEdge(
+        self, sources: Iterable[Bindable], target: Bindable, label: str | None = None, *, wait: Wait = "all"
+    ) -> Self:
+        """Hold messages until every source has sent, or with `wait="taken"` every one that still can."""
+        source_ids = self._add_some(sources, "sources of a barrier")
+        targets = (self._roster.add(target),)
+        self._edges.append(Edge(len(self._edges), "fan_in", source_ids, targets, wait=check_wait(wait), label=label))
+        return self
+
+    def AddSwitch(self, source: Bindable, configureSwitch: Callable[[SwitchBuilder], object]) -> Self:
+        switch = SwitchBuilder(self._roster)
+        check_callable(configureSwitch, "configureSwitch")(switch)
+        if not switch._targets:
+            raise ValueError("A switch needs a target. Call AddCase or WithDefault on the builder that it is given.")
+        arms = (*switch._cases, *([Arm(None, switch._default)] if switch._default else ()))
+        self._edges.append(Edge(len(self._edges), "switch", (self._roster.add(source),), tuple(switch._targets), arms))
+        return self
+
+    def AddChain(self, source: Bindable, executors: Iterable[Bindable], allowRepetition: bool = False) -> Self:
+        ids = self._roster.add_all([source, executors])
+        if not allowRepetition:
+            check_distinct(ids, "members of a chain")
+        for source_id, target_id in pairwise(ids):
+            self._connect(source_id, target_id, None, None, idempotent=True)
+        return self
+
+    def ForwardMessage(
+        self, messageType: Any, source: Bindable, targets: Nodes, condition: Predicate | None = None
+    ) -> Self:
+        fits = matcher(messageType)
+        return self._forward(source, targets, lambda m: fits(m) and (condition is None or condition(m)))
+
+    def ForwardExcept(self, messageType: Any, source: Bindable, targets: Nodes) -> Self:
+        fits = matcher(messageType)
+        return self._forward(source, targets, lambda message: not fits(message))
+
+    def AddExternalCall(self, requestType: Any, responseType: Any, source: Bindable, portId: str) -> Self:
+        """Add a port, with edges from the source and back to it."""
+        port = RequestPort(portId, requestType, responseType)
+        return self.AddEdge(source, port).AddEdge(port, source)
+
+    def BindExecutor(self, executor: Bindable) -> Self:
+        """Say what runs under an id that was used as a placeholder."""
+        self._roster.add(executor)
+        return self
+
+    def WithOutputFrom(self, *executors: Nodes | OutputTag) -> Self:
+        """Name the executors whose yields reach the caller. An `OutputTag` among them marks those yields."""
+        designation: Designation = "intermediate" if any(isinstance(e, OutputTag) for e in executors) else "output"
+        ids = self._roster.add_all(executor for executor in executors if not isinstance(executor, OutputTag))
+        self._outputs |= dict.fromkeys(ids, designation)
+        return self
+
+    def WithIntermediateOutputFrom(self, *executors: Nodes) -> Self:
+        return self.WithOutputFrom(*executors, OutputTag.Intermediate)
+
+    def WithName(self, name: str) -> Self:
+        self._name = name
+        return self
+
+    def WithDescription(self, description: str) -> Self:
+        self._description = description
+        return self
+
+    def WithOpenTelemetry(
+        self,
+        configure: WorkflowTelemetryOptions | Callable[[WorkflowTelemetryOptions], object] | None = None,
+        activitySource: Tracer | TracerProvider | None = None,
+        *,
+        profile: str | None = None,
+    ) -> Self:
+        """Trace this workflow, under the `dotnet` profile by default. Pass options, or a callback that edits them."""
+        options = configure if isinstance(configure, WorkflowTelemetryOptions) else WorkflowTelemetryOptions()
+        if configure is not None and configure is not options:
+            check_callable(configure, "What is not a twinflow.dotnet.WorkflowTelemetryOptions")(options)
+        self._settings = own_settings(translate_options(options), profile, activitySource)
+        return self
+
+    def Build(self, validateOrphans: bool = True, *, strict: bool = False) -> Workflow:
+        """With `strict`, a lost message or a stalled barrier fails the run, where it would only warn."""
+        return Workflow(TELEMETRY.build(self._settings, lambda: self._validated_graph(validateOrphans, strict)))
+
+    def _validated_graph(self, validate_orphans: bool, strict: bool) -> Graph:
+        if self._repeated is not None:
+            raise InvalidOperationException(
+                f"The edge from {self._repeated[0]!r} to {self._repeated[1]!r} was added twice, so its messages "
+                "would arrive twice. Remove the duplicate, or pass idempotent=True."
+            )
+        graph = Graph(
+            id=new_uuid(),
+            rules=DOTNET_RULES,
+            start=self._start,
+            nodes=self._roster.bound_nodes(),
+            edges=tuple(self._edges),
+            outputs=dict(self._outputs),
+            name=self._name,
+            description=self._description,
+            strict=strict,
+            settings=self._settings,
+        )
+        if validate_orphans:
+            try:
+                check_reachable(graph)
+            except GraphConnectivityError as error:
+                raise InvalidOperationException(error.message) from None
+        return graph
+
+    def _connect(
+        self, source: str, target: str, condition: Predicate | None, label: str | None, idempotent: bool
+    ) -> Self:
+        if condition is None:
+            pair = (source, target)
+            if pair in self._unconditional:
+                self._repeated = self._repeated or (None if idempotent else pair)
+                return self
+            self._unconditional.add(pair)
+        arms = () if condition is None else (Arm(condition, (target,)),)
+        self._edges.append(Edge(len(self._edges), "direct", (source,), (target,), arms, None, "all", label))
+        return self
+
+    def _forward(self, source: Bindable, targets: Nodes, passes: Predicate) -> Self:
+        ids = self._roster.add_all([targets])
+        if len(ids) == 1:
+            return self.AddEdge(source, ids[0], passes)
+        return self.AddFanOutEdge(source, ids, lambda message, count: range(count) if passes(message) else ())
+
+    def _add_some(self, participants: Iterable[Bindable], role: str) -> tuple[str, ...]:
+        ids = self._roster.add_all([participants])
+        if not ids:
+            raise ValueError(f"The list of {role} is empty. Name at least one executor.")
+        check_distinct(ids, role)
+        return ids

@@ -1,0 +1,131 @@
+"""What a handler is given to act on the workflow."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from inspect import isawaitable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from twinflow._core.call import Call
+from twinflow._telemetry.gateway import TELEMETRY
+from twinflow.dotnet._errors import InvalidOperationException
+from twinflow.dotnet._events import WorkflowEvent
+
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
+
+    from twinflow.dotnet._protocol import Protocol
+
+T = TypeVar("T")
+
+
+async def resolved(result: object) -> Any:
+    """Lets a user's function be async or not."""
+    return await result if isawaitable(result) else result
+
+
+class IWorkflowContext:
+    """State with no `scopeName` is private to the executor. Others see a write in the next superstep."""
+
+    __slots__ = ("_call", "_protocol")
+
+    def __init__(self, call: Call, protocol: Protocol) -> None:
+        self._call = call
+        self._protocol = protocol
+
+    def SendMessageAsync(self, message: object, targetId: str | None = None) -> Awaitable[None]:
+        declared = self._protocol.declared_send(message)
+        if declared is None:
+            raise self._call.refuse_send(message, targetId, self._undeclared("send", message, "SendsMessage"))
+        return self._call.send_and_route(message, targetId, None if declared is object else declared)
+
+    async def YieldOutputAsync(self, output: object) -> None:
+        """The caller sees it if the builder named this executor in `WithOutputFrom`."""
+        if self._protocol.declared_yield(output) is None:
+            raise self._undeclared("yield", output, "YieldsOutput")
+        if (pause := self._call.output(output, self._call.designation())) is not None:
+            await pause
+
+    async def AddEventAsync(self, workflowEvent: WorkflowEvent) -> None:
+        if not isinstance(workflowEvent, WorkflowEvent):
+            raise TypeError(f"AddEventAsync takes a WorkflowEvent, not a {type(workflowEvent).__name__}.")
+        if (pause := self._call.emit(workflowEvent)) is not None:
+            await pause
+
+    async def RequestHaltAsync(self) -> None:
+        """Halt after this superstep. What is queued stays, and the run can go on."""
+        self._call.turn.more().halts = True
+
+    async def ReadStateAsync(self, key: str, scopeName: str | None = None) -> Any:
+        return self._call.read(self._scope(scopeName), key)
+
+    async def ReadOrInitStateAsync(
+        self, key: str, initialStateFactory: Callable[[], T], scopeName: str | None = None
+    ) -> T:
+        state: T | None = await self.ReadStateAsync(key, scopeName)
+        if state is None:
+            state = initialStateFactory()
+            await self.QueueStateUpdateAsync(key, state, scopeName)
+        return state
+
+    async def ReadStateKeysAsync(self, scopeName: str | None = None) -> set[str]:
+        return set(self._call.keys(self._scope(scopeName)))
+
+    async def QueueStateUpdateAsync(self, key: str, value: object, scopeName: str | None = None) -> None:
+        """A value of None removes the key."""
+        if not isinstance(key, str):
+            raise TypeError(f"A state key must be a string, not {key!r}.")
+        if value is None:
+            self._call.delete(self._scope(scopeName), key)
+        else:
+            self._call.write(self._scope(scopeName), key, value)
+
+    async def QueueClearScopeAsync(self, scopeName: str | None = None) -> None:
+        for key in await self.ReadStateKeysAsync(scopeName):
+            self._call.delete(self._scope(scopeName), key)
+
+    async def InvokeWithStateAsync(
+        self,
+        invocation: Callable[[Any, IWorkflowContext], Any],
+        key: str,
+        initialStateFactory: Callable[[], Any] | None = None,
+        scopeName: str | None = None,
+    ) -> None:
+        """Replace the state under `key` with what `invocation(state, context)` returns."""
+        state = await self.ReadStateAsync(key, scopeName)
+        if state is None and initialStateFactory is not None:
+            state = initialStateFactory()
+        await self.QueueStateUpdateAsync(key, await resolved(invocation(state, self)), scopeName)
+
+    @property
+    def TraceContext(self) -> dict[str, str] | None:
+        """The W3C context of the send that carried this message, if it was traced."""
+        origin = self._call.message.origin
+        return None if origin is None else {"traceparent": str(origin)}
+
+    @property
+    def ConcurrentRunsEnabled(self) -> bool:
+        return self._call.stage.graph.exclusive_executor() is None
+
+    @property
+    def SessionId(self) -> str:
+        return self._call.stage.session_id
+
+    @property
+    def Logger(self) -> FilteringBoundLogger:
+        """A structlog logger bound to this workflow, session and executor."""
+        stage = self._call.stage
+        logger: FilteringBoundLogger = TELEMETRY.handler_logger(
+            stage.graph, stage.session_id, self._call.turn.executor_id
+        )
+        return logger
+
+    def _scope(self, name: str | None) -> str:
+        return f"private:{self._call.turn.executor_id}" if name is None else f"shared:{name}"
+
+    def _undeclared(self, action: str, value: object, decorator: str) -> InvalidOperationException:
+        name = type(value).__name__
+        return InvalidOperationException(
+            f"Executor {self._call.turn.executor_id!r} cannot {action} a value of type {name}, which it has not "
+            f"declared. Put @{decorator}({name}) on its class or its handler."
+        )

@@ -1,0 +1,23 @@
+"""The exceptions that C# code catches."""
+
+from twinflow._core.errors import WorkflowException
+from twinflow._telemetry.type_names import clr_name
+
+
+@clr_name("System.InvalidOperationException")
+class InvalidOperationException(WorkflowException, RuntimeError):
+    """The graph, the run or the call is not in a state that allows what was asked."""
+
+    @property
+    def Message(self) -> str:
+        return str(self)
+
+
+@clr_name("System.Reflection.TargetInvocationException")
+class TargetInvocationException(WorkflowException):
+    """A handler raised `InnerException`."""
+
+    def __init__(self, message: str, innerException: Exception) -> None:
+        super().__init__(message)
+        self.Message = message
+        self.InnerException = self.__cause__ = innerException

@@ -1,0 +1,164 @@
+"""The events of a run. Subclass `WorkflowEvent` for your own."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from typing import Any, TypeVar
+
+from attrs import frozen
+
+from twinflow._core.annotations import matcher
+from twinflow._core.messages import Message
+from twinflow._core.turn import Turn
+from twinflow.dotnet._external import ExternalRequest
+
+T = TypeVar("T")
+
+
+class OutputTag(StrEnum):
+    Intermediate = "intermediate"
+
+
+@frozen
+class CheckpointInfo:
+    SessionId: str
+    CheckpointId: str
+
+
+@frozen
+class SuperStepStartInfo:
+    SendingExecutors: frozenset[str]
+    HasExternalMessages: bool
+
+
+@frozen
+class SuperStepCompletionInfo:
+    ActivatedExecutors: frozenset[str]
+    InstantiatedExecutors: frozenset[str]
+    """Those that ran for the first time in this run."""
+    StateUpdated: bool
+    HasPendingMessages: bool
+    HasPendingRequests: bool
+    Checkpoint: CheckpointInfo | None
+
+
+class WorkflowEvent:
+    Data: Any = None
+
+    def __init__(self, data: Any = None) -> None:
+        self.Data = data
+
+    def __repr__(self) -> str:
+        fields = {name: value for name, value in vars(self).items() if not name.startswith("_") and value is not None}
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in fields.items())})"
+
+
+class WorkflowStartedEvent(WorkflowEvent): ...
+
+
+class SuperStepEvent(WorkflowEvent):
+    StepNumber: int
+
+
+class SuperStepStartedEvent(SuperStepEvent):
+    def __init__(self, stepNumber: int, inboxes: Mapping[str, Sequence[Message]]) -> None:
+        self.StepNumber = stepNumber
+        self._inboxes = inboxes
+
+    @property
+    def StartInfo(self) -> SuperStepStartInfo:
+        sources = {message.source for inbox in self._inboxes.values() for message in inbox}
+        return SuperStepStartInfo(frozenset(source for source in sources if source is not None), None in sources)
+
+
+class SuperStepCompletedEvent(SuperStepEvent):
+    def __init__(
+        self,
+        stepNumber: int,
+        turns: Sequence[Turn],
+        first_steps: Mapping[str, int],
+        rest: tuple[bool, bool, CheckpointInfo | None],
+    ) -> None:
+        self.StepNumber = stepNumber
+        self._facts = (turns, first_steps, rest)
+
+    @property
+    def CompletionInfo(self) -> SuperStepCompletionInfo:
+        turns, first_steps, rest = self._facts
+        return SuperStepCompletionInfo(
+            frozenset(turn.executor_id for turn in turns),
+            frozenset(turn.executor_id for turn in turns if first_steps[turn.executor_id] == turn.step),
+            any(turn.writes for turn in turns),
+            *rest,
+        )
+
+
+class ExecutorEvent(WorkflowEvent):
+    def __init__(self, executorId: str, data: Any = None) -> None:
+        self.ExecutorId = executorId
+        self.Data = data
+
+
+class ExecutorInvokedEvent(ExecutorEvent):
+    """`Data` is the message."""
+
+
+class ExecutorCompletedEvent(ExecutorEvent):
+    """`Data` is the handler's return value."""
+
+
+class ExecutorFailedEvent(ExecutorEvent):
+    """`Data` is the exception."""
+
+
+class WorkflowOutputEvent(WorkflowEvent):
+    def __init__(self, data: Any, executorId: str, tags: tuple[OutputTag, ...] = ()) -> None:
+        self.Data = data
+        self.ExecutorId = executorId
+        self.Tags = tags
+
+    def Is(self, dataType: Any) -> bool:
+        return matcher(dataType)(self.Data)
+
+    def As(self, dataType: type[T]) -> T | None:
+        return self.Data if self.Is(dataType) else None
+
+    def IsIntermediate(self) -> bool:
+        return OutputTag.Intermediate in self.Tags
+
+
+class RequestInfoEvent(WorkflowEvent):
+    def __init__(self, request: ExternalRequest) -> None:
+        self.Data = request
+
+    @property
+    def Request(self) -> ExternalRequest:
+        request: ExternalRequest = self.Data
+        return request
+
+
+class WorkflowErrorEvent(WorkflowEvent):
+    """The run failed, and has ended."""
+
+    @property
+    def Exception(self) -> builtins.Exception:
+        error: builtins.Exception = self.Data
+        return error
+
+
+class SubworkflowErrorEvent(WorkflowErrorEvent):
+    def __init__(self, subworkflowId: str, exception: Exception) -> None:
+        self.Data = exception
+        self.SubworkflowId = subworkflowId
+
+
+class WorkflowWarningEvent(WorkflowEvent):
+    """`Data` names a lost message or a stalled join."""
+
+
+class SubworkflowWarningEvent(WorkflowWarningEvent):
+    def __init__(self, message: str, subworkflowId: str) -> None:
+        self.Data = message
+        self.SubworkflowId = subworkflowId

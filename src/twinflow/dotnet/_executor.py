@@ -1,0 +1,213 @@
+"""The base class of executors, and its adapter to the engine."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Generic
+
+from twinflow._core.actor import Actor
+from twinflow._core.annotations import type_arguments
+from twinflow._core.call import Call
+from twinflow._core.copying import duplicate
+from twinflow._core.graph import Node
+from twinflow._core.signatures import MISSING, Signature
+from twinflow._core.validation import check_executor_id
+from twinflow._telemetry.type_names import FRAMEWORK, clr_name
+from twinflow.dotnet._binding import ExecutorBinding
+from twinflow.dotnet._context import IWorkflowContext, resolved
+from twinflow.dotnet._declarations import SIGNATURE, read_handler
+from twinflow.dotnet._options import DEFAULT_OPTIONS, ExecutorOptions
+from twinflow.dotnet._protocol import Protocol, ProtocolBuilder
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    TInput = TypeVar("TInput", default=Any)
+    TOutput = TypeVar("TOutput", default=Any)
+else:
+    from typing import TypeVar
+
+    TInput, TOutput = TypeVar("TInput"), TypeVar("TOutput")
+
+_TURN_HOOKS = ("InitializeAsync", "OnMessageDeliveryStartingAsync", "OnMessageDeliveryFinishedAsync")
+_CHECKPOINT_HOOKS = ("OnCheckpointingAsync", "OnCheckpointRestoredAsync")
+
+
+class IResettableExecutor:
+    """An executor whose fields are cleared before another run uses the same instance."""
+
+    async def ResetAsync(self) -> None:
+        raise NotImplementedError(f"{type(self).__name__} is an IResettableExecutor, so it needs a ResetAsync method.")
+
+
+@clr_name(f"{FRAMEWORK}.Executor")
+class Executor(Generic[TInput, TOutput]):
+    """A step of a workflow. Give it `HandleAsync(self, message, context)`, or `@MessageHandler` methods.
+
+    `declareCrossRunShareable` promises that it keeps nothing about a run in its fields, so that runs may overlap.
+    """
+
+    _twinflow_class_protocol: ClassVar[Protocol | None] = None
+    _twinflow_has_turn_hooks: ClassVar[bool] = False
+
+    if not TYPE_CHECKING:
+        # Python 3.11's own type variables have no defaults.
+        __class_getitem__ = classmethod(GenericAlias)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._twinflow_class_protocol = None
+        cls._twinflow_has_turn_hooks = _overrides(cls, _TURN_HOOKS)
+        handle = vars(cls).get("HandleAsync")
+        if handle is not None and not hasattr(handle, SIGNATURE):
+            setattr(handle, SIGNATURE, Signature(handle))
+
+    def __init__(self, id: str, options: ExecutorOptions | None = None, declareCrossRunShareable: bool = False) -> None:
+        check_executor_id(id)
+        if options is not None and not isinstance(options, ExecutorOptions):
+            raise TypeError(f"The options of executor {id!r} must be an ExecutorOptions, not {options!r}.")
+        self.Id = id
+        self.Options = options or DEFAULT_OPTIONS
+        self.IsCrossRunShareable = declareCrossRunShareable
+
+    def ConfigureProtocol(self, protocolBuilder: ProtocolBuilder) -> ProtocolBuilder:
+        """Override this to add handlers, and to declare types, in code."""
+        return protocolBuilder
+
+    async def InitializeAsync(self, context: IWorkflowContext) -> None:
+        """Called before this executor's first message of a run, or before its first checkpoint hook."""
+
+    async def OnMessageDeliveryStartingAsync(self, context: IWorkflowContext) -> None:
+        """Called before this executor's messages of each superstep."""
+
+    async def OnMessageDeliveryFinishedAsync(self, context: IWorkflowContext) -> None:
+        """Called after this executor's messages of each superstep."""
+
+    async def OnCheckpointingAsync(self, context: IWorkflowContext) -> None:
+        """Write the fields that belong to the run into state, for a checkpoint or while the run waits."""
+
+    async def OnCheckpointRestoredAsync(self, context: IWorkflowContext) -> None:
+        """Read back what `OnCheckpointingAsync` wrote."""
+
+    def BindExecutor(self) -> ExecutorBinding:
+        node = node_of(self)
+        return ExecutorBinding(node.id, node, self)
+
+    def _twinflow_type(self) -> type | GenericAlias:
+        return type(self)
+
+
+def _overrides(cls: type, hooks: tuple[str, ...]) -> bool:
+    return any(getattr(cls, hook) is not getattr(Executor, hook) for hook in hooks)
+
+
+def _class_protocol_builder(cls: type) -> ProtocolBuilder:
+    builder, arguments = ProtocolBuilder(), type_arguments(cls)
+    attributes = {name: value for ancestor in reversed(cls.__mro__) for name, value in vars(ancestor).items()}
+    for name, method in attributes.items():
+        signature = getattr(method, "__dict__", {}).get(SIGNATURE)
+        if name == "HandleAsync":
+            takes, returns = (arguments.get(variable, MISSING) for variable in Executor.__parameters__)  # type: ignore[attr-defined]
+            signature = signature or Signature(method)
+        elif signature is not None:
+            takes = returns = MISSING
+        else:
+            continue
+        builder.add(
+            read_handler(method, signature, is_method=True, takes=takes, returns=returns, type_arguments=arguments)
+        )
+    builder.declare_from([*cls.__mro__, *attributes.values()])
+    return builder
+
+
+def protocol_of(executor: Executor) -> Protocol:
+    cls = type(executor)
+    if cls.ConfigureProtocol is not Executor.ConfigureProtocol:
+        builder = _class_protocol_builder(cls)
+        executor.ConfigureProtocol(builder)
+        return Protocol(repr(executor.Id), builder)
+    if cls._twinflow_class_protocol is None:
+        cls._twinflow_class_protocol = Protocol(cls.__name__, _class_protocol_builder(cls))
+    return cls._twinflow_class_protocol
+
+
+def node_of(executor: Executor) -> Node:
+    try:
+        executor_id, exclusive = executor.Id, not executor.IsCrossRunShareable
+    except AttributeError:
+        raise ValueError(f"{type(executor).__name__}.__init__ must call super().__init__(id).") from None
+    actor = ExecutorActor(executor, executor._twinflow_class_protocol or protocol_of(executor))
+    return Node(executor_id, executor._twinflow_type(), actor, exclusive, actor.protocol.messages.declared)
+
+
+async def pass_on_result(result: Any, call: Call, options: ExecutorOptions, declared_type: type | None) -> None:
+    """Send a return value, then yield it."""
+    designation = call.designation() if options.AutoYieldOutputHandlerResultObject else None
+    if options.AutoSendMessageHandlerResultObject:
+        is_final = designation is not None or not call.stage.graph.outgoing[call.turn.executor_id]
+        await call.send_and_route(result, None, declared_type, is_final)
+    if designation is not None and (pause := call.output(result, designation)) is not None:
+        await pause
+
+
+class ExecutorActor(Actor):
+    __slots__ = ("accepts", "executor", "has_turn_hooks", "protocol")
+
+    def __init__(self, executor: Executor, protocol: Protocol) -> None:
+        self.executor = executor
+        self.protocol = protocol
+        self.accepts = protocol.find
+        self.has_turn_hooks = executor._twinflow_has_turn_hooks
+
+    def handle(self, value: Any, call: Call) -> Awaitable[Any]:
+        invoke = self.protocol.find(value)
+        if invoke is None:
+            raise RuntimeError(f"A {type(value).__name__} was changed after it was sent, and now fits no handler.")
+        return invoke(self.executor, value, IWorkflowContext(call, self.protocol))
+
+    def accepted_types(self) -> tuple[Any, ...]:
+        return self.protocol.messages.accepted
+
+    def use_result(self, result: Any, call: Call) -> Awaitable[None]:
+        declared = self.protocol.declared_send(result)
+        return pass_on_result(result, call, self.executor.Options, None if declared is object else declared)
+
+    async def before_turn(self, call: Call) -> None:
+        context = IWorkflowContext(call, self.protocol)
+        await self._initialize(call, context)
+        await resolved(self.executor.OnMessageDeliveryStartingAsync(context))
+
+    async def _initialize(self, call: Call, context: IWorkflowContext) -> None:
+        if self.executor.Id not in call.stage.initialized:
+            await resolved(self.executor.InitializeAsync(context))
+            call.stage.initialized.add(self.executor.Id)
+
+    async def after_turn(self, call: Call) -> None:
+        await resolved(self.executor.OnMessageDeliveryFinishedAsync(IWorkflowContext(call, self.protocol)))
+
+    @property
+    def has_saved_fields(self) -> bool:  # type: ignore[override]
+        return _overrides(type(self.executor), _CHECKPOINT_HOOKS)
+
+    async def save(self, call: Call) -> Any:
+        context = IWorkflowContext(call, self.protocol)
+        await self._initialize(call, context)
+        await resolved(self.executor.OnCheckpointingAsync(context))
+        # State holds values by reference, and these must not change when another run uses the instance.
+        for (scope, key), value in list((call.turn.writes or {}).items()):
+            call.write(scope, key, duplicate(value))
+        return True
+
+    async def restore(self, snapshot: Any, call: Call) -> None:
+        context = IWorkflowContext(call, self.protocol)
+        await self._initialize(call, context)
+        await resolved(self.executor.OnCheckpointRestoredAsync(context))
+
+    @property
+    def is_resettable(self) -> bool:  # type: ignore[override]
+        return isinstance(self.executor, IResettableExecutor)
+
+    async def reset(self) -> None:
+        assert isinstance(self.executor, IResettableExecutor)
+        await resolved(self.executor.ResetAsync())

@@ -1,0 +1,88 @@
+"""Request ports: the nodes at which a workflow asks the world outside."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from attrs import evolve, frozen
+
+from twinflow._core.actor import Actor
+from twinflow._core.annotations import is_type, matcher, members
+from twinflow._core.call import Call
+from twinflow._core.findings import Loss
+from twinflow._core.graph import Graph, Node
+from twinflow._core.messages import Request
+from twinflow._core.validation import check_executor_id
+from twinflow._telemetry.type_names import FRAMEWORK, clr_name
+from twinflow.dotnet._binding import ExecutorBinding
+from twinflow.dotnet._external import ExternalRequest, ExternalResponse, RequestPortInfo
+
+
+@frozen
+class RequestPort:
+    """A message of type `Request` becomes a `RequestInfoEvent`, and its response is sent along the port's edges."""
+
+    Id: str
+    Request: Any
+    Response: Any
+
+    def __attrs_post_init__(self) -> None:
+        check_executor_id(self.Id)
+        if not all(map(is_type, members(self.Request) + members(self.Response))):
+            raise TypeError(f"Port {self.Id!r} needs two types, as in RequestPort.Create(Order, bool, {self.Id!r}).")
+
+    @staticmethod
+    def Create(requestType: Any, responseType: Any, id: str) -> RequestPort:
+        """C#'s `RequestPort.Create<TRequest, TResponse>(id)`."""
+        return RequestPort(id, requestType, responseType)
+
+    def BindAsExecutor(self) -> ExecutorBinding:
+        types = (self.Request, self.Response)
+        declared = (*types, ExternalRequest, ExternalResponse)
+        return ExecutorBinding(
+            self.Id, Node(self.Id, RequestInfoExecutor, RequestInfoExecutor(self), False, declared, port=types), self
+        )
+
+
+def external_request(graph: Graph, request: Request) -> ExternalRequest:
+    """A request as the caller sees it. One that came up from a sub-workflow is shown as this port's own."""
+    data = request.data.Data if isinstance(request.data, ExternalRequest) else request.data
+    request_type, _ = graph.nodes[request.executor_id].port or (type(data), None)
+    return ExternalRequest(RequestPortInfo(request_type, request.response_type, request.executor_id), request.id, data)
+
+
+@clr_name(f"{FRAMEWORK}.Specialized.RequestInfoExecutor")
+class RequestInfoExecutor(Actor):
+    """Like upstream's, it accepts any message, and then asks only if that is a request."""
+
+    def __init__(self, port: RequestPort) -> None:
+        self._port = port
+        self._is_request = matcher(port.Request)
+        self.accepts = lambda value: True
+
+    def accepted_types(self) -> tuple[Any, ...]:
+        return (self._port.Request,)
+
+    async def handle(self, value: Any, call: Call) -> ExternalRequest | ExternalResponse | None:
+        if call.message.answers is not None:
+            await _send_on(value, call.message.answers, call)
+            response: ExternalResponse = value
+            return response
+        if isinstance(value, ExternalResponse):
+            return None
+        from_inside = isinstance(value, ExternalRequest)
+        data = value.Data if from_inside else value
+        if not self._is_request(data):
+            source = call.message.source or call.turn.executor_id
+            call.turn.more().losses.append(Loss(source, type(data).__name__, "type_mismatch", self._port.Id))
+            return None
+        request_id = value.RequestId if from_inside else call.stage.new_id().replace("-", "")
+        return external_request(call.stage.graph, call.ask(value, self._port.Response, request_id))
+
+
+async def _send_on(response: ExternalResponse, request: Request, call: Call) -> None:
+    if isinstance(request.data, ExternalRequest):
+        await call.send_and_route(evolve(response, PortInfo=request.data.PortInfo), None)
+    else:
+        await call.send_and_route(response, None, may_go_nowhere=True)
+        await call.send_and_route(response.Data, None)
