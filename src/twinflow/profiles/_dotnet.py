@@ -16,14 +16,23 @@ CLR_NAMES = MappingProxyType(
         "str": "System.String",
         "bool": "System.Boolean",
         "bytes": "System.Byte[]",
+        "bytearray": "System.Byte[]",
         "object": "System.Object",
+        "NoneType": "System.Void",
+        "list": "System.Collections.Generic.List",
+        "set": "System.Collections.Generic.HashSet",
+        "frozenset": "System.Collections.Generic.HashSet",
+        "dict": "System.Collections.Generic.Dictionary",
+        "tuple": "System.ValueTuple",
+        "datetime.date": "System.DateOnly",
+        "datetime.time": "System.TimeOnly",
         "decimal.Decimal": "System.Decimal",
         "datetime.datetime": "System.DateTime",
         "datetime.timedelta": "System.TimeSpan",
         "uuid.UUID": "System.Guid",
     }
 )
-"""The `clr_name` of Python's own types, by their `qualified_name`."""
+"""The `clr_name` of Python's own types, by their `qualified_name`. A generic one still lacks its arguments."""
 
 _ERROR = optional("error.type", "error_type", "clr_name")
 _WORKFLOW_ID = Attribute("workflow.id", "workflow_id")

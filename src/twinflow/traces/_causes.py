@@ -1,12 +1,12 @@
 """Works out what spans leave unsaid: which edge, which message, which release of a join, which superstep."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Mapping
 
 from twinflow.profiles import EdgeKind, Verdict
 from twinflow.traces._facts import Handling, Message, Routing, Run, StalledJoin
 from twinflow.traces._graph import Edge
-from twinflow.traces._type_names import RESPONSE_WRAPPER, bare
+from twinflow.traces._type_names import RESPONSE_WRAPPER, RESPONSE_WRAPPER_TYPE, bare
 
 FAN_OUTS: frozenset[EdgeKind] = frozenset({"fan_out", "multi_select", "switch"})
 
@@ -33,18 +33,18 @@ class Joins:
     """Replays the joins of one session."""
 
     def __init__(self) -> None:
-        self._held: dict[tuple[str, ...], dict[Hashable, list[Routing]]] = defaultdict(dict)
+        self._held: dict[Hashable, list[Routing]] = {}
 
     def held(self, routing: Routing) -> list[Routing]:
-        return self._held[routing.run.path].setdefault(self._key(routing), [])
+        return self._held.setdefault(self._key(routing), [])
 
     def release(self, routing: Routing) -> list[Message]:
-        held = self._held[routing.run.path].pop(self._key(routing), [])
+        held = self._held.pop(self._key(routing), [])
         return [arrival.message for arrival in (*held, routing) if arrival.message]
 
-    def stalled(self, run: Run) -> list[StalledJoin]:
+    def stalled(self) -> list[StalledJoin]:
         stalled = []
-        for held in filter(None, self._held[run.path].values()):
+        for held in filter(None, self._held.values()):
             arrived = dict.fromkeys(arrival.source for arrival in held)
             edge = held[0].edge
             missing = tuple(s for s in edge.sources if s not in arrived) if edge and None not in arrived else None
@@ -53,7 +53,7 @@ class Joins:
 
     @staticmethod
     def _key(routing: Routing) -> Hashable:
-        return routing.edge or routing.edge_id or routing.target
+        return routing.run.path, routing.edge or routing.edge_id or routing.target
 
 
 def settle_routings(run: Run, linked: Mapping[Routing, list[Message]], joins: Joins, *, is_first: bool) -> None:
@@ -63,13 +63,14 @@ def settle_routings(run: Run, linked: Mapping[Routing, list[Message]], joins: Jo
         if routing.is_external:
             if len(routing.kinds) > 1:
                 is_answer = routing.target in answered if run.handlings else not is_first and not run.outer
+                is_answer = is_answer or bool(run.graph and routing.target != run.graph.start)
                 routing.kinds = frozenset({"response" if is_answer else "input"})
             continue
         messages = linked[routing]
         if routing.message is None and len(messages) == 1:
             routing.source = routing.source or messages[0].source
         _find_edge(routing, taken)
-        if routing.message is None:
+        if routing.message is None or (routing.message.span and routing.is_join and messages):
             routing.message = _own_message(routing, messages, joins)
         if message := routing.message:
             message.source = routing.source = routing.source or message.source
@@ -125,7 +126,7 @@ def _fits(edge: Edge, routing: Routing, leaving: list[Edge], entering: list[Edge
 
 def _own_message(routing: Routing, linked: list[Message], joins: Joins) -> Message | None:
     """Of all that a span links to, the message that it routes. A join released for want of senders has none."""
-    if not routing.is_join or routing.verdicts == {"buffered"} or not linked:
+    if not linked or not routing.is_join or (len(linked) == 1 and routing.verdicts != {"delivered"}):
         return linked[0] if linked else None
     held = Counter(
         arrival.message.span.key if arrival.message and arrival.message.span else arrival.source
@@ -174,12 +175,14 @@ def _mark_wrappers(run: Run) -> None:
             message.is_wrapper = bare(message.type) == RESPONSE_WRAPPER
         elif message.source in ports:
             message.is_wrapper = sent[message.source] % 2 == 0
+            message.type = RESPONSE_WRAPPER_TYPE if message.is_wrapper else None
         sent[message.source] += 1
 
 
 def settle_causes(run: Run) -> None:
     """Give each handling its cause. Real .NET links neither a join's target nor, with send spans off, anyone."""
     due: dict[str | None, list[tuple[Routing, Message | None]]] = defaultdict(list)
+    lists: dict[str | None, deque[Routing]] = defaultdict(deque)
     releases: dict[tuple[Hashable, str | None], Routing] = {}
     for routing in run.routings:
         if routing.verdicts != {"delivered"}:
@@ -187,6 +190,7 @@ def settle_causes(run: Run) -> None:
         if routing.is_external:
             due[routing.target].append((routing, None))
         elif routing.released:
+            lists[routing.target].extend([routing] * (len(routing.span.links) > 1))
             releases.update({(message, routing.target): routing for message in routing.released})
             if not routing.span.links:
                 due[routing.target].extend((routing, message) for message in _by_source(routing.released))
@@ -194,7 +198,12 @@ def settle_causes(run: Run) -> None:
             due[routing.target].append((routing, routing.message))
     uncaused: dict[str, list[Handling]] = defaultdict(list)
     for handling in run.handlings:
-        if handling.inputs:
+        if len(handling.inputs) > 1 and not handling.inputs[0].span and lists[handling.executor]:
+            # With send spans off, a list's links and sources name each sender once, however much it sent.
+            handling.release = lists[handling.executor].popleft()
+            if len(handling.release.released) > len(handling.inputs):
+                handling.inputs = handling.release.released
+        elif handling.inputs:
             handling.release = releases.get((handling.inputs[0], handling.executor))
         else:
             uncaused[handling.executor].append(handling)

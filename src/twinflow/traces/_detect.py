@@ -15,7 +15,7 @@ _SAMPLE = 2000
 """How many different spans of one operation are looked at, for each emitter."""
 
 _OWN_MARKS = ("twinflow.superstep", "twinflow.outcome", TRANSLATED_FROM)
-_KEYS = {
+PROFILE_KEYS = {
     operation: {a.key for p in PROFILES.values() if operation in p.spans for a in p.spans[operation].attributes}
     for profile in PROFILES.values()
     for operation in profile.spans
@@ -81,7 +81,7 @@ def _faults(profile: Profile, operation: Operation, span: Span, is_ours: bool) -
         return 3
     faults = int(span.name != span_name(shape, attributes))
     own_keys = {attribute.key for attribute in shape.attributes}
-    faults += sum(key in _KEYS[operation] and key not in own_keys for key in attributes)
+    faults += sum(key in PROFILE_KEYS[operation] and key not in own_keys for key in attributes)
     if operation == "build" and span.status == "ERROR":  # It has nothing else to show.
         return faults
     told = tell(shape, attributes)
@@ -115,8 +115,9 @@ def is_fixed_elsewhere(operation: Operation, key: str, value: object) -> bool:
 
 def _unforgiven_gaps(profile: Profile, sample: _Sample) -> int:
     """With run and executor spans off, only what is left out tells a real release from its contract."""
-    sends = {span.span_id for span in sample.spans["send"]}
-    unlinked = any(span.parent_id in sends and not span.links for span in sample.spans["route"])
+    routes = (span for span in sample.spans["route"] if "message.source_id" in span.attributes)
+    unlinked = any(span.parent_id and not span.links and "edge_group.id" not in span.attributes for span in routes)
+    unlinked = unlinked and bool(sample.spans["send"])
     return unlinked and "route_links" not in profile.gaps
 
 

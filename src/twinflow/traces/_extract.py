@@ -35,14 +35,14 @@ def extract_facts(spans: Iterable[Span], profile: Profile | str | None = None) -
         sessions = _sessions(assembly.runs, supersteps)
         for session in sessions:
             joins = Joins()
-            runs = list(session.all_runs())
-            for run in runs:
-                settle_routings(run, assembly.linked, joins, is_first=run.top is session.runs[0])
-                settle_causes(run)
-                number_steps(run, supersteps)
-                run.stalled = joins.stalled(run)
+            for top in session.runs:
+                for run in top.with_nested():
+                    settle_routings(run, assembly.linked, joins, is_first=top is session.runs[0])
+                    settle_causes(run)
+                    number_steps(run, supersteps)
+                top.stalled = joins.stalled()
             settle_requests(session)
-            for run in reversed(runs):
+            for run in reversed(list(session.all_runs())):
                 settle_outcome(run, assembly.runs[run].told if run.span else {})
         return Facts(sessions, assembly.builds, assembly.nodes)
 

@@ -1,7 +1,7 @@
 """What happened in a trace, in no profile's words. None always means that the trace does not say."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, get_args
 
 from attrs import define, field, frozen
 
@@ -12,6 +12,7 @@ from twinflow.traces._span import Span
 from twinflow.traces._type_names import PORT, bare
 
 Outcome = Literal["completed", "waiting", "stalled", "cancelled", "failed"]
+OUTCOMES: frozenset[Outcome] = frozenset(get_args(Outcome))
 Trigger = Literal["input", "response", "message"]
 DROPS: frozenset[Verdict] = frozenset({"type_mismatch", "target_mismatch", "condition_false", "none_selected"})
 
@@ -149,6 +150,7 @@ class Run:
     """`outcome` is what the trace suggests, and these are all that it cannot rule out."""
     failure: Failure | None = None
     stalled: list[StalledJoin] = field(factory=list)
+    """The joins that are half filled when an outermost run ends, those of nested workflows included."""
     waiting_on: list[str] = field(factory=list)
     """The executors that are known to have a request open when it ends."""
     top: "Run" = field(init=False)
@@ -162,6 +164,11 @@ class Run:
             self.outer.nested.append(self)
         if self.host:
             self.host.nested.append(self)
+
+    @property
+    def trace_id(self) -> str | None:
+        span = self.span or next((handling.span for handling in self.handlings), None)
+        return span.trace_id if span else None
 
     def with_nested(self) -> Iterator["Run"]:
         waiting = [self]

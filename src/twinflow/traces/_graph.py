@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, Literal
 
 from attrs import field, frozen
 
@@ -26,6 +26,7 @@ DOTNET_KIND_NUMBERS: Mapping[EdgeKind, int] = {"direct": 0, "fan_out": 1, "multi
 class Edge:
     """One edge group. .NET does not tell a switch from a multi-select, so there both are the latter."""
 
+    place: int
     kind: EdgeKind
     sources: tuple[str, ...]
     targets: tuple[str, ...]
@@ -36,6 +37,7 @@ class Edge:
 
 @frozen(eq=False)
 class Graph:
+    runtime: Literal["dotnet", "python"]
     start: str
     executors: Mapping[str, str]
     """The type of each executor, by id."""
@@ -82,7 +84,7 @@ def parse_definition(text: str) -> Graph | None:
 
 
 def _from_dotnet(data: Any) -> Graph:
-    edges = []
+    edges: list[Edge] = []
     for source, listed in data["edges"].items():
         for edge in listed:
             kind, sources = _DOTNET_KINDS[edge["kind"]], _ids(edge["connection"]["sourceIds"])
@@ -90,10 +92,11 @@ def _from_dotnet(data: Any) -> Graph:
                 selects = bool(edge.get("hasAssigner"))
                 conditional = selects or bool(edge.get("hasCondition"))
                 targets = _ids(edge["connection"]["sinkIds"])
-                edges.append(Edge("multi_select" if selects else kind, sources, targets, conditional))
+                edges.append(Edge(len(edges), "multi_select" if selects else kind, sources, targets, conditional))
     designated = data.get("outputExecutorIds") or {}
     tags = designated if isinstance(designated, dict) else dict.fromkeys(designated, ())
     return Graph(
+        runtime="dotnet",
         start=str(data["startExecutorId"]),
         executors={name: from_clr(str(e["executorType"]["typeName"])) for name, e in data["executors"].items()},
         edges=tuple(edges),
@@ -104,7 +107,7 @@ def _from_dotnet(data: Any) -> Graph:
 
 
 def _from_python(data: Any) -> Graph:
-    edges = []
+    edges: list[Edge] = []
     for group in data["edge_groups"]:
         kind, pairs = _PYTHON_KINDS[group["type"]], group["edges"]
         if kind == "input":
@@ -112,6 +115,7 @@ def _from_python(data: Any) -> Graph:
         condition = pairs[0].get("condition_name") or group.get("selection_func_name")
         edges.append(
             Edge(
+                len(edges),
                 "multi_select" if kind == "fan_out" and condition else kind,
                 _ids([pair["source_id"] for pair in pairs]),
                 _ids([pair["target_id"] for pair in pairs]),
@@ -122,6 +126,7 @@ def _from_python(data: Any) -> Graph:
         )
     executors = data["executors"]
     return Graph(
+        runtime="python",
         start=str(data["start_executor_id"]),
         executors={name: str(executor["type"]) for name, executor in executors.items()},
         edges=tuple(edges),

@@ -2,14 +2,11 @@
 
 from collections import defaultdict, deque
 from itertools import pairwise
-from typing import get_args
 
-from twinflow.traces._facts import Failure, Handling, Outcome, Run, Session, StalledJoin
+from twinflow.traces._facts import OUTCOMES, Failure, Handling, Outcome, Run, Session, StalledJoin
 from twinflow.traces._span import Span
 from twinflow.traces._type_names import from_clr
 from twinflow.traces._vocabulary import Told
-
-_OUTCOMES: frozenset[Outcome] = frozenset(get_args(Outcome))
 
 
 def settle_outcome(run: Run, told: Told) -> None:
@@ -17,12 +14,12 @@ def settle_outcome(run: Run, told: Told) -> None:
     if "stalled_joins" in told:
         run.stalled = _recorded_stalls(run, told)
     failure = _failure(run)
-    if told.get("outcome") in _OUTCOMES:
+    if told.get("outcome") in OUTCOMES:
         run.outcome, run.possible_outcomes = told["outcome"], frozenset({told["outcome"]})
     elif failure:
         run.outcome, run.possible_outcomes = "failed", frozenset({"failed"})
     elif run.span is None and not run.outer:
-        run.possible_outcomes = _OUTCOMES
+        run.possible_outcomes = OUTCOMES
     else:
         run.outcome, run.possible_outcomes = _unmarked_outcome(run)
     run.failure = failure if run.outcome == "failed" else None
@@ -71,7 +68,7 @@ def _unmarked_outcome(run: Run) -> tuple[Outcome, frozenset[Outcome]]:
     # Python records nothing of a request, and .NET nothing without executor spans.
     if not run.session.hides_failures or not run.handlings:
         hidden.add("waiting")
-    if not run.routings or any(nested.stalled for nested in run.nested) or any(r.is_drop for r in run.routings):
+    if not run.routings:
         hidden.add("stalled")
     outcome: Outcome = "stalled" if run.stalled else "completed"
     return outcome, frozenset({outcome, *hidden})

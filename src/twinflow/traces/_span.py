@@ -18,6 +18,9 @@ SpanKey = tuple[str, str]
 KINDS: tuple[Kind, ...] = ("UNSPECIFIED", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
 STATUSES: tuple[Status, ...] = ("UNSET", "OK", "ERROR")
 
+IS_REMOTE = 0x200
+"""The flag of a span whose parent, or of a link whose target, is in another process."""
+
 NO_ATTRIBUTES: Attributes = MappingProxyType({})
 
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from twinflow.traces._causes import FAN_OUTS, sent_in
 from twinflow.traces._facts import Handling, Message, Routing, Run, Session
 from twinflow.traces._type_names import bare
+from twinflow.traces._words import listed, quoted
 
 Topic = Literal["handled", "sent", "routed", "joined", "failed", "stalled", "outcome"]
 TOPICS: tuple[Topic, ...] = ("handled", "sent", "routed", "joined", "failed", "stalled", "outcome")
@@ -137,10 +138,6 @@ def _either(value: str | frozenset[str] | None, words: Mapping[str, str]) -> str
     return " or ".join(words.get(value, value) for value in values)
 
 
-def quoted(name: str | None, unknown: str = "an unknown executor") -> str:
-    return unknown if name is None else f"'{name}'"
-
-
 def sentence(statement: Statement) -> str:
     """The statement in words, with no capital and no full stop."""
     executor, other = quoted(statement.executor), statement.other
@@ -155,7 +152,7 @@ def sentence(statement: Statement) -> str:
         case "routed":
             edge = {"fan_out": "the fan-out", "fan_in": "the fan-in"}.get(statement.detail, "the edge")
             ends = (f" from {executor}" if statement.executor != "" else "") + (f" to {quoted(other)}" if other else "")
-            reached = f" to {', '.join(map(quoted, statement.reached))}" if statement.reached else ""
+            reached = f" to {listed(statement.reached)}" if statement.reached else ""
             return f"{edge}{ends} {_either(statement.what, _VERDICTS) or 'routed a message'}{reached}"
         case "joined":
             return f"the join into {executor} {'held a message' if statement.what == 'buffered' else 'was released'}"
@@ -163,6 +160,6 @@ def sentence(statement: Statement) -> str:
             where = {"edge": f"an edge from {executor}", "executor": executor}.get(statement.what, "the run")
             return f"{where} failed{f' with {statement.type}' if statement.type else ''}"
         case "stalled":
-            return f"the join into {executor} was left waiting for {', '.join(map(quoted, other or ())) or 'a source'}"
+            return f"the join into {executor} was left waiting for {listed(other or ()) or 'a source'}"
         case "outcome":
             return f"the run ended as {_either(statement.what, {})}"

@@ -6,17 +6,18 @@ from twinflow.profiles import CLR_NAMES
 
 PORT = "RequestInfoExecutor"
 RESPONSE_WRAPPER = "ExternalResponse"
+RESPONSE_WRAPPER_TYPE = "Microsoft.Agents.AI.Workflows.ExternalResponse"
 FLAT_HOST = "WorkflowHostExecutor"
 
 _FROM_CLR = {
-    **{clr: name for name, clr in CLR_NAMES.items()},
+    **{clr: name for name, clr in reversed(list(CLR_NAMES.items()))},
     **dict.fromkeys(("System.Int16", "System.Int32", "System.Int64"), "int"),
     **dict.fromkeys(("System.Single", "System.Double"), "float"),
 }
 
 
 def from_clr(name: str) -> str:
-    return _FROM_CLR.get(name, name)
+    return _FROM_CLR.get(name.partition("`")[0], name)
 
 
 def to_clr(name: str) -> str:
@@ -24,7 +25,7 @@ def to_clr(name: str) -> str:
 
 
 def bare(name: str) -> str:
-    """`Order` for `shop.Order` or `Shop.Models+Order`, and `List` for a `List<T>`."""
+    """`Order` for `shop.Order` or `Shop.Models+Order`, and `Box` for a `Box<T>`."""
     return re.split(r"[.+]", name.partition("`")[0])[-1]
 
 

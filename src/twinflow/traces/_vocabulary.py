@@ -39,8 +39,8 @@ _SCOPES = frozenset(profile.scope for profile in PROFILES.values())
 _OPERATIONS = {shape.name: operation for profile in PROFILES.values() for operation, shape in profile.spans.items()}
 # A team may replace the scope, and other libraries use names such as `invoke_workflow` too.
 _TELLTALES: Mapping[Operation, tuple[str, ...]] = {
-    "build": ("workflow.id", "error.type"),
-    "session": ("workflow.id",),
+    "build": ("workflow.id", "workflow.definition", "error.type"),
+    "session": ("workflow.id", TRANSLATED_FROM),
     "run": ("workflow.id", TRANSLATED_FROM),
     "handle": ("executor.id",),
     "send": ("message.type", "message.source_id", TRANSLATED_FROM),

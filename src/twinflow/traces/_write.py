@@ -7,7 +7,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
-from typing import Any
+from typing import Any, BinaryIO
 
 from twinflow.traces._files import write_whole
 from twinflow.traces._span import KINDS, STATUSES, Attributes, Emitter, Span
@@ -16,13 +16,15 @@ _SPANS_PER_LINE = 512
 Json = dict[str, Any]
 
 
-def write_otlp_json_lines(spans: Iterable[Span], path: str | os.PathLike[str]) -> None:
-    """Write the spans to a file. A failure leaves no partial file."""
-    write_whole(path, otlp_json_lines(spans))
+def write_otlp_json_lines(spans: Iterable[Span], path: str | os.PathLike[str] | BinaryIO) -> None:
+    """Write the spans to a file or a binary stream. A failure leaves no partial file."""
+    if isinstance(path, str | os.PathLike):
+        write_whole(path, _lines(spans))
+    else:
+        path.writelines(_lines(spans))
 
 
-def otlp_json_lines(spans: Iterable[Span]) -> Iterator[bytes]:
-    """The lines of that file, each with its line end."""
+def _lines(spans: Iterable[Span]) -> Iterator[bytes]:
     remaining = iter(spans)
     while batch := list(islice(remaining, _SPANS_PER_LINE)):
         by_emitter: dict[Emitter, list[Json]] = defaultdict(list)

@@ -89,14 +89,14 @@ def _span(block: _Block, emitters: dict[Emitter, Emitter]) -> Span:
         scope.get("Version", fields.get("ActivitySourceVersion", "")).strip(),
         block.pairs(_RESOURCE),
     )
-    links = [(*item.split(), _pairs(below)) for item, below in block.sections.get("Links", ())]
+    links = [(item.split(), _pairs(below)) for item, below in block.sections.get("Links", ())]
     return Span(
         hex_id(fields["TraceId"].strip(), 32),
         hex_id(fields["SpanId"].strip(), 16),
         parent_id(fields.get("ParentSpanId", "").strip()),
         start,
         end,
-        tuple(Link(hex_id(trace, 32), hex_id(span, 16), attributes) for trace, span, attributes in links),
+        tuple(Link(hex_id(trace, 32), hex_id(span, 16), attributes) for (trace, span), attributes in links),
         emitters.setdefault(emitter, emitter),
         fields["DisplayName"].rstrip(),
         block.pairs("Tags"),

@@ -73,7 +73,7 @@ def _tags(listed: Any) -> Json:
 
 
 def _value(tag: Json) -> Any:
-    value = tag.get("value")
+    value: Any = tag.get("value")
     if tag["key"] in LIST_KEYS and isinstance(value, str):  # Jaeger has no arrays, and keeps their JSON.
         with suppress(ValueError):
             value = json.loads(value)

@@ -18,11 +18,11 @@ from twinflow.traces._read._common import (
     parent_id,
     text,
 )
-from twinflow.traces._span import KINDS, NO_ATTRIBUTES, STATUSES, Attributes, Emitter, Event, Link, Span
+from twinflow.traces._span import KINDS, NO_ATTRIBUTES, STATUSES, Attributes, Emitter, Event, Kind, Link, Span, Status
 
 Json = dict[str, Any]
-_KINDS = {**dict(enumerate(KINDS)), **{f"SPAN_KIND_{kind}": kind for kind in KINDS}}
-_STATUSES = {**dict(enumerate(STATUSES)), **{f"STATUS_CODE_{status}": status for status in STATUSES}}
+_KINDS: dict[Any, Kind] = {key: kind for n, kind in enumerate(KINDS) for key in (n, f"SPAN_KIND_{kind}")}
+_STATUSES: dict[Any, Status] = {key: code for n, code in enumerate(STATUSES) for key in (n, f"STATUS_CODE_{code}")}
 _NOTHING_DROPPED = (0, 0, 0)
 _NOTHING: Json = {}
 

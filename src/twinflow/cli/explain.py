@@ -1,0 +1,24 @@
+"""`twinflow explain`."""
+
+import click
+
+from twinflow.cli._trace_options import fields, files_argument, json_option, report, working
+from twinflow.traces import explain
+
+_SHOWN = 20
+
+
+@click.command("explain")
+@files_argument
+@click.option("--why", metavar="EXECUTOR", help="Say only why this executor did not run.")
+@click.option("--all", "in_full", is_flag=True, help=f"Print more than {_SHOWN} sessions, or sentences on a topic.")
+@json_option
+def command(files: tuple[str, ...], why: str | None, in_full: bool, as_json: bool) -> None:
+    """Say in plain sentences what happened in a trace.
+
+    Gives the outcome, stuck joins, executors that did not run, dropped messages, the critical path and the
+    waits for people, and says where the trace cannot answer.
+    """
+    with working() as work:
+        result = explain(work.read(files, "Explaining"), why=why)
+    report(fields(result) if as_json else result.lines(None if in_full else _SHOWN))

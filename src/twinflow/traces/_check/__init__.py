@@ -1,0 +1,73 @@
+"""Checks spans against a profile."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from twinflow.profiles import Profile
+from twinflow.traces._check._alike import Alike
+from twinflow.traces._check._contents import check_contents, check_session_names
+from twinflow.traces._check._findings import CheckReport, Finding, Findings
+from twinflow.traces._check._tree import Tree
+from twinflow.traces._detect import detect_profiles
+from twinflow.traces._errors import NoWorkflowSpansError
+from twinflow.traces._memory import collector_paused
+from twinflow.traces._span import Span, SpanKey
+from twinflow.traces._vocabulary import UNKNOWN, as_profile, marked, operation_of, tell
+
+__all__ = ["CheckReport", "Finding", "check"]
+
+
+def check(spans: Iterable[Span], profile: Profile | str | None = None) -> CheckReport:
+    """Check names, attributes, values, events, parents and links.
+
+    Without `profile`, each service's spans are checked against the profile detected for them. Raises
+    `NoWorkflowSpansError` if there is nothing to check.
+    """
+    chosen = as_profile(profile) if profile else None
+    findings = Findings()
+    with collector_paused():
+        by_key = _each_once(list(spans), findings)
+        groups = defaultdict[tuple[object, ...], list[Span]](list)
+        for span in by_key.values():
+            groups[id(span.attributes), span.name, id(span.emitter), span.kind, span.status].append(span)
+        detected = {} if chosen else detect_profiles(group[0] for group in groups.values())
+        used: dict[str, None] = {}
+        alikes, others, checked = [], [], 0
+        for group in groups.values():
+            first = group[0]
+            if (operation := operation_of(first)) is None:
+                others.extend(group)
+                continue
+            followed = chosen or detected[first.emitter]
+            used[followed.name] = None
+            checked += len(group)
+            if shape := followed.spans.get(operation):
+                told, unknown = tell(shape, first.attributes), marked(first.attributes, UNKNOWN)
+                alikes.append(Alike(group, operation, followed, shape, told, unknown))
+            else:
+                others.extend(group)
+                findings.add("unexpected-span", f"{followed.name} has no {operation} spans.", group)
+        if not checked:
+            raise NoWorkflowSpansError(len(by_key))
+        for alike in alikes:
+            check_contents(alike, findings)
+        check_session_names(alikes, findings)
+        Tree(by_key, alikes, findings).check(others)
+    return CheckReport(tuple(used), len(by_key), checked, findings.in_order())
+
+
+def _each_once(spans: list[Span], findings: Findings) -> dict[SpanKey, Span]:
+    by_key = {(span.trace_id, span.span_id): span for span in spans}
+    if len(by_key) == len(spans):
+        return by_key
+    seen: set[SpanKey] = set()
+    for span in spans:
+        kept = by_key[span.key]
+        # Formats differ in precision and in what they keep, so one span in two files need not be equal.
+        if (span.name, span.parent_id) != (kept.name, kept.parent_id):
+            findings.add("conflicting-ids", "Two different spans have the same id.", [span])
+        elif span.key in seen:
+            findings.add("repeated-span", "The same span is there more than once, and was checked once.", [span])
+        else:
+            seen.add(span.key)
+    return by_key

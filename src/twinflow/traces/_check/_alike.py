@@ -1,0 +1,35 @@
+"""Spans that differ only in ids, times, events and links, so that the rest is checked once for all of them."""
+
+from attrs import define
+
+from twinflow.profiles import Operation, Profile, SpanShape
+from twinflow.traces._span import Attributes, Span
+from twinflow.traces._vocabulary import Told
+
+
+@define(eq=False)
+class Alike:
+    spans: list[Span]
+    operation: Operation
+    profile: Profile
+    shape: SpanShape
+    told: Told
+    unknown: tuple[str, ...]
+    """What a translation could not know."""
+
+    @property
+    def attributes(self) -> Attributes:
+        return self.spans[0].attributes
+
+    @property
+    def failed(self) -> bool:
+        return self.spans[0].status == "ERROR"
+
+    @property
+    def is_external(self) -> bool:
+        """Whether these are the edge spans of an input or a response."""
+        return bool(self.told.get("edge_kind", frozenset()) & {"input", "response"})
+
+    @property
+    def is_join(self) -> bool:
+        return bool(self.told.get("edge_kind") == {"fan_in"})

@@ -1,0 +1,148 @@
+"""Why an executor did not run."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from twinflow.traces._explain._drops import drop_reason, inside
+from twinflow.traces._facts import Routing, Session
+from twinflow.traces._graph import Edge
+from twinflow.traces._scopes import Scope
+from twinflow.traces._words import counted, listed, quoted
+
+_REASONS = 4
+
+
+class Absences:
+    def __init__(self, session: Session, scope: Scope) -> None:
+        self._session, self._scope = session, scope
+        self._last = session.runs[-1]
+        self._stalled = {join.target: join for join in self._last.stalled}
+        self._distinct: dict[tuple[str, Edge], list[Routing]] = {}
+        self._has_routings = any(scope.routings.values())
+        targets = (routing.target for routings in scope.routings.values() for routing in routings)
+        seen = [*scope.handlings, *scope.messages, *scope.routings, *targets]
+        self.executors = dict.fromkeys(filter(None, [*(scope.graph.executors if scope.graph else ()), *seen]))
+        # With no executor spans nobody is known to have been idle, unless nothing at all was handled.
+        self._can_tell = bool(scope.handlings) or not (
+            self._has_routings or scope.messages or self._last.outcome != "failed"
+        )
+
+    def of_all(self) -> Iterator[str]:
+        graph = self._scope.graph
+        for executor in graph.executors if graph and self._can_tell else ():
+            if executor not in self._scope.handlings:
+                yield self._sentence(executor)[0]
+
+    def why(self, executor: str) -> Iterator[str]:
+        """The reason, then the reasons behind that one, back to the first cause."""
+        if handlings := self._scope.handlings.get(executor):
+            senders = [message.source for handling in handlings for message in handling.inputs]
+            triggers = {handling.trigger for handling in handlings}
+            causes = ["the input"] * ("input" in triggers) + ["an answer"] * ("response" in triggers)
+            causes += [f"messages from {listed(senders)}"] if senders else []
+            times = counted(len(handlings), "time")
+            yield f"'{executor}' did run{inside(self._scope)}: {times}, on {' and '.join(causes)}."
+            return
+        if not self._can_tell:
+            yield f"The trace has no executor spans, so it cannot say whether '{executor}' ran."
+            return
+        waiting, seen = deque([executor]), {executor}
+        while waiting:
+            sentence, idle = self._sentence(waiting.popleft())
+            yield sentence
+            waiting.extend(source for source in idle if source not in seen)
+            seen.update(idle)
+
+    def _sentence(self, executor: str) -> tuple[str, list[str]]:
+        """Why it did not run, and those of its sources that are to blame because they did not run either."""
+        graph, subject = self._scope.graph, f"'{executor}' did not run{inside(self._scope)}"
+        if graph is None:
+            return f"{subject}: {self._without_definition(executor)}.", []
+        reasons: list[str] = []
+        idle: list[str] = []
+        if executor == graph.start:
+            resumed = self._scope.handlings and not self._scope.path
+            reasons.append("it is the start, and the trace begins after it" if resumed else "it did not take the input")
+        for edge in graph.edges_into.get(executor, ()):
+            sources = edge.sources
+            if edge.kind == "fan_in" and (join := self._stalled.get(executor)) and join.missing:
+                sources = tuple(source for source in join.missing if source in graph.executors)
+                reasons.append(f"its join still waits for {listed(sources)}")
+            idle.extend(source for source in sources if source not in self._scope.handlings)
+            reasons.extend(self._reason(s, edge, executor) for s in sources if s in self._scope.handlings)
+        if idle:
+            reasons.append(f"{listed(idle)} did not run")
+        reasons = list(dict.fromkeys(reasons)) or ["no edge leads to it"]
+        more = f"; and {len(reasons) - _REASONS:,} more reasons" if len(reasons) > _REASONS else ""
+        return f"{subject}: {'; '.join(reasons[:_REASONS])}{more}.", idle
+
+    def _without_definition(self, executor: str) -> str:
+        if join := self._stalled.get(executor):
+            return f"its join still waits for {listed(join.missing) if join.missing else 'a source'}"
+        routings = (routing for sent in self._scope.routings.values() for routing in sent)
+        if drop := next((routing for routing in routings if routing.target == executor and routing.is_drop), None):
+            return f"a message from {quoted(drop.source)} was dropped, because {drop_reason(drop)}"
+        return "the trace cannot say why, or whether it exists, since it has no workflow.definition for this run"
+
+    def _reason(self, source: str, edge: Edge, executor: str) -> str:
+        """Why a source that ran got nothing through this edge."""
+        routings = self._routings(source, edge)
+        for routing in routings:
+            if routing.verdicts == {"exception"}:
+                return f"the condition on the edge from '{source}' raised an exception"
+            got_through = executor in routing.reached if routing.reached else len(edge.targets) == 1
+            if got_through and routing.verdicts == {"delivered"}:
+                return f"a message from '{source}' was on its way, but {self._interruption()}"
+        if routings:
+            return "; ".join(dict.fromkeys(self._passed_by(routing, source, executor) for routing in routings))
+        if any(handling.failed for handling in self._scope.handlings[source]):
+            return f"'{source}' failed"
+        if self._scope.messages.get(source):
+            unrouted = (
+                self._interruption() if self._has_routings else "the trace has no edge spans to say where it went"
+            )
+            return f"'{source}' sent a message, but {unrouted}"
+        if source in self._last.waiting_on:
+            return f"'{source}' is waiting for an answer"
+        if not self._has_routings and not self._scope.messages:
+            return f"'{source}' ran, and the trace has no send or edge spans to say what it sent"
+        return f"'{source}' ran but sent nothing" + ", or failed" * self._session.hides_failures
+
+    def _routings(self, source: str, edge: Edge) -> list[Routing]:
+        """One for each different thing that the edge did, since a loop can repeat them very often."""
+        if (source, edge) not in self._distinct:
+            distinct = {
+                (r.verdicts, r.reached, r.refused, r.message and r.message.named_target): r
+                for r in self._scope.routings.get(source, ())
+                if r.edge is edge and not (r.message and r.message.is_wrapper)
+            }
+            self._distinct[source, edge] = list(distinct.values())
+        return self._distinct[source, edge]
+
+    def _passed_by(self, routing: Routing, source: str, executor: str) -> str:
+        message, edge = routing.message, routing.edge
+        if routing.is_drop or executor in (routing.refused or ()):
+            return f"a message from '{source}' was dropped, because {drop_reason(routing)}"
+        if routing.verdicts == {"buffered"}:
+            return f"its join held a message from '{source}'"
+        if message and message.named_target not in (None, executor):
+            return f"'{source}' addressed its message to {quoted(message.named_target)}"
+        assert edge is not None
+        receivers = [h.executor for h in message.receivers[:100]] if message else []
+        chosen = routing.reached or [receiver for receiver in receivers if receiver in edge.targets]
+        if not chosen and not (message and message.span is None):
+            return f"the edge from '{source}' delivered a message, but {self._interruption()}"
+        others = listed(chosen) if chosen else "another target"
+        if edge.kind == "switch":
+            return f"the switch from '{source}' chose {others}"
+        if not edge.conditional:
+            return f"the fan-out from '{source}' reached only {others}, so '{executor}' has no handler for that type"
+        unsure = "" if routing.reached else f", or '{executor}' has no handler for that type"
+        return f"the switch or selector from '{source}' chose {others}{unsure}"
+
+    def _interruption(self) -> str:
+        if self._last.outcome in ("failed", "cancelled"):
+            return f"the run {'failed' if self._last.outcome == 'failed' else 'was cancelled'} first"
+        if self._session.hides_failures:
+            return "the run ended first, which on .NET means that it failed or was cancelled"
+        return "the run halted first, or the trace is incomplete"

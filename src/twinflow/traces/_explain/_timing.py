@@ -1,0 +1,80 @@
+"""Where the time went: the critical path of each run, and the waits for people."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+
+from twinflow.traces._facts import Handling, Run, Session
+from twinflow.traces._words import duration, listed
+
+_HOPS = 8
+
+
+def waits_for_people(session: Session) -> Iterator[str]:
+    waits: dict[str, list[float | None]] = defaultdict(list)
+    for run in session.all_runs():
+        for handling in run.handlings:
+            if handling.trigger == "response":
+                waits[handling.executor].append(handling.waited_seconds)
+    for executor, seconds in waits.items():
+        known = [wait * 1e9 for wait in seconds if wait is not None]
+        if not known:
+            yield f"'{executor}' got an answer, but the trace does not show when it asked."
+        elif len(known) == 1:
+            yield f"'{executor}' waited {duration(known[0])} for a person's answer."
+        else:
+            total, longest = duration(sum(known)), duration(max(known))
+            yield f"'{executor}' waited {total} for {len(known):,} answers from people, and {longest} for the slowest."
+
+
+def critical_paths(session: Session) -> Iterator[str]:
+    for number, run in enumerate(session.runs, 1):
+        if run.handlings:
+            yield _describe(run, f" of run {number}" if len(session.runs) > 1 else "")
+
+
+def _describe(run: Run, which: str) -> str:
+    if any(handling.step is None for handling in run.handlings):
+        return f"The trace cannot show the critical path{which}, since it does not tie every executor to its sender."
+    path = critical_path(run)
+    working = sum(_end(handling) - handling.span.start_ns for handling in path)
+    hops = [f"'{handling.executor}' ({duration(_end(handling) - handling.span.start_ns)})" for handling in path]
+    if len(hops) > _HOPS:
+        slowest = max(path, key=lambda handling: _end(handling) - handling.span.start_ns)
+        hops[_HOPS // 2 : -2] = [f"{len(hops) - _HOPS // 2 - 2:,} more, the slowest of all being '{slowest.executor}'"]
+    sentence = f"The critical path{which} is {', '.join(hops)}: {duration(working)} of work"
+    lost = _lost_at_barriers(run, path)
+    if not lost:
+        return f"{sentence}, and no time lost at superstep barriers."
+    laggards = listed(executor for executor, _ in lost.most_common())
+    return f"{sentence}, and {duration(lost.total())} lost at superstep barriers, waiting for {laggards}."
+
+
+def critical_path(run: Run) -> list[Handling]:
+    """From the handling that ended last, back through the sender that each had to wait for."""
+    path = [max(run.handlings, key=_end)]
+    while True:
+        last = path[-1]
+        messages = last.release.released if last.release else last.inputs
+        senders = [m.sender for m in messages if m.sender and m.run is run and (m.sender.step or 0) < (last.step or 0)]
+        if not senders:
+            return path[::-1]
+        path.append(max(senders, key=lambda sender: (sender.step or 0, _end(sender))))
+
+
+def _lost_at_barriers(run: Run, path: list[Handling]) -> Counter[str]:
+    """A message waits for its whole superstep to end. This is that wait, by the executor that ended last."""
+    last_of_step: dict[int | None, Handling] = {}
+    for handling in sorted(run.handlings, key=_end):
+        last_of_step[handling.step] = handling
+    lost: Counter[str] = Counter()
+    for handling, following in pairwise(path):
+        slowest = last_of_step[handling.step]
+        lost[slowest.executor] += min(_end(slowest), following.span.start_ns) - _end(handling)
+    return +lost
+
+
+def _end(handling: Handling) -> int:
+    """Real .NET ends a host's span before the workflow inside it has begun."""
+    inside = (inner.span.end_ns for nested in handling.nested if nested.is_flat for inner in nested.handlings)
+    return max(handling.span.end_ns, max(inside, default=0))

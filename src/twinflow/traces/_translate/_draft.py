@@ -1,0 +1,126 @@
+"""One span on its way to another profile: its facts, how each was come by, and their new spelling."""
+
+from collections import Counter
+from typing import Any
+
+from attrs import define, evolve, field
+
+from twinflow.profiles import Attribute, ByEdgeKind, Constant, Events, SpanShape, Table
+from twinflow.traces._span import Event, Span
+from twinflow.traces._translate._report import Standing
+from twinflow.traces._type_names import bare, to_clr
+from twinflow.traces._vocabulary import INFERRED, TRANSLATED_FROM, UNKNOWN, Told, marked, span_name
+
+# Where a value could mean several things, the plainest of them is written, and marked as inferred.
+_PLAINEST = ("type_mismatch", "target_mismatch", "condition_false", "fan_out", "multi_select", "input")
+_STRUCTURE = ("span", "links", "events", "parent", "status")
+
+
+@define
+class Draft:
+    span: Span
+    """A copy, whose links and place in the tree may be changed."""
+    source: SpanShape | None
+    target: SpanShape
+    origin: str
+    facts: Told
+    standings: dict[str, Standing] = field(factory=dict)
+    """By fact, or by a part of the span such as `links`."""
+
+    def learn(self, fact: str, value: Any, standing: Standing = "derived") -> None:
+        """Take in a fact that the span itself does not tell."""
+        if value is not None and self.facts.get(fact) is None:
+            self.facts[fact], self.standings[fact] = value, standing
+
+    def finish(self, counts: Counter[tuple[Standing, str, str]]) -> Span:
+        span, old = self.span, self.span.attributes
+        marks = {part: self.standings[part] for part in _STRUCTURE if part in self.standings}
+        new: dict[str, Any] = {}
+        for attribute in self.target.attributes:
+            key = attribute.key
+            if (
+                key in old
+                and self.source
+                and self.source.attribute(key) == attribute
+                and attribute.fact != "definition"
+            ):
+                new[key] = old[key]
+            elif (spelled := self._spell(attribute)) is not None:
+                new[key], standing = spelled
+                if standing:
+                    marks[key] = standing
+            elif self._is_wanted(attribute):
+                marks[key] = "unknown"
+        replaced = {attribute.key: attribute.fact for attribute in self.source.attributes} if self.source else {}
+        kept_facts = {attribute.fact for attribute in self.target.attributes}
+        for key, value in old.items():
+            if key not in replaced and key not in (INFERRED, UNKNOWN):
+                new.setdefault(key, value)
+            elif key in replaced and key not in new and replaced[key] not in kept_facts | _IMPLIED:
+                marks[key] = "dropped"
+        counts.update((standing, self.target.name, subject) for subject, standing in marks.items())
+        new[TRANSLATED_FROM] = self.origin
+        inferred = [key for key in marked(old, INFERRED) if key in new or key in _STRUCTURE]
+        unknown = [key for key in marked(old, UNKNOWN) if key in _STRUCTURE]
+        for mark, standing, earlier in ((INFERRED, "inferred", inferred), (UNKNOWN, "unknown", unknown)):
+            if keys := tuple(dict.fromkeys([*earlier, *(key for key in marks if marks[key] == standing)])):
+                new[mark] = keys
+        span.name, span.attributes, span.kind = span_name(self.target, new), new, self.target.kind
+        if events := self.target.events:
+            span.events = self._events(events, new.get("error.type"))
+        return span
+
+    def _is_wanted(self, attribute: Attribute) -> bool:
+        if isinstance(attribute.spelling, ByEdgeKind):
+            return attribute.required or bool(self.facts.get("edge_kind", set()) & attribute.spelling.templates.keys())
+        if self.span.status == "ERROR" and (attribute.fact == "error_type" or self.target.name == "workflow.build"):
+            return attribute.fact == "error_type"
+        return attribute.required
+
+    def _spell(self, attribute: Attribute) -> tuple[Any, Standing | None] | None:
+        spelling, value = attribute.spelling, self.facts.get(attribute.fact)
+        standing = self.standings.get(attribute.fact)
+        if isinstance(spelling, Constant):
+            return spelling.value, None
+        if isinstance(spelling, ByEdgeKind):
+            return self._spell_endpoint(spelling)
+        if value is None or value == frozenset():
+            return None
+        if isinstance(spelling, Table):
+            is_certain = len({spelling.values[meaning] for meaning in value}) == 1
+            return spelling.values[_plainest(value)], standing if is_certain else "inferred"
+        return bare(value) if spelling == "bare_name" else to_clr(value) if spelling == "clr_name" else value, standing
+
+    def _spell_endpoint(self, spelling: ByEdgeKind) -> tuple[Any, Standing | None] | None:
+        kinds = self.facts.get("edge_kind")
+        template = spelling.templates.get(_plainest(kinds)) if kinds else None
+        if template is None:
+            fact: str | None = spelling.otherwise
+            template = "{source}" if fact == "source_id" else "{target}"
+        else:
+            fact = "source_id" if "{source}" in template else "target_id"
+        if fact is None or (value := self.facts.get(fact)) is None:
+            return None
+        return template.format(source=value, target=value), self.standings.get(fact)
+
+    def _events(self, names: Events, error_type: str | None) -> tuple[Event, ...]:
+        span = self.span
+        stopped = span.status == "ERROR" or self.facts.get("outcome") == "cancelled"
+        events = [
+            evolve(event, attributes={**event.attributes, names.error_type_key: error_type})
+            if error_type and names.error_type_key in event.attributes
+            else event
+            for event in span.events
+            if not (stopped and event.name == names.completed)
+        ]
+        if stopped and names.completed_after_error:
+            events.append(Event(names.completed, span.end_ns))
+        return tuple(events)
+
+
+_IMPLIED = {"nothing", "message_kind", "start_id", "workflow_id", "workflow_label", "workflow_name", "endpoints"}
+"""Facts that another attribute or span still tells, so that losing their attribute is no loss."""
+
+
+def _plainest(meanings: frozenset[Any]) -> Any:
+    return next((meaning for meaning in _PLAINEST if meaning in meanings), min(meanings))
