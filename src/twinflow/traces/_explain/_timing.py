@@ -39,10 +39,12 @@ def _describe(run: Run, which: str) -> str:
     path = critical_path(run)
     working = sum(_end(handling) - handling.span.start_ns for handling in path)
     hops = [f"'{handling.executor}' ({duration(_end(handling) - handling.span.start_ns)})" for handling in path]
+    route = ", ".join(hops)
     if len(hops) > _HOPS:
-        slowest = max(path, key=lambda handling: _end(handling) - handling.span.start_ns)
-        hops[_HOPS // 2 : -2] = [f"{len(hops) - _HOPS // 2 - 2:,} more, the slowest of all being '{slowest.executor}'"]
-    sentence = f"The critical path{which} is {', '.join(hops)}: {duration(working)} of work"
+        slowest = max(range(len(path)), key=lambda hop: _end(path[hop]) - path[hop].span.start_ns)
+        ends = f"from '{path[0].executor}' to '{path[-1].executor}'"
+        route = f"{len(path):,} steps long, {ends}, and its slowest is {hops[slowest]}"
+    sentence = f"The critical path{which} is {route}: {duration(working)} of work"
     lost = _lost_at_barriers(run, path)
     if not lost:
         return f"{sentence}, and no time lost at superstep barriers."

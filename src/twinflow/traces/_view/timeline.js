@@ -87,7 +87,8 @@ class Timeline {
     const rough = (to - from || 1) / Math.max(1, Math.floor(width / 95)), power = 10 ** Math.floor(Math.log10(rough));
     const step = [1, 2, 5, 10].map((n) => n * power).find((size) => size >= rough);
     const digits = Math.min(12, Math.max(2, Math.ceil(Math.log10((to || 1) / step)) + 1));
-    const ticks = Array.from({ length: 20 }, (_, i) => (Math.ceil(from / step) + i) * step).filter((time) => time <= to);
+    const ticks = Array.from({ length: 20 }, (_, i) => (Math.ceil(from / step) + i) * step)
+      .filter((time) => time <= to && x(time) < x(to) - 36);
     byId("axis").replaceChildren(...ticks.map((time) => html("span", { style: { left: `${x(time)}px` } }, duration(time, digits))));
   }
 
@@ -100,7 +101,8 @@ class Timeline {
       style: { top: `${place * ROW_HEIGHT}px` }, onclick: () => this.onSelect(number),
     },
       html("div", { class: "label", style: { paddingLeft: `${12 + Math.min(row.depth, 12) * 13}px` } },
-        html("span", { class: "name" }, row.name),
+        // What an edge span joins says more than the type in its name, and there is no room for both.
+        html("span", { class: "name" }, row.operation === "route" ? row.name.split(" ")[0] : row.name),
         row.critical && html("span", { class: "critical", role: "img", "aria-label": "on the critical path" }, "◆"),
         row.gist && html("span", { class: "muted" }, row.gist),
         row.state && html("span", { class: "badge" }, row.state)),

@@ -1,0 +1,146 @@
+"""Times the trace tools beside the bare parsers: `python compat/benchmarks/traces.py [--spans N...] [--tools]`.
+
+The files repeat the runs of the real traces in compat/traces, each time with new ids. Every measurement is made
+in a new process, as a command runs, and leaves out the imports. A figure is the best of `--repeat`.
+"""
+
+import argparse
+import json
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import orjson
+from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, TracesData
+
+from twinflow import traces
+
+SAMPLES = Path(__file__).parents[1] / "traces"
+SPANS_PER_REQUEST = 512
+
+
+def requests(spans: int) -> Iterator[TracesData]:
+    """Export requests from a .NET and a Python service. Each builds its workflows once, and runs them many times."""
+    ids, written = random.Random(0), 0
+    samples = [
+        TracesData.FromString((SAMPLES / f"{runtime}-{name}.pb").read_bytes()).resource_spans[0]
+        for runtime in ("dotnet", "python")
+        for name in ("diamond-sensitive", "request-answered")
+    ]
+    builds = {id(sample): [s for s in sample.scope_spans[0].spans if s.name == "workflow.build"] for sample in samples}
+    while written < spans:
+        for sample in samples:
+            batch = ResourceSpans(resource=sample.resource, scope_spans=[{"scope": sample.scope_spans[0].scope}])
+            listed = batch.scope_spans[0].spans
+            listed.extend(builds.pop(id(sample), []))
+            while len(listed) < SPANS_PER_REQUEST and written + len(listed) < spans:
+                add_run(listed, sample.scope_spans[0].spans, ids, delay=(written + len(listed)) * 10**8)
+            written += len(listed)
+            yield TracesData(resource_spans=[batch])
+
+
+def add_run(listed, originals, ids: random.Random, delay: int) -> None:
+    fresh = {b"": b""} | {old: ids.randbytes(len(old)) for span in originals for old in (span.trace_id, span.span_id)}
+    session_id = ids.randbytes(16).hex()
+    for original in originals:
+        if original.name != "workflow.build":
+            span = listed.add()
+            span.CopyFrom(original)
+            span.parent_span_id = fresh[span.parent_span_id]
+            span.start_time_unix_nano += delay
+            span.end_time_unix_nano += delay
+            for part in (span, *span.links):
+                part.trace_id, part.span_id = fresh[part.trace_id], fresh[part.span_id]
+            for pair in span.attributes:
+                if pair.key == "session.id":
+                    pair.value.string_value = session_id
+
+
+def parse_protobuf(path: Path) -> object:
+    return TracesData.FromString(path.read_bytes())
+
+
+def visit_protobuf(path: Path) -> object:
+    """The parser makes no Python objects until they are asked for. This asks for each span's ids and attributes."""
+    return [
+        (
+            span.name,
+            span.span_id,
+            span.parent_span_id,
+            [(pair.key, pair.value.string_value) for pair in span.attributes],
+        )
+        for resource in TracesData.FromString(path.read_bytes()).resource_spans
+        for scope in resource.scope_spans
+        for span in scope.spans
+    ]
+
+
+def check(path: Path) -> None:
+    report = traces.check(traces.read_spans(path))
+    assert report.clean, report
+
+
+JOBS = {
+    "parse protobuf": parse_protobuf,
+    "parse and visit protobuf": visit_protobuf,
+    "json.loads": lambda path: [json.loads(line) for line in path.read_bytes().splitlines()],
+    "orjson.loads": lambda path: [orjson.loads(line) for line in path.read_bytes().splitlines()],
+    "check": check,
+    "explain": lambda path: traces.explain(traces.read_spans(path)),
+    "diff": lambda path: traces.diff(traces.read_spans(path), traces.read_spans(path)),
+    "translate": lambda path: traces.write_otlp_json_lines(
+        traces.translate(traces.read_spans(path), "python").spans, path.with_suffix(".out")
+    ),
+}
+
+
+def run_job(job: str, path: Path) -> None:
+    start = time.perf_counter()
+    result = JOBS[job](path)  # Kept, so that freeing it is not timed.
+    seconds = time.perf_counter() - start
+    status = Path("/proc/self/status")
+    peak = status.read_text().partition("VmHWM:")[2].split()[0] if status.exists() else "nan"
+    print(seconds, float(peak) / 1024)
+    del result
+
+
+def measure(job: str, path: Path, repeat: int) -> tuple[float, float]:
+    command = [sys.executable, __file__, "--job", job, str(path)]
+    runs = [subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split() for _ in range(repeat)]
+    return min((float(seconds), float(peak)) for seconds, peak in runs)
+
+
+def benchmark(spans: int, folder: Path, repeat: int, tools: bool) -> None:
+    protobuf, lines = folder / "spans.pb", folder / "spans.jsonl"
+    with protobuf.open("wb") as file:
+        file.writelines(request.SerializeToString() for request in requests(spans))
+    traces.write_otlp_json_lines(traces.read_spans(protobuf), lines)
+    # The bare JSON parsers keep every object, and past this they need more memory than a laptop has.
+    json_parsers = ["json.loads", "orjson.loads"] if spans <= 200_000 else []
+    plans = {protobuf: ["parse protobuf", "parse and visit protobuf"], lines: json_parsers}
+    for path, parsers in plans.items():
+        print(f"\n{spans:,} spans, {path.suffix[1:]}, {path.stat().st_size / 1e6:,.0f} MB")
+        jobs = ["check", *parsers, *(["explain", "diff", "translate"] if tools and path is protobuf else [])]
+        results = {job: measure(job, path, repeat) for job in jobs}
+        for job, (seconds, peak) in results.items():
+            ratio = f"  check takes {results['check'][0] / seconds:.1f}x this" if job in parsers else ""
+            print(f"  {job:<26}{seconds:7.2f} s{peak:7,.0f} MB{ratio}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--spans", type=int, nargs="+", default=[100_000])
+    parser.add_argument("--repeat", type=int, default=3)
+    parser.add_argument("--tools", action="store_true", help="also time explain, diff and translate")
+    parser.add_argument("--job", nargs=2, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.job:
+        run_job(arguments.job[0], Path(arguments.job[1]))
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            for count in arguments.spans:
+                benchmark(count, Path(scratch), arguments.repeat, arguments.tools)
