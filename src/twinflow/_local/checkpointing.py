@@ -12,14 +12,21 @@ from twinflow._core.session import Session
 from twinflow._core.wire import Wire
 from twinflow._local.engine import Engine
 from twinflow._local.live import LiveSession
-from twinflow.checkpoints import CheckpointStorage, WorkflowCheckpoint, save_answers
+from twinflow.checkpoints import (
+    ChangedGraphError,
+    CheckpointStorage,
+    DamagedCheckpointError,
+    WorkflowCheckpoint,
+    answer_key,
+    save_answers,
+)
 
 if TYPE_CHECKING:
     from twinflow._local.run import Run
 
 
 class Checkpointer:
-    """With `replay`, a request that the store shows as answered may be answered again."""
+    """With `replay`, the requests that are pending in `resumed` may be answered again."""
 
     def __init__(
         self,
@@ -33,14 +40,14 @@ class Checkpointer:
         self.latest_id = None if resumed is None else resumed.checkpoint_id
         # A generated name differs from build to build, and a session must stay under one.
         self._workflow_name = None if resumed is None else resumed.workflow_name
-        self.replay = replay
+        self._replayable = set(resumed.answer_keys if resumed is not None and replay else ())
         self._saves_input = saves_input
         self._with_fields: list[str] | None = None
 
     async def save_arrivals(self, run: Run, settled: Sequence[Request]) -> None:
         try:
             if settled or self._saves_input:
-                await self._save(run, tuple(f"{request.step}:{request.id}" for request in settled))
+                await self._save(run, tuple(answer_key(request.id, request.asked_at) for request in settled))
         except Exception:
             # The answers were not recorded, so they were not given.
             run.session.requests.update((request.id, request) for request in settled)
@@ -67,28 +74,34 @@ class Checkpointer:
                 answers=answers,
             )
             if answers:
-                await save_answers(self.storage, checkpoint, replay=self.replay)
+                saved_as = await save_answers(self.storage, checkpoint, replay=not self._replayable.isdisjoint(answers))
             else:
-                await self.storage.save(checkpoint)
+                saved_as = await self.storage.save(checkpoint)
         except WorkflowCheckpointException:
             raise
         except Exception as error:
             raise WorkflowCheckpointException(
                 f"Could not save the checkpoint of superstep {run.session.step}: {type(error).__name__}: {error}"
             ) from error
-        run.checkpoint_id = self.latest_id = checkpoint.checkpoint_id
+        run.checkpoint_id = self.latest_id = saved_as or checkpoint.checkpoint_id
         if run.run_observer is not None:
-            run.run_observer.checkpoint_saved(checkpoint.checkpoint_id, perf_counter() - started)
+            run.run_observer.checkpoint_saved(self.latest_id, perf_counter() - started)
 
 
 async def revive(engine: Engine, checkpoint: WorkflowCheckpoint, *, kept_open: bool) -> LiveSession:
     if checkpoint.graph_signature_hash != engine.signature:
-        raise WorkflowCheckpointException(
+        raise ChangedGraphError(
             f"Checkpoint {checkpoint.checkpoint_id!r} was saved by a different graph: its executors, edges or "
             "conditions have changed. Resume it with the workflow as it was built then."
         )
     live = LiveSession(engine, Session(engine.graph, checkpoint.session_id), kept_open=kept_open)
     await live.make_actors()  # A factory may not declare its types until it has been called.
-    live.session = Wire(engine.graph, engine.codec).load_session(checkpoint.session)
+    try:
+        live.session = Wire(engine.graph, engine.codec).load_session(checkpoint.session)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise DamagedCheckpointError(
+            f"Checkpoint {checkpoint.checkpoint_id!r} does not hold a session as a run saves it ({error!r}). "
+            "Resume one that a run saved."
+        ) from error
     live.was_loaded = True
     return live

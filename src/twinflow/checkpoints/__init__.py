@@ -1,9 +1,14 @@
 """Checkpoints: the codec that turns a session's values into JSON, and the stores that keep it."""
 
-from ._answers import answer_key
-from ._checkpoint import StoredMessage, StoredRequest, WorkflowCheckpoint
+from ._checkpoint import StoredMessage, StoredRequest, WorkflowCheckpoint, answer_key
 from ._codec import Codec, Json
-from ._errors import AlreadyAnsweredError, CheckpointEncodingError, CheckpointNotFoundError, DamagedCheckpointError
+from ._errors import (
+    AlreadyAnsweredError,
+    ChangedGraphError,
+    CheckpointEncodingError,
+    CheckpointNotFoundError,
+    DamagedCheckpointError,
+)
 from ._file import FileCheckpointStorage
 from ._memory import InMemoryCheckpointStorage
 from ._registry import register_checkpoint_type
@@ -13,6 +18,7 @@ from ._storage import CheckpointStorage
 
 __all__ = [
     "AlreadyAnsweredError",
+    "ChangedGraphError",
     "CheckpointEncodingError",
     "CheckpointNotFoundError",
     "CheckpointStorage",

@@ -9,11 +9,6 @@ from ._checkpoint import WorkflowCheckpoint
 from ._errors import AlreadyAnsweredError
 
 
-def answer_key(request_id: str, asked_at: float) -> str:
-    """An entry of a checkpoint's `answers`. The time tells apart two askings that use one request id."""
-    return f"{asked_at!r}:{request_id}"
-
-
 @attrs.frozen
 class Claim:
     """A checkpoint's claim to be the first with its answers."""
@@ -28,13 +23,12 @@ class Claim:
     def of(cls, checkpoint: WorkflowCheckpoint) -> Self | None:
         if checkpoint.replay or not checkpoint.answers:
             return None
-        requests = checkpoint.session.get("requests", {})
         return cls(
             (checkpoint.workflow_name, checkpoint.session_id),
             checkpoint.checkpoint_id,
             checkpoint.previous_checkpoint_id,
             tuple(checkpoint.answers),
-            tuple(answer_key(key, request["asked_at"]) for key, request in requests.items()),
+            tuple(checkpoint.answer_keys),
         )
 
     def check(self, answered_in: Callable[[str], str | None], latest: str | None) -> None:

@@ -16,6 +16,11 @@ from ._codec import Codec, Json
 from ._large_values import references
 
 
+def answer_key(request_id: str, asked_at: float) -> str:
+    """An entry of a checkpoint's `answers`. The time tells apart two askings that use one request id."""
+    return f"{asked_at!r}:{request_id}"
+
+
 @attrs.frozen
 class StoredMessage:
     """A message that was on its way when the checkpoint was taken."""
@@ -77,6 +82,11 @@ class WorkflowCheckpoint:
     def request_ids(self) -> list[str]:
         """The ids of the pending requests. Unlike the views below, it needs none of the workflow's classes."""
         return list(self.session.get("requests", ()))
+
+    @property
+    def answer_keys(self) -> list[str]:
+        """What a later checkpoint's `answers` will call each pending request."""
+        return [answer_key(key, request["asked_at"]) for key, request in self.session.get("requests", {}).items()]
 
     @property
     def state(self) -> dict[str, Any]:

@@ -15,6 +15,10 @@ class DamagedCheckpointError(WorkflowCheckpointException):
     """A stored checkpoint is cut short, altered or malformed."""
 
 
+class ChangedGraphError(WorkflowCheckpointException):
+    """The checkpoint was saved by a workflow with another graph."""
+
+
 class AlreadyAnsweredError(WorkflowCheckpointException):
     """The store shows that a request was answered or cancelled before."""
 

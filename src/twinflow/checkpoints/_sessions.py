@@ -8,6 +8,8 @@ from weakref import WeakValueDictionary
 
 import attrs
 
+from twinflow._core.errors import WorkflowCheckpointException
+
 from ._answers import Claim
 from ._checkpoint import WorkflowCheckpoint, oldest_first
 from ._ledger import Entry, Ledger
@@ -46,10 +48,14 @@ async def find_waiting(
 
 
 async def latest_of_session(
-    storage: CheckpointStorage, session_id: str, *, workflow_name: str
+    storage: CheckpointStorage, session_id: str, *, workflow_name: str | None
 ) -> WorkflowCheckpoint | None:
     if isinstance(storage, IndexedStorage):
         return await storage.get_latest(workflow_name=workflow_name, session_id=session_id)
+    if workflow_name is None:
+        raise WorkflowCheckpointException(
+            f"A {type(storage).__name__} is listed by workflow. Give the workflow's name."
+        )
     ledger, checkpoints = await _list(storage, workflow_name)
     return checkpoints.get(ledger.latest((workflow_name, session_id)) or "")
 

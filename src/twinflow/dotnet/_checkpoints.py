@@ -2,44 +2,132 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from collections.abc import Iterable
+from typing import ClassVar, Protocol, cast, runtime_checkable
 
+from attrs import evolve
+
+from twinflow._core.errors import WorkflowCheckpointException
 from twinflow._local.checkpointing import Checkpointer, revive
 from twinflow._local.engine import Engine
 from twinflow._local.live import LiveSession
-from twinflow.checkpoints import CheckpointStorage, FileCheckpointStorage, InMemoryCheckpointStorage
+from twinflow._telemetry.type_names import clr_name
+from twinflow.checkpoints import (
+    ChangedGraphError,
+    CheckpointStorage,
+    FileCheckpointStorage,
+    InMemoryCheckpointStorage,
+    Json,
+    WorkflowCheckpoint,
+    latest_of_session,
+)
 from twinflow.dotnet._events import CheckpointInfo
+
+
+@clr_name("System.IO.InvalidDataException")
+class InvalidDataException(ChangedGraphError):
+    """The checkpoint was saved by a workflow with another graph."""
+
+
+@runtime_checkable
+class ICheckpointStore(Protocol):
+    """A store of JSON data, as C# has it. It chooses the checkpoints' ids."""
+
+    async def CreateCheckpointAsync(
+        self, sessionId: str, value: Json, parent: CheckpointInfo | None = None
+    ) -> CheckpointInfo: ...
+
+    async def RetrieveCheckpointAsync(self, sessionId: str, key: CheckpointInfo) -> Json: ...
+
+    async def RetrieveIndexAsync(self, sessionId: str) -> Iterable[CheckpointInfo]:
+        """A session's checkpoints, oldest first."""
 
 
 class FileSystemJsonCheckpointStore(FileCheckpointStorage):
     """One JSON file for each checkpoint, under a directory."""
 
+    async def CreateCheckpointAsync(
+        self, sessionId: str, value: Json, parent: CheckpointInfo | None = None
+    ) -> CheckpointInfo:
+        return CheckpointInfo(sessionId, await self.save(WorkflowCheckpoint.from_dict(value)))
+
+    async def RetrieveCheckpointAsync(self, sessionId: str, key: CheckpointInfo) -> Json:
+        return (await self.load(key.CheckpointId)).to_dict()
+
+    async def RetrieveIndexAsync(self, sessionId: str) -> list[CheckpointInfo]:
+        return [CheckpointInfo(sessionId, key) for key in await self.list_checkpoint_ids(session_id=sessionId)]
+
+    def Dispose(self) -> None:
+        """Does nothing, as the store keeps no file open between calls."""
+
+
+class _SessionInStore:
+    """One session of an `ICheckpointStore`, as the part of a `CheckpointStorage` that a run uses."""
+
+    def __init__(self, store: ICheckpointStore, session_id: str) -> None:
+        self._store = store
+        self._session_id = session_id
+
+    async def save(self, checkpoint: WorkflowCheckpoint) -> str:
+        previous = checkpoint.previous_checkpoint_id
+        parent = None if previous is None else CheckpointInfo(self._session_id, previous)
+        return (await self._store.CreateCheckpointAsync(self._session_id, checkpoint.to_dict(), parent)).CheckpointId
+
+    async def load(self, checkpoint_id: str) -> WorkflowCheckpoint:
+        key = CheckpointInfo(self._session_id, checkpoint_id)
+        stored = WorkflowCheckpoint.from_dict(await self._store.RetrieveCheckpointAsync(self._session_id, key))
+        return evolve(stored, checkpoint_id=checkpoint_id)
+
+    async def list_checkpoints(self, *, workflow_name: str) -> list[WorkflowCheckpoint]:
+        return [await self.load(info.CheckpointId) for info in await self._store.RetrieveIndexAsync(self._session_id)]
+
 
 class CheckpointManager:
     Default: ClassVar[CheckpointManager]
+    """One in-memory store for the whole process."""
 
-    def __init__(self, store: CheckpointStorage) -> None:
-        self._store: Any = store
+    def __init__(self, store: CheckpointStorage | ICheckpointStore) -> None:
+        if not isinstance(store, ICheckpointStore) and not hasattr(store, "save"):
+            raise TypeError(f"Expected a store, such as FileSystemJsonCheckpointStore(directory), but got {store!r}.")
+        self._store = store
 
     @staticmethod
     def CreateInMemory() -> CheckpointManager:
         return CheckpointManager(InMemoryCheckpointStorage())
 
     @staticmethod
-    def CreateJson(store: CheckpointStorage) -> CheckpointManager:
+    def CreateJson(store: CheckpointStorage | ICheckpointStore) -> CheckpointManager:
+        """Takes any store of `twinflow.checkpoints`, or one of your own in the style of either API."""
         return CheckpointManager(store)
 
-    async def GetLatestCheckpointAsync(self, sessionId: str) -> CheckpointInfo | None:
-        latest = await self._store.get_latest(session_id=sessionId)
+    async def GetLatestCheckpointAsync(self, sessionId: str, workflowName: str | None = None) -> CheckpointInfo | None:
+        """A `CheckpointStorage` of your own can be searched only with `workflowName`."""
+        if isinstance(self._store, ICheckpointStore) and not hasattr(self._store, "save"):
+            return next(reversed(list(await self._store.RetrieveIndexAsync(sessionId))), None)
+        latest = await latest_of_session(self._storage(sessionId), sessionId, workflow_name=workflowName)
         return None if latest is None else CheckpointInfo(sessionId, latest.checkpoint_id)
 
+    def _storage(self, session_id: str) -> CheckpointStorage:
+        store = self._store
+        return cast(CheckpointStorage, store if hasattr(store, "save") else _SessionInStore(store, session_id))
+
     def _attach(self, live: LiveSession) -> None:
-        live.checkpointer = Checkpointer(self._store, saves_input=False)
+        live.checkpointer = Checkpointer(self._storage(live.session.id), saves_input=False)
 
     async def _revive(self, engine: Engine, info: CheckpointInfo, *, replay: bool) -> LiveSession:
-        checkpoint = await self._store.load(info.CheckpointId)
-        live = await revive(engine, checkpoint, kept_open=True)
-        live.checkpointer = Checkpointer(self._store, saves_input=False, resumed=checkpoint, replay=replay)
+        if not isinstance(info, CheckpointInfo):
+            raise TypeError(f"Expected a CheckpointInfo(sessionId, checkpointId), but got {info!r}.")
+        storage = self._storage(info.SessionId)
+        checkpoint = await storage.load(info.CheckpointId)
+        if checkpoint.session_id != info.SessionId:
+            raise WorkflowCheckpointException(
+                f"Checkpoint {info.CheckpointId!r} does not belong to session {info.SessionId!r}. Check both ids."
+            )
+        try:
+            live = await revive(engine, checkpoint, kept_open=True)
+        except ChangedGraphError as error:
+            raise InvalidDataException(str(error)) from None
+        live.checkpointer = Checkpointer(storage, saves_input=False, resumed=checkpoint, replay=replay)
         return live
 
 

@@ -1,0 +1,136 @@
+"""What only the Python API does with a store."""
+
+import threading
+from decimal import Decimal
+from typing import Any, Never
+
+import pytest
+
+from tests.checkpoints.billing import FEE, JOB, Job, Part, PythonApi
+from twinflow import (
+    AlreadyAnsweredError,
+    Executor,
+    InMemoryCheckpointStorage,
+    WorkflowBuilder,
+    WorkflowCheckpointException,
+    WorkflowContext,
+    handler,
+    response_handler,
+)
+from twinflow._python import sessions
+
+
+class Poll(Executor):
+    """Asks one question for each word, with the word as its id."""
+
+    @handler
+    async def ask(self, words: str, ctx: WorkflowContext) -> None:
+        for word in words.split():
+            await ctx.request_info(word, int, request_id=word)
+
+    @response_handler
+    async def count(self, word: str, votes: int, ctx: WorkflowContext[Never, int]) -> None:
+        ctx.set_state("votes", ctx.get_state("votes", 0) + votes)
+        await ctx.yield_output(ctx.get_state("votes"))
+
+
+@pytest.fixture
+def store():
+    return InMemoryCheckpointStorage()
+
+
+def poll(store):
+    return WorkflowBuilder(name="poll", start_executor=Poll(id="poll"), checkpoint_storage=store).build()
+
+
+async def test_a_checkpoint_shows_its_state_messages_and_requests(store):
+    await PythonApi(store).start(JOB)
+    first, _, midway, *_, waiting = await store.list_checkpoints()
+    assert [(message.data, message.source_id) for message in first.messages[""]] == [(JOB, "")]
+    assert midway.state == {"sum": Decimal("1.10")}
+    sent = {sender: [message.data for message in messages] for sender, messages in midway.messages.items()}
+    assert sent == {"fee": [FEE], "lap": [Job(JOB.prices[1:])]}
+    (request,) = waiting.pending_request_info_events.values()
+    assert (request.source_executor_id, request.request_type, request.response_type) == ("check", Part, bool)
+
+
+async def test_only_so_many_waiting_sessions_stay_in_memory_and_the_rest_load_when_answered(store, monkeypatch):
+    monkeypatch.setattr(sessions, "MAX_WAITING_IN_MEMORY", 2)
+    workflow = poll(store)
+    session_ids = [(await workflow.run(f"a{number} b{number}")).session_id for number in range(6)]
+    assert list(workflow._runner.sessions.by_id) == session_ids[-2:]
+    for prefix, times in ("a", 1), ("b", 2):
+        results = [await workflow.run(responses={f"{prefix}{number}": number}) for number in range(6)]
+        assert [result.session_id for result in results] == session_ids
+        assert [result.get_outputs() for result in results] == [[times * number] for number in range(6)]
+
+
+async def test_a_session_in_memory_takes_in_what_another_process_has_answered(store):
+    here, there = poll(store), poll(store)
+    await here.run("a b")
+    await there.run(responses={"a": 1})
+    with pytest.raises(AlreadyAnsweredError):
+        await here.run(responses={"a": 10})
+    assert (await here.run(responses={"b": 2})).get_outputs() == [3]
+
+
+async def test_two_answers_from_one_checkpoint_do_not_lose_each_other(store):
+    asked = (await poll(store).run("a b")).checkpoint_id
+    await poll(store).run(checkpoint_id=asked, responses={"a": 1})
+    with pytest.raises(AlreadyAnsweredError) as refusal:
+        await poll(store).run(checkpoint_id=asked, responses={"b": 2})
+    assert (await poll(store).run(checkpoint_id=refusal.value.checkpoint_id, responses={"b": 2})).get_outputs() == [3]
+
+
+async def test_a_cancelled_request_cannot_be_answered(store):
+    asked = (await poll(store).run("a")).checkpoint_id
+    await poll(store).cancel_pending_requests(["a"])
+    with pytest.raises(AlreadyAnsweredError, match="answered or cancelled"):
+        await poll(store).run(checkpoint_id=asked, responses={"a": 1})
+
+
+async def test_a_session_id_and_request_id_may_be_used_again(store):
+    for votes in 1, 2:
+        async with poll(store).session("weekly") as session:
+            await session.run("a")
+            assert (await session.run(responses={"a": votes})).get_outputs() == [votes]
+
+
+async def test_an_answer_that_could_not_be_saved_can_be_given_again(store, monkeypatch):
+    workflow = poll(store)
+    await workflow.run("a")
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "_put", lambda _: open(""))  # noqa: PTH123, SIM115
+        with pytest.raises(WorkflowCheckpointException, match="No such file"):
+            await workflow.run(responses={"a": 1})
+    assert (await workflow.run(responses={"a": 2})).get_outputs() == [2]
+
+
+class Hoarder(Executor):
+    def __init__(self):
+        super().__init__(id="hoarder")
+        self.fields = {}
+
+    @handler
+    async def keep_a_lock(self, place: str, ctx: WorkflowContext[Any]) -> None:
+        held = {"guard": threading.Lock()}
+        if place == "state":
+            ctx.set_state("hoard", held)
+        elif place == "message":
+            await ctx.send_message(held)
+        elif place == "request":
+            await ctx.request_info(held, bool)
+        else:
+            self.fields = held
+
+    async def on_checkpoint_save(self):
+        return self.fields
+
+
+@pytest.mark.parametrize("place", ["state", "message", "request", "fields"])
+async def test_a_value_that_cannot_be_encoded_fails_the_run_and_is_named(store, place):
+    hoarder = Hoarder()
+    workflow = WorkflowBuilder(start_executor=hoarder, checkpoint_storage=store).add_edge(hoarder, hoarder).build()
+    with pytest.raises(WorkflowCheckpointException, match=rf"{place}.*'hoard.*guard.*_thread:lock"):
+        await workflow.run(place)
+    assert [each.iteration_count for each in await store.list_checkpoints()] == [0]
