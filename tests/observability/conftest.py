@@ -2,6 +2,7 @@ import pytest
 
 from tests.observability.process import listening
 from tests.observability.process import no_providers as no_providers
+from tests.observability.signals import api as api
 
 
 @pytest.fixture(autouse=True)

@@ -41,19 +41,29 @@ def listening(protocol):
             _configure._providers().shut_down()
 
 
+@contextlib.contextmanager
+def unconfigured():
+    """The state of a process that has not configured OpenTelemetry. What is installed inside is shut down after."""
+    with pytest.MonkeyPatch.context() as patch, mock.patch.dict(os.environ):
+        for name in [name for name in os.environ if name.startswith(SETTINGS)]:
+            del os.environ[name]
+        for module, name in ((trace, "TRACER"), (metrics._internal, "METER"), (logs._internal, "LOGGER")):
+            patch.setattr(module, f"_{name}_PROVIDER", None)
+            patch.setattr(module, f"_{name}_PROVIDER_SET_ONCE", Once())
+        # The API's stand-ins remember the first provider that they see.
+        patch.setattr(trace, "_PROXY_TRACER_PROVIDER", trace.ProxyTracerProvider())
+        patch.setattr(metrics._internal, "_PROXY_METER_PROVIDER", metrics._internal._ProxyMeterProvider())
+        _configure._providers.cache_clear()
+        try:
+            yield
+        finally:
+            providers = _configure._providers()
+            providers.shut_down()
+            atexit.unregister(providers.shut_down)
+            _configure._providers.cache_clear()
+
+
 @pytest.fixture
-def no_providers(monkeypatch):
-    """The state of a process that has not configured OpenTelemetry. What the test installs is shut down after it."""
-    for name in [name for name in os.environ if name.startswith(SETTINGS)]:
-        monkeypatch.delenv(name)
-    for module, name in ((trace, "TRACER"), (metrics._internal, "METER"), (logs._internal, "LOGGER")):
-        monkeypatch.setattr(module, f"_{name}_PROVIDER", None)
-        monkeypatch.setattr(module, f"_{name}_PROVIDER_SET_ONCE", Once())
-    monkeypatch.setattr(metrics._internal, "_PROXY_METER_PROVIDER", metrics._internal._ProxyMeterProvider())
-    _configure._providers.cache_clear()
-    with mock.patch.dict(os.environ):
+def no_providers():
+    with unconfigured():
         yield
-    providers = _configure._providers()
-    providers.shut_down()
-    atexit.unregister(providers.shut_down)
-    _configure._providers.cache_clear()

@@ -1,6 +1,5 @@
 """Starts, marks and ends spans for one setting. Nothing that the SDK or a processor raises gets past it."""
 
-import traceback
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -9,10 +8,10 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.trace import INVALID_SPAN, Link, Span, StatusCode, Tracer
 
-from twinflow._telemetry.payloads import Payloads
+from twinflow._telemetry.logs import log_notice
+from twinflow._telemetry.payloads import Payloads, exception_fields
 from twinflow._telemetry.settings import Settings
 from twinflow._telemetry.spelling import Facts, Speller, spellers_of
-from twinflow._telemetry.type_names import qualified_name_of
 from twinflow._version import __version__
 
 
@@ -52,30 +51,20 @@ class Emitter:
         if not span.is_recording():
             return
         error_type = speller.attributes({"error_type": type(error)}, constants=False)
-        payloads = None if private else self.payloads
-        message = None if payloads is None else payloads.text("exception.message", _text_of(error))
+        exception = exception_fields(error, None if private else self.payloads)
+        message = exception.get("exception.message")
         span.set_attributes(error_type)
         span.set_status(StatusCode.ERROR, message)
         if (events := speller.shape.events) is not None:
             details = dict.fromkeys([events.error_type_key], error_type["error.type"])
             span.add_event(events.error, details if message is None else {**details, events.error_message_key: message})
-        if payloads is not None and message is not None:
-            stack = payloads.text("exception.stacktrace", "".join(traceback.format_exception(error)))
-            span.add_event(
-                "exception",
-                {
-                    "exception.type": qualified_name_of(type(error)),
-                    "exception.message": message,
-                    "exception.stacktrace": stack,
-                },
-            )
+        if message is not None:
+            span.add_event("exception", exception)
 
     def complain(self, error: Exception) -> None:
         """Once a session, since a broken processor would raise for every span."""
         if not self._has_complained:
             self._has_complained = True
-            from twinflow._telemetry.logs import log_notice
-
             log_notice(
                 "telemetry.failed",
                 f"A tracer, sampler or span processor raised {type(error).__name__}. The workflow goes on, "
@@ -86,10 +75,3 @@ class Emitter:
 @lru_cache(maxsize=8)
 def _tracer_of(provider: trace.TracerProvider, scope: str, version: str | None) -> Tracer:
     return provider.get_tracer(scope, version)
-
-
-def _text_of(error: BaseException) -> str:
-    try:
-        return str(error)
-    except Exception:
-        return f"[Unprintable: {type(error).__name__}]"

@@ -1,40 +1,87 @@
-"""Users' values and exception texts as span attributes, for when sensitive data is on."""
+"""Users' values and exception texts, made fit to export: redacted first, then written out, then cut."""
 
-import dataclasses
-import json
-from typing import Any
+import traceback
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
 
-import attrs
-
+from twinflow._core.copying import duplicate
+from twinflow._telemetry.json_text import json_text
+from twinflow._telemetry.logs import log_notice
 from twinflow._telemetry.settings import Settings
-from twinflow._telemetry.type_names import clr_name_of
+from twinflow._telemetry.type_names import qualified_name_of
+
+Written = TypeVar("Written")
+
+WITHHELD = "[Withheld]"
+CUT = "[cut]"
 
 
 class Payloads:
     def __init__(self, settings: Settings) -> None:
-        self._options = settings.options
+        self._redact = settings.options.redact
+        self._limit = settings.options.max_payload_length
+        self._as_dotnet = settings.profile.runtime == "dotnet"
 
     def json(self, kind: str, value: Any) -> str:
         """`kind` is "input", "output" or "content"."""
-        try:
-            return self._capped(json.dumps(value, default=_plain, separators=(",", ":")))
-        except Exception:
-            return f"[Unserializable: {clr_name_of(type(value))}]"
+        return self._written(kind, value, self._as_json)
 
     def text(self, kind: str, text: str) -> str:
-        """`kind` is "exception.message" or "exception.stacktrace"."""
-        return self._capped(text)
+        """`kind` is "exception.message", "exception.stacktrace" or "log.event"."""
+        return self._written(kind, text, self._as_text)
+
+    def field(self, name: str, value: Any) -> str | float:
+        """A field of a handler's log record. Numbers stay numbers."""
+        return self._written(f"log.{name}", value, lambda value: value if _is_number(value) else self._as_text(value))
+
+    def _written(self, kind: str, value: Any, write: Callable[[Any], Written]) -> Written | str:
+        if self._redact is not None:
+            try:
+                # A copy, so that a callback that blanks a field in place does not change the workflow's own value.
+                value = self._redact(kind, duplicate(value))
+            except Exception as error:
+                _report_withholding("log" if kind.startswith("log.") else kind, type(error).__name__)
+                return WITHHELD
+        return write(value)
+
+    def _as_text(self, value: Any) -> str:
+        return self._capped(value) if isinstance(value, str) else self._as_json(value)
+
+    def _as_json(self, value: Any) -> str:
+        return self._capped(json_text(value, self._limit, as_dotnet=self._as_dotnet))
 
     def _capped(self, text: str) -> str:
-        limit = self._options.max_payload_length
-        return text if len(text) <= limit else f"{text[:limit]}[cut]"
+        if len(text) > self._limit:
+            text = text[: self._limit] + CUT
+        # Protobuf refuses a lone surrogate, such as an undecodable file name holds, and the whole batch would be lost.
+        return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def _plain(value: Any) -> Any:
-    if hasattr(type(value), "__twinflow_json__"):
-        return value.__twinflow_json__()
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if attrs.has(type(value)):
-        return attrs.asdict(value, recurse=False)
-    return {name: item for name, item in vars(value).items() if not name.startswith("_")}
+def exception_fields(error: BaseException, payloads: Payloads | None) -> dict[str, str]:
+    """OpenTelemetry's attributes for an exception. Without `payloads`, its type alone."""
+    fields = {"exception.type": qualified_name_of(type(error))}
+    if payloads is not None:
+        try:
+            message = str(error)
+        except Exception:
+            message = f"[Unprintable: {type(error).__name__}]"
+        fields["exception.message"] = payloads.text("exception.message", message)
+        fields["exception.stacktrace"] = payloads.text(
+            "exception.stacktrace", "".join(traceback.format_exception(error))
+        )
+    return fields
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, float) or (isinstance(value, int) and -(2**63) <= value < 2**63)
+
+
+@cache
+def _report_withholding(kind: str, error_type: str) -> None:
+    """Once for each cause. The error's own text may quote the value."""
+    log_notice(
+        "telemetry.withheld",
+        f"The redact callback raised {error_type} for a value of the kind {kind!r}. "
+        f"Such values are exported as {WITHHELD}.",
+    )

@@ -22,6 +22,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SpanExporter
 
+from twinflow._telemetry.run_spans import end_open_spans
 from twinflow.observability._destinations import (
     Destination,
     LogDestination,
@@ -184,6 +185,7 @@ class Providers:
         return all(flushed)
 
     def shut_down(self) -> None:
+        end_open_spans()
         for destination in self._destinations:
             destination.queue.begin_exit()
         for reader in self._open_readers():

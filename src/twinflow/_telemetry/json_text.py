@@ -1,0 +1,177 @@
+"""Any value as compact JSON, in either runtime's spelling.
+
+The standard encoder can neither stop at a limit nor spell as .NET does, and it gives up on a whole value for one key.
+"""
+
+import base64
+import dataclasses
+import datetime
+import enum
+import json
+import math
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Set
+from decimal import Decimal
+from pathlib import PurePath
+from types import ModuleType
+from typing import Any
+from uuid import UUID
+
+import attrs
+
+from twinflow._telemetry.type_names import clr_name_of
+
+_quote: Callable[[str], str] = json.JSONEncoder(ensure_ascii=False).encode
+_DOTNET_ESCAPED = re.compile(r"""[^ -~]|["&'+<>`\\]""")
+_SHORT_ESCAPES = {"\b": r"\b", "\t": r"\t", "\n": r"\n", "\f": r"\f", "\r": r"\r", "\\": r"\\"}
+
+
+def json_text(value: Any, limit: int, *, as_dotnet: bool) -> str:
+    """Writing stops soon after `limit` characters, so a large value costs no more than one that just fits."""
+    writer = _Writer(limit, as_dotnet)
+    try:
+        writer.write(value)
+    except _FullError:
+        pass
+    except Exception:
+        return _placeholder(value)
+    return "".join(writer.parts)
+
+
+class _FullError(Exception):
+    pass
+
+
+class _CycleError(Exception):
+    pass
+
+
+class _Writer:
+    __slots__ = ("_ancestors", "_as_dotnet", "_quote", "_room", "parts")
+
+    def __init__(self, limit: int, as_dotnet: bool) -> None:
+        self.parts: list[str] = []
+        self._room = limit
+        self._as_dotnet = as_dotnet
+        self._quote = _quote_as_dotnet if as_dotnet else _quote
+        self._ancestors: set[int] = set()
+
+    def write(self, value: Any, before: str = "") -> None:
+        if isinstance(value, str):
+            self._put(before + self._quote(value[: self._room + 1] if len(value) > self._room else value))
+        elif value is None or isinstance(value, bool):
+            self._put(before + ("null" if value is None else "true" if value else "false"))
+        elif isinstance(value, int):
+            self._put(before + int.__repr__(value))
+        elif isinstance(value, float):
+            self._put(before + self._number(value))
+        elif id(value) in self._ancestors:
+            raise _CycleError
+        else:
+            self._ancestors.add(id(value))
+            self._write_object(value, before)
+            self._ancestors.remove(id(value))
+
+    def _write_object(self, value: Any, before: str) -> None:
+        if type(value) is dict:
+            self._write_members(value.items(), before)
+        elif type(value) is list:
+            self._write_items(value, before)
+        elif hasattr(type(value), "__twinflow_json__"):
+            self.write(value.__twinflow_json__(), before)
+        elif isinstance(value, enum.Enum):
+            self.write(value.value, before)
+        elif isinstance(value, Decimal):
+            self._put(before + (str(value) if value.is_finite() else f'"{value}"'))
+        elif (text := self._plain_text(value)) is not None:
+            self._put(f'{before}"{text}"')
+        elif isinstance(value, PurePath):
+            self.write(str(value), before)
+        elif isinstance(value, BaseException):  # Its text and fields may be more sensitive than what holds it.
+            self.write(type(value).__name__, before)
+        elif (members := _members(value)) is not None:
+            self._write_members(members, before)
+        elif isinstance(value, list | tuple | Set | deque | range):  # Never an iterator, which reading would use up.
+            self._write_items(value, before)
+        else:
+            self._put(before + self._quote(_placeholder(value)) if before else _placeholder(value))
+
+    def _write_items(self, items: Iterable[Any], before: str) -> None:
+        self._put(before)
+        separator = "["
+        for item in items:
+            self.write(item, separator)
+            separator = ","
+        self._put("]" if separator == "," else "[]")
+
+    def _write_members(self, members: Iterable[tuple[Any, Any]], before: str) -> None:
+        self._put(before)
+        separator = "{"
+        for key, member in members:
+            name = key if isinstance(key, str) else json_text(key, self._room, as_dotnet=False).strip('"')
+            self.write(member, f"{separator}{self._quote(name[: self._room + 1])}:")
+            separator = ","
+        self._put("}" if separator == "," else "{}")
+
+    def _put(self, text: str) -> None:
+        self.parts.append(text)
+        self._room -= len(text)
+        if self._room < 0:
+            raise _FullError
+
+    def _number(self, value: float) -> str:
+        if not math.isfinite(value):
+            return f'"{json.dumps(value)}"'  # JSON has no such numbers.
+        text = float.__repr__(value)
+        return text.removesuffix(".0").upper() if self._as_dotnet else text
+
+    def _plain_text(self, value: Any) -> str | None:
+        """The text of a value that is written as a string with nothing escaped."""
+        if isinstance(value, bytes | bytearray):
+            return base64.b64encode(value[: self._room + 3]).decode()
+        if isinstance(value, datetime.date | datetime.time):
+            return re.sub(r"(\.\d*?)0+\b", r"\1", value.isoformat()) if self._as_dotnet else value.isoformat()
+        return str(value) if isinstance(value, UUID | datetime.timedelta) else None
+
+
+def _members(value: Any) -> Iterable[tuple[Any, Any]] | None:
+    """The entries of a mapping, or the public fields of an object. Properties are user code, and are not run."""
+    cls = type(value)
+    if isinstance(value, Mapping):
+        return value.items()
+    if isinstance(value, list | tuple | Set | deque):
+        return zip(value._fields, value, strict=True) if hasattr(value, "_fields") else None
+    if dataclasses.is_dataclass(cls):
+        fields = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(cls)}
+    elif attrs.has(cls):
+        fields = attrs.asdict(value, recurse=False)
+    elif hasattr(cls, "model_fields"):  # Pydantic's, without importing it.
+        fields = {name: item for name, item in value if not getattr(cls.model_fields.get(name), "exclude", False)}
+    elif (
+        callable(value)
+        or isinstance(value, ModuleType)
+        or not (hasattr(value, "__dict__") or hasattr(cls, "__slots__"))
+    ):
+        return None
+    else:
+        state: Any = object.__getstate__(value)  # A dict, or that and a dict of the slots.
+        fields = {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}
+    return [(name, item) for name, item in fields.items() if not name.startswith("_")]
+
+
+def _placeholder(value: Any) -> str:
+    return f"[Unserializable: {clr_name_of(type(value))}]"
+
+
+def _quote_as_dotnet(text: str) -> str:
+    return f'"{_DOTNET_ESCAPED.sub(_escape_as_dotnet, text)}"'
+
+
+def _escape_as_dotnet(match: re.Match[str]) -> str:
+    character = match[0]
+    if character in _SHORT_ESCAPES:
+        return _SHORT_ESCAPES[character]
+    if "\ud800" <= character <= "\udfff":
+        return r"\uFFFD"
+    return r"\u" + character.encode("utf-16-be").hex(" ", 2).upper().replace(" ", r"\u")
