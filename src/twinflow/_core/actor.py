@@ -17,6 +17,8 @@ class Actor(ABC):
     accepts: Callable[[Any], object]
     """True, in the loose sense, for a value that it has a handler for."""
 
+    executor: Any = None
+    """The user's object, if the actor stands for one that has fields of its own."""
     has_turn_hooks = False
     has_saved_fields = False
     is_resettable = False
@@ -26,6 +28,10 @@ class Actor(ABC):
 
     @abstractmethod
     def accepted_types(self) -> tuple[Any, ...]: ...
+
+    def discards(self, value: Any) -> bool:
+        """Whether it accepts the value only to ignore it, as a request port does with all but its requests."""
+        return False
 
     def accepts_answer(self, request: Request, value: Any) -> bool:
         return True
@@ -37,6 +43,9 @@ class Actor(ABC):
     def reported_output(self, result: Any, call: Call) -> Any:
         """What telemetry shows as the handler's output."""
         return result
+
+    async def initialize(self, call: Call) -> None:
+        """One-time set-up. The other hooks see to it themselves; a host that needs it apart calls this first."""
 
     async def before_turn(self, call: Call) -> None:
         """Called around each turn, if `has_turn_hooks`."""

@@ -65,16 +65,16 @@ class Call:
         stage, turn = self.stage, self.turn
         actors, rules, edges = stage.actors, stage.graph.rules, stage.graph.outgoing[turn.executor_id]
         for message in messages:
-            taken = may_go_nowhere
+            surely_taken = may_go_nowhere
             for edge in edges:
                 route = screen(edge, message, actors, rules) or await choose(edge, message, actors)
                 message.routes.append(route)
                 if route.targets:
-                    taken = True
+                    surely_taken = surely_taken or not stage.graph.has_ports
                 elif route.error is not None:
                     break
             turn.sends.append(message)
-            if not taken and (loss := find_loss(message, turn.executor_id)) is not None:
+            if not surely_taken and (loss := find_loss(message, turn.executor_id, actors)) is not None:
                 turn.more().losses.append(loss)
 
     def refuse_send(self, value: Any, target: str | None, error: Exception) -> Exception:

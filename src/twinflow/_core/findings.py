@@ -50,7 +50,7 @@ class Stall:
     def __str__(self) -> str:
         return (
             f"The join into {self.target!r} is stalled: it still waits for {', '.join(map(repr, self.missing))}. "
-            'If a branch may be skipped, give the join wait="taken".'
+            "If a branch may be skipped, give the join wait='taken'."
         )
 
 

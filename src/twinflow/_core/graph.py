@@ -78,6 +78,7 @@ class Graph:
     description: str | None = None
     max_iterations: int | None = None
     strict: bool = False
+    has_ports: bool = False
     settings: object = None
     """The workflow's own telemetry settings, which the core does not read."""
     outgoing: dict[str, list[Edge]] = field(init=False)

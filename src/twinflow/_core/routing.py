@@ -85,13 +85,13 @@ def _arrive(edge: Edge, value: object, target: Actor, rules: Rules) -> Route:
     return Route(edge, "type_mismatch" if rules.joins_gather else "buffered", (), edge.targets)
 
 
-def find_loss(message: Message, source: str) -> Loss | None:
+def find_loss(message: Message, source: str, actors: Actors) -> Loss | None:
     """Why a routed message reached nobody, unless that was ordinary routing."""
     reason: LossReason = "no_edge" if message.target is None else "unknown_target"
     for route in message.routes:
-        if route.targets:
+        if not all(actors[target].discards(message.value) for target in route.targets):
             return None
-        if route.refused:
+        if route.targets or route.refused:
             reason = "type_mismatch"
         elif route.verdict != "target_mismatch" or route.edge.leads_to(message.target or ""):
             return None

@@ -8,7 +8,8 @@ from twinflow._core.copying import duplicate
 from twinflow._core.errors import StateConflictError, WorkflowCheckpointException
 from twinflow._core.turn import DELETED, Turn, Writes
 
-Convert = Callable[[Any], Any]
+Convert = Callable[[Any, str], Any]
+"""Encodes or decodes a value, given its name for errors."""
 
 
 class State(ABC):
@@ -97,12 +98,13 @@ class FlatState(State):
         for key, value in self._scopes.get("", {}).items():
             if not isinstance(key, str):
                 raise WorkflowCheckpointException(f"Cannot save the state key {key!r}: keys must be strings.")
-            current[key] = known[key] if key in known and known[key][0] is value else (value, encode(value))
+            is_known = key in known and known[key][0] is value
+            current[key] = known[key] if is_known else (value, encode(value, f"state[{key!r}]"))
         self._encoded = current
         return {key: encoded for key, (_, encoded) in current.items()}
 
     def load(self, data: dict[str, Any], decode: Convert) -> None:
-        self._scopes = {"": {key: decode(encoded) for key, encoded in data.items()}}
+        self._scopes = {"": {key: decode(encoded, f"state[{key!r}]") for key, encoded in data.items()}}
 
 
 class ScopedState(State):
@@ -127,7 +129,13 @@ class ScopedState(State):
         self._apply(writes)
 
     def dump(self, encode: Convert) -> dict[str, Any]:
-        return {scope: {key: encode(value) for key, value in keys.items()} for scope, keys in self._scopes.items()}
+        return {
+            scope: {key: encode(value, f"state[{key!r}]") for key, value in keys.items()}
+            for scope, keys in self._scopes.items()
+        }
 
     def load(self, data: dict[str, Any], decode: Convert) -> None:
-        self._scopes = {scope: {key: decode(value) for key, value in keys.items()} for scope, keys in data.items()}
+        self._scopes = {
+            scope: {key: decode(value, f"state[{key!r}]") for key, value in keys.items()}
+            for scope, keys in data.items()
+        }

@@ -20,9 +20,10 @@ Json = dict[str, Any]
 
 
 class Codec(Protocol):
-    def encode(self, value: Any, /) -> Any: ...
+    def encode(self, value: Any, where: str, /) -> Any:
+        """`where` names the value in an error."""
 
-    def decode(self, data: Any, /) -> Any: ...
+    def decode(self, data: Any, where: str, /) -> Any: ...
 
     def encode_type(self, annotation: Any, /) -> Any: ...
 
@@ -47,7 +48,10 @@ class Wire:
                 for index, join in session.joins.items()
             ],
             "requests": {request.id: self._dump_request(request) for request in session.requests.values()},
-            "snapshots": {key: self._codec.encode(snapshot) for key, snapshot in session.snapshots.items()},
+            "snapshots": {
+                key: self._codec.encode(snapshot, f"the saved fields of {key!r}")
+                for key, snapshot in session.snapshots.items()
+            },
             "nested_stalls": {key: _dump_stalls(stalls) for key, stalls in session.nested_stalls.items()},
             "losses": [asdict(loss) for loss in session.losses],
         }
@@ -62,7 +66,10 @@ class Wire:
             arrivals = self._load_boxes(dict(join["arrivals"]))
             session.joins[join["edge"]] = Join(self._graph.edges[join["edge"]], arrivals)
         session.requests = {key: self._load_request(request) for key, request in data["requests"].items()}
-        session.snapshots = {key: self._codec.decode(snapshot) for key, snapshot in data["snapshots"].items()}
+        session.snapshots = {
+            key: self._codec.decode(snapshot, f"the saved fields of {key!r}")
+            for key, snapshot in data["snapshots"].items()
+        }
         session.nested_stalls = {key: _load_stalls(stalls) for key, stalls in data["nested_stalls"].items()}
         session.losses = [Loss(**loss) for loss in data["losses"]]
         return session
@@ -78,7 +85,7 @@ class Wire:
         data: Json = {"sends": [self._dump_message(message, routes=True) for message in turn.sends]}
         if turn.writes is not None:
             data["writes"] = [
-                [*place] if value is DELETED else [*place, self._codec.encode(value)]
+                [*place] if value is DELETED else [*place, self._codec.encode(value, f"state[{place[1]!r}]")]
                 for place, value in turn.writes.items()
             ]
         if (extras := turn.extras) is not None:
@@ -96,7 +103,7 @@ class Wire:
         into.sends = [self._load_message(message) for message in data["sends"]]
         if "writes" in data:
             into.writes = {
-                (scope, key): self._codec.decode(value[0]) if value else DELETED
+                (scope, key): self._codec.decode(value[0], f"state[{key!r}]") if value else DELETED
                 for scope, key, *value in data["writes"]
             }
         if (extras := data.get("extras")) is not None:
@@ -127,13 +134,16 @@ class Wire:
             "waited": message.waited,
             "routes": [_dump_route(route) for route in message.routes] if routes else None,
         }
-        return {"value": self._codec.encode(message.value), **{k: v for k, v in optional.items() if v is not None}}
+        return {
+            "value": self._codec.encode(message.value, _message_from(message.source)),
+            **{k: v for k, v in optional.items() if v is not None},
+        }
 
     def _load_message(self, data: Json) -> Message:
         if "parts" in data:
             return Message(None, None, None, [], parts=[self._load_message(part) for part in data["parts"]])
         return Message(
-            value=self._codec.decode(data["value"]),
+            value=self._codec.decode(data["value"], _message_from(data.get("source"))),
             source=data.get("source"),
             target=data.get("target"),
             routes=[self._load_route(route) for route in data.get("routes", ())],
@@ -154,7 +164,7 @@ class Wire:
         return {
             "id": request.id,
             "executor_id": request.executor_id,
-            "data": self._codec.encode(request.data),
+            "data": self._codec.encode(request.data, f"the request of {request.executor_id!r}"),
             "response_type": self._codec.encode_type(request.response_type),
             "step": request.step,
             "asked_at": request.asked_at,
@@ -165,12 +175,16 @@ class Wire:
         return Request(
             id=data["id"],
             executor_id=data["executor_id"],
-            data=self._codec.decode(data["data"]),
+            data=self._codec.decode(data["data"], f"the request of {data['executor_id']!r}"),
             response_type=self._codec.decode_type(data["response_type"]),
             step=data["step"],
             asked_at=data["asked_at"],
             origin=data["origin"],
         )
+
+
+def _message_from(source: str | None) -> str:
+    return "the input" if source is None else f"the message from {source!r}"
 
 
 def _dump_route(route: Route) -> Json:

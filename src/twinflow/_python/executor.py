@@ -88,6 +88,8 @@ class Executor:
 class ExecutorActor(Actor):
     __slots__ = ("_protocol", "accepts", "executor")
 
+    executor: Executor
+
     def __init__(self, executor: Executor, protocol: Protocol) -> None:
         self.executor = executor
         self._protocol = protocol

@@ -187,16 +187,18 @@ class WorkflowBuilder:
                 f"The edge from {self._repeated[0]!r} to {self._repeated[1]!r} was added twice, so its messages "
                 "would arrive twice. Remove the duplicate, or pass idempotent=True."
             )
+        nodes = self._roster.bound_nodes()
         graph = Graph(
             id=new_uuid(),
             rules=DOTNET_RULES,
             start=self._start,
-            nodes=self._roster.bound_nodes(),
+            nodes=nodes,
             edges=tuple(self._edges),
             outputs=dict(self._outputs),
             name=self._name,
             description=self._description,
             strict=strict,
+            has_ports=any(node.port for node in nodes.values()),
             settings=self._settings,
         )
         if validate_orphans:

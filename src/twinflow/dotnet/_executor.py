@@ -154,6 +154,8 @@ async def pass_on_result(result: Any, call: Call, options: ExecutorOptions, decl
 class ExecutorActor(Actor):
     __slots__ = ("accepts", "executor", "has_turn_hooks", "protocol")
 
+    executor: Executor
+
     def __init__(self, executor: Executor, protocol: Protocol) -> None:
         self.executor = executor
         self.protocol = protocol
@@ -174,13 +176,12 @@ class ExecutorActor(Actor):
         return pass_on_result(result, call, self.executor.Options, None if declared is object else declared)
 
     async def before_turn(self, call: Call) -> None:
-        context = IWorkflowContext(call, self.protocol)
-        await self._initialize(call, context)
-        await resolved(self.executor.OnMessageDeliveryStartingAsync(context))
+        await self.initialize(call)
+        await resolved(self.executor.OnMessageDeliveryStartingAsync(IWorkflowContext(call, self.protocol)))
 
-    async def _initialize(self, call: Call, context: IWorkflowContext) -> None:
+    async def initialize(self, call: Call) -> None:
         if self.executor.Id not in call.stage.initialized:
-            await resolved(self.executor.InitializeAsync(context))
+            await resolved(self.executor.InitializeAsync(IWorkflowContext(call, self.protocol)))
             call.stage.initialized.add(self.executor.Id)
 
     async def after_turn(self, call: Call) -> None:
@@ -191,18 +192,16 @@ class ExecutorActor(Actor):
         return _overrides(type(self.executor), _CHECKPOINT_HOOKS)
 
     async def save(self, call: Call) -> Any:
-        context = IWorkflowContext(call, self.protocol)
-        await self._initialize(call, context)
-        await resolved(self.executor.OnCheckpointingAsync(context))
+        await self.initialize(call)
+        await resolved(self.executor.OnCheckpointingAsync(IWorkflowContext(call, self.protocol)))
         # State holds values by reference, and these must not change when another run uses the instance.
         for (scope, key), value in list((call.turn.writes or {}).items()):
             call.write(scope, key, duplicate(value))
         return True
 
     async def restore(self, snapshot: Any, call: Call) -> None:
-        context = IWorkflowContext(call, self.protocol)
-        await self._initialize(call, context)
-        await resolved(self.executor.OnCheckpointRestoredAsync(context))
+        await self.initialize(call)
+        await resolved(self.executor.OnCheckpointRestoredAsync(IWorkflowContext(call, self.protocol)))
 
     @property
     def is_resettable(self) -> bool:  # type: ignore[override]

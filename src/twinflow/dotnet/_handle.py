@@ -50,9 +50,10 @@ class Driver:
                 )
             return Answer(item.RequestId, request.CreateResponse(item.Data))
         assert live.actors is not None
-        start = live.engine.graph.start
-        if item is None or not live.actors[start].accepts(item):
-            raise TypeError(describe_wrong_input(start, live.actors[start], item))
+        start_id = live.engine.graph.start
+        start = live.actors[start_id]
+        if item is None or not start.accepts(item) or start.discards(item):
+            raise TypeError(describe_wrong_input(start_id, start, item))
         return Input(item)
 
     def submit(self, arrivals: list[Arrival]) -> Invocation | None:

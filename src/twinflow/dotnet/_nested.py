@@ -6,6 +6,7 @@ from typing import Any
 
 from attrs import evolve
 
+from twinflow._core.actor import Actor
 from twinflow._core.call import Call
 from twinflow._core.graph import Designation, Node
 from twinflow._core.messages import Request
@@ -78,12 +79,15 @@ class WorkflowHostExecutor(SubWorkflow):
     def _accepts(self, value: object) -> object:
         if isinstance(value, ExternalResponse):
             return value.PortInfo.PortId.startswith(self._prefix)
-        assert self.child.actors is not None
-        return self.child.actors[self.child.engine.graph.start].accepts(value)
+        return self._start.accepts(value) and not self._start.discards(value)
 
     def accepted_types(self) -> tuple[Any, ...]:
+        return self._start.accepted_types()
+
+    @property
+    def _start(self) -> Actor:
         assert self.child.actors is not None
-        return self.child.actors[self.child.engine.graph.start].accepted_types()
+        return self.child.actors[self.child.engine.graph.start]
 
     async def handle(self, value: Any, call: Call) -> None:
         events = _ChildEvents(call)

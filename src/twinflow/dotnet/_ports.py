@@ -9,7 +9,6 @@ from attrs import evolve, frozen
 from twinflow._core.actor import Actor
 from twinflow._core.annotations import is_type, matcher, members
 from twinflow._core.call import Call
-from twinflow._core.findings import Loss
 from twinflow._core.graph import Graph, Node
 from twinflow._core.messages import Request
 from twinflow._core.validation import check_executor_id
@@ -63,20 +62,18 @@ class RequestInfoExecutor(Actor):
     def accepted_types(self) -> tuple[Any, ...]:
         return (self._port.Request,)
 
+    def discards(self, value: Any) -> bool:
+        data = value.Data if isinstance(value, ExternalRequest) else value
+        return isinstance(value, ExternalResponse) or not self._is_request(data)
+
     async def handle(self, value: Any, call: Call) -> ExternalRequest | ExternalResponse | None:
         if call.message.answers is not None:
             await _send_on(value, call.message.answers, call)
             response: ExternalResponse = value
             return response
-        if isinstance(value, ExternalResponse):
+        if self.discards(value):
             return None
-        from_inside = isinstance(value, ExternalRequest)
-        data = value.Data if from_inside else value
-        if not self._is_request(data):
-            source = call.message.source or call.turn.executor_id
-            call.turn.more().losses.append(Loss(source, type(data).__name__, "type_mismatch", self._port.Id))
-            return None
-        request_id = value.RequestId if from_inside else call.stage.new_id().replace("-", "")
+        request_id = value.RequestId if isinstance(value, ExternalRequest) else call.stage.new_id().replace("-", "")
         return external_request(call.stage.graph, call.ask(value, self._port.Response, request_id))
 
 

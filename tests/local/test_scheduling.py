@@ -1,0 +1,239 @@
+"""Tasks, context variables, cancellation and overlapping runs, under both APIs."""
+
+import asyncio
+from contextvars import ContextVar
+
+import pytest
+
+from tests.twins import Flow, other_tasks, output, run
+from twinflow import WorkflowException
+from twinflow._local import pacing
+
+NOTE = ContextVar("note", default="clean")
+
+
+async def test_siblings_run_at_the_same_time(api):
+    barrier = asyncio.Barrier(3)
+
+    async def meet(message, ctx):
+        await barrier.wait()
+        await ctx.output(message)
+
+    flow = Flow(api).step("b", meet).step("c", meet).step("d", meet).fan_out("a", "bcd")
+    assert (await asyncio.wait_for(flow.run(1), 5)).outputs == [1, 1, 1]
+    assert not other_tasks()
+
+
+async def test_an_executor_handles_one_message_at_a_time(api):
+    async def twice(message, ctx):
+        await ctx.send(1)
+        await ctx.send(2)
+
+    async def slow(message, ctx):
+        await ctx.output(message)
+        await asyncio.sleep(0)
+        await ctx.output(message)
+
+    assert (await Flow(api).step("a", twice).step("b", slow).edge("a", "b").run()).outputs == [1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("suspends", [False, True])
+async def test_context_variables_come_from_the_caller_and_reach_no_other_handler(api, suspends):
+    async def scribble(message, ctx):
+        await ctx.output(NOTE.get())
+        NOTE.set("dirty")
+        if suspends:
+            await asyncio.sleep(0)
+        assert NOTE.get() == "dirty"
+        if message:
+            await ctx.send(0)
+            await ctx.send(0)
+
+    NOTE.set("caller")
+    ran = await Flow(api).step("a", scribble).step("b", scribble).step("c", scribble).fan_out("a", "bc").run(1)
+    assert (ran.outputs, ran.error, NOTE.get()) == (["caller"] * 5, None, "caller")
+
+
+async def test_a_timeout_in_a_handler_concerns_that_handler_alone(api):
+    timed_out = asyncio.Semaphore(0)
+
+    async def impatient(message, ctx):
+        task = asyncio.current_task()
+        try:
+            async with asyncio.timeout(0.001):
+                await asyncio.Event().wait()
+        except TimeoutError:
+            await ctx.output(("timeout", task is asyncio.current_task()))
+            timed_out.release()
+
+    async def patient(message, ctx):
+        await timed_out.acquire()
+        await timed_out.acquire()
+        await ctx.output("patient")
+
+    ran = await Flow(api).step("b", impatient).step("c", patient).step("d", impatient).fan_out("a", "bcd").run()
+    assert ran.outputs == [("timeout", True), ("timeout", True), "patient"]
+
+
+@pytest.mark.parametrize("order", ["bcd", "cbd", "cdb", "dcb"])
+@pytest.mark.parametrize("fails_late", [False, True])
+async def test_the_siblings_of_a_failed_handler_are_cancelled_only_in_python(api, order, fails_late):
+    seen = []
+
+    async def fail(message, ctx):
+        if fails_late:
+            await asyncio.sleep(0)
+        raise KeyError("boom")
+
+    async def slow(message, ctx):
+        try:
+            await asyncio.sleep(0.02 if api == "dotnet" else 60)
+            seen.append("finished")
+        except asyncio.CancelledError:
+            seen.append("cancelled")
+            raise
+
+    async def quick(message, ctx):
+        seen.append("quick")
+        await ctx.send(1)
+
+    flow = Flow(api).step("b", fail).step("c", slow).step("d", quick).step("e", output)
+    ran = await flow.fan_out("a", order).edge("d", "e").run()
+    assert (type(ran.error), ran.outputs) == (KeyError, [])
+    assert seen == ["quick", "cancelled" if api == "python" else "finished"]
+    assert not other_tasks()
+    assert asyncio.current_task().cancelling() == 0
+
+
+async def test_the_first_failure_in_time_is_the_one_reported(api):
+    def fail_after(rounds, error):
+        async def act(message, ctx):
+            try:
+                for _ in range(rounds):
+                    await asyncio.sleep(0)
+            finally:
+                raise error
+
+        return act
+
+    flow = Flow(api).step("b", fail_after(9, KeyError())).step("c", fail_after(1, IndexError())).fan_out("a", "bc")
+    assert type((await flow.run()).error) is IndexError
+
+
+@pytest.mark.parametrize("swallows", [False, True])
+async def test_cancelling_a_run_cancels_its_handlers_and_leaves_the_workflow_usable(api, swallows):
+    started, cleaned = asyncio.Barrier(3), []
+
+    async def hang(message, ctx):
+        if message == "hang":
+            try:
+                await started.wait()
+                await asyncio.Event().wait()
+            except asyncio.CancelledError:
+                await asyncio.sleep(0)
+                cleaned.append(message)
+                if not swallows:
+                    raise
+        await ctx.output(message)
+
+    workflow = Flow(api).step("b", hang, shareable=False).step("c", hang).fan_out("a", "bc").build()
+    task = asyncio.create_task(run(workflow, "hang"))
+    await started.wait()
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert (len(cleaned), other_tasks()) == (2, set())
+    assert (await run(workflow, "go")).outputs == ["go", "go"]
+
+
+async def test_a_handler_whose_own_wait_is_cancelled_does_not_look_finished(api):
+    async def pause(message, ctx):
+        await asyncio.sleep(0)
+
+    async def doomed(message, ctx):
+        future = asyncio.get_running_loop().create_future()
+        future.cancel()
+        await future
+
+    with pytest.raises(asyncio.CancelledError):
+        await Flow(api).step("b", pause).step("c", doomed).fan_out("a", "bc").run()
+
+
+async def test_an_endless_loop_that_never_suspends_lets_others_run_and_can_be_cancelled(api):
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(Flow(api).edge("a", "a").run(), 0.01)
+
+
+async def test_giving_way_to_the_loop_does_not_reorder_turns(api, monkeypatch):
+    async def thrice(message, ctx):
+        for n in range(3):
+            await ctx.send(n)
+
+    inner = Flow(api, "x").step("z", output).chain("x", "y", "z").build()
+    flow = Flow(api).step("a", thrice).step("b", output).nest("sub", inner).step("c", output).step("d", output)
+    flow.fan_out("a", ["b", "sub", "c"]).edge("sub", "d")
+    monkeypatch.setattr(pacing, "SLICE_SECONDS", -1)
+    monkeypatch.setattr(pacing.THIS_THREAD, "pacer", pacing.Pacer())
+    assert (await flow.run()).outputs == [0, 1, 2] * 3
+
+
+async def test_a_thousand_overlapping_runs_keep_to_their_own_data(api):
+    async def remember(n, ctx):
+        await ctx.set("n", n)
+        await asyncio.sleep(0)
+        await ctx.send(n)
+
+    async def recall(n, ctx):
+        await ctx.output((n, await ctx.get("n")))
+
+    workflow = Flow(api).step("a", remember).step("d", recall).fan_out("a", "bc").join("bc", "d").build()
+    results = await asyncio.gather(*(run(workflow, n) for n in range(1, 1001)))
+    assert [ran.outputs for ran in results] == [[(n, n)] * 2 for n in range(1, 1001)]
+
+
+@pytest.mark.parametrize("nested", [False, True])
+async def test_a_second_run_is_refused_by_the_name_of_an_executor_that_is_not_shareable(api, nested):
+    entered, release = asyncio.Event(), asyncio.Event()
+
+    async def hold(message, ctx):
+        entered.set()
+        await release.wait()
+        await ctx.output(message)
+
+    workflow = Flow(api, "tally").step("tally", hold, shareable=False).build()
+    if nested:
+        workflow = Flow(api, "sub").nest("sub", workflow).step("b", output).edge("sub", "b").build()
+    first = asyncio.create_task(run(workflow, 1))
+    await entered.wait()
+    try:
+        refusal = (await run(workflow, 2)).error
+    except WorkflowException as error:
+        refusal = error
+    assert ("'sub/tally'" if nested else "'tally'") in str(refusal)
+    assert "factory" in str(refusal)
+    release.set()
+    assert (await first).outputs == [1]
+    assert (await run(workflow, 3)).outputs == [3]
+
+
+async def test_a_failed_run_does_not_lock_the_workflow_or_leave_messages(api):
+    async def send_then_fail(message, ctx):
+        await ctx.send(message)
+        if message == "bad":
+            raise KeyError(message)
+
+    workflow = Flow(api).step("a", send_then_fail, shareable=False).step("b", output).edge("a", "b").build()
+    assert (await run(workflow, "bad")).outcome == "failed"
+    assert (await run(workflow, "good")).outputs == ["good"]
+
+
+async def test_a_context_that_outlives_its_handler_refuses_to_lose_anything(api):
+    kept = []
+
+    async def keep(message, ctx):
+        kept.append(ctx)
+
+    await Flow(api).step("a", keep).run()
+    for late in (lambda ctx: ctx.send(1), lambda ctx: ctx.output(1), lambda ctx: ctx.set("k", 1)):
+        with pytest.raises(WorkflowException, match="after its handler had returned"):
+            await late(kept[0])
