@@ -11,6 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from opentelemetry import trace
+from opentelemetry.metrics import set_meter_provider
+from opentelemetry.sdk.metrics import ExemplarFilter, MeterProvider
 from opentelemetry.sdk.trace import TracerProvider, sampling
 
 from tests.observability.process import no_providers as no_providers
@@ -149,6 +151,17 @@ async def test_workflow_names_are_bounded(api, signals, monkeypatch):
     for number in (0, 1, 2, 3, 0):
         await api.run(chain(api, finish, name=f"order {number}"), "x")
     assert signals.counts("twinflow.runs", NAME) == {("order 0",): 2, ("order 1",): 1, ("_OTHER",): 2}
+
+
+async def test_a_broken_meter_provider_does_not_fail_the_run(api, no_providers, caplog):
+    class Broken(ExemplarFilter):
+        def should_sample(self, *_):
+            raise type(f"Broken{api.name}", (Exception,), {})
+
+    set_meter_provider(MeterProvider(exemplar_filter=Broken(), shutdown_on_exit=False))
+    enable_instrumentation()
+    assert (await api.run(chain(api, forward, finish), "x")).outputs == ["x"]
+    assert [record.event for record in caplog.records] == ["telemetry.failed"]
 
 
 async def test_with_telemetry_off_there_are_none(api, signals):

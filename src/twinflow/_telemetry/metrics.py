@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Callable, Iterator, Sized
-from functools import lru_cache
+from functools import cache, lru_cache
 from time import perf_counter
 from weakref import WeakKeyDictionary
 
@@ -13,6 +13,7 @@ from opentelemetry.metrics import CallbackOptions, Histogram, MeterProvider, NoO
 from twinflow._core.call import Call
 from twinflow._core.findings import Halt
 from twinflow._core.messages import Verdict
+from twinflow._telemetry.logs import log_notice
 from twinflow._telemetry.type_names import qualified_name_of
 from twinflow._version import __version__
 
@@ -112,23 +113,23 @@ class WorkflowMetrics:
         self._runs.setdefault(key, 0)
         self._runs[key] += 1
         attributes = self.named if halt.failure is None else self.named | _failed_with(halt.failure.error)
-        self._instruments.run_duration.record(seconds, attributes)
+        _record(self._instruments.run_duration, seconds, attributes)
 
     def handled(self, call: Call, began: float, error: BaseException | None) -> None:
         seconds = perf_counter() - began
         attributes = {**self.named, "executor.id": _stable(call.turn.executor_id)}
         if isinstance(error, Exception):
             attributes |= _failed_with(error)
-        self._instruments.executor_duration.record(seconds, attributes)
+        _record(self._instruments.executor_duration, seconds, attributes)
 
     def routed(self, verdict: Verdict) -> None:
         self._routes[_DELIVERY_STATUS[verdict]] += 1
 
     def answered(self, executor_id: str, seconds: float) -> None:
-        self._instruments.request_wait.record(seconds, {**self.named, "executor.id": _stable(executor_id)})
+        _record(self._instruments.request_wait, seconds, {**self.named, "executor.id": _stable(executor_id)})
 
     def checkpoint_saved(self, seconds: float) -> None:
-        self._instruments.checkpoint_duration.record(seconds, self.named)
+        _record(self._instruments.checkpoint_duration, seconds, self.named)
 
     # These run on the reader's thread, so they copy what they loop over.
 
@@ -146,6 +147,20 @@ class WorkflowMetrics:
 
     def read_open(self) -> Iterator[tuple[int, Attributes]]:
         yield len(self.sessions), {}
+
+
+def _record(histogram: Histogram, seconds: float, attributes: Attributes) -> None:
+    try:
+        histogram.record(seconds, attributes)
+    except Exception as error:
+        _complain(type(error).__name__)
+
+
+@cache
+def _complain(error_type: str) -> None:
+    log_notice(
+        "telemetry.failed", f"The meter provider raised {error_type}. The workflow goes on, without that metric."
+    )
 
 
 def _failed_with(error: Exception) -> Attributes:

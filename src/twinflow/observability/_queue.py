@@ -78,7 +78,7 @@ class ExportQueue(Generic[Item]):
         self._exit_began: float | None = None
         self._patience = 0.0
         self._lost: Counter[str] = Counter()
-        self._reported = 0
+        self._reported = self._lost_at_flush = 0
         self._next_report = 0.0
         threading.Thread(target=self._drain, name=f"twinflow export of {self._noun}", daemon=True).start()
 
@@ -99,10 +99,12 @@ class ExportQueue(Generic[Item]):
         self._report()
 
     def flush(self, seconds: float) -> bool:
-        """Export what is queued now. True if that was done in time, and nothing was lost meanwhile."""
+        """Export what is queued now. True if that was done in time, and nothing was lost since the last flush."""
         with self._lock:
-            lost, target = self._lost.total(), self._hurry()
-            return self._progress.wait_for(lambda: self._settled >= target, seconds) and self._lost.total() == lost
+            target = self._hurry()
+            in_time = self._progress.wait_for(lambda: self._settled >= target or self.closed, seconds)
+            lost_before, self._lost_at_flush = self._lost_at_flush, self._lost.total()
+            return in_time and self._lost_at_flush == lost_before
 
     def begin_exit(self) -> None:
         """Start the clock for `close`, so that several queues can run out their time side by side."""

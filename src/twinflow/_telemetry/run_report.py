@@ -1,0 +1,130 @@
+"""The metrics and log events of one run."""
+
+from collections.abc import Sequence
+from logging import ERROR, INFO
+from time import perf_counter
+from typing import Any
+
+from twinflow._core.call import Call
+from twinflow._core.findings import Failure, Halt
+from twinflow._core.graph import Graph
+from twinflow._core.messages import Message, Request, Route, Verdict
+from twinflow._core.observer import StepObserver
+from twinflow._telemetry.logs import Log, session_log
+from twinflow._telemetry.metrics import WorkflowMetrics, workflow_metrics
+from twinflow._telemetry.payloads import Payloads, exception_fields
+from twinflow._telemetry.privacy import private_hosts
+from twinflow._telemetry.settings import Settings
+
+
+class RunReport:
+    """Call it while the run's span is current, which gives the records its ids.
+
+    It keeps nothing between calls, so a host whose run spans processes can make one in each.
+    """
+
+    def __init__(self, settings: Settings, graph: Graph, session_id: str, nested: bool = False) -> None:
+        self._settings = settings
+        self._graph = graph
+        self._nested = nested
+        self.metrics = workflow_metrics(graph.name)
+        self._log = session_log(settings, graph, session_id)
+        self._is_logged = self._log.takes(INFO)
+
+    def steps(self, spans: StepObserver | None) -> StepObserver | None:
+        """The observer of each message: `spans` itself, unless there is something to add."""
+        if not self._is_logged and self.metrics is None:
+            return spans
+        return _StepSignals(spans, self.metrics, self._log if self._is_logged else None, self._nested)
+
+    def started(self, superstep: int) -> None:
+        if self._is_logged:
+            self._log.event(INFO, "run.started", superstep=superstep, nested=self._nested)
+
+    def checkpoint_saved(self, checkpoint_id: str, seconds: float) -> None:
+        if self.metrics is not None:
+            self.metrics.checkpoint_saved(seconds)
+        if self._is_logged:
+            self._log.event(INFO, "checkpoint.saved", checkpoint_id=checkpoint_id, seconds=seconds)
+
+    def halted(self, halt: Halt, seconds: float, checkpoint_id: str | None = None) -> None:
+        if self.metrics is not None:
+            self.metrics.halted(halt, seconds, self._nested)
+        if halt.failure is not None and self._log.takes(ERROR):
+            self._log_failure(halt.failure)
+        if self._is_logged:
+            self._log.event(
+                INFO,
+                "run.ended",
+                outcome=halt.outcome,
+                seconds=seconds,
+                checkpoint_id=checkpoint_id,
+                nested=self._nested,
+            )
+
+    def _log_failure(self, failure: Failure) -> None:
+        is_shown = self._settings.options.enable_sensitive_data and failure.executor_id not in private_hosts(
+            self._graph
+        )
+        details = exception_fields(failure.error, Payloads(self._settings) if is_shown else None)
+        self._log.event(ERROR, "run.failed", executor_id=failure.executor_id, **details, nested=self._nested)
+
+
+class _StepSignals:
+    def __init__(
+        self, spans: StepObserver | None, metrics: WorkflowMetrics | None, log: Log | None, nested: bool
+    ) -> None:
+        self._spans = spans
+        self._metrics = metrics
+        self._log = log
+        self._nested = nested
+        self._began: dict[Call, float] = {}
+
+    def handling(self, call: Call, value: Any) -> None:
+        if self._spans is not None:
+            self._spans.handling(call, value)
+        if self._metrics is not None:
+            self._began[call] = perf_counter()
+
+    def handled(self, call: Call, result: Any, error: BaseException | None) -> None:
+        if self._metrics is not None:
+            self._metrics.handled(call, self._began.pop(call), error)
+        if self._spans is not None:
+            self._spans.handled(call, result, error)
+
+    def sending(self, call: Call, message: Message) -> Any:
+        return None if self._spans is None else self._spans.sending(call, message)
+
+    def sent(self, call: Call, token: Any, error: BaseException | None) -> None:
+        if self._spans is not None:
+            self._spans.sent(call, token, error)
+
+    def asked(self, call: Call, request: Request) -> None:
+        if self._spans is not None:
+            self._spans.asked(call, request)
+        if self._log is not None:
+            self._log.event(
+                INFO, "request.asked", executor_id=request.executor_id, request_id=request.id, nested=self._nested
+            )
+
+    def routed(self, message: Message, route: Route, verdict: Verdict, released: Sequence[Message] = ()) -> None:
+        if self._spans is not None:
+            self._spans.routed(message, route, verdict, released)
+        if self._metrics is not None:
+            self._metrics.routed(verdict)
+        if message.answers is not None:
+            self._answered(message.answers, message.waited or 0.0)
+
+    def _answered(self, request: Request, seconds: float) -> None:
+        # A sub-workflow's request waits for a person only if its parent asks too, and is measured there.
+        if self._metrics is not None and not self._nested:
+            self._metrics.answered(request.executor_id, seconds)
+        if self._log is not None:
+            self._log.event(
+                INFO,
+                "request.answered",
+                executor_id=request.executor_id,
+                request_id=request.id,
+                seconds=seconds,
+                nested=self._nested,
+            )
