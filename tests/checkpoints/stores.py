@@ -1,5 +1,6 @@
 """The stores under test, and checkpoints to put in them."""
 
+import errno
 import json
 
 from twinflow.checkpoints import (
@@ -49,6 +50,19 @@ def open_store(kind, directory, **options):
         case "sqlite":
             return SqliteCheckpointStorage(f"{directory}/store/checkpoints.db", **options)
     return OwnStore()
+
+
+def fill_up_after(store, saves):
+    """Make a store fail as a full disk does, until the function returned is called."""
+    save, room = store.save, iter(range(saves))
+
+    async def save_while_there_is_room(checkpoint):
+        if next(room, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return await save(checkpoint)
+
+    store.save = save_while_there_is_room
+    return lambda: delattr(store, "save")
 
 
 def checkpoint(checkpoint_id, session="s", *, workflow="w", after=None, asks=(), answers=(), **fields):

@@ -141,6 +141,7 @@ def round_trip(value, declared=DECLARED):
 
 
 # fmt: off
+# The fixtures hold these too, so add new ones at the end.
 VALUES = [
     None, True, 2**53 + 1, -(2**64), 1.0, -0.0, 1e-7, 1e300, float("inf"), "é\x00", "\ud83d\ude00 \\u1234 \udc80",
     b"\xff", bytearray(b"a"), 1 + 2j, Fraction(1, 3), Decimal("1.10"), UUID(int=7), (1, (2,)), {1, 2}, range(1, 9, 2),

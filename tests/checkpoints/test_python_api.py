@@ -6,14 +6,18 @@ from typing import Any, Never
 
 import pytest
 
-from tests.checkpoints.billing import FEE, JOB, Job, Part, PythonApi
+from tests.checkpoints.billing import FEE, JOB, Job, Part, PythonApi, bill
+from tests.checkpoints.stores import fill_up_after
 from twinflow import (
     AlreadyAnsweredError,
     Executor,
     InMemoryCheckpointStorage,
+    SubWorkflowRequestMessage,
+    SubWorkflowResponseMessage,
     WorkflowBuilder,
     WorkflowCheckpointException,
     WorkflowContext,
+    WorkflowExecutor,
     handler,
     response_handler,
 )
@@ -96,14 +100,51 @@ async def test_a_session_id_and_request_id_may_be_used_again(store):
             assert (await session.run(responses={"a": votes})).get_outputs() == [votes]
 
 
-async def test_an_answer_that_could_not_be_saved_can_be_given_again(store, monkeypatch):
+@pytest.mark.parametrize("saves", [0, 1])
+async def test_after_a_failed_save_a_session_goes_on_from_its_store(store, saves):
     workflow = poll(store)
-    await workflow.run("a")
-    with monkeypatch.context() as patch:
-        patch.setattr(store, "_put", lambda _: open(""))  # noqa: PTH123, SIM115
-        with pytest.raises(WorkflowCheckpointException, match="No such file"):
-            await workflow.run(responses={"a": 1})
-    assert (await workflow.run(responses={"a": 2})).get_outputs() == [2]
+    await workflow.run("a b")
+    make_room = fill_up_after(store, saves)
+    with pytest.raises(WorkflowCheckpointException, match="No space left"):
+        await workflow.run(responses={"a": 1})
+    make_room()
+    assert (await workflow.run(responses={"b": 2})).get_outputs() == [[2], [1, 3]][saves]
+
+
+async def test_a_half_filled_join_outlasts_an_answer_that_could_not_be_saved(store):
+    api = PythonApi(store)
+    await api.start(JOB)
+    responses = dict.fromkeys((await store.get_latest()).request_ids, True)
+    make_room = fill_up_after(store, 0)
+    with pytest.raises(WorkflowCheckpointException, match="No space left"):
+        await api.workflow.run(responses=responses)
+    make_room()
+    assert (await api.workflow.run(responses=responses)).get_outputs() == [bill(JOB)]
+
+
+async def test_an_open_session_goes_on_in_another_process_from_its_checkpoint(store):
+    here, there = poll(store).session("weekly"), poll(store).session("weekly")
+    await here.run("a")
+    await there.run(checkpoint_id=(await here.run(responses={"a": 1})).checkpoint_id)
+    await there.run("b")
+    assert (await there.run(responses={"b": 2})).get_outputs() == [3]
+
+
+class Clerk(Executor):
+    @handler
+    async def vote(self, request: SubWorkflowRequestMessage, ctx: WorkflowContext[SubWorkflowResponseMessage]) -> None:
+        await ctx.send_message(request.create_response(len(request.source_event.data)))
+
+
+async def test_a_sub_workflows_request_and_response_survive_as_messages(store):
+    def build():
+        child, clerk = WorkflowExecutor(poll(None), id="child", allow_direct_output=True), Clerk(id="clerk")
+        builder = WorkflowBuilder(start_executor=child, checkpoint_storage=store)
+        return builder.add_edge(child, clerk).add_edge(clerk, child).build()
+
+    assert (await build().run("four")).get_outputs() == [4]
+    *unfinished, _ = await store.list_checkpoint_ids()
+    assert [(await build().run(checkpoint_id=each)).get_outputs() for each in unfinished] == [[4]] * 3
 
 
 class Hoarder(Executor):

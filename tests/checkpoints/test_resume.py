@@ -1,7 +1,6 @@
 """Stopping and resuming, under both APIs."""
 
 import asyncio
-import errno
 import tempfile
 from decimal import Decimal
 
@@ -11,7 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.checkpoints.billing import APIS, JOB, Job, Part, bill, finish
-from tests.checkpoints.stores import SUPPLIED, OwnStore, open_store
+from tests.checkpoints.stores import SUPPLIED, OwnStore, fill_up_after, open_store
 from twinflow import AlreadyAnsweredError, InMemoryCheckpointStorage, WorkflowCheckpointException
 from twinflow.checkpoints import DamagedCheckpointError
 
@@ -23,28 +22,12 @@ def api(request):
     return APIS[request.param]
 
 
-def fill_up_after(store, saves):
-    """Make a store fail as a full disk does, until the function returned is called."""
-    save, room = store.save, iter(range(saves))
-
-    async def save_while_there_is_room(checkpoint):
-        if next(room, None) is None:
-            raise OSError(errno.ENOSPC, "No space left on device")
-        return await save(checkpoint)
-
-    store.save = save_while_there_is_room
-    return lambda: delattr(store, "save")
-
-
 @pytest.mark.parametrize("kind", SUPPLIED)
 @pytest.mark.parametrize("name", APIS)
-@settings(max_examples=2, derandomize=True, deadline=None, database=None)
-@example(job=JOB, approved=True)
-@given(job=JOBS, approved=st.booleans())
-def test_stopping_at_any_superstep_and_resuming_gives_the_outputs_of_a_straight_run(name, kind, job, approved):
+def test_stopping_at_any_superstep_and_resuming_gives_the_outputs_of_a_straight_run(name, kind):
     api = APIS[name]
 
-    async def check(directory):
+    async def check(directory, job, approved):
         straight = InMemoryCheckpointStorage()
         outputs = await finish(api, straight, job, approved)
         assert outputs == [*(f"lap {lap + 1}" for lap in range(len(job.prices))), bill(job, approved)]
@@ -64,8 +47,14 @@ def test_stopping_at_any_superstep_and_resuming_gives_the_outputs_of_a_straight_
             if kind == "sqlite":
                 await store.close()
 
-    with tempfile.TemporaryDirectory() as directory:
-        asyncio.run(check(directory))
+    @settings(max_examples=settings().max_examples // (10 if kind == "memory" else 20), deadline=None)
+    @example(JOB, True)
+    @given(JOBS, st.booleans())
+    def holds(job, approved):
+        with tempfile.TemporaryDirectory() as directory:
+            asyncio.run(check(directory, job, approved))
+
+    holds()
 
 
 @pytest.fixture

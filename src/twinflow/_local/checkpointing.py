@@ -41,6 +41,7 @@ class Checkpointer:
         # A generated name differs from build to build, and a session must stay under one.
         self._workflow_name = None if resumed is None else resumed.workflow_name
         self._replayable = set(resumed.answer_keys if resumed is not None and replay else ())
+        self.last_save_failed = False
         self._saves_input = saves_input
         self._with_fields: list[str] | None = None
 
@@ -60,6 +61,7 @@ class Checkpointer:
 
     async def _save(self, run: Run, answers: tuple[str, ...]) -> None:
         started = perf_counter()
+        self.last_save_failed = True
         if self._with_fields is None:
             self._with_fields = [key for key, actor in run.actors.items() if actor.has_saved_fields]
         try:
@@ -83,6 +85,7 @@ class Checkpointer:
             raise WorkflowCheckpointException(
                 f"Could not save the checkpoint of superstep {run.session.step}: {type(error).__name__}: {error}"
             ) from error
+        self.last_save_failed = False
         run.checkpoint_id = self.latest_id = saved_as or checkpoint.checkpoint_id
         if run.run_observer is not None:
             run.run_observer.checkpoint_saved(self.latest_id, perf_counter() - started)

@@ -141,6 +141,8 @@ class Sessions:
 
 
 def _is_behind(live: LiveSession, latest: WorkflowCheckpoint) -> bool:
-    """Another process has taken the session further."""
+    """Another process has taken the session further, or a failed save has cost it the messages that it had queued."""
     checkpointer = live.checkpointer
-    return live.running is None and checkpointer is not None and checkpointer.latest_id != latest.checkpoint_id
+    if live.running is not None or checkpointer is None:
+        return False
+    return checkpointer.last_save_failed or checkpointer.latest_id != latest.checkpoint_id

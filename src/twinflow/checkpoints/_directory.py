@@ -23,7 +23,7 @@ import orjson
 from twinflow._core.errors import WorkflowCheckpointException
 
 from ._checkpoint import from_bytes, oldest_first
-from ._disk import locked, make_private_directory, open_private, sync_directory, write_all, write_durably
+from ._disk import locked, open_private, sync_directory, write_all, write_durably
 from ._document import ForeignDocumentError
 from ._large_values import FILE_NAME, references
 from ._ledger import Entry, Ledger
@@ -66,7 +66,6 @@ class Directory:
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         """Lock the directory, and catch up with what other processes have done."""
-        make_private_directory(self.root)
         with locked(self._prefix + ".lock"):
             self._log = open_private(self._prefix + ".index", "a+")
             try:

@@ -88,9 +88,16 @@ def retry(attempt: Callable[[], object], busy: Callable[[Exception], bool]) -> N
 @contextlib.contextmanager
 def locked(path: str) -> Iterator[None]:
     """The system releases the lock when its holder dies."""
-    with open_private(path, "a") as file:
-        retry(lambda: _try_lock(file.fileno()), lambda error: isinstance(error, BlockingIOError | PermissionError))
+    try:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    except FileNotFoundError:
+        make_private_directory(Path(path).parent)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        retry(lambda: _try_lock(descriptor), lambda error: isinstance(error, BlockingIOError | PermissionError))
         try:
             yield
         finally:
-            _unlock(file.fileno())
+            _unlock(descriptor)
+    finally:
+        os.close(descriptor)

@@ -39,6 +39,8 @@ REGISTRY = Registry()
 def default_name(cls: Any) -> str:
     # multiprocessing runs the main script under another name in its children.
     module = "__main__" if cls.__module__ == "__mp_main__" else cls.__module__
+    if module.startswith("twinflow."):
+        module = module.partition("._")[0]  # Stored checkpoints must outlast a change to our private layout.
     return f"{module}:{getattr(cls, '__qualname__', cls.__name__)}"
 
 
