@@ -1,0 +1,89 @@
+"""`twinflow record`."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+
+import click
+
+from twinflow.cli._terminal import echo
+from twinflow.cli._trace_options import PROFILE, BadInput
+from twinflow.testing import (
+    ScenarioError,
+    ordered_turns,
+    play,
+    read_orders,
+    read_scenarios,
+    record,
+    without_disable_options,
+)
+from twinflow.testing._format import APIS, Api
+from twinflow.testing._recording import Player
+
+
+@click.command("record")
+@click.argument("file", metavar="SCENARIOS.jsonl")
+@click.option("--api", type=click.Choice(APIS), required=True, help="The API that builds and runs the workflows.")
+@click.option(
+    "--profile", type=PROFILE, envvar="TWINFLOW_PROFILE", help="The telemetry profile. By default, the API's own."
+)
+@click.option(
+    "--order-from",
+    metavar="RECORDINGS.jsonl",
+    help="Run on the test host, and handle each superstep's messages in the order of these recordings.",
+)
+@click.option(
+    "--ignore-disable-options",
+    is_flag=True,
+    help="Ignore the scenarios' Disable... options, as upstream's Python runtime does.",
+)
+@click.option("--temporal", metavar="HOST:PORT", help="Run on this Temporal server.")
+def command(
+    file: str, api: Api, profile: str | None, order_from: str | None, ignore_disable_options: bool, temporal: str | None
+) -> None:
+    """Run a file of scenarios, and print a recording of each as a line of JSON.
+
+    A scenario that fails to build or run is recorded as such. One marked for the other API alone is passed over.
+    """
+    if order_from is not None and temporal is not None:
+        raise click.UsageError("--order-from and --temporal choose different hosts. Pass one of them.")
+    try:
+        scenarios = read_scenarios(file, api)
+        orders = None if order_from is None else read_orders(order_from)
+    except ScenarioError as error:
+        raise BadInput(str(error)) from None
+    if not scenarios:
+        raise BadInput(f"{file}: every scenario is marked for the other API alone. Change --api.")
+    if orders is not None and (unordered := [s["id"] for s in scenarios if s["id"] not in orders]):
+        echo(f"Note: {order_from} has no order for {len(unordered)} scenarios, such as {unordered[0]!r}.", err=True)
+    player = play if temporal is None else _temporal_player(temporal)
+    for scenario in map(without_disable_options, scenarios) if ignore_disable_options else scenarios:
+        host = nullcontext() if orders is None else ordered_turns(orders.get(scenario["id"], ()))
+        try:
+            with _without_workflow_logs(), host:
+                recording = asyncio.run(record(scenario, api, profile or api, player=player))
+        except ScenarioError as error:
+            raise BadInput(f"{file}, scenario {scenario['id']!r}: {error}") from None
+        click.echo(json.dumps(recording))
+
+
+def _temporal_player(address: str) -> Player:
+    try:
+        from twinflow.testing._temporal import play_on_temporal
+    except ImportError as error:
+        raise BadInput(f'--temporal needs the extra: pip install "twinflow[temporal]" ({error}).') from None
+    return partial(play_on_temporal, address=address)
+
+
+@contextmanager
+def _without_workflow_logs() -> Iterator[None]:
+    """Scenarios lose messages and fail on purpose, and their recordings say so."""
+    logger, handler = logging.getLogger("twinflow"), logging.NullHandler()
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)

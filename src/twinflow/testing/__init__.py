@@ -1,0 +1,77 @@
+"""Verify workflows and their traces. The Hypothesis strategies are in `twinflow.testing.strategies`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from twinflow.testing._build import build_workflow
+    from twinflow.testing._capture import SpanCapture, capture_spans
+    from twinflow.testing._checks import assert_alike, assert_alike_async, assert_same_facts, assert_same_facts_async
+    from twinflow.testing._files import read_scenarios
+    from twinflow.testing._format import ScenarioError, validate_scenario
+    from twinflow.testing._host import ordered_turns, shuffled_turns
+    from twinflow.testing._play import Played, play
+    from twinflow.testing._recorded_order import read_orders, recorded_order
+    from twinflow.testing._recording import record, without_disable_options
+    from twinflow.testing._script import Journal, Order, Visit
+    from twinflow.testing._search import ParityError, Verdict
+
+__all__ = [
+    "Journal",
+    "Order",
+    "ParityError",
+    "Played",
+    "ScenarioError",
+    "SpanCapture",
+    "Verdict",
+    "Visit",
+    "assert_alike",
+    "assert_alike_async",
+    "assert_same_facts",
+    "assert_same_facts_async",
+    "build_workflow",
+    "capture_spans",
+    "ordered_turns",
+    "play",
+    "read_orders",
+    "read_scenarios",
+    "record",
+    "recorded_order",
+    "shuffled_turns",
+    "validate_scenario",
+    "without_disable_options",
+]
+
+# pytest imports this package for its plugin, in every run, so a module is loaded only when it is used.
+_MODULES = {
+    "Journal": "_script",
+    "Order": "_script",
+    "ParityError": "_search",
+    "Played": "_play",
+    "ScenarioError": "_format",
+    "SpanCapture": "_capture",
+    "Verdict": "_search",
+    "Visit": "_script",
+    "assert_alike": "_checks",
+    "assert_alike_async": "_checks",
+    "assert_same_facts": "_checks",
+    "assert_same_facts_async": "_checks",
+    "build_workflow": "_build",
+    "capture_spans": "_capture",
+    "ordered_turns": "_host",
+    "play": "_play",
+    "read_orders": "_recorded_order",
+    "read_scenarios": "_files",
+    "record": "_recording",
+    "recorded_order": "_recorded_order",
+    "shuffled_turns": "_host",
+    "validate_scenario": "_format",
+    "without_disable_options": "_recording",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

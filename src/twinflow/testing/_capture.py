@@ -1,0 +1,88 @@
+"""Spans in memory, with the global provider left alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Unpack
+
+from attrs import evolve
+from opentelemetry.context import Context
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Sampler
+
+from twinflow._telemetry.settings import OVERRIDE, OptionKeywords, Settings, WorkflowTelemetryOptions, choose_profile
+from twinflow.traces import Facts, Span, extract_facts, from_sdk
+
+
+class CaptureOptions(OptionKeywords, total=False):
+    enable_sensitive_data: bool
+
+
+class _StartOrder(SpanProcessor):
+    """An exporter would see only the spans that end."""
+
+    def __init__(self) -> None:
+        self.spans: list[ReadableSpan] = []
+
+    def on_start(self, span: ReadableSpan, parent_context: Context | None = None) -> None:
+        self.spans.append(span)
+
+
+class SpanCapture:
+    """Keeps the spans of its own `tracer_provider`, in the order of their starts."""
+
+    def __init__(self, sampler: Sampler = ALWAYS_ON) -> None:
+        self._started = _StartOrder()
+        self.tracer_provider = TracerProvider(sampler, Resource.get_empty(), shutdown_on_exit=False)
+        self.tracer_provider.add_span_processor(self._started)
+
+    @property
+    def started(self) -> list[Span]:
+        """Every span, whether or not it has ended."""
+        return from_sdk(self._started.spans)
+
+    @property
+    def spans(self) -> list[Span]:
+        """The spans that have ended."""
+        return from_sdk(span for span in self._started.spans if span.end_time is not None)
+
+    @property
+    def unended(self) -> list[Span]:
+        return from_sdk(span for span in self._started.spans if span.end_time is None)
+
+    @property
+    def facts(self) -> Facts:
+        """What the spans say happened, in no profile's words."""
+        return extract_facts(self.spans)
+
+    def named(self, name: str) -> list[Span]:
+        """The ended spans of that name. `executor.process` also finds `executor.process validate`."""
+        return [span for span in self.spans if span.name == name or span.name.startswith(f"{name} ")]
+
+    def clear(self) -> None:
+        self._started.spans.clear()
+
+
+@contextmanager
+def capture_spans(profile: str | None = None, **options: Unpack[CaptureOptions]) -> Iterator[SpanCapture]:
+    """Trace every workflow that is built or started in this block, or in a task that it starts, into memory.
+
+    A workflow keeps its own profile and options, or the global ones, except for those given here.
+    One whose telemetry is off is traced as `enable_instrumentation()` would trace it.
+    """
+    capture = SpanCapture()
+    fallback = Settings(choose_profile(profile, "python"), WorkflowTelemetryOptions(**options), capture.tracer_provider)
+
+    def redirect(own: Settings | None) -> Settings:
+        if own is None:
+            return fallback
+        chosen = own.profile if profile is None else fallback.profile
+        return Settings(chosen, evolve(own.options, **options), capture.tracer_provider)
+
+    token = OVERRIDE.set(redirect)
+    try:
+        yield capture
+    finally:
+        OVERRIDE.reset(token)
