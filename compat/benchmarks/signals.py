@@ -108,6 +108,7 @@ async def microseconds(count: int, work, *arguments) -> float:
 
 
 async def measure(name: str, endpoint: str | None) -> None:
+    small, large = rows(10), rows(10_000)
     if (settings := SET_UPS[name]) is not None:
         exporters = [make() for make in settings.get("exporters", ())]
         if not endpoint and DiscardSpans not in map(type, exporters):
@@ -116,8 +117,8 @@ async def measure(name: str, endpoint: str | None) -> None:
     times = [
         await microseconds(STEPS, run_loop, STEPS),
         await microseconds(REQUESTS, serve_requests),
-        await microseconds(HOPS, run_loop, HOPS, rows(10)),
-        await microseconds(HOPS, run_loop, HOPS, rows(10_000)),
+        await microseconds(HOPS, run_loop, HOPS, small),
+        await microseconds(HOPS, run_loop, HOPS, large),
     ]
     print(f"| {name} | " + " | ".join(f"{each:,.0f}" for each in times) + " |", flush=True)
 

@@ -1,6 +1,8 @@
 """Real runs, under both APIs, to a real OTLP receiver."""
 
 import os
+import re
+from pathlib import Path
 
 import pytest
 
@@ -133,3 +135,21 @@ def test_a_session_left_open_at_exit_is_exported(http_receiver):
     """
     assert run_python(source, http_receiver.environment).stderr == ""
     assert "workflow.session" in [span.name for span in http_receiver.spans]
+
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_manuals_example_of_an_exporter_runs():
+    """The doc tests share one process, so they cannot run a block that installs a provider."""
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(encoding="utf-8"), re.DOTALL)
+    (example,) = [block for block in blocks if "InMemorySpanExporter" in block]
+    assert run_python(example).stderr == ""
+
+
+def test_the_manual_lists_every_metric_and_event():
+    sources = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "src/twinflow").rglob("*.py"))
+    metrics = re.findall(r'(?:seconds\(|observe\(\w+, )"(\w+\.[\w.]+)"', sources)
+    events = re.findall(r'(?:\.event\(\s*[A-Z]+,|log_notice\()\s*"([a-z_.]+)"', sources)
+    manual = (ROOT / "docs/metrics-and-logs.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"^\| `(\w+\.[\w.]+)` \|", manual, re.MULTILINE)) == {*metrics, *events, "telemetry.lost"}

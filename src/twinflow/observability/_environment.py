@@ -29,7 +29,11 @@ def load_env_file(path: str | os.PathLike[str] | None, encoding: str | None) -> 
         # Opened here because load_dotenv ignores a missing file.
         with Path(path).open(encoding=encoding or "utf-8-sig") as stream:
             load_dotenv(stream=stream)
-    except UnicodeError as error:
+    except UnicodeEncodeError as error:
+        raise ValueError(
+            f"{os.fspath(path)} holds a character that this locale's environment cannot. Set PYTHONUTF8=1."
+        ) from error
+    except UnicodeDecodeError as error:
         raise ValueError(
             f"{os.fspath(path)} is not {encoding or 'UTF-8'} text. Save it as UTF-8, or pass env_file_encoding."
         ) from error

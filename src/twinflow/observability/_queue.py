@@ -206,7 +206,8 @@ class ExportQueue(Generic[Item]):
             return
         self._next_report, self._reported = monotonic() + _REPORT_EVERY_SECONDS, lost
         _logger.warning(
-            "telemetry.lost: %d %s did not reach %s (%s). Check the endpoint, its protocol and the receiver.",
+            "telemetry.lost: %d %s did not reach %s (%s). "
+            "Check the endpoint and its protocol. If the receiver is slow, call flush_otel_providers() before exit.",
             lost,
             self._noun,
             self.label,
