@@ -43,11 +43,13 @@ class _SessionSignals:
         self._counted_in: WorkflowMetrics | None = None
 
     def run_started(self, session: Session, causes: Sequence[Origin]) -> RunObserver:
+        # The span comes first: under `twinflow run`, starting it is what installs the other providers.
+        spans = self._spans.run_started(causes)
         report = RunReport(self._settings, session.graph, session.id, self._nested)
         if report.metrics is not None and not self._nested:
             self._counted_in = report.metrics
             report.metrics.sessions[self] = session.requests
-        run = _RunSignals(self._spans.run_started(causes), report)
+        run = _RunSignals(spans, report)
         report.started(session.step)
         return run
 
