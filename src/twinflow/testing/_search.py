@@ -43,7 +43,7 @@ class Verdict:
     answers: int
     facts: int
     failures: int
-    """The inputs on which both sides failed."""
+    """How often both sides failed."""
 
     def __str__(self) -> str:
         details = {"answer": self.answers, "trace fact": self.facts, "shared failure": self.failures}
@@ -160,7 +160,7 @@ class Search:
                 f"in {errors[0]!r}. Give inputs and answers that the workflow accepts."
             ) from errors[0]
         answers, facts = sum(len(finding.answers) for finding in findings), sum(finding.facts for finding in findings)
-        return Verdict(self.agreed, len(findings), answers, facts, len(errors))
+        return Verdict(self.agreed, len({repr(case.input) for case, _ in tried}), answers, facts, len(errors))
 
     def _explore(self, differs: Callable[[Case], bool]) -> None:
         """Call `differs` until it holds for no smaller case, or the cases run out."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from math import inf
 from typing import Any
 
@@ -19,7 +20,17 @@ _VALUES: dict[str, st.SearchStrategy[Any]] = {
     "Order": st.fixed_dictionaries({"Id": st.integers(0, 4), "Note": st.just("private note")}),
 }
 _ANY_VALUE = st.one_of(*_VALUES.values())
-_CONDITIONS: list[Any] = ["true", {"lt": 3}, {"ge": 2}, {"mod": [2, 0]}, {"mod": [2, 1]}, {"lt": 20}, "false"]
+# Most hold, or few messages would get far.
+_CONDITIONS: list[Any] = [
+    "true",
+    {"lt": 20},
+    {"ge": 0},
+    {"ge": 1},
+    {"lt": 4},
+    {"mod": [2, 0]},
+    {"mod": [2, 1]},
+    "false",
+]
 _GROWING: list[Any] = [{"add": 1}, {"add": 2}]
 _MOST_ANSWERS = 4
 
@@ -80,6 +91,11 @@ def scenarios(
     return scenario
 
 
+@cache
+def _index_below(count: int) -> st.SearchStrategy[int]:
+    return st.sampled_from(range(count))
+
+
 def _asks(workflow: Json) -> bool:
     return any("request" in e or ("workflow" in e and _asks(e["workflow"])) for e in workflow["executors"])
 
@@ -106,11 +122,12 @@ class _Plan:
         return self.pick([False] * (one_in - 1) + [True]) is True
 
     def pick(self, choices: list[Any]) -> Any:
-        return choices[self.draw(st.integers(0, len(choices) - 1))]
+        return choices[self.draw(_index_below(len(choices)))]
 
     def workflow(self, prefix: str, inputs: float) -> tuple[Json, float]:
         """A workflow that is given at most `inputs` messages, and the most outputs that it can have."""
-        size = self.draw(st.integers(1, self.max_executors))
+        sizes = list(range(1, self.max_executors + 1))
+        size = self.pick([size for size in sizes for _ in range(size)])
         ids = [f"{prefix}n{index}" for index in range(size)]
         sources: dict[str, list[str]] = {ids[0]: []}
         for index in range(1, size):
@@ -133,7 +150,7 @@ class _Plan:
                 joined.add(name)
                 edges.append({"kind": "fan_in", "from": incoming, "to": name})
             targets = [target for target in ids if name in sources[target]]
-            if name in joined or index in (0, tail, size - 1) or not self.chance(3):
+            if name in joined or index in (0, tail, size - 1) or self.chance(2):
                 role = {"is_start": index == 0, "is_tail": index == tail, "is_joined": name in joined}
                 executors[name] = plan.step(name, targets, received, **role)
                 verbs = [action["do"] for action in executors[name]["actions"]]
@@ -146,7 +163,7 @@ class _Plan:
         if tail >= 0:
             edges.append({"kind": "direct", "from": ids[tail], "to": ids[head], "when": {"lt": self.pick([3, 4, 5])}})
         outputs = [name for name in ids if "actions" in executors[name] and (name == ids[-1] or not self.chance(4))]
-        workflow = {"start": ids[0], "executors": list(executors.values()), "edges": edges, "outputs": outputs}
+        workflow: Json = {"start": ids[0], "executors": list(executors.values()), "edges": edges, "outputs": outputs}
         if self.chance(3):
             workflow |= {"name": f"{prefix}flow", "description": "a generated workflow"}
         if self.api == "python" and self.failures and self.chance(8):
@@ -171,7 +188,7 @@ class _Plan:
     def step(
         self, name: str, targets: list[str], received: float, *, is_start: bool, is_tail: bool, is_joined: bool
     ) -> Json:
-        is_choosy = (self.races or not is_joined) and self.chance(3)
+        is_choosy = (self.races or not is_joined) and self.chance(2)
         accepts = [self.main_type] if is_choosy else list(TYPE_NAMES)
         actions: list[Json] = []
         if self.pauses and self.chance(3):
@@ -183,14 +200,14 @@ class _Plan:
         if targets or is_tail or self.chance(6):
             for _ in range(2 if received <= 2 and not self.is_in_loop and self.chance(4) else 1):
                 action = {"do": "send", "value": self.pick(_GROWING) if is_tail else self.expression(reads)}
-                if self.chance(5):
-                    action["target"] = self.pick([*targets, *targets, "nobody"])
-                actions.append(self.sometimes_if(action))
+                if self.chance(12 if is_start else 5):
+                    action["target"] = self.pick([*targets * 4, "nobody"])
+                actions.append(action if is_start else self.sometimes_if(action))
         if not targets or self.chance(2):
             actions.append(self.sometimes_if({"do": "yield", "value": self.expression(reads)}))
         if self.chance(8):
             actions.append({"do": "span", "name": "work"})
-        if self.failures and self.chance(10):
+        if self.failures and self.chance(40 if is_start else 12):
             failure = self.sometimes_if({"do": "raise", "message": "private failure"})
             actions.insert(self.draw(st.integers(0, len(actions))), failure)
         if self.api == "dotnet" and not self.is_in_loop and self.chance(6):
@@ -200,7 +217,7 @@ class _Plan:
     def expression(self, reads: bool) -> Any:
         choices = ["same", "same", *_GROWING, "to_int"]
         if not self.is_in_loop:
-            choices += ["to_str", "const", {"state": "k"} if reads else "same"]
+            choices += ["to_str", "const", "const", {"state": "k"} if reads else "same"]
         choice = self.pick(choices)
         return {"const": self.draw(_ANY_VALUE)} if choice == "const" else choice
 

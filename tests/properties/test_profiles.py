@@ -1,0 +1,44 @@
+"""One run tells the same facts under every profile."""
+
+from collections import Counter
+
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from tests.properties.runs import any_scenario, kind, run
+from twinflow.testing.strategies import profiles, telemetry_options
+from twinflow.traces import check, diff, extract_facts
+
+
+@given(any_scenario(options=telemetry_options()), st.lists(profiles(), min_size=2, max_size=2, unique=True))
+def test_any_two_profiles_tell_the_same_facts(scenario, names):
+    one, other = (run(scenario, profile) for profile in names)
+    assume(any(kind(span) not in ("build", "user") for span in one.spans))
+    comparison = diff(one.spans, other.spans, names=names)
+    assert comparison.identical, str(comparison)
+
+
+@given(any_scenario())
+def test_the_dotnet_and_python_profiles_express_every_fact(scenario):
+    told = []
+    for profile in ("dotnet", "python"):
+        played = run(scenario, profile)
+        assert check(played.spans, profile).clean
+        (session,) = extract_facts(played.spans).sessions
+        runs = list(session.all_runs())
+        handlings = {handling.span.span_id: handling for each in runs for handling in each.handlings}
+        for visit in played.journal.visits:
+            handling = handlings[visit.span_id]
+            assert (handling.executor, handling.cancelled) == (visit.executor, visit.ending == "cancelled")
+            assert len(handling.inputs) == (len(visit.received) if handling.trigger == "message" else 0)
+            assert not handling.inputs_inferred
+            assert [message.named_target for message in handling.sent] == [named for _, named in visit.sent]
+        routings = [routing for each in runs for routing in each.routings]
+        assert all(len(routing.verdicts) == 1 for routing in routings)
+        last = session.runs[-1]
+        assert last.possible_outcomes == {played.played.outcome}
+        assert (last.failure is None) == (played.played.error is None)
+        causes = Counter((h.executor, *(message.source for message in h.inputs)) for h in handlings.values())
+        verdicts = Counter((routing.message and routing.message.source, routing.verdicts) for routing in routings)
+        told.append((causes, verdicts, last.failure and (last.failure.place, last.failure.executor)))
+    assert told[0] == told[1]
