@@ -1,0 +1,64 @@
+"""How time grows with the size of a graph, and memory with the length of a stream or of a service's life."""
+
+import gc
+import tracemalloc
+
+import twinflow
+from compat.benchmarks.speed.interfaces import INTERFACES, awaited, dotnet_workflow, python_workflow, workload
+from compat.benchmarks.speed.timing import interleave, print_head, print_row
+from compat.benchmarks.speed.workloads import Trial, define_workloads
+from twinflow.dotnet import InProcessExecution
+
+SIZES = (100, 1_000, 10_000)
+COUNTS = (10_000, 100_000)
+
+
+def building(build, shape, size):
+    async def run():
+        return build(shape, size) is not None
+
+    return lambda _: Trial(run, True, 0)
+
+
+def joining(size):
+    return lambda scratch: define_workloads(twinflow)["fan"](scratch, size)
+
+
+async def read_python_stream(steps):
+    async for _ in python_workflow("loop", steps).run(steps, stream=True):
+        pass
+
+
+async def read_dotnet_stream(steps):
+    async with InProcessExecution.RunStreamingAsync(dotnet_workflow("loop", steps), steps) as run:
+        async for _ in run.WatchStreamAsync():
+            pass
+
+
+async def run_short_sessions(sessions):
+    workflow = python_workflow("chain", 2)
+    for _ in range(sessions):
+        await awaited(workflow, 2)
+
+
+async def growth(budget, only):
+    print_head("Microseconds an executor", "work", *(f"{size:,} executors" for size in SIZES))
+    rows = {"run, fan-out and join": joining}
+    for api, interface in (("Python", "awaited"), (".NET", ".NET RunAsync")):
+        for shape in ("chain", "fan"):
+            rows[f"{api} build, {shape}"] = lambda size, i=interface, s=shape: building(INTERFACES[i][0], s, size)
+            rows[f"{api} run, {shape}"] = lambda size, i=interface, s=shape: workload(i, s, size)
+    for name, make in rows.items():
+        seconds, _ = await interleave({size: make(size) for size in SIZES}, budget / 4)
+        print_row(name, *(f"{seconds[size] / size * 1e6:.1f}" for size in SIZES))
+
+    print_head("Peak memory, kB", "work", *(f"{count:,} steps or sessions" for count in COUNTS))
+    for work in (read_python_stream, read_dotnet_stream, run_short_sessions):
+        peaks = []
+        for count in COUNTS:
+            gc.collect()
+            tracemalloc.start()
+            await work(count)
+            peaks.append(tracemalloc.get_traced_memory()[1] // 1024)
+            tracemalloc.stop()
+        print_row(work.__name__.replace("_", " "), *peaks)
