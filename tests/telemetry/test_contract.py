@@ -78,6 +78,12 @@ async def test_dotnet_build_session_and_invoke(api):
     assert definition["edges"] == {"a": [{"$type": 0, "hasCondition": False, "kind": 0, "connection": connection}]}
 
 
+def test_the_dotnet_definition_is_escaped_as_dotnet_escapes_it(api):
+    spans = Spans()
+    Flow(api, 'é<"\\\x1b').build(provider=spans.provider)
+    assert r'"startExecutorId":"\u00E9\u003C\u0022\\\u001B"' in spans.all[0].attributes["workflow.definition"]
+
+
 async def test_dotnet_executor_send_and_edge(api):
     spans = await named_run(api, "dotnet")
     invoke, send = spans.one("workflow_invoke"), spans.one("message.send")

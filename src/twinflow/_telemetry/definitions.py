@@ -6,6 +6,7 @@ from typing import Any
 
 from twinflow._core.graph import Edge, Graph, Node
 from twinflow._core.shape import function_name
+from twinflow._telemetry.json_text import dumps_as_dotnet
 from twinflow._telemetry.type_names import assembly_of, clr_name_of
 
 Json = dict[str, Any]
@@ -137,4 +138,4 @@ def python_definition_text(graph: Graph) -> str:
 
 
 def dotnet_definition_text(graph: Graph) -> str:
-    return json.dumps(dotnet_definition(graph), separators=(",", ":"), check_circular=False)
+    return dumps_as_dotnet(dotnet_definition(graph))

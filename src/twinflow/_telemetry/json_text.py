@@ -24,6 +24,7 @@ from twinflow._telemetry.type_names import clr_name_of
 
 _quote: Callable[[str], str] = json.JSONEncoder(ensure_ascii=False).encode
 _DOTNET_ESCAPED = re.compile(r"""[^ -~]|["&'+<>`\\]""")
+_UNLIKE_DOTNET = re.compile(r"""\\u....|\\.|[^ -~]|[&'+<>`]""")
 _SHORT_ESCAPES = {"\b": r"\b", "\t": r"\t", "\n": r"\n", "\f": r"\f", "\r": r"\r", "\\": r"\\"}
 
 
@@ -37,6 +38,12 @@ def json_text(value: Any, limit: int, *, as_dotnet: bool) -> str:
     except Exception:
         return _placeholder(value)
     return "".join(writer.parts)
+
+
+def dumps_as_dotnet(data: Any) -> str:
+    """For plain data with no numbers but integers, where the standard encoder can do most of the work."""
+    text = json.dumps(data, ensure_ascii=False, separators=(",", ":"), check_circular=False)
+    return _UNLIKE_DOTNET.sub(lambda match: _quote_as_dotnet(json.loads(f'"{match[0]}"'))[1:-1], text)
 
 
 class _FullError(Exception):

@@ -132,11 +132,10 @@ class StepSpans:
     def _below(self, origin: Origin) -> Context:
         """The send as a parent, unless it belongs to an earlier trace: a resumed run keeps its spans in its own."""
         send = link_to(origin).context
-        if (
-            not isinstance(origin, Link)
-            and send.trace_id != get_current_span(self._context).get_span_context().trace_id
-        ):
-            return self._context
+        if not isinstance(origin, Link):
+            here = get_current_span(self._context).get_span_context()
+            if here.is_valid and here.trace_id != send.trace_id:
+                return self._context
         return set_span_in_context(NonRecordingSpan(send), self._context) if send.is_valid else self._context
 
     def abandon(self) -> None:
