@@ -5,6 +5,7 @@ in a new process, as a command runs, and leaves out the imports. A figure is the
 """
 
 import argparse
+import gc
 import json
 import random
 import subprocess
@@ -99,6 +100,7 @@ JOBS = {
 
 
 def run_job(job: str, path: Path) -> None:
+    gc.disable()  # It would slow the bare JSON parsers several times over, and flatter `check`.
     start = time.perf_counter()
     result = JOBS[job](path)  # Kept, so that freeing it is not timed.
     seconds = time.perf_counter() - start

@@ -4,10 +4,13 @@ import json
 from functools import cache
 from pathlib import Path
 
-from twinflow.traces import Emitter, Event, Link, Span
+from attrs import evolve
+
+from twinflow.traces import Emitter, Event, Link, Span, read_spans
 
 COMPAT = Path(__file__).parents[2] / "compat"
 TRACES = COMPAT / "traces"
+FILES = sorted(path for path in TRACES.iterdir() if path.name.startswith(("dotnet", "python")))
 RELEASES = ("dotnet-1.17", "python-1.23", "python-1.26")
 
 
@@ -53,3 +56,26 @@ def recorded(scenario, release):
         )
         for span in listed
     ]
+
+
+def real(name):
+    """The spans of a real trace file."""
+    return read_spans(TRACES / (name if "." in name else f"{name}.pb"))
+
+
+def release_of(path):
+    return "dotnet-1.17" if path.name.startswith("dotnet") else "python-1.26"
+
+
+def named(spans, name):
+    return [span for span in spans if span.name == name]
+
+
+def changed(spans, name, attributes=None, *, index=0, **fields):
+    """The spans, with one of that name altered. An attribute that is set to None is removed."""
+    old = named(spans, name)[index]
+    merged = {key: value for key, value in {**old.attributes, **(attributes or {})}.items() if value is not None}
+    new = evolve(
+        old, **{"attributes": merged, **({"name": fields.pop("rename")} if "rename" in fields else {}), **fields}
+    )
+    return [new if span is old else span for span in spans]

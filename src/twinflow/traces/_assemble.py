@@ -8,7 +8,9 @@ from twinflow.traces._facts import Build, Handling, Message, Routing, Run
 from twinflow.traces._graph import parse_definition
 from twinflow.traces._readings import Reading
 from twinflow.traces._type_names import FLAT_HOST, RESPONSE_WRAPPER, bare
+from twinflow.traces._vocabulary import INFERRED, marked
 
+_STATUS_KEY = "edge_group.delivery_status"
 MAX_NESTING = 200
 GENERATED_NAME = "WorkflowBuilder-"
 Node = Build | Run | Handling | Message | Routing
@@ -121,6 +123,8 @@ class Assembly:
         verdicts: frozenset[Verdict] = told.get("verdict", frozenset())
         if not verdicts and kinds == {"fan_in"}:
             verdicts = frozenset({"delivered"})  # Real .NET gives no status to the span that releases a join.
+        if _STATUS_KEY in marked(reading.span.attributes, INFERRED):
+            verdicts |= {"none_selected"}  # The release that was translated spells it like this other drop.
         routing = Routing(
             reading.span,
             run,

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping
 from twinflow.profiles import EdgeKind, Verdict
 from twinflow.traces._facts import Handling, Message, Routing, Run, StalledJoin
 from twinflow.traces._graph import Edge
+from twinflow.traces._span import Span, SpanKey
 from twinflow.traces._type_names import RESPONSE_WRAPPER, RESPONSE_WRAPPER_TYPE, bare
 
 FAN_OUTS: frozenset[EdgeKind] = frozenset({"fan_out", "multi_select", "switch"})
@@ -70,10 +71,10 @@ def settle_routings(run: Run, linked: Mapping[Routing, list[Message]], joins: Jo
         if routing.message is None and len(messages) == 1:
             routing.source = routing.source or messages[0].source
         _find_edge(routing, taken)
-        if routing.message is None or (routing.message.span and routing.is_join and messages):
+        if routing.message is None or (routing.is_join and messages):
             routing.message = _own_message(routing, messages, joins)
         if message := routing.message:
-            message.source = routing.source = routing.source or message.source
+            message.source = routing.source = message.source or routing.source
             message.routings.append(routing)
         routing.verdicts = _narrow(routing)
         if routing.is_join and routing.verdicts == {"buffered"}:
@@ -157,8 +158,14 @@ def _find_targets_by_receivers(run: Run) -> None:
     """Python's edge spans name no target, so without a definition only the receivers show it."""
     learned: dict[str | None, str] = {}
     unplaced = [r for r in run.routings if r.target is None and r.kinds in ({"direct"}, {"fan_in"})]
+    handed_to: dict[frozenset[SpanKey], set[str]] = defaultdict(set)
+    for handling in run.handlings if unplaced else ():
+        if len(handling.span.links) > 1:
+            handed_to[_linked(handling.span)].add(handling.executor)
     for routing in unplaced:
-        if (message := routing.message) and routing.verdicts == {"delivered"} and routing.edge_id:
+        if len(routing.span.links) > 1 and len(targets := handed_to[_linked(routing.span)]) == 1:
+            learned[routing.edge_id] = next(iter(targets))
+        elif (message := routing.message) and routing.verdicts == {"delivered"} and routing.edge_id:
             carriers = [other for other in message.routings if not other.is_drop]
             if message.named_target or (len(carriers) == 1 and len(message.receivers) == 1):
                 learned[routing.edge_id] = message.named_target or message.receivers[0].executor
@@ -182,7 +189,7 @@ def _mark_wrappers(run: Run) -> None:
 def settle_causes(run: Run) -> None:
     """Give each handling its cause. Real .NET links neither a join's target nor, with send spans off, anyone."""
     due: dict[str | None, list[tuple[Routing, Message | None]]] = defaultdict(list)
-    lists: dict[str | None, deque[Routing]] = defaultdict(deque)
+    lists: dict[frozenset[SpanKey], deque[Routing]] = defaultdict(deque)
     releases: dict[tuple[Hashable, str | None], Routing] = {}
     for routing in run.routings:
         if routing.verdicts != {"delivered"}:
@@ -190,7 +197,7 @@ def settle_causes(run: Run) -> None:
         if routing.is_external:
             due[routing.target].append((routing, None))
         elif routing.released:
-            lists[routing.target].extend([routing] * (len(routing.span.links) > 1))
+            lists[_linked(routing.span)].append(routing)
             releases.update({(message, routing.target): routing for message in routing.released})
             if not routing.span.links:
                 due[routing.target].extend((routing, message) for message in _by_source(routing.released))
@@ -198,9 +205,9 @@ def settle_causes(run: Run) -> None:
             due[routing.target].append((routing, routing.message))
     uncaused: dict[str, list[Handling]] = defaultdict(list)
     for handling in run.handlings:
-        if len(handling.inputs) > 1 and not handling.inputs[0].span and lists[handling.executor]:
+        if handling.span.links and handling.inputs and not handling.inputs[0].span and lists[_linked(handling.span)]:
             # With send spans off, a list's links and sources name each sender once, however much it sent.
-            handling.release = lists[handling.executor].popleft()
+            handling.release = lists[_linked(handling.span)].popleft()
             if len(handling.release.released) > len(handling.inputs):
                 handling.inputs = handling.release.released
         elif handling.inputs:
@@ -214,6 +221,10 @@ def settle_causes(run: Run) -> None:
         else:
             _guess_causes(run, handlings, due[executor])
     _share_types(run)
+
+
+def _linked(span: Span) -> frozenset[SpanKey]:
+    return frozenset(link.key for link in span.links)
 
 
 def _by_source(messages: list[Message]) -> list[Message]:

@@ -138,11 +138,15 @@ class _Pair:
     absent: frozenset[Topic]
 
     def differences(self) -> list[Difference]:
+        if self.ours.statements == self.theirs.statements:
+            return []
         left, right = self._bags(self.ours, self.theirs)
         found: list[tuple[Statement | None, Statement | None, int]] = []
         _, left, right = match(left, right, FIELDS)
         # What is left is paired on fewer and fewer fields, so that a difference shows both sides.
         for ignored in (("type",), ("type", "what", "reached"), ("type", "step"), ("type", "other")):
+            if not left or not right:
+                break
             pairs, left, right = match(left, right, tuple(name for name in FIELDS if name not in ignored))
             found.extend((*pair, count) for pair, count in pairs.items())
         found.extend((statement, None, count) for statement, count in left.items())

@@ -9,10 +9,19 @@ from twinflow.profiles import PROFILES, Constant, Operation, Profile, Table
 from twinflow.traces._errors import NoWorkflowSpansError
 from twinflow.traces._graph import parse_definition
 from twinflow.traces._span import Attributes, Emitter, Span
-from twinflow.traces._vocabulary import TRANSLATED_FROM, UNKNOWN, marked, meanings, operation_of, span_name, tell
+from twinflow.traces._vocabulary import (
+    TRANSLATED_FROM,
+    UNKNOWN,
+    likeness,
+    marked,
+    meanings,
+    operation_of,
+    span_name,
+    tell,
+)
 
-_SAMPLE = 2000
-"""How many different spans of one operation are looked at, for each emitter."""
+_SAMPLE = 500
+"""How many spans of one operation are looked at, for each emitter."""
 
 _OWN_MARKS = ("twinflow.superstep", "twinflow.outcome", TRANSLATED_FROM)
 PROFILE_KEYS = {
@@ -49,7 +58,7 @@ def detect_profiles(spans: Iterable[Span]) -> Mapping[Emitter, Profile]:
 
 
 def _best_fit(emitter: Emitter, sample: _Sample) -> Profile:
-    distinct = {(operation, span.name, id(span.attributes)): span for operation, span in sample}
+    distinct = {(operation, likeness(span)): span for operation, span in sample}
     is_ours = any(key in span.attributes for span in distinct.values() for key in _OWN_MARKS)
     names_release = {name for name in PROFILES if emitter.scope_version.startswith(name.rpartition("-")[2] + ".")}
     looks_upstream = not is_ours and bool(sample.spans["handle"] or sample.spans["run"] or names_release)
@@ -82,6 +91,10 @@ def _faults(profile: Profile, operation: Operation, span: Span, is_ours: bool) -
     faults = int(span.name != span_name(shape, attributes))
     own_keys = {attribute.key for attribute in shape.attributes}
     faults += sum(key in PROFILE_KEYS[operation] and key not in own_keys for key in attributes)
+    if shape.events and span.status == "ERROR":
+        faults += (
+            any(event.name == shape.events.completed for event in span.events) != shape.events.completed_after_error
+        )
     if operation == "build" and span.status == "ERROR":  # It has nothing else to show.
         return faults
     told = tell(shape, attributes)

@@ -42,8 +42,10 @@ class TranslatingExporter(SpanExporter):
     def __init__(
         self, exporter: SpanExporter, to: Profile | str, *, max_spans: int = 10_000, max_seconds: float = 30
     ) -> None:
-        if max_spans < 1:
-            raise ValueError(f"max_spans must be at least 1, and is {max_spans}.")
+        if max_spans < 1 or max_seconds < 0:
+            raise ValueError(
+                f"max_spans must be 1 or more and max_seconds 0 or more, not {max_spans} and {max_seconds}."
+            )
         self._exporter, self._target = exporter, as_profile(to)
         self._max_spans, self._max_seconds = max_spans, max_seconds
         self._lock = threading.Lock()

@@ -62,8 +62,7 @@ def _sessions(runs: dict[Run, Reading], supersteps: dict[Handling, int]) -> list
         answered = next((h.executor for h in run.handlings if h.trigger == "response"), None)
         session = by_id.get(session_id) if session_id else last_ran.get((run.workflow_id, answered))
         if session is None:
-            is_ours = "outcome" in reading.told or any(handling in supersteps for handling in run.handlings)
-            is_upstream = reading.origin.gaps and not is_ours
+            is_upstream = reading.origin.gaps and not _is_ours(run, reading, supersteps)
             session = Session(session_id, reading.origin.runtime if is_upstream else "twinflow")
             sessions.append(session)
         if session_id:
@@ -73,6 +72,14 @@ def _sessions(runs: dict[Run, Reading], supersteps: dict[Handling, int]) -> list
         run.session = session
         session.runs.append(run)
     return sessions
+
+
+def _is_ours(run: Run, reading: Reading, supersteps: dict[Handling, int]) -> bool:
+    """Under a release's profile, only our additions tell our spans from the release's own."""
+    if "outcome" in reading.told or any(handling in supersteps for handling in run.handlings):
+        return True
+    lacks_links = reading.origin is reading.profile and "route_links" in reading.profile.gaps
+    return lacks_links and any(routing.span.links for routing in run.routings)
 
 
 class _Catalogue:

@@ -1,7 +1,7 @@
 """Profiles read in reverse: which operation a span reports, and which facts its attributes tell."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import cache
 from typing import Any
 
@@ -35,6 +35,10 @@ _ATTRIBUTES = [a for profile in PROFILES.values() for shape in profile.spans.val
 LIST_KEYS = frozenset({INFERRED, UNKNOWN, *(a.key for a in _ATTRIBUTES if a.fact in LIST_FACTS)})
 BOOLEAN_KEYS = frozenset(a.key for a in _ATTRIBUTES if True in a.fixed_values)
 
+_KNOWN_KEYS = frozenset({TRANSLATED_FROM, UNKNOWN, *(a.key for a in _ATTRIBUTES)})
+_OPAQUE_FACTS = ("session_id", "checkpoint_id", "superstep", "request_id", "request_wait")
+_OPAQUE_KEYS = frozenset(a.key for a in _ATTRIBUTES if a.sensitive or a.fact in _OPAQUE_FACTS)
+
 _SCOPES = frozenset(profile.scope for profile in PROFILES.values())
 _OPERATIONS = {shape.name: operation for profile in PROFILES.values() for operation, shape in profile.spans.items()}
 # A team may replace the scope, and other libraries use names such as `invoke_workflow` too.
@@ -61,6 +65,19 @@ def operation_of(span: Span) -> Operation | None:
     if ours and "executor.id" in span.attributes and "executor.type" in span.attributes:
         return "handle"
     return "route" if ours and "edge_group.type" in span.attributes else None
+
+
+def likeness(span: Span) -> Hashable:
+    """Equal for spans that can fit a profile only alike, though their sessions, steps or payloads differ."""
+    attributes = tuple(
+        [(k, type(v), None if k in _OPAQUE_KEYS else v) for k, v in span.attributes.items() if k in _KNOWN_KEYS]
+    )
+    key: tuple[object, ...] = span.name, span.emitter, span.kind, span.status, attributes
+    try:
+        hash(key)
+    except TypeError:  # A value is a map.
+        return span.key
+    return key
 
 
 def span_name(shape: SpanShape, attributes: Attributes) -> str:

@@ -1,7 +1,7 @@
 """Checks spans against a profile."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from twinflow.profiles import Profile
 from twinflow.traces._check._alike import Alike
@@ -12,7 +12,7 @@ from twinflow.traces._detect import detect_profiles
 from twinflow.traces._errors import NoWorkflowSpansError
 from twinflow.traces._memory import collector_paused
 from twinflow.traces._span import Span, SpanKey
-from twinflow.traces._vocabulary import UNKNOWN, as_profile, marked, operation_of, tell
+from twinflow.traces._vocabulary import UNKNOWN, as_profile, likeness, marked, operation_of, tell
 
 __all__ = ["CheckReport", "Finding", "check"]
 
@@ -27,13 +27,11 @@ def check(spans: Iterable[Span], profile: Profile | str | None = None) -> CheckR
     findings = Findings()
     with collector_paused():
         by_key = _each_once(list(spans), findings)
-        groups = defaultdict[tuple[object, ...], list[Span]](list)
-        for span in by_key.values():
-            groups[id(span.attributes), span.name, id(span.emitter), span.kind, span.status].append(span)
-        detected = {} if chosen else detect_profiles(group[0] for group in groups.values())
+        groups = _grouped(by_key.values())
+        detected = {} if chosen else detect_profiles(group[0] for group in groups)
         used: dict[str, None] = {}
         alikes, others, checked = [], [], 0
-        for group in groups.values():
+        for group in groups:
             first = group[0]
             if (operation := operation_of(first)) is None:
                 others.extend(group)
@@ -54,6 +52,17 @@ def check(spans: Iterable[Span], profile: Profile | str | None = None) -> CheckR
         check_session_names(alikes, findings)
         Tree(by_key, alikes, findings).check(others)
     return CheckReport(tuple(used), len(by_key), checked, findings.in_order())
+
+
+def _grouped(spans: Iterable[Span]) -> list[list[Span]]:
+    """By identity first, which is quick and does most of the work, since the readers share attributes."""
+    same = defaultdict[Hashable, list[Span]](list)
+    for span in spans:
+        same[id(span.attributes), span.name, id(span.emitter), span.kind, span.status].append(span)
+    alike = defaultdict[Hashable, list[Span]](list)
+    for group in same.values():
+        alike[likeness(group[0]) if operation_of(group[0]) else None].extend(group)
+    return list(alike.values())
 
 
 def _each_once(spans: list[Span], findings: Findings) -> dict[SpanKey, Span]:

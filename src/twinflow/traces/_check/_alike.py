@@ -1,4 +1,4 @@
-"""Spans that differ only in ids, times, events and links, so that the rest is checked once for all of them."""
+"""Spans that differ only in ids, times, payloads, events and links. The rest is checked once for them all."""
 
 from attrs import define
 

@@ -49,23 +49,20 @@ def _identity(alike: Alike) -> Iterator[Fault]:
 
 def _attributes(alike: Alike) -> Iterator[Fault]:
     attributes, name = alike.attributes, alike.shape.name
-    own = 0
     for attribute in alike.shape.attributes:
         if (value := attributes.get(attribute.key)) is None:
             if attribute.required and not _may_lack(alike, attribute):
                 yield "missing-attribute", f"{name} lacks {attribute.key}."
             continue
-        own += 1
         if not has_right_type(attribute, value):
             yield "wrong-type", f"{attribute.key} on {name} has a value of the wrong type, {type(value).__name__}."
         elif attribute.sensitive:
             yield "sensitive-data", f"{attribute.key} holds payloads. Mind where this file goes."
         elif problem := _wrong_value(alike, attribute, value):
             yield "wrong-value", f"{attribute.key} on {name} is {problem}."
-    if own < len(attributes):
-        for key in PROFILE_KEYS[alike.operation] & attributes.keys():
-            if not alike.shape.attribute(key):
-                yield "foreign-attribute", f"{key} on {name} belongs to another profile."
+    for key in PROFILE_KEYS[alike.operation] & attributes.keys():
+        if not alike.shape.attribute(key):
+            yield "foreign-attribute", f"{key} on {name} belongs to another profile."
     for unknown in alike.unknown:
         yield "not-known", f"The trace that was translated did not tell the {unknown} of {name}."
     if "definition" in alike.told:
@@ -149,15 +146,15 @@ def _events(alike: Alike, events: Events, names: tuple[str, ...]) -> Iterator[Fa
             )
 
 
+def _workflow_id(alike: Alike) -> object:
+    return alike.told.get("workflow_id") or alike.told.get("start_id")
+
+
 def check_session_names(alikes: list[Alike], findings: Findings) -> None:
     """A name and a description are optional, but the session has them if the build does."""
-    builds = {
-        alike.told.get("workflow_id") or alike.told.get("start_id"): alike
-        for alike in alikes
-        if alike.operation == "build"
-    }
+    builds = {_workflow_id(alike): alike for alike in alikes if alike.operation == "build"}
     for alike in alikes:
-        if alike.operation == "session" and (build := builds.get(alike.attributes.get("workflow.id"))):
+        if alike.operation == "session" and (build := builds.get(_workflow_id(alike))):
             for key in ("workflow.name", "workflow.description"):
                 omitted = ("session", key) in alike.profile.omitted_attributes
                 if key in build.attributes and key not in alike.attributes and not omitted:

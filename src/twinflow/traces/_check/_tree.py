@@ -35,6 +35,8 @@ class Tree:
         kinds, name = self._kinds, alike.shape.name
         expected = "run" if alike.is_external else alike.shape.parent
         for span in alike.spans:
+            if span.parent_id is None and expected is None:
+                continue
             parent = kinds.get((span.trace_id, span.parent_id or ""))
             if parent is not None and parent.operation == expected:
                 continue

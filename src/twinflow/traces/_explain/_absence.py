@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from twinflow.traces._explain._drops import drop_reason, inside
 from twinflow.traces._facts import Routing, Session
@@ -12,12 +13,21 @@ from twinflow.traces._words import counted, listed, quoted
 _REASONS = 4
 
 
+class _Split(NamedTuple):
+    """Whom a fan-out reached, worked out once for its many targets."""
+
+    reached: set[str]
+    refused: set[str]
+    chosen: str
+
+
 class Absences:
     def __init__(self, session: Session, scope: Scope) -> None:
         self._session, self._scope = session, scope
         self._last = session.runs[-1]
         self._stalled = {join.target: join for join in self._last.stalled}
         self._distinct: dict[tuple[str, Edge], list[Routing]] = {}
+        self._splits: dict[Routing, _Split] = {}
         self._has_routings = any(scope.routings.values())
         targets = (routing.target for routings in scope.routings.values() for routing in routings)
         seen = [*scope.handlings, *scope.messages, *scope.routings, *targets]
@@ -90,11 +100,11 @@ class Absences:
         for routing in routings:
             if routing.verdicts == {"exception"}:
                 return f"the condition on the edge from '{source}' raised an exception"
-            got_through = executor in routing.reached if routing.reached else len(edge.targets) == 1
+            got_through = executor in self._split(routing, edge).reached or len(edge.targets) == 1
             if got_through and routing.verdicts == {"delivered"}:
                 return f"a message from '{source}' was on its way, but {self._interruption()}"
         if routings:
-            return "; ".join(dict.fromkeys(self._passed_by(routing, source, executor) for routing in routings))
+            return "; ".join(dict.fromkeys(self._passed_by(routing, edge, source, executor) for routing in routings))
         if any(handling.failed for handling in self._scope.handlings[source]):
             return f"'{source}' failed"
         if self._scope.messages.get(source):
@@ -119,26 +129,30 @@ class Absences:
             self._distinct[source, edge] = list(distinct.values())
         return self._distinct[source, edge]
 
-    def _passed_by(self, routing: Routing, source: str, executor: str) -> str:
-        message, edge = routing.message, routing.edge
-        if routing.is_drop or executor in (routing.refused or ()):
+    def _passed_by(self, routing: Routing, edge: Edge, source: str, executor: str) -> str:
+        message, split = routing.message, self._split(routing, edge)
+        if routing.is_drop or executor in split.refused:
             return f"a message from '{source}' was dropped, because {drop_reason(routing)}"
         if routing.verdicts == {"buffered"}:
             return f"its join held a message from '{source}'"
         if message and message.named_target not in (None, executor):
             return f"'{source}' addressed its message to {quoted(message.named_target)}"
-        assert edge is not None
-        receivers = [h.executor for h in message.receivers[:100]] if message else []
-        chosen = routing.reached or [receiver for receiver in receivers if receiver in edge.targets]
-        if not chosen and not (message and message.span is None):
+        if not split.chosen and not (message and message.span is None):
             return f"the edge from '{source}' delivered a message, but {self._interruption()}"
-        others = listed(chosen) if chosen else "another target"
+        others = split.chosen or "another target"
         if edge.kind == "switch":
             return f"the switch from '{source}' chose {others}"
         if not edge.conditional:
             return f"the fan-out from '{source}' reached only {others}, so '{executor}' has no handler for that type"
         unsure = "" if routing.reached else f", or '{executor}' has no handler for that type"
         return f"the switch or selector from '{source}' chose {others}{unsure}"
+
+    def _split(self, routing: Routing, edge: Edge) -> _Split:
+        if routing not in self._splits:
+            receivers = {handling.executor for handling in routing.message.receivers} if routing.message else set()
+            chosen = routing.reached or [target for target in edge.targets if target in receivers]
+            self._splits[routing] = _Split(set(routing.reached or ()), set(routing.refused or ()), listed(chosen))
+        return self._splits[routing]
 
     def _interruption(self) -> str:
         if self._last.outcome in ("failed", "cancelled"):

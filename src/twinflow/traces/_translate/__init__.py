@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from copy import copy
 
 from attrs import evolve
 
@@ -62,7 +61,7 @@ class Translator:
         for reading, node in self._readings.items():
             if reading.span.key in self._folded:
                 continue
-            draft = drafts[reading.span.key] = self._draft(copy(reading.span), reading.operation, reading)
+            draft = drafts[reading.span.key] = self._draft(evolve(reading.span), reading.operation, reading)
             draft.source, draft.facts = reading.profile.spans.get(reading.operation), dict(reading.told)
             if node:
                 self._teller.tell(draft, reading, node)

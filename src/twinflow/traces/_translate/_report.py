@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Literal, get_args
 from uuid import NAMESPACE_OID, UUID, uuid5
 
@@ -60,6 +61,7 @@ def remarks(counts: Counter[tuple[Standing, str, str]]) -> tuple[Remark, ...]:
     return tuple(Remark(*key, count) for key, count in sorted(counts.items()))
 
 
+@lru_cache(maxsize=1024)
 def made_up_id(*seeds: object) -> UUID:
     """The same seeds give the same id, so translating twice gives the same file."""
     return uuid5(NAMESPACE_OID, ascii(seeds))

@@ -1,0 +1,127 @@
+import pytest
+from attrs import evolve
+
+from tests.traces.recorded import RELEASES, changed, real, recorded, recordings, scenarios
+from twinflow.traces import TraceError, explain
+
+
+def said(spans, topic, **options):
+    return [s.text for account in explain(spans, **options).accounts for s in account.sentences if s.topic == topic]
+
+
+def why(scenario, release, executor):
+    return " ".join(said(recorded(scenario, release), "why", why=executor))
+
+
+@pytest.mark.parametrize("runtime", ["dotnet", "python"])
+def test_the_stuck_join_and_its_missing_source(runtime):
+    spans = real(f"{runtime}-fan-in-never-completes")
+    assert said(spans, "join") == ["The join into 'd' is stuck: it has a message from 'b' and still waits for 'c'."]
+    assert "its join still waits for 'c'; 'c' ran but sent nothing" in said(spans, "why", why="d")[0]
+
+
+def test_without_a_definition_it_says_what_it_cannot_know():
+    spans = [span for span in real("dotnet-fan-in-never-completes") if span.name != "workflow.build"]
+    assert "a source that the trace does not name" in said(spans, "join")[0]
+    assert any("no workflow.definition" in text for text in said(spans, "limit"))
+    assert "cannot say" in said(spans, "why", why="elsewhere")[0]
+
+
+def test_failures():
+    assert said(real("python-raise-later"), "outcome")[0] == "The workflow failed: 'b' raised RuntimeError."
+    assert "'x' raised" in said(recorded("nested-raises", "python-1.26"), "outcome")[0]
+    assert "on an edge from 'a'" in said(recorded("condition-raises", "dotnet-1.17"), "outcome")[0]
+    assert "failed to build" in said(recorded("build-unreachable", "python-1.26"), "outcome")[0]
+
+
+def test_a_dotnet_trace_is_never_said_to_have_succeeded():
+    spans = real("dotnet-raise-later")
+    assert "completed" not in said(spans, "outcome")[0]
+    assert "cannot say whether the run failed" in said(spans, "limit")[0]
+    assert said(spans, "limit")[1].endswith("'b'.")
+
+
+@pytest.mark.parametrize("release", ["dotnet-1.17", "python-1.26"])
+@pytest.mark.parametrize(
+    ("scenario", "executor", "reason"),
+    [
+        ("condition-false", "b", "was false"),
+        ("type-mismatch", "b", "no handler for that type"),
+        ("switch-second", "b", "chose 'c'"),
+        ("multi-select-none", "b", "chose nobody"),
+        ("condition-raises", "b", "raised an exception"),
+        ("chain", "b", "did run: 1 time, on messages from 'a'"),
+    ],
+)
+def test_why(scenario, executor, reason, release):
+    assert reason in why(scenario, release, executor)
+
+
+def test_why_after_a_failure():
+    assert "'b' failed" in why("raise-after-send", "python-1.26", "c")
+    assert "on its way, but the run ended first" in why("raise-after-send", "dotnet-1.17", "c")
+
+
+def test_why_follows_the_chain_to_its_first_cause():
+    spans = [
+        s
+        for s in real("python-chain-named")
+        if s.name in ("workflow.build", "invoke_workflow orders", "executor.process a")
+    ]
+    assert [text.partition(":")[0] for text in said(spans, "why", why="c")] == ["'c' did not run", "'b' did not run"]
+
+
+def test_why_of_a_port_that_waits():
+    assert "'ask' is waiting for an answer" in why("request-unanswered", "dotnet-1.17", "b")
+
+
+def test_why_of_a_misspelt_executor():
+    with pytest.raises(TraceError, match=r"has an executor 'asc'\. There is 'ask'"):
+        explain(real("python-request-answered"), why="asc")
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_every_idle_executor_and_dropped_message_is_accounted_for(release):
+    for scenario, recording in recordings(release).items():
+        if scenarios()[scenario].get("options") or scenario.startswith(("nested", "build", "input")):
+            continue
+        spans = recorded(scenario, release)
+        ran = {event["executor"] for event in recording["events"] if "invoked" in event["type"].lower()}
+        idle = {executor["id"] for executor in scenarios()[scenario]["workflow"]["executors"]} - ran
+        assert {text.split("'")[1] for text in said(spans, "not_run")} == idle, scenario
+        assert not any("incomplete" in text for text in said(spans, "not_run")), scenario
+        drops = sum(str(span.attributes.get("edge_group.delivery_status")).startswith("dropped") for span in spans)
+        assert sum(int(text.split()[0].replace("A", "1")) for text in said(spans, "dropped")) == drops, scenario
+
+
+def timed(spans, **times):
+    for executor, (start, end) in times.items():
+        spans = changed(spans, f"executor.process {executor}", start_ns=start * 10**9, end_ns=end * 10**9)
+    return spans
+
+
+def test_time_lost_at_a_barrier():
+    # b only feeds the join, so c's successor waits 8 s for b's superstep to end.
+    spans = timed(recorded("fan-in-uneven", "python-1.26"), a=(1, 2), b=(2, 11), c=(2, 3), c2=(11, 12), d=(12, 14))
+    assert said(spans, "critical_path") == [
+        "The critical path is 'a' (1.0 s), 'c' (1.0 s), 'c2' (1.0 s), 'd' (2.0 s): 5.0 s of work, "
+        "and 8.0 s lost at superstep barriers, waiting for 'b'."
+    ]
+
+
+@pytest.mark.parametrize("runtime", ["dotnet", "python"])
+def test_how_long_people_took(runtime):
+    spans = real(f"{runtime}-request-answered")
+    asked = min(span.end_ns for span in spans if span.name == "executor.process ask")
+    hours = 3 * 3600 * 10**9
+    spans = [
+        evolve(s, start_ns=s.start_ns + hours, end_ns=s.end_ns + hours) if s.start_ns > asked else s for s in spans
+    ]
+    assert said(spans, "people") == ["'ask' waited 3.0 h for a person's answer."]
+
+
+def test_a_short_report_keeps_the_worst_sessions():
+    report = list(explain([*real("python-nested"), *real("python-raise-later"), *real("python-chain-named")]).lines(1))
+    assert report[0].startswith("3 sessions: ")
+    assert "The workflow failed: 'b' raised RuntimeError." in report
+    assert report[-1] == "... and 2 more sessions."
