@@ -1,0 +1,251 @@
+"""Starts sessions on Temporal, follows them and answers them."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+from attrs import asdict, frozen
+from temporalio.client import Client, WorkflowUpdateFailedError
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from twinflow._core.findings import Halt, Loss, Outcome
+from twinflow._core.messages import Request
+from twinflow._core.validation import check_session_id
+from twinflow._core.wire import Json, Wire, dump_error
+from twinflow._local.arrivals import describe_wrong_input
+from twinflow._local.ids import new_hex_id
+from twinflow.dotnet import ExternalResponse
+from twinflow.temporal._connection import TIMEOUT, calling
+from twinflow.temporal._diagnosis import LEAST_WAIT, no_worker
+from twinflow.temporal._dialects import AnyWorkflow, dialect_of
+from twinflow.temporal._errors import NoWorkerError, RequestNotPendingError, SessionNotFoundError, TemporalHostError
+from twinflow.temporal._events import EventPlayer
+from twinflow.temporal._history import History, is_open
+from twinflow.temporal._payloads import Shelf, ValueCodec, pack, refuse_if_large, size_of
+from twinflow.temporal._policy import TurnPolicy, dump_policy
+from twinflow.temporal._protocol import ANSWER, SESSION, default_task_queue, dump_graph, load_halt
+from twinflow.temporal._signals import carrier_of
+
+_MAX_PARALLEL_TURNS = 1900
+"""The server stalls a workflow that has more than 2,000 activities pending."""
+_MAX_CONTINUE_AFTER = 6000
+"""Within a superstep a history may grow to five times this, and the server ends it at 51,200 events."""
+
+
+@frozen
+class RunResult:
+    """One run, from an input or an answer to the next halt. `events` are those of the workflow's own API."""
+
+    session_id: str
+    outcome: Outcome
+    outputs: list[Any]
+    events: list[Any]
+    error: Exception | None = None
+
+
+class WorkflowClient:
+    """Runs one workflow on Temporal. The settings go with each session that it starts.
+
+    Args:
+        task_queue: By default "twinflow-" and the workflow's name, or else its start executor's id.
+        policy: For every executor that `policies` does not name.
+        policies: By executor id.
+        patience: After so many quiet seconds, a waiting caller looks for a missing or mismatched worker, and raises if
+            it finds one. None waits for ever.
+        max_parallel_turns: How many turns of one superstep are given out at once.
+        continue_after: The number of history events after which a session continues as new.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        workflow: AnyWorkflow,
+        *,
+        task_queue: str | None = None,
+        policy: TurnPolicy | None = None,
+        policies: Mapping[str, TurnPolicy] | None = None,
+        patience: float | None = 10.0,
+        max_parallel_turns: int = 500,
+        continue_after: int = 4000,
+    ) -> None:
+        self._client = client
+        self._dialect = dialect_of(workflow)
+        self._patience = patience
+        graph = self._dialect.graph
+        self.task_queue = task_queue or default_task_queue(graph)
+        policies = policies or {}
+        if unknown := [key for key in policies if key not in graph.nodes]:
+            raise ValueError(
+                f"policies names {unknown[0]!r}, which is not the id of an executor of this workflow. "
+                "A sub-workflow runs under the policy of the executor that hosts it."
+            )
+        _check_range("max_parallel_turns", max_parallel_turns, 1, _MAX_PARALLEL_TURNS)
+        _check_range("continue_after", continue_after, 10, _MAX_CONTINUE_AFTER)
+        if patience is not None and patience <= 0:
+            raise ValueError(f"patience must be a positive number of seconds or None, not {patience!r}.")
+        self._plan = {
+            "graph": dump_graph(graph),
+            "signature": self._dialect.engine.signature,
+            "policy": dump_policy(policy or TurnPolicy()),
+            "policies": {key: dump_policy(each) for key, each in policies.items()},
+            "max_parallel_turns": max_parallel_turns,
+            "continue_after": continue_after,
+        }
+
+    async def start(self, message: Any, *, session_id: str | None = None, streaming: bool = False) -> "RemoteRun":
+        """Start a session, whose id is also its Temporal workflow id. With `streaming`, agents emit their updates."""
+        session_id = new_hex_id() if session_id is None else check_session_id(session_id)
+        await self._dialect.prepare()
+        blank: Json = {"session": None, "began_in": None, "trace": None, "outcomes": {}, "causes": []}
+        plan = {**self._plan, "streaming": streaming}
+        packed = pack({**blank, "plan": plan, "arrivals": [self._input(message)], "caller": carrier_of()})
+        refuse_if_large(size_of(packed), "The graph with its input")
+        try:
+            with calling(self._client):
+                await self._client.start_workflow(
+                    SESSION, packed, id=session_id, task_queue=self.task_queue, rpc_timeout=TIMEOUT
+                )
+        except WorkflowAlreadyStartedError:
+            raise TemporalHostError(
+                f"Session {session_id!r} is still open. Reach it with get(), or start this one under another id."
+            ) from None
+        return self.get(session_id)
+
+    async def run(self, message: Any, *, session_id: str | None = None) -> RunResult:
+        """Start a session, and wait for its first halt."""
+        return await (await self.start(message, session_id=session_id)).result()
+
+    def get(self, session_id: str) -> "RemoteRun":
+        """A handle on a session that any process has started."""
+        return RemoteRun(self, check_session_id(session_id))
+
+    def _input(self, message: Any) -> Json:
+        dialect, start = self._dialect, self._dialect.graph.start
+        if message is None or not dialect.actors[start].accepts(message):
+            text = describe_wrong_input(start, dialect.actors[start], message)
+            if not dialect.raises_failures or message is None:
+                raise TypeError(text)
+            return {"refusal": dump_error(RuntimeError(text))}
+        return {"value": self._seal(message, f"the input for {start!r}")}
+
+    def _seal(self, value: Any, what: str) -> bytes:
+        sealed = ValueCodec(self._dialect.codec, Shelf()).encode(value, what)
+        refuse_if_large(len(sealed), what[0].upper() + what[1:])
+        return sealed
+
+
+class RemoteRun:
+    """A handle on a session. It holds nothing but the id, so any number of processes may each have one."""
+
+    def __init__(self, owner: WorkflowClient, session_id: str) -> None:
+        self.session_id = session_id
+        self._owner = owner
+        self._dialect = owner._dialect
+        self._handle = owner._client.get_workflow_handle(session_id)
+        self._history = History(owner._client, session_id, self._dialect.engine.signature, owner._patience)
+
+    async def events(self) -> AsyncIterator[Any]:
+        """The events of the latest run, from its start to its halt. A turn's events come when the turn ends."""
+        async for item in self._follow([]):
+            if not isinstance(item, Halt):
+                yield item
+            elif item.failure is not None and self._dialect.raises_failures:
+                raise item.failure.error
+
+    async def result(self) -> RunResult:
+        """Wait for the latest run to halt. A failure is raised under the Python API, as it is locally."""
+        outputs: list[Any] = []
+        *events, halt = [item async for item in self._follow(outputs)]
+        error = halt.failure and halt.failure.error
+        if error is not None and self._dialect.raises_failures:
+            raise error
+        return RunResult(self.session_id, halt.outcome, outputs, events, error)
+
+    async def is_open(self) -> bool:
+        """Whether the session is running or waiting."""
+        return is_open(await self._history.describe())
+
+    async def pending_requests(self) -> list[Any]:
+        """Request events under the Python API, and `ExternalRequest`s under the .NET one. It needs no worker."""
+        return [self._dialect.show(request) for request in (await self._pending()).values()]
+
+    async def respond(self, responses: Mapping[str, Any] | ExternalResponse) -> None:
+        """Answer requests, by id. Either all the answers are taken or none is, and a request takes only one."""
+        if isinstance(responses, ExternalResponse):
+            responses = {responses.RequestId: responses.Data}
+        if not isinstance(responses, Mapping) or not responses:
+            raise ValueError(f"responses must map at least one request id to its answer, but is {responses!r}.")
+        pending = await self._pending()
+        for request_id in responses:
+            if request_id not in pending:
+                raise RequestNotPendingError(
+                    f"No request with the id {request_id!r} is pending in session {self.session_id!r}. "
+                    "Check the id, and answer each request once."
+                )
+        await self._call(
+            [self._answer(pending[key], value) for key, value in responses.items()], RequestNotPendingError
+        )
+
+    async def resume(self) -> None:
+        """Go on after a handler's `RequestHaltAsync`."""
+        await self._call([], TemporalHostError)
+
+    async def cancel(self) -> None:
+        """Have the session cancel its running turns and end. `result` waits until it has."""
+        with calling(self._owner._client, self.session_id):
+            await self._handle.cancel(rpc_timeout=TIMEOUT)
+
+    async def _follow(self, outputs: list[Any]) -> AsyncIterator[Any]:
+        """The events, and then the halt."""
+        await self._dialect.prepare()
+        codec, made = self._dialect.codec, list[Any]()
+        sink, tell_halt = self._dialect.sink(made.append)
+        player = EventPlayer(self._dialect.graph, self.session_id, sink, outputs)
+        async for kind, data, shelf in self._history.latest_run():
+            if kind in ("notes", "turn"):
+                player.play(data if kind == "notes" else data["events"], ValueCodec(codec, shelf))
+            elif kind == "halt":
+                halt = load_halt(data, codec)
+                if halt.outcome != "cancelled":
+                    tell_halt(halt)
+                made.append(halt)
+            for item in made:
+                yield item
+            made.clear()
+
+    async def _pending(self) -> dict[str, Request]:
+        await self._dialect.prepare()
+        graph, codec = self._dialect.graph, self._dialect.codec
+        found = await self._history.pending()
+        return {key: Wire(graph, ValueCodec(codec, shelf))._load_request(data) for key, (data, shelf) in found.items()}
+
+    def _answer(self, request: Request, given: Any) -> Json:
+        value, loss = self._dialect.answer(request, given), None
+        if not self._dialect.actors[request.executor_id].accepts_answer(request, value):
+            loss = asdict(Loss(request.executor_id, type(value).__name__, "no_response_handler"))
+        sealed = self._owner._seal(value, f"the answer for {request.executor_id!r}")
+        return {"id": request.id, "step": request.step, "value": sealed, "loss": loss}
+
+    async def _call(self, answers: list[Json], refusal: type[TemporalHostError]) -> None:
+        packed, patience = pack({"answers": answers, "caller": carrier_of()}), self._owner._patience
+        refuse_if_large(size_of(packed), "This set of answers")
+        calling_up = asyncio.create_task(self._handle.execute_update(ANSWER, packed))
+        try:
+            with calling(self._owner._client, self.session_id):
+                if not (await asyncio.wait([calling_up], timeout=patience and max(patience, LEAST_WAIT)))[0]:
+                    queue = (await self._handle.describe(rpc_timeout=TIMEOUT)).task_queue
+                    raise NoWorkerError(
+                        f"{no_worker(queue, self.session_id)} This call may yet be taken then. It is safe to repeat."
+                    )
+                calling_up.result()
+        except WorkflowUpdateFailedError as error:
+            raise refusal(f"Session {self.session_id!r} refused the call. {error.cause}") from None
+        except SessionNotFoundError:
+            raise refusal(f"Session {self.session_id!r} has ended, or was never started.") from None
+        finally:
+            calling_up.cancel()
+
+
+def _check_range(name: str, value: int, least: int, most: int) -> None:
+    if not isinstance(value, int) or not least <= value <= most:
+        raise ValueError(f"{name} must be a whole number from {least} to {most}, not {value!r}.")

@@ -1,0 +1,134 @@
+"""Plays one superstep's turns as activities, inside Temporal's limits. This is workflow code."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+
+from temporalio import workflow
+from temporalio.common import RawValue
+
+from twinflow._core.findings import Failure
+from twinflow._core.session import Session
+from twinflow._core.turn import Turn
+from twinflow._core.wire import Json, Wire
+from twinflow.temporal._errors import PayloadError, TemporalHostError
+from twinflow.temporal._journal import Journal
+from twinflow.temporal._payloads import MAX_INLINE, Shelf, pack, refuse_if_large, size_of, unpack
+from twinflow.temporal._policy import activity_options
+from twinflow.temporal._protocol import TURN
+
+MAX_STEP_RESULTS = 20_000_000
+"""The server ends an execution whose history passes 50 MiB."""
+
+_MAX_BYTES_IN_FLIGHT = 1_000_000
+"""The activities that one workflow task starts go in one gRPC message, of at most 4 MiB."""
+_SIBLINGS_GRACE = 1.0
+"""Locally the siblings of a failed turn finish unless they wait for something. Here they get a moment."""
+
+
+class Superstep:
+    """`shelf` holds the large values that its turns refer to. Workers borrow them, so they stay out of the history."""
+
+    def __init__(self, session: Session, turns: list[Turn], plan: Json, journal: Journal, finished: list[str]) -> None:
+        self.shelf = Shelf()
+        self.turns = turns
+        self.finished = dict.fromkeys(finished)
+        self.errors: dict[str, Json] = {}
+        self.unstarted = deque(turn for turn in turns if turn.executor_id not in self.finished)
+        self._session = session
+        self._plan = plan
+        self._journal = journal
+        self._wire = Wire(session.graph, self.shelf)
+        self._running: dict[asyncio.Future[RawValue], tuple[Turn, int]] = {}
+        self._ended: deque[asyncio.Future[RawValue]] = deque()
+        self._bytes_in_flight = self._result_bytes = 0
+        self._stop_at: float | None = None
+        shared = {"state": session.state.dump(self.shelf.encode), "pending": list(session.requests)}
+        self._shared = self.shelf.put(self.shelf.write(shared), max(MAX_INLINE // max(len(turns), 1), 256))
+
+    @property
+    def has_failed(self) -> bool:
+        return any(turn.failure is not None for turn in self.turns)
+
+    async def play(self, must_pause: Callable[[], bool], is_cancelled: Callable[[], bool]) -> bool:
+        """Returns False if it paused, with no turn running and some yet to start."""
+        while not is_cancelled() and (self._stop_at is None or workflow.time() < self._stop_at):
+            while self.unstarted and self._has_room() and not must_pause():
+                self._start(self.unstarted.popleft())
+            if not self._running:
+                return not self.unstarted or self.has_failed
+            try:
+                await workflow.wait_condition(
+                    lambda: bool(self._ended) or is_cancelled(),
+                    timeout=None if self._stop_at is None else self._stop_at - workflow.time(),
+                )
+            except TimeoutError:
+                break
+            self._take_results()
+        for activity in self._running:
+            activity.cancel()
+        await workflow.wait_condition(lambda: len(self._ended) == len(self._running))
+        self._take_results(were_cancelled=True)
+        return True
+
+    def _has_room(self) -> bool:
+        return len(self._running) < self._plan["max_parallel_turns"] and self._bytes_in_flight < _MAX_BYTES_IN_FLIGHT
+
+    def _start(self, turn: Turn) -> None:
+        executor_id = turn.executor_id
+        policy = self._plan["policies"].get(executor_id) or self._plan["policy"]
+        snapshot = self._session.snapshots.get(executor_id)
+        order = pack(
+            {
+                **self._journal.header,
+                "notes": self._journal.take_notes(),
+                "policy": policy,
+                "turn": self.shelf.put(self.shelf.write(self._wire.dump_turn(turn))),
+                "shared": self._shared,
+                "snapshot": snapshot and self.shelf.put(snapshot),
+            }
+        )
+        activity = workflow.start_activity(
+            TURN,
+            order,
+            result_type=RawValue,
+            activity_id=f"{turn.step}.{len(self.turns) - len(self.unstarted)} {executor_id:.100}",
+            cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+            **activity_options(policy),
+        )
+        activity.add_done_callback(self._ended.append)
+        self._running[activity] = (turn, size_of(order))
+        self._bytes_in_flight += size_of(order)
+
+    def _take_results(self, *, were_cancelled: bool = False) -> None:
+        while self._ended:
+            activity = self._ended.popleft()
+            turn, size = self._running.pop(activity)
+            self._bytes_in_flight -= size
+            if not activity.cancelled() and activity.exception() is None:
+                self._take(turn, activity.result())
+            elif not were_cancelled:
+                cause = activity.exception()
+                error = TemporalHostError(
+                    f"Temporal gave up the turn of {turn.executor_id!r}: {cause and cause.__cause__}"
+                )
+                turn.more().failure = Failure(error, turn.executor_id)
+            if turn.failure is not None and self._session.graph.rules.cancels_siblings and self._stop_at is None:
+                self._stop_at = workflow.time() + _SIBLINGS_GRACE
+
+    def _take(self, turn: Turn, packed: RawValue) -> None:
+        executor_id = turn.executor_id
+        result, shelf = unpack(packed)
+        Wire(self._session.graph, shelf).load_outcome(result["outcome"], turn)
+        self.finished[executor_id] = None
+        if result["snapshot"] is not None:
+            self._session.snapshots[executor_id] = shelf.decode(result["snapshot"])
+        if result["error"] is not None:
+            self.errors[executor_id] = result["error"]
+        self._result_bytes += size_of(packed)
+        try:
+            what = f"With the turn of {executor_id!r}, what superstep {turn.step} has produced"
+            refuse_if_large(self._result_bytes, what, MAX_STEP_RESULTS)
+        except PayloadError as error:
+            turn.more().failure = turn.failure or Failure(error, executor_id)
+            self._stop_at = workflow.time()

@@ -1,0 +1,198 @@
+"""Reads a session's events and requests from its history.
+
+The history holds them anyway, in its activities' arguments and results. So reading needs no worker, adds nothing to the
+history, and loses nothing when the session continues as new.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator
+from time import monotonic
+from typing import Any, Literal, NamedTuple
+
+from temporalio.api.common.v1 import Payloads
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
+from temporalio.common import RawValue
+from temporalio.converter import WorkflowSerializationContext
+
+from twinflow._core.findings import Failure, Halt
+from twinflow._core.wire import Json, dump_error
+from twinflow.temporal._connection import TIMEOUT, calling
+from twinflow.temporal._diagnosis import diagnose
+from twinflow.temporal._errors import DifferentGraphError, SessionNotFoundError, TemporalHostError
+from twinflow.temporal._payloads import Shelf, unpack
+from twinflow.temporal._protocol import REPORT, SESSION, TURN, dump_halt
+
+_LONGEST_PAUSE = 0.2
+
+
+class Entry(NamedTuple):
+    kind: Literal["start", "notes", "turn", "call", "halt", "continued"]
+    data: Any
+    shelf: Shelf
+
+
+class History:
+    def __init__(self, client: Client, session_id: str, signature: str, patience: float | None) -> None:
+        self._client = client
+        self._session_id = session_id
+        self._signature = signature
+        self._patience = patience
+
+    async def pending(self) -> dict[str, tuple[Json, Shelf]]:
+        """The requests that have been made and not answered."""
+        latest = await self.describe()
+        requests: dict[str, tuple[Json, Shelf]] = {}
+        if not is_open(latest):
+            return requests
+        for kind, data, shelf in await _Execution(self, latest.run_id).read_to(latest.history_length):
+            if kind in ("start", "turn"):
+                found = data if kind == "start" else data["outcome"].get("extras", {})
+                for request_id in found.get("withdrawn", ()):
+                    requests.pop(request_id, None)
+                requests.update((each["id"], (each, shelf)) for each in found.get("requests", ()))
+            elif kind == "call":
+                for request_id in list(requests) if data is None else data:
+                    requests.pop(request_id, None)
+        return requests
+
+    async def latest_run(self) -> AsyncIterator[Entry]:
+        """From the start of the run that began or was called for last, up to its halt."""
+        latest = await self.describe()
+        execution = _Execution(self, latest.run_id)
+        entries = await execution.read_to(latest.history_length)
+        began_in = entries[0].data["began_in"]
+        if began_in is not None and not _last_start(entries):
+            execution = _Execution(self, began_in)
+            entries = await execution.read_to(None)
+        unread = deque(entries[_last_start(entries) :])
+        while True:
+            while unread:
+                entry = unread.popleft()
+                if entry.kind == "continued":
+                    execution = _Execution(self, entry.data)
+                    continue
+                yield entry
+                if entry.kind == "halt":
+                    return
+            unread += await execution.read_more()
+
+    async def describe(self) -> WorkflowExecutionDescription:
+        with calling(self._client, self._session_id):
+            latest = await self._client.get_workflow_handle(self._session_id).describe(rpc_timeout=TIMEOUT)
+        if latest.workflow_type != SESSION:
+            raise SessionNotFoundError(
+                f"{self._session_id!r} is a Temporal workflow, but no twinflow session. Check the id."
+            )
+        return latest
+
+
+def is_open(latest: WorkflowExecutionDescription) -> bool:
+    return latest.status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+
+
+def _last_start(entries: list[Entry]) -> int:
+    """The place after the last halt that anything follows."""
+    return max((place for place in range(1, len(entries)) if entries[place - 1].kind == "halt"), default=0)
+
+
+class _Execution:
+    """One execution's history, from its first event."""
+
+    def __init__(self, history: History, run_id: str) -> None:
+        self._history = history
+        self._handle = history._client.get_workflow_handle(history._session_id, run_id=run_id)
+        self._pages = self._handle.fetch_history_events(wait_new_event=True)
+        context = WorkflowSerializationContext(namespace=history._client.namespace, workflow_id=history._session_id)
+        self._converter = history._client.data_converter.with_context(context)
+        self._began = monotonic()
+        self._last_id = 0
+        self._turns: set[int] = set()
+        self._reports: set[int] = set()
+        self._ending: Json | None = None
+
+    async def read_to(self, event_id: int | None) -> list[Entry]:
+        """At least up to that event, or with None to the end."""
+        entries = await self._read_page()
+        while self._pages.next_page_token and (event_id is None or self._last_id < event_id):
+            entries += await self._read_page()
+        return entries + self._release_halt(if_delivered=True)
+
+    async def read_more(self) -> list[Entry]:
+        # A call for each event would load the server as much as the run does, so let a few gather.
+        await asyncio.sleep(min((monotonic() - self._began) / 20, _LONGEST_PAUSE))
+        return await self._read_page() + self._release_halt(if_delivered=True)
+
+    async def _read_page(self) -> list[Entry]:
+        history = self._history
+        fetching = asyncio.create_task(self._pages.fetch_next_page())
+        try:
+            with calling(history._client, history._session_id):
+                while not (await asyncio.wait([fetching], timeout=history._patience))[0]:
+                    assert history._patience is not None
+                    problem = await diagnose(history._client, self._handle, history._patience)
+                    if problem is not None and not fetching.done():
+                        raise problem
+                fetching.result()
+        finally:
+            fetching.cancel()
+        entries: list[Entry] = []
+        for event in self._pages.current_page or ():
+            self._last_id = event.event_id
+            entries += await self._interpret(event)
+        return entries
+
+    async def _interpret(self, event: HistoryEvent) -> list[Entry]:
+        field = event.WhichOneof("attributes") or ""
+        facts: Any = getattr(event, field, None)
+        match field.removesuffix("_event_attributes"):
+            case "activity_task_scheduled" if facts.activity_type.name in (TURN, REPORT):
+                order, shelf = await self._open(facts.input)
+                (self._turns if facts.activity_type.name == TURN else self._reports).add(event.event_id)
+                self._ending = order.get("ending") or self._ending
+                return [Entry("notes", order["notes"], shelf)] if order["notes"] else []
+            case "activity_task_completed":
+                self._reports.discard(facts.scheduled_event_id)
+                if facts.scheduled_event_id in self._turns:
+                    return [Entry("turn", *await self._open(facts.result))]
+            case "workflow_execution_started":
+                given, shelf = await self._open(facts.input)
+                self._check_graph(given["plan"]["signature"])
+                return [Entry("start", given, shelf)]
+            case "workflow_execution_update_accepted":
+                given, shelf = await self._open(facts.accepted_request.input.args)
+                return [*self._release_halt(), Entry("call", [answer["id"] for answer in given["answers"]], shelf)]
+            case "workflow_execution_cancel_requested" if not (self._ending and self._ending["is_last"]):
+                return [*self._release_halt(), Entry("call", None, Shelf())]
+            case "workflow_execution_continued_as_new":
+                return [Entry("continued", facts.new_execution_run_id, Shelf())]
+            case "workflow_execution_completed" | "workflow_execution_failed" | "workflow_execution_canceled" if (
+                self._ending
+            ):
+                return [Entry("halt", self._ending["halt"], Shelf())]
+            case "workflow_execution_terminated" | "workflow_execution_timed_out" | "workflow_execution_failed":
+                reason = getattr(facts, "reason", "") or field.split("_", 2)[2].removesuffix("_event_attributes")
+                error = TemporalHostError(f"Temporal has ended session {self._handle.id!r}: {reason}")
+                halt = dump_halt(Halt("failed", failure=Failure(error)), dump_error(error))
+                return [*self._release_halt(), Entry("halt", halt, Shelf())]
+        return []
+
+    def _release_halt(self, *, if_delivered: bool = False) -> list[Entry]:
+        """A halt counts once its spans are out, or the session is called again. The last one waits for the close."""
+        ending = self._ending
+        if ending is None or ending["is_last"] or (if_delivered and self._reports):
+            return []
+        self._ending = None
+        return [Entry("halt", ending["halt"], Shelf())]
+
+    def _check_graph(self, signature: str) -> None:
+        if signature != self._history._signature:
+            raise DifferentGraphError(
+                f"Session {self._handle.id!r} was started with a different graph: its executors, edges or conditions "
+                "differ. Give the client the workflow as it was built then."
+            )
+
+    async def _open(self, payloads: Payloads) -> tuple[Json, Shelf]:
+        (packed,) = await self._converter.decode(payloads.payloads, [RawValue])
+        return unpack(packed)
