@@ -164,6 +164,14 @@ async def test_an_endless_loop_that_never_suspends_lets_others_run_and_can_be_ca
         await asyncio.wait_for(Flow(api).edge("a", "a").run(), 0.01)
 
 
+async def test_an_endless_series_of_short_runs_lets_others_run(api):
+    workflow = Flow(api).step("a", output).build()
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(0.01):
+            while await run(workflow):
+                pass
+
+
 async def test_giving_way_to_the_loop_does_not_reorder_turns(api, monkeypatch):
     async def thrice(message, ctx):
         for n in range(3):

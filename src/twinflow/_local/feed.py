@@ -2,11 +2,15 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol
 
 CAPACITY = 1024
 """Unread events at which a run waits for its reader."""
+
+
+class Sink(Protocol):
+    emit: Callable[[Any], None]
 
 
 class Signal:
@@ -38,9 +42,20 @@ class Feed:
         self.wanted = Signal()
         self.has_reader = False
         self.lockstep = lockstep
+        self._sink: Sink | None = None
+
+    def attach(self, sink: Sink) -> None:
+        """The sink appends straight to `unread`, and goes through `put` only while the reader needs waking."""
+        self._sink = sink
+        sink.emit = self.put
+
+    def detach(self) -> None:
+        self._sink = None
 
     def put(self, event: Any) -> None:
         self.unread.append(event)
+        if self._sink is not None:
+            self._sink.emit = self.unread.append
         if self.changed.waiters:
             self.changed.wake()
 
@@ -51,10 +66,12 @@ class Feed:
     def before_step(self) -> Awaitable[None] | None:
         if self.lockstep and (self.unread or not self.has_reader):
             return self.wanted.wait()
-        return self.backpressure()
+        return None if len(self.unread) < CAPACITY else self.backpressure()
 
     def more(self) -> Awaitable[None]:
         """For the reader, once it has read everything."""
+        if self._sink is not None:
+            self._sink.emit = self.put
         self.wanted.wake()
         return self.changed.wait()
 

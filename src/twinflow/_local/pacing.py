@@ -10,11 +10,19 @@ SLICE_SECONDS = 0.002
 class Pacer:
     """One for each thread, so that a long series of short runs gives way too."""
 
-    __slots__ = ("_resting", "deadline")
+    __slots__ = ("_left", "_resting", "deadline")
 
     def __init__(self) -> None:
         self.deadline = perf_counter() + SLICE_SECONDS
+        self._left = SLICE_SECONDS
         self._resting: asyncio.Task[object] | None = None
+
+    def run_started(self) -> None:
+        """The time between runs is not ours, so it does not use up the slice."""
+        self.deadline = perf_counter() + self._left
+
+    def run_halted(self) -> None:
+        self._left = self.deadline - perf_counter()
 
     async def rest(self) -> None:
         self._resting = asyncio.current_task()
@@ -22,6 +30,7 @@ class Pacer:
             await asyncio.sleep(0)
         finally:
             self._resting = None
+            self._left = SLICE_SECONDS
             self.deadline = perf_counter() + SLICE_SECONDS
 
     def is_resting(self) -> bool:

@@ -6,10 +6,9 @@ itself, with the run's own task (the carrier) made current, through the hooks th
 """
 
 import asyncio
-import types
 import weakref
 from asyncio.tasks import _enter_task, _leave_task
-from collections.abc import Awaitable, Coroutine, Generator
+from collections.abc import Awaitable, Coroutine
 from contextvars import copy_context
 from typing import Any
 
@@ -21,9 +20,11 @@ _CARRIERS: set[asyncio.Task[None]] = set()
 """The loop holds tasks only weakly."""
 
 
-@types.coroutine
-def _park() -> Generator[object, None, None]:
-    yield _PARKED
+class _Park:
+    __await__: Any = (_PARKED,).__iter__
+
+
+_PARK = _Park()
 
 
 class PulledRun(Feed):
@@ -49,14 +50,14 @@ class PulledRun(Feed):
         _CARRIERS.add(self._carrier)
 
     def before_step(self) -> Awaitable[None]:
-        return _park()
+        return _PARK
 
-    def pull(self) -> Awaitable[None] | None:
-        """Make the run go on. Returns something to wait for if that gave no event yet."""
-        reader, carrier, loop = asyncio.current_task(self._loop), self._carrier, self._loop
-        assert reader is not None
-        assert carrier is not None
-        if self._awaited is _PARKED and not self.was_stopped:
+    def step_here(self) -> None:
+        """Make the run go on in the reader's task, if it is parked."""
+        carrier = self._carrier
+        if self._awaited is _PARKED and carrier is not None and not self.was_stopped:
+            loop = self._loop
+            reader: Any = asyncio.current_task(loop)
             _leave_task(loop, reader)
             _enter_task(loop, carrier)
             try:
@@ -64,10 +65,14 @@ class PulledRun(Feed):
             finally:
                 _leave_task(loop, carrier)
                 _enter_task(loop, reader)
-            if self._awaited is _PARKED:
-                return None
-            self._handed_over.wake()
-        return None if self.unread else self.more()
+            if self._awaited is not _PARKED:
+                self._handed_over.wake()
+
+    def progress(self) -> Awaitable[None] | None:
+        """Something to wait for, unless `step_here` can go on."""
+        if self._awaited is DONE:
+            return asyncio.sleep(0)  # The carrier has only to return.
+        return None if self._awaited is _PARKED and not self.was_stopped else self.more()
 
     @property
     def has_ended(self) -> bool:

@@ -57,6 +57,8 @@ class Run(Stage):
                 await live.make_way()
             self.claim()
         live.arrivals += arrivals
+        if self.host is None:
+            self._pacer.run_started()
         halt = Halt("cancelled")
         try:
             self._observe()
@@ -84,6 +86,7 @@ class Run(Stage):
                 await self._set_fields_aside()
             raise
         finally:
+            self._pacer.run_halted()
             self.release()
             if self.run_observer is not None:
                 self.run_observer.halted(halt, self.checkpoint_id)

@@ -68,10 +68,11 @@ class ResponseStream:
         return reader
 
     async def _read(self) -> AsyncGenerator[WorkflowEvent[Any], None]:
-        unread = self._feed.unread
+        unread, step_here = self._feed.unread, self._feed.step_here
         while unread or await self._fill():
             while unread:
                 yield unread.popleft()
+            step_here()
 
     async def __anext__(self) -> WorkflowEvent[Any]:
         self._feed.reader = None
@@ -90,7 +91,8 @@ class ResponseStream:
             if feed.has_ended:
                 self._raise_failure()
                 return False
-            if (waiting := feed.pull()) is not None:
+            feed.step_here()
+            if not feed.unread and (waiting := feed.progress()) is not None:
                 try:
                     await waiting
                 except CancelledError:

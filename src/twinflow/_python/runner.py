@@ -146,6 +146,8 @@ class Runner:
             result.outcome, self.status = "cancelled", WorkflowRunState.CANCELLED
             raise
         finally:
+            if feed is not None:
+                feed.detach()
             if run.checkpoint_id is not None:
                 result.checkpoint_id = self.last_checkpoint_id = run.checkpoint_id
             if events.has_asked or order.message is None or order.session_id is not None:
@@ -168,12 +170,15 @@ class _ResultEvents(PythonEvents):
         self._result = result
         self._feed = feed
         self._with_statuses = with_statuses
-        self.emit = result.append if feed is None else feed.put
-        self.emit_result = result.append if feed is None else self._keep_and_stream
+        if feed is None:
+            self.emit = result.append
+        else:
+            feed.attach(self)
 
-    def _keep_and_stream(self, event: WorkflowEvent[Any]) -> None:
-        self._result.append(event)
+    def emit_result(self, event: WorkflowEvent[Any]) -> None:
         self.emit(event)
+        if self._feed is not None:
+            self._result.append(event)
 
     def emit_lifecycle(self, event: WorkflowEvent[Any]) -> None:
         if event.state is not None:
@@ -182,7 +187,7 @@ class _ResultEvents(PythonEvents):
             if self._with_statuses:
                 self._result.append(event)
         if self._feed is not None:
-            self._feed.put(event)
+            self.emit(event)
 
     def requested(self, request: Request) -> None:
         self._runner.sessions.note_request(self._live, request.id)

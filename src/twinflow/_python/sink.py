@@ -41,9 +41,11 @@ class PythonEvents:
     """Events go three ways, so that a run can pick out what its result keeps."""
 
     emit: Callable[[Event], None]
-    emit_result: Callable[[Event], None]
-    """For outputs, requests and warnings."""
     has_asked = False
+
+    def emit_result(self, event: Event) -> None:
+        """For outputs, requests and warnings."""
+        self.emit(event)
 
     def emit_lifecycle(self, event: Event) -> None:
         """For `started` and `status`."""

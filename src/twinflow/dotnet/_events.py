@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any, TypeVar
 
 from attrs import frozen
 
 from twinflow._core.annotations import matcher
-from twinflow._core.messages import Message
-from twinflow._core.turn import Turn
 from twinflow.dotnet._external import ExternalRequest
 
 T = TypeVar("T")
@@ -63,35 +61,22 @@ class SuperStepEvent(WorkflowEvent):
 
 
 class SuperStepStartedEvent(SuperStepEvent):
-    def __init__(self, stepNumber: int, inboxes: Mapping[str, Sequence[Message]]) -> None:
-        self.StepNumber = stepNumber
-        self._inboxes = inboxes
+    _sources: list[str | None]
 
     @property
     def StartInfo(self) -> SuperStepStartInfo:
-        sources = {message.source for inbox in self._inboxes.values() for message in inbox}
-        return SuperStepStartInfo(frozenset(source for source in sources if source is not None), None in sources)
+        return SuperStepStartInfo(frozenset(filter(None, self._sources)), None in self._sources)
 
 
 class SuperStepCompletedEvent(SuperStepEvent):
-    def __init__(
-        self,
-        stepNumber: int,
-        turns: Sequence[Turn],
-        first_steps: Mapping[str, int],
-        rest: tuple[bool, bool, CheckpointInfo | None],
-    ) -> None:
-        self.StepNumber = stepNumber
-        self._facts = (turns, first_steps, rest)
+    _facts: tuple[list[str], Mapping[str, int], bool, bool, bool, CheckpointInfo | None]
 
     @property
     def CompletionInfo(self) -> SuperStepCompletionInfo:
-        turns, first_steps, rest = self._facts
+        activated, first_steps, state_updated, has_messages, has_requests, checkpoint = self._facts
+        instantiated = frozenset(key for key in activated if first_steps[key] == self.StepNumber)
         return SuperStepCompletionInfo(
-            frozenset(turn.executor_id for turn in turns),
-            frozenset(turn.executor_id for turn in turns if first_steps[turn.executor_id] == turn.step),
-            any(turn.writes for turn in turns),
-            *rest,
+            frozenset(activated), instantiated, state_updated, has_messages, has_requests, checkpoint
         )
 
 

@@ -49,7 +49,8 @@ class Executor(Generic[TInput, TOutput]):
     """
 
     _twinflow_class_protocol: ClassVar[Protocol | None] = None
-    _twinflow_has_turn_hooks: ClassVar[bool] = False
+    _twinflow_hooks: ClassVar[tuple[bool, bool, bool]] = (False, False, False)
+    """Whether the class has hooks around its turns, checkpoint hooks and a reset."""
 
     if not TYPE_CHECKING:
         # Python 3.11's own type variables have no defaults.
@@ -58,7 +59,8 @@ class Executor(Generic[TInput, TOutput]):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls._twinflow_class_protocol = None
-        cls._twinflow_has_turn_hooks = _overrides(cls, _TURN_HOOKS)
+        resets = issubclass(cls, IResettableExecutor)
+        cls._twinflow_hooks = (_overrides(cls, _TURN_HOOKS), _overrides(cls, _CHECKPOINT_HOOKS), resets)
         handle = vars(cls).get("HandleAsync")
         if handle is not None and not hasattr(handle, SIGNATURE):
             setattr(handle, SIGNATURE, Signature(handle))
@@ -152,7 +154,7 @@ async def pass_on_result(result: Any, call: Call, options: ExecutorOptions, decl
 
 
 class ExecutorActor(Actor):
-    __slots__ = ("accepts", "executor", "has_turn_hooks", "protocol")
+    __slots__ = ("accepts", "executor", "has_saved_fields", "has_turn_hooks", "is_resettable", "protocol")
 
     executor: Executor
 
@@ -160,7 +162,7 @@ class ExecutorActor(Actor):
         self.executor = executor
         self.protocol = protocol
         self.accepts = protocol.find
-        self.has_turn_hooks = executor._twinflow_has_turn_hooks
+        self.has_turn_hooks, self.has_saved_fields, self.is_resettable = executor._twinflow_hooks
 
     def handle(self, value: Any, call: Call) -> Awaitable[Any]:
         invoke = self.protocol.find(value)
@@ -187,10 +189,6 @@ class ExecutorActor(Actor):
     async def after_turn(self, call: Call) -> None:
         await resolved(self.executor.OnMessageDeliveryFinishedAsync(IWorkflowContext(call, self.protocol)))
 
-    @property
-    def has_saved_fields(self) -> bool:  # type: ignore[override]
-        return _overrides(type(self.executor), _CHECKPOINT_HOOKS)
-
     async def save(self, call: Call) -> Any:
         await self.initialize(call)
         await resolved(self.executor.OnCheckpointingAsync(IWorkflowContext(call, self.protocol)))
@@ -202,10 +200,6 @@ class ExecutorActor(Actor):
     async def restore(self, snapshot: Any, call: Call) -> None:
         await self.initialize(call)
         await resolved(self.executor.OnCheckpointRestoredAsync(IWorkflowContext(call, self.protocol)))
-
-    @property
-    def is_resettable(self) -> bool:  # type: ignore[override]
-        return isinstance(self.executor, IResettableExecutor)
 
     async def reset(self) -> None:
         assert isinstance(self.executor, IResettableExecutor)

@@ -38,6 +38,8 @@ class Driver:
         self.events = DotnetEvents(live.engine.graph, emit)
         self.outcome: Outcome | None = None
         self._feed = feed
+        if feed is not None:
+            feed.attach(self.events)
 
     def check(self, item: object) -> Arrival:
         """An input or a response that the session can take, or else an error that says why not."""

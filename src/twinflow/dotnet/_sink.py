@@ -15,6 +15,9 @@ from twinflow.dotnet._errors import InvalidOperationException, TargetInvocationE
 from twinflow.dotnet._external import ExternalRequest
 from twinflow.dotnet._ports import external_request
 
+# Four events a superstep are much of its cost, and `__init__` would double that.
+_blank = object.__new__
+
 
 class DotnetEvents:
     def __init__(self, graph: Graph, emit: Callable[[events.WorkflowEvent], None]) -> None:
@@ -40,23 +43,41 @@ class DotnetEvents:
         self.emit(events.WorkflowErrorEvent(error))
 
     def step_started(self, session: Session) -> None:
-        self.emit(events.SuperStepStartedEvent(session.step - 1, session.inboxes))
+        event = _blank(events.SuperStepStartedEvent)
+        event.StepNumber = session.step - 1
+        sources = event._sources = [None] if session.held else []
+        for inbox in session.inboxes.values():
+            for message in inbox:
+                sources.append(message.source)
+        self.emit(event)
 
     def step_completed(self, session: Session, turns: Sequence[Turn], checkpoint_id: str | None) -> None:
+        event = _blank(events.SuperStepCompletedEvent)
+        number = event.StepNumber = session.step - 1
+        activated, first_steps, wrote, checkpoint = [], self._first_steps, False, None
         for turn in turns:
-            self._first_steps.setdefault(turn.executor_id, turn.step)
-        checkpoint = None
+            activated.append(turn.executor_id)
+            if turn.executor_id not in first_steps:
+                first_steps[turn.executor_id] = number
+            if turn.writes:
+                wrote = True
         if checkpoint_id is not None:
             checkpoint = events.CheckpointInfo(session.id, checkpoint_id)
             self.checkpoints.append(checkpoint)
-        rest = (bool(session.inboxes), bool(session.requests), checkpoint)
-        self.emit(events.SuperStepCompletedEvent(session.step - 1, turns, self._first_steps, rest))
+        event._facts = (activated, first_steps, wrote, session.inboxes != {}, session.requests != {}, checkpoint)
+        self.emit(event)
 
     def invoked(self, executor_id: str, value: Any) -> None:
-        self.emit(events.ExecutorInvokedEvent(executor_id, value))
+        event = _blank(events.ExecutorInvokedEvent)
+        event.ExecutorId = executor_id
+        event.Data = value
+        self.emit(event)
 
     def completed(self, call: Call, result: Any) -> None:
-        self.emit(events.ExecutorCompletedEvent(call.turn.executor_id, result))
+        event = _blank(events.ExecutorCompletedEvent)
+        event.ExecutorId = call.turn.executor_id
+        event.Data = result
+        self.emit(event)
 
     def failed(self, call: Call, error: Exception) -> None:
         self.emit(events.ExecutorFailedEvent(call.turn.executor_id, error))
