@@ -1,11 +1,14 @@
 """The trace tools on our own runs: generated workflows, under either API, any profile and any options."""
 
 import asyncio
+from contextlib import nullcontext
 
+import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from twinflow.testing import SpanCapture, build_workflow, play, strategies
+from twinflow import FunctionExecutor, InMemoryCheckpointStorage, WorkflowBuilder, WorkflowContext
+from twinflow.testing import SpanCapture, build_workflow, capture_spans, play, strategies
 from twinflow.testing._script import decode
 from twinflow.traces import check, diff, explain, render_page, translate
 
@@ -46,3 +49,38 @@ def test_every_run_can_be_explained_and_drawn(scenario, profile):
     assert account.outcome in {span.attributes["twinflow.outcome"] for span in outermost}
     assert not any(sentence.topic == "limit" or "incomplete" in sentence.text for sentence in account.sentences)
     assert account.outcome in render_page(spans)
+
+
+def uneven_join(store):
+    async def forward(message: int, ctx: WorkflowContext[int]) -> None:
+        await ctx.send_message(message)
+
+    async def gather(messages: list[int], ctx: WorkflowContext) -> None: ...
+
+    a, b, c, c2 = (FunctionExecutor(forward, id=name) for name in ("a", "b", "c", "c2"))
+    builder = WorkflowBuilder(start_executor=a, name="join", checkpoint_storage=store).add_fan_out_edges(a, [b, c])
+    return builder.add_edge(c, c2).add_fan_in_edges([b, c2], FunctionExecutor(gather, id="d")).build()
+
+
+@pytest.mark.parametrize("profile", ["dotnet", "python"])
+@pytest.mark.parametrize("first_is_traced", [True, False])
+def test_a_resumed_run_is_clean_and_blames_nobody_who_ran_before(profile, first_is_traced):
+    store = InMemoryCheckpointStorage()
+
+    async def resumed_from_each_checkpoint():
+        with capture_spans(profile) if first_is_traced else nullcontext():
+            await uneven_join(store).run(1)
+        traces = []
+        for checkpoint in (await store.list_checkpoints(workflow_name="join"))[1:-1]:
+            with capture_spans(profile) as capture:
+                await uneven_join(store).run(checkpoint_id=checkpoint.checkpoint_id)
+            traces.append(capture.spans)
+        return traces
+
+    traces = asyncio.run(resumed_from_each_checkpoint())
+    assert len(traces) == 3
+    for spans in traces:
+        for target in ("dotnet", "python"):
+            assert check(translate(spans, target).spans, target).violations == ()
+        assert "did not run" not in str(explain(spans))
+        assert "may have run before" in str(explain(spans, why="a"))

@@ -88,7 +88,7 @@ def _failing_steps(session: Session) -> Iterator[tuple[int | None, int | None]]:
 
 def _absent_topics(stories: list[list[_Story]], operations: list[set[str]], pooled: bool) -> frozenset[Topic]:
     """What one side cannot express, because those spans were switched off."""
-    absent: set[Topic] = {"outcome"} if pooled else set()
+    absent: set[Topic] = {"outcome", "stalled"} if pooled else set()
     for side, seen in zip(stories, operations, strict=True):
         statements = [statement for story in side for statement in story.statements]
         messages_flowed = any(s.topic in ("routed", "joined") or s.what == "message" for s in statements)

@@ -189,6 +189,12 @@ class Session:
     def hides_failures(self) -> bool:
         return self.engine == "dotnet"
 
+    @property
+    def is_resumed(self) -> bool:
+        """Whether the trace begins after the input."""
+        handlings = self.runs[0].handlings
+        return bool(handlings) and all(handling.trigger != "input" for handling in handlings)
+
     def all_runs(self) -> Iterator[Run]:
         return (nested for run in self.runs for nested in run.with_nested())
 

@@ -86,8 +86,8 @@ class Teller:
             yield Statement(
                 "failed", number, None, self._name(failure.executor), what=place, type=_bare(failure.error_type)
             )
-        elif run.outcome != "cancelled":
-            for join in run.stalled if run.outcome in ("stalled", None) else ():
+        elif run.outcome == "stalled":
+            for join in run.stalled:
                 missing = join.missing and tuple(sorted(self._rename.get(name, name) for name in join.missing))
                 yield Statement("stalled", number, None, self._name(join.target), missing)
         yield Statement("outcome", number, None, what=_one_or_some(run.possible_outcomes))

@@ -169,15 +169,18 @@ class Tree:
                 unlinked[alike.told.get("executor_id")].extend((alike, s) for s in alike.spans if not s.links)
         for executor, handlings in unlinked.items() if entries else ():
             for alike, span in handlings[entries[executor] :]:
-                excused = executor in joined or "send" not in self._operations
+                excused = (
+                    executor in joined or "send" not in self._operations or span.trace_id not in self._traces_with_input
+                )
                 if not (excused and "join_handle_links" in alike.profile.gaps):
                     self._add("missing-link", self._missing_link(alike, 0), span)
 
     def _sender_is_traced(self, span: Span, alike: Alike) -> bool:
         """A message from a checkpoint that was taken with telemetry off has no span to link to."""
         senders = self._senders.get(span.trace_id, set())
-        sources = alike.told.get("sources") or [alike.told.get("source_id")]
-        return bool(senders) and all(source is None or source in senders or senders == {None} for source in sources)
+        if not (sources := alike.told.get("sources") or list(filter(None, [alike.told.get("source_id")]))):
+            return bool(senders) and span.trace_id in self._traces_with_input
+        return senders == {None} or senders.issuperset(sources)
 
     def _is_in_trace(self, operation: Operation, span: Span) -> bool:
         if operation not in self._traces:
@@ -204,6 +207,12 @@ class Tree:
             for span in alike.spans if alike.told.get("verdict") == {"buffered"} else ():
                 holds[span.trace_id, _join(alike)].update(link.key for link in span.links)
         return holds
+
+    @cached_property
+    def _traces_with_input(self) -> set[str]:
+        """The others were resumed."""
+        inputs = (alike for alike in self._alikes if "input" in alike.told.get("edge_kind", ()))
+        return {span.trace_id for alike in inputs for span in alike.spans}
 
     @cached_property
     def _retried_traces(self) -> set[str]:

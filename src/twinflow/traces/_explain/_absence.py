@@ -1,7 +1,8 @@
 """Why an executor did not run."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from twinflow.traces._explain._drops import drop_reason, inside
@@ -38,10 +39,24 @@ class Absences:
         )
 
     def of_all(self) -> Iterator[str]:
+        if self._scope.graph and self._can_tell:
+            for executor in self._scope.graph.executors:
+                if executor not in self._scope.handlings and executor in self._ahead:
+                    yield self._sentence(executor)[0]
+
+    @cached_property
+    def _ahead(self) -> Collection[str]:
+        """Those that could have run in this trace. After a resume, the others may have run before it."""
         graph = self._scope.graph
-        for executor in graph.executors if graph and self._can_tell else ():
-            if executor not in self._scope.handlings:
-                yield self._sentence(executor)[0]
+        if graph is None or self._scope.path or not self._session.is_resumed:
+            return self.executors
+        waiting = [source for source in (*self._scope.handlings, *self._scope.routings) if source]
+        ahead = set(self._scope.handlings)
+        while waiting:
+            targets = {target for edge in graph.edges_from.get(waiting.pop(), ()) for target in edge.targets} - ahead
+            ahead |= targets
+            waiting.extend(targets)
+        return ahead
 
     def why(self, executor: str) -> Iterator[str]:
         """The reason, then the reasons behind that one, back to the first cause."""
@@ -70,9 +85,10 @@ class Absences:
             return f"{subject}: {self._without_definition(executor)}.", []
         reasons: list[str] = []
         idle: list[str] = []
+        if executor not in self._ahead:
+            return f"{subject} in this trace, which begins after the input. It may have run before.", []
         if executor == graph.start:
-            resumed = self._scope.handlings and not self._scope.path
-            reasons.append("it is the start, and the trace begins after it" if resumed else "it did not take the input")
+            reasons.append("it did not take the input")
         for edge in graph.edges_into.get(executor, ()):
             sources = edge.sources
             if edge.kind == "fan_in" and (join := self._stalled.get(executor)) and join.missing:

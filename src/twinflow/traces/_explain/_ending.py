@@ -69,6 +69,8 @@ def limits(session: Session) -> Iterator[str]:
             yield f"If an executor failed, it was one in the last superstep: {listed(suspects)}."
     elif last.outcome in ("completed", "stalled") and "waiting" in last.possible_outcomes:
         yield "The trace cannot say whether a request is still open: real Python records nothing until the answer."
+    if session.is_resumed:
+        yield "The trace begins after the input, as it does after a resume, so it cannot say what ran before."
     if not session.runs[0].graph:
         yield "The trace has no workflow.definition for this run, so it cannot say which executors did not run."
     has_handlings, has_routings = any(run.handlings for run in runs), any(run.routings for run in runs)
