@@ -47,7 +47,7 @@ class Wire:
                 {"edge": index, "arrivals": list(map(list, self._dump_boxes(join.arrivals).items()))}
                 for index, join in session.joins.items()
             ],
-            "requests": {request.id: self._dump_request(request) for request in session.requests.values()},
+            "requests": {request.id: self.dump_request(request) for request in session.requests.values()},
             "snapshots": {
                 key: self._codec.encode(snapshot, f"the saved fields of {key!r}")
                 for key, snapshot in session.snapshots.items()
@@ -65,7 +65,7 @@ class Wire:
         for join in data["joins"]:
             arrivals = self._load_boxes(dict(join["arrivals"]))
             session.joins[join["edge"]] = Join(self._graph.edges[join["edge"]], arrivals)
-        session.requests = {key: self._load_request(request) for key, request in data["requests"].items()}
+        session.requests = {key: self.load_request(request) for key, request in data["requests"].items()}
         session.snapshots = {
             key: self._codec.decode(snapshot, f"the saved fields of {key!r}")
             for key, snapshot in data["snapshots"].items()
@@ -90,7 +90,7 @@ class Wire:
             ]
         if (extras := turn.extras) is not None:
             data["extras"] = {
-                "requests": [self._dump_request(request) for request in extras.requests],
+                "requests": [self.dump_request(request) for request in extras.requests],
                 "withdrawn": extras.withdrawn,
                 "losses": [asdict(loss) for loss in extras.losses],
                 "stalls": None if extras.stalls is None else _dump_stalls(extras.stalls),
@@ -108,7 +108,7 @@ class Wire:
             }
         if (extras := data.get("extras")) is not None:
             into.extras = Extras(
-                requests=[self._load_request(request) for request in extras["requests"]],
+                requests=[self.load_request(request) for request in extras["requests"]],
                 withdrawn=extras["withdrawn"],
                 losses=[Loss(**loss) for loss in extras["losses"]],
                 stalls=None if extras["stalls"] is None else _load_stalls(extras["stalls"]),
@@ -130,7 +130,7 @@ class Wire:
             "target": message.target,
             "origin": None if message.origin is None else str(message.origin),
             "declared_type": None if message.declared_type is None else self._codec.encode_type(message.declared_type),
-            "answers": None if message.answers is None else self._dump_request(message.answers),
+            "answers": None if message.answers is None else self.dump_request(message.answers),
             "waited": message.waited,
             "routes": [_dump_route(route) for route in message.routes] if routes else None,
         }
@@ -149,7 +149,7 @@ class Wire:
             routes=[self._load_route(route) for route in data.get("routes", ())],
             origin=data.get("origin"),
             declared_type=self._codec.decode_type(data["declared_type"]) if "declared_type" in data else None,
-            answers=self._load_request(data["answers"]) if "answers" in data else None,
+            answers=self.load_request(data["answers"]) if "answers" in data else None,
             waited=data.get("waited"),
         )
 
@@ -160,7 +160,7 @@ class Wire:
         error = load_error(data["error"]) if "error" in data else None
         return Route(edge, data["verdict"], targets, refused, error, data.get("reported", False))
 
-    def _dump_request(self, request: Request) -> Json:
+    def dump_request(self, request: Request) -> Json:
         return {
             "id": request.id,
             "executor_id": request.executor_id,
@@ -171,7 +171,7 @@ class Wire:
             "origin": None if request.origin is None else str(request.origin),
         }
 
-    def _load_request(self, data: Json) -> Request:
+    def load_request(self, data: Json) -> Request:
         return Request(
             id=data["id"],
             executor_id=data["executor_id"],
