@@ -1,0 +1,92 @@
+"""Sees every span of this process, for the commands that run someone else's code.
+
+A global provider can be installed only once, and that right belongs to the code that is run. So the tap installs no
+tracer provider: it listens to each one that is made, and stands in for the global one for as long as there is none.
+"""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
+
+from twinflow.observability._configure import _lock, _otlp_outlets, _providers
+from twinflow.observability._destinations import SpanDestination
+from twinflow.observability._environment import read_text
+from twinflow.observability._otlp import SIGNALS, OtlpArguments, find_target
+from twinflow.observability._providers import MAX_LINKS
+from twinflow.observability._resource import create_resource
+from twinflow.profiles import PROFILES
+
+_BUILD_SPANS = frozenset(profile.spans["build"].name for profile in PROFILES.values())
+
+
+class SpanTap(SpanProcessor):
+    """Hands each span to `started`, and exports to the environment's OTLP endpoint. It changes the process for good.
+
+    Raises:
+        ValueError: an environment variable is malformed.
+        ModuleNotFoundError: the OTLP exporter is not installed.
+    """
+
+    def __init__(self, started: Callable[[ReadableSpan], None]) -> None:
+        self._started = started
+        self._resource = create_resource()
+        targets = [target for signal in SIGNALS if (target := find_target(signal, OtlpArguments()))]
+        outlets = _otlp_outlets(targets, _providers())
+        _providers().check(outlets)
+        self._put_off = [outlet for outlet in outlets if outlet.signal != "traces"]
+        self._exports_spans = len(self._put_off) < len(outlets)
+
+        # The SDK's default of 128 would cut the links of a wide fan-in, whoever makes the provider.
+        os.environ["OTEL_SPAN_LINK_COUNT_LIMIT"] = read_text("OTEL_SPAN_LINK_COUNT_LIMIT") or str(MAX_LINKS)
+        self._listen_to_new_providers()
+        fallback = TracerProvider(resource=self._resource)
+        for outlet in outlets:
+            if outlet.signal == "traces":
+                fallback.add_span_processor(SpanDestination(outlet.exporter, outlet.label))
+        trace._PROXY_TRACER_PROVIDER = _ProxyWithFallback(fallback)
+
+    @property
+    def left_export_to_application(self) -> bool:
+        """Whether there is an endpoint for spans, but the application has taken over with a provider of its own."""
+        return self._exports_spans and _providers().is_applications("traces")
+
+    def on_start(self, span: ReadableSpan, parent_context: Context | None = None) -> None:
+        self._started(span)
+        if self._put_off and span.name not in _BUILD_SPANS:
+            self._export_metrics_and_logs()
+
+    def _export_metrics_and_logs(self) -> None:
+        """Put off until work begins: by then, an application that sets up providers of its own has done so."""
+        with _lock:
+            while self._put_off:
+                outlet = self._put_off.pop()
+                if not _providers().is_installed(outlet.signal):
+                    _providers().add(outlet, self._resource, ())
+
+    def _listen_to_new_providers(self) -> None:
+        initialize = TracerProvider.__init__
+
+        @functools.wraps(initialize)
+        def initialize_and_listen(provider: TracerProvider, *arguments: Any, **keywords: Any) -> None:
+            initialize(provider, *arguments, **keywords)
+            provider.add_span_processor(self)
+
+        TracerProvider.__init__ = initialize_and_listen  # type: ignore[assignment,method-assign]
+
+
+class _ProxyWithFallback(trace.ProxyTracerProvider):
+    """As the API's proxy, whose tracers switch to the global provider once there is one. Until then, ours record."""
+
+    def __init__(self, fallback: TracerProvider) -> None:
+        self._fallback = fallback
+
+    def get_tracer(self, *arguments: Any, **keywords: Any) -> trace.Tracer:
+        tracer = super().get_tracer(*arguments, **keywords)
+        if isinstance(tracer, trace.ProxyTracer):
+            tracer._noop_tracer = self._fallback.get_tracer(*arguments, **keywords)  # type: ignore[assignment]
+        return tracer
