@@ -184,6 +184,15 @@ async def test_a_repeated_edge_is_a_build_error_unless_it_is_idempotent():
     assert (await run(workflow, "x")).outputs == [("b", "X")]
 
 
+def test_a_label_may_stand_where_the_condition_would():
+    a = Upper("a")
+    workflow = WorkflowBuilder(a).AddEdge(a, echo("b"), "one").AddFanOutEdge(a, [echo("c")], "all").Build()
+    assert [(edge.Label, edge.HasCondition) for edge in workflow.ReflectEdges()["a"]] == [
+        ("one", False),
+        ("all", False),
+    ]
+
+
 async def test_a_placeholder_is_bound_later():
     builder = WorkflowBuilder("a").AddEdge("a", "b").WithOutputFrom("b").BindExecutor(Upper("a"))
     with pytest.raises(InvalidOperationException, match=r"unbound.*'b'"):
@@ -210,7 +219,7 @@ def test_bad_graphs_and_executors():
         (lambda: BindAsExecutor(lambda message: 1, "a"), ValueError, "no type annotation"),
         (lambda: WorkflowBuilder("a").AddFanOutEdge("a", []), ValueError, "empty"),
         (lambda: WorkflowBuilder("a").AddFanInBarrierEdge(["a", "a"], "b"), ValueError, "listed twice"),
-        (lambda: RequestPort.Create("port", int, str), ValueError, "non-empty string"),
+        (lambda: RequestPort.Create("port", int, str), TypeError, r"Create\(Order, bool, "),
     ]:
         with pytest.raises(error, match=cause):
             attempt()

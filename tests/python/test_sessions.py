@@ -11,6 +11,7 @@ import pytest
 from tests.twins import Flow, output
 from twinflow import (
     Executor,
+    InMemoryCheckpointStorage,
     SubWorkflowRequestMessage,
     SubWorkflowResponseMessage,
     WorkflowBuilder,
@@ -111,6 +112,16 @@ async def test_a_request_id_that_two_sessions_hold_is_answered_through_a_session
     assert (await workflow.run(responses={"ok?": YES})).get_outputs()[0][0] == "milk"
 
 
+async def test_the_checkpoint_of_a_pause_can_be_looked_up_as_soon_as_it_is_saved():
+    workflow = WorkflowBuilder(start_executor=Approve(request_id="ok?"), checkpoint_storage=InMemoryCheckpointStorage())
+    workflow = workflow.build()
+    assert await workflow.resolve_pause_checkpoint_id(["ok?"]) is None
+    result = await workflow.run("tea")
+    assert await workflow.resolve_pause_checkpoint_id(["ok?"]) == result.checkpoint_id
+    assert workflow.get_last_checkpoint_id() == result.checkpoint_id is not None
+    assert await workflow.resolve_pause_checkpoint_id(["ok?", "other"]) is None
+
+
 async def test_a_cancelled_request_ends_its_session():
     workflow = approval()
     asked = request_id(await workflow.run("tea"))
@@ -141,13 +152,17 @@ async def test_a_reader_may_stop_at_the_request_and_answer_it(suspends):
     assert (await workflow.run(responses={event.request_id: YES})).get_outputs() == [("tea", "tea", "tea", YES)]
 
 
-async def test_an_answer_with_no_response_handler_is_a_lost_message():
+async def test_an_answer_with_no_response_handler_is_foreseen_and_then_lost(caplog):
     @executor
     async def ask(n: int, ctx: WorkflowContext) -> None:
         await ctx.request_info(n, str)
 
     workflow = WorkflowBuilder(start_executor=ask).build()
-    [warning] = (await workflow.run(responses={request_id(await workflow.run(1)): "yes"})).get_warnings()
+    await approval().run("tea")
+    assert caplog.records == []
+    asked = request_id(await workflow.run(1))
+    assert "Add a @response_handler" in caplog.text
+    [warning] = (await workflow.run(responses={asked: "yes"})).get_warnings()
     assert "answer of type str to 'ask' was lost" in warning
 
 

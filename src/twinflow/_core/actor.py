@@ -33,6 +33,10 @@ class Actor(ABC):
         """Whether it accepts the value only to ignore it, as a request port does with all but its requests."""
         return False
 
+    def expects_answer(self, request: Request) -> bool:
+        """Whether some answer to the request would have a handler."""
+        return True
+
     def accepts_answer(self, request: Request, value: Any) -> bool:
         return True
 

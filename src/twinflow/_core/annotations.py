@@ -134,6 +134,11 @@ def is_compatible(source: Any, target: Any) -> bool:
     return all(any(_member_fits(member, option) for option in targets) for member in members(source))
 
 
+def overlaps(one: Any, other: Any) -> bool:
+    """Whether some value may fit both."""
+    return any(_member_fits(a, b) or _member_fits(b, a) for a in members(one) for b in members(other))
+
+
 def _member_fits(source: Any, target: Any) -> bool:
     if source == target or target is Any or target is object:
         return True

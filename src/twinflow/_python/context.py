@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, Never
 
-from twinflow._core.annotations import is_type, members
+from twinflow._core.annotations import describe, is_type, members
 from twinflow._core.call import Call
 from twinflow._core.copying import IMMUTABLE, Snapshot
 from twinflow._python.events import WorkflowEvent
@@ -98,7 +98,14 @@ class WorkflowContext(Generic[SendT, YieldT]):
         """Ask the caller. This returns at once; the answer goes to a `@response_handler`."""
         if not all(map(is_type, members(response_type))):
             raise TypeError(f"request_info takes the type of the answer as response_type, but got {response_type!r}.")
-        self._call.ask(request_data, response_type, request_id or self._call.stage.new_id())
+        call = self._call
+        request = call.ask(request_data, response_type, request_id or call.stage.new_id())
+        if not call.stage.actors[request.executor_id].expects_answer(request):
+            self.logger.warning(
+                "request.unhandled",
+                detail=f"No response handler takes an answer of type {describe(response_type)} to a request of type "
+                f"{type(request_data).__name__}, so the answer will be lost. Add a @response_handler.",
+            )
 
     def get_state(self, key: str, default: Any = None) -> Any:
         return self._call.read("", key, default)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 from twinflow._core.actor import Actor
+from twinflow._core.annotations import matcher, overlaps
 from twinflow._core.call import Call
 from twinflow._core.copying import duplicate
 from twinflow._core.graph import Node
@@ -37,6 +38,7 @@ class Executor:
         type_: str | None = None,
         defer_discovery: bool = False,
         shareable: bool | None = None,
+        **_: Any,  # Upstream lets subclasses pass on keywords that it has no use for.
     ) -> None:
         if not id or id.__class__ is not str:
             check_executor_id(id)
@@ -110,6 +112,12 @@ class ExecutorActor(Actor):
 
     def accepted_types(self) -> tuple[Any, ...]:
         return self._protocol.messages.accepted
+
+    def expects_answer(self, request: Request) -> bool:
+        return any(
+            matcher(asked)(request.data) and overlaps(request.response_type, answered)
+            for asked, answered in map(get_args, self._protocol.answers.accepted)
+        )
 
     def accepts_answer(self, request: Request, value: Any) -> bool:
         return self._protocol.answers.find((request.data, value)) is not None

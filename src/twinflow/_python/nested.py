@@ -57,9 +57,16 @@ class WorkflowExecutor(Executor):
     """
 
     def __init__(
-        self, workflow: Workflow, id: str, allow_direct_output: bool = False, propagate_request: bool = False
+        self,
+        workflow: Workflow,
+        id: str,
+        allow_direct_output: bool = False,
+        propagate_request: bool = False,
+        **kwargs: Any,
     ) -> None:
-        super().__init__(id, defer_discovery=True)
+        super().__init__(id, defer_discovery=True, **kwargs)
+        if not hasattr(workflow, "get_start_executor"):
+            raise TypeError(f"Sub-workflow {id!r} must be the result of WorkflowBuilder.build(), not {workflow!r}.")
         check_nesting(workflow._engine.graph, id)
         self.workflow = workflow
         self.allow_direct_output = allow_direct_output

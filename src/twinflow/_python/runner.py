@@ -149,7 +149,7 @@ class Runner:
             if feed is not None:
                 feed.detach()
             if run.checkpoint_id is not None:
-                result.checkpoint_id = self.last_checkpoint_id = run.checkpoint_id
+                events.checkpointed(run.checkpoint_id)
             if events.has_asked or order.message is None or order.session_id is not None:
                 self.sessions.after_run(live, (a.request_id for a in arrivals if not isinstance(a, Input)))
         result.outcome = halt.outcome
@@ -188,6 +188,9 @@ class _ResultEvents(PythonEvents):
                 self._result.append(event)
         if self._feed is not None:
             self.emit(event)
+
+    def checkpointed(self, checkpoint_id: str) -> None:
+        self._result.checkpoint_id = self._runner.last_checkpoint_id = checkpoint_id
 
     def requested(self, request: Request) -> None:
         self._runner.sessions.note_request(self._live, request.id)

@@ -51,6 +51,8 @@ class PythonEvents:
         """For `started` and `status`."""
         self.emit(event)
 
+    def checkpointed(self, checkpoint_id: str) -> None: ...
+
     def run_started(self) -> None:
         event = _blank(WorkflowEvent)
         event.type = "started"
@@ -83,6 +85,8 @@ class PythonEvents:
         event = _blank(WorkflowEvent)
         event.type = "superstep_completed"
         event.iteration = session.step
+        if checkpoint_id is not None:
+            self.checkpointed(checkpoint_id)
         self.emit(event)
 
     def invoked(self, executor_id: str, value: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from twinflow._core.graph import Designation, Graph
@@ -104,8 +105,23 @@ class Workflow(Runnable):
         return "output" if self._graph.outputs is None else self._graph.outputs.get(executor_id)
 
     def get_last_checkpoint_id(self) -> str | None:
-        """Of the run that ended last. Where runs overlap, use each result's `checkpoint_id`."""
+        """The one that any run saved last. Where runs overlap, use each result's `checkpoint_id`."""
         return self._runner.last_checkpoint_id
+
+    async def resolve_pause_checkpoint_id(
+        self, request_ids: Iterable[str], *, checkpoint_storage: CheckpointStorage | None = None
+    ) -> str | None:
+        """The checkpoint to answer these requests from, or None unless exactly one session waits for them all."""
+        storage, wanted = self._storage if checkpoint_storage is None else checkpoint_storage, set(request_ids)
+        if storage is None or not wanted:
+            return None
+        from twinflow.checkpoints import find_waiting
+
+        waiting = await find_waiting(
+            storage, min(wanted), graph_signature_hash=self._engine.signature, workflow_name=self.name
+        )
+        found = [checkpoint.checkpoint_id for checkpoint in waiting if wanted <= set(checkpoint.request_ids)]
+        return found[0] if len(found) == 1 else None
 
     def to_dict(self) -> dict[str, Any]:
         from twinflow._telemetry.definitions import python_definition

@@ -71,13 +71,15 @@ class WorkflowBuilder:
         self,
         source: Bindable,
         target: Bindable,
-        condition: Predicate | None = None,
+        condition: Predicate | str | None = None,
         label: str | None = None,
         idempotent: bool = False,
         *,
         messageType: Any = None,
     ) -> Self:
         """With `idempotent`, adding an unconditional edge that is there already does nothing."""
+        if isinstance(condition, str):  # C#'s overload with no condition.
+            condition, label = None, condition
         if condition is not None:
             condition = typed(condition, messageType, "An edge's condition")
         return self._connect(self._roster.add(source), self._roster.add(target), condition, label, idempotent)
@@ -86,12 +88,14 @@ class WorkflowBuilder:
         self,
         source: Bindable,
         targets: Iterable[Bindable],
-        targetSelector: Callable[[Any, int], Iterable[int]] | None = None,
+        targetSelector: Callable[[Any, int], Iterable[int]] | str | None = None,
         label: str | None = None,
         *,
         messageType: Any = None,
     ) -> Self:
         """`targetSelector(message, count)` returns the indexes of the targets that get the message."""
+        if isinstance(targetSelector, str):  # C#'s overload with no selector.
+            targetSelector, label = None, targetSelector
         target_ids = self._add_some(targets, "targets of a fan-out")
         edge = Edge(len(self._edges), "fan_out", (self._roster.add(source),), target_ids, label=label)
         if targetSelector is not None:

@@ -26,9 +26,9 @@ class RequestPort:
     Response: Any
 
     def __attrs_post_init__(self) -> None:
-        check_executor_id(self.Id)
         if not all(map(is_type, members(self.Request) + members(self.Response))):
-            raise TypeError(f"Port {self.Id!r} needs two types, as in RequestPort.Create(Order, bool, {self.Id!r}).")
+            raise TypeError('Make a port with RequestPort.Create(Order, bool, "id") or RequestPort("id", Order, bool).')
+        check_executor_id(self.Id)
 
     @staticmethod
     def Create(requestType: Any, responseType: Any, id: str) -> RequestPort:
