@@ -65,13 +65,14 @@ def build() -> Workflow:
 
 async def process(order: Order, ask_manager: Callable[[Review], bool]) -> list[str]:
     outputs = []
-    async with InProcessExecution.RunStreamingAsync(build(), order) as run:
-        async for event in run.WatchStreamAsync():
-            match event:
-                case RequestInfoEvent(Request=request):
-                    await run.SendResponseAsync(request.CreateResponse(ask_manager(request.Data)))
-                case WorkflowOutputEvent(Data=output):
-                    outputs.append(output)
-                case WorkflowErrorEvent(Exception=error):
-                    raise error
+    async with InProcessExecution.RunAsync(build(), order) as run:
+        while events := run.NewEvents:
+            for event in events:
+                match event:
+                    case RequestInfoEvent(Request=request):
+                        await run.ResumeAsync(request.CreateResponse(ask_manager(request.Data)))
+                    case WorkflowOutputEvent(Data=output):
+                        outputs.append(output)
+                    case WorkflowErrorEvent(Exception=error):
+                        raise error
     return outputs
