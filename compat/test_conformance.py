@@ -22,6 +22,10 @@ async def test_every_recording_is_covered(set_name, profile, host):
         with ordered_turns(recorded_order(expected)) if host == "ordered" else nullcontext():
             ours = await record(without_disable_options(scenario) if api == "python" else scenario, api, profile)
         problems[name] = difference(expected, ours)
+        if host == "ordered" and not problems[name]:
+            # The comparer ignores order, but here there is no excuse for another.
+            assert ours["outputs"] == expected["outputs"], name
+            assert [e for e in ours["events"] if "warning" not in e["type"].lower()] == expected["events"], name
     assert len(problems) > 50
     assert {name: problem for name, problem in problems.items() if problem} == {}
 

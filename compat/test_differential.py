@@ -43,8 +43,23 @@ def without_a_shared_iteration_limit(scenario):
     return scenario
 
 
+def without_pauses_after_joins(scenario):
+    """Upstream goes on filling a join while its target is suspended, which no order of whole handlers can replay."""
+    for workflow in workflows_in(scenario["workflow"]):
+        joined = {edge["to"] for edge in workflow["edges"] if edge["kind"] == "fan_in"}
+        for executor in workflow["executors"]:
+            if executor["id"] in joined:
+                executor["actions"] = [action for action in executor["actions"] if action["do"] != "pause"]
+    return scenario
+
+
+REPLAYABLE = (
+    scenarios("python", options=SENSITIVITY).map(without_a_shared_iteration_limit).map(without_pauses_after_joins)
+)
+
+
 @thorough
-@given(scenarios("python", options=SENSITIVITY).map(without_a_shared_iteration_limit))
+@given(REPLAYABLE)
 def test_in_upstreams_order_any_workflow_is_covered(scenario):
     theirs = asyncio.run(record_upstream(scenario))
     with ordered_turns(recorded_order(theirs)):

@@ -1,6 +1,5 @@
 """Spans tell the truth about a run, under either API and every profile."""
 
-
 from contextlib import nullcontext
 
 import pytest

@@ -11,6 +11,7 @@ import click
 
 from twinflow.cli._terminal import echo
 from twinflow.cli._trace_options import PROFILE, BadInput
+from twinflow.profiles import PROFILES
 from twinflow.testing import (
     ScenarioError,
     ordered_turns,
@@ -20,8 +21,10 @@ from twinflow.testing import (
     record,
     without_disable_options,
 )
-from twinflow.testing._format import APIS, Api
+from twinflow.testing._format import APIS, Api, Json
 from twinflow.testing._recording import Player
+
+_PYTHON_RELEASES = [name for name, profile in PROFILES.items() if profile.runtime == "python" and profile.gaps]
 
 
 @click.command("record")
@@ -58,9 +61,16 @@ def command(
     if not scenarios:
         raise BadInput(f"{file}: every scenario is marked for the other API alone. Change --api.")
     if orders is not None and (unordered := [s["id"] for s in scenarios if s["id"] not in orders]):
-        echo(f"Note: {order_from} has no order for {len(unordered)} scenarios, such as {unordered[0]!r}.", err=True)
+        others = f" or {len(unordered) - 1:,} more" if len(unordered) > 1 else ""
+        echo(f"Note: {order_from} has no order for {unordered[0]!r}{others}.", err=True)
+    if ignore_disable_options:
+        scenarios = [without_disable_options(scenario) for scenario in scenarios]
+    elif api == "python" and profile in _PYTHON_RELEASES and any(map(_disables_spans, scenarios)):
+        echo(
+            "Note: to match the real Python runtime, which disables no spans, pass --ignore-disable-options.", err=True
+        )
     player = play if temporal is None else _temporal_player(temporal)
-    for scenario in map(without_disable_options, scenarios) if ignore_disable_options else scenarios:
+    for scenario in scenarios:
         host = nullcontext() if orders is None else ordered_turns(orders.get(scenario["id"], ()))
         try:
             with _without_workflow_logs(), host:
@@ -68,6 +78,10 @@ def command(
         except ScenarioError as error:
             raise BadInput(f"{file}, scenario {scenario['id']!r}: {error}") from None
         click.echo(json.dumps(recording))
+
+
+def _disables_spans(scenario: Json) -> bool:
+    return without_disable_options(scenario)["options"] != (scenario.get("options") or {})
 
 
 def _temporal_player(address: str) -> Player:

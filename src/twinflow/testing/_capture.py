@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Unpack
@@ -10,6 +11,7 @@ from attrs import evolve
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Sampler
 
 from twinflow._telemetry.settings import OVERRIDE, OptionKeywords, Settings, WorkflowTelemetryOptions, choose_profile
@@ -30,12 +32,24 @@ class _StartOrder(SpanProcessor):
         self.spans.append(span)
 
 
+class _OwnIds(IdGenerator):
+    """The SDK draws on the global `random`, which Hypothesis seeds alike for every example, so its ids would repeat."""
+
+    def generate_span_id(self) -> int:
+        return 1 + secrets.randbelow(2**64 - 1)
+
+    def generate_trace_id(self) -> int:
+        return 1 + secrets.randbelow(2**128 - 1)
+
+
 class SpanCapture:
     """Keeps the spans of its own `tracer_provider`, in the order of their starts."""
 
     def __init__(self, sampler: Sampler = ALWAYS_ON) -> None:
         self._started = _StartOrder()
-        self.tracer_provider = TracerProvider(sampler, Resource.get_empty(), shutdown_on_exit=False)
+        self.tracer_provider = TracerProvider(
+            sampler, Resource.get_empty(), shutdown_on_exit=False, id_generator=_OwnIds()
+        )
         self.tracer_provider.add_span_processor(self._started)
 
     @property
