@@ -84,6 +84,15 @@ def test_the_dotnet_definition_is_escaped_as_dotnet_escapes_it(api):
     assert r'"startExecutorId":"\u00E9\u003C\u0022\\\u001B"' in spans.all[0].attributes["workflow.definition"]
 
 
+@pytest.mark.parametrize(("width", "listed"), [(3, 3), (300, 1)])
+def test_the_dotnet_definition_repeats_a_barrier_unless_it_is_very_wide(width, listed):
+    spans, workers = Spans(), [f"w{n}" for n in range(width)]
+    Flow("dotnet").fan_out("a", workers).join(workers, "z").build(provider=spans.provider)
+    edges = json.loads(spans.all[0].attributes["workflow.definition"])["edges"]
+    assert list(edges) == ["a", *workers[:listed]]
+    assert edges["w0"] == [{"$type": 2, "kind": 2, "connection": {"sourceIds": workers, "sinkIds": ["z"]}}]
+
+
 async def test_dotnet_executor_send_and_edge(api):
     spans = await named_run(api, "dotnet")
     invoke, send = spans.one("workflow_invoke"), spans.one("message.send")

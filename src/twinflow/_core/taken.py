@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
+from graphlib import CycleError, TopologicalSorter
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
@@ -12,54 +13,73 @@ from twinflow._core.validation import distances_from_start
 T = TypeVar("T")
 Joins = Mapping[int, Join]
 
-_SENDERS: WeakKeyDictionary[Graph, dict[str, list[str]]] = WeakKeyDictionary()
+
+class _Layout:
+    """What the searches need to know of a graph, worked out once."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.plain_senders: dict[str, list[str]] = {executor_id: [] for executor_id in graph.nodes}
+        """By any edge but a join."""
+        order: TopologicalSorter[str] = TopologicalSorter()
+        for edge in graph.edges:
+            for target in edge.targets:
+                order.add(target, *edge.sources)
+                if edge.kind != "fan_in":
+                    self.plain_senders[target] += edge.sources
+        self.has_loop = False
+        try:
+            order.prepare()
+        except CycleError:
+            self.has_loop = True
+
+
+_LAYOUTS: WeakKeyDictionary[Graph, _Layout] = WeakKeyDictionary()
 
 
 def ready_joins(graph: Graph, joins: Joins, active: Collection[str]) -> list[Join]:
     """The joins to release now. `active` are the executors that have a message queued or a request pending."""
-    unfed = [
-        join
-        for join in joins.values()
-        if join.edge.wait == "taken"
-        and _feeders(graph, join).isdisjoint(active)
-        and _reach(graph, joins, active, join).isdisjoint(join.missing)
-    ]
+    layout = _LAYOUTS.get(graph) or _LAYOUTS.setdefault(graph, _Layout(graph))
+
+    def starved(candidates: list[Join], seeds: Collection[str]) -> list[Join]:
+        """Those whose missing sources cannot be reached. Only in a loop can the way there lead through the join."""
+        reached = _reach(graph, joins, seeds, None) if candidates else set()
+        return [
+            join
+            for join in candidates
+            if reached.isdisjoint(join.missing)
+            or (layout.has_loop and _reach(graph, joins, seeds, join).isdisjoint(join.missing))
+        ]
+
+    taken = [join for join in joins.values() if join.edge.wait == "taken"]
+    unfed = starved([join for join in taken if _feeders(layout, join).isdisjoint(active)], active)
     if len(unfed) < 2:
         return unfed
-    # These can be fed only by one another: an upstream join goes first.
+    # These can be fed only by one another, so those upstream go first.
+    downstream = _reach(graph, joins, [*active, *(join.edge.targets[0] for join in unfed)], None)
+    if first := [join for join in unfed if downstream.isdisjoint(join.missing)]:
+        return first
     waits_for = {
-        join: {
-            other
-            for other in unfed
-            if other is not join
-            and not _reach(graph, joins, [*active, *other.edge.targets], join).isdisjoint(join.missing)
-        }
+        join: {other for other in unfed if other is not join and not starved([join], [*active, *other.edge.targets])}
         for join in unfed
     }
     return [join for join in unfed if not waits_for[join]] or [_break_cycle(graph, waits_for)]
 
 
-def _feeders(graph: Graph, join: Join) -> frozenset[str]:
+def _feeders(layout: _Layout, join: Join) -> frozenset[str]:
     """Who can reach a missing source without passing any join. It spares most supersteps a search of the graph."""
     if join.feeders is None:
-        senders = _SENDERS.get(graph)
-        if senders is None:
-            senders = _SENDERS[graph] = {executor_id: [] for executor_id in graph.nodes}
-            for edge in graph.edges:
-                for target in edge.targets if edge.kind != "fan_in" else ():
-                    senders[target].append(edge.sources[0])
-        join.feeders = frozenset(_closure(join.missing, senders))
+        join.feeders = frozenset(_closure(join.missing, layout.plain_senders))
     return join.feeders
 
 
-def _reach(graph: Graph, joins: Joins, seeds: Iterable[str], without: Join) -> set[str]:
+def _reach(graph: Graph, joins: Joins, seeds: Iterable[str], without: Join | None) -> set[str]:
     """Every executor that may still run, if `without` never fires."""
     reached = set(seeds)
     frontier = list(reached)
     promised: Counter[int] = Counter()
     for source in frontier:
         for edge in graph.outgoing[source]:
-            if edge is without.edge:
+            if without is not None and edge is without.edge:
                 continue
             if edge.kind == "fan_in" and edge.wait == "all":
                 arrived = joins[edge.index].arrivals if edge.index in joins else {}

@@ -11,6 +11,9 @@ from twinflow._telemetry.type_names import assembly_of, clr_name_of
 
 Json = dict[str, Any]
 
+_MAX_REPEATED_BARRIER = 256
+""".NET repeats a barrier under each source, which grows with the square of its width. A wider one is listed once."""
+
 _GROUP_TYPES = {
     "direct": "SingleEdgeGroup",
     "fan_out": "FanOutEdgeGroup",
@@ -104,7 +107,7 @@ def dotnet_definition(graph: Graph) -> Json:
         "executors": {
             node.id: {"executorType": types[node.executor_type], "executorId": node.id} for node in graph.nodes.values()
         },
-        "edges": {source: list(map(_dotnet_edge, edges)) for source, edges in graph.outgoing.items() if edges},
+        "edges": _dotnet_edges(graph),
         "requestPorts": [
             {"requestType": _dotnet_type(node.port[0]), "responseType": _dotnet_type(node.port[1]), "portId": node.id}
             for node in graph.nodes.values()
@@ -122,6 +125,15 @@ def dotnet_definition(graph: Graph) -> Json:
 
 def _dotnet_type(annotation: Any) -> Json:
     return {"assemblyName": assembly_of(annotation), "typeName": clr_name_of(annotation)}
+
+
+def _dotnet_edges(graph: Graph) -> dict[str, list[Json]]:
+    edges: dict[str, list[Json]] = {}
+    for edge in graph.edges:
+        described = _dotnet_edge(edge)
+        for source in edge.sources if len(edge.sources) <= _MAX_REPEATED_BARRIER else edge.sources[:1]:
+            edges.setdefault(source, []).append(described)
+    return edges
 
 
 def _dotnet_edge(edge: Edge) -> Json:

@@ -29,7 +29,9 @@ class Emitter:
     def start(self, speller: Speller, facts: Facts, parent: Context | None, links: Sequence[Link] = ()) -> Span:
         try:
             attributes = speller.attributes(facts)
-            return self.tracer.start_span(speller.name(attributes), parent, speller.kind, attributes, links)
+            suffix = attributes.get(speller.name_suffix)
+            name = speller.name if suffix is None else f"{speller.name} {suffix}"
+            return self.tracer.start_span(name, parent, speller.kind, attributes, links)
         except Exception as error:
             self.complain(error)
             return INVALID_SPAN

@@ -14,7 +14,7 @@ class SpanOrigin(Link):
 
 
 def link_to(origin: Origin) -> Link:
-    if isinstance(origin, Link):
+    if type(origin) is SpanOrigin:
         return origin
     _, trace_id, span_id, flags = str(origin).split("-")
     return SpanOrigin(SpanContext(int(trace_id, 16), int(span_id, 16), True, TraceFlags(int(flags, 16))))

@@ -31,32 +31,34 @@ class Speller:
 
     def __init__(self, shape: SpanShape) -> None:
         self.shape = shape
+        self.name, self.name_suffix = shape.name, shape.name_suffix or ""
         self.kind = SpanKind[shape.kind]
         self._constants: dict[str, Any] = {}
-        self._by_fact: dict[Fact, list[tuple[str, Spell | None]]] = {}
+        self._plain: dict[Fact, str] = {}
+        self._spelled: dict[Fact, list[tuple[str, Spell]]] = {}
         for attribute in shape.attributes:
             if isinstance(attribute.spelling, Constant):
                 self._constants[attribute.key] = attribute.spelling.value
+            elif (spell := _spell(attribute.spelling)) is None:
+                self._plain[attribute.fact] = attribute.key
             else:
-                self._by_fact.setdefault(attribute.fact, []).append((attribute.key, _spell(attribute.spelling)))
-        self.uses = frozenset(self._by_fact)
+                self._spelled.setdefault(attribute.fact, []).append((attribute.key, spell))
+        self.uses = frozenset({*self._plain, *self._spelled})
 
-    def attributes(self, facts: Facts, *, constants: bool = True) -> dict[str, Any]:
+    def attributes(self, facts: Facts, constants: bool = True) -> dict[str, Any]:
         """A fact that is None, or that the shape has no use for, is left out."""
         attributes = self._constants.copy() if constants else {}
-        by_fact = self._by_fact
+        plain, spelled = self._plain, self._spelled
         for fact, value in facts.items():
-            if value is not None and fact in by_fact:
-                for key, spell in by_fact[fact]:
-                    spelled = value if spell is None else spell(value)
-                    if spelled is not None:
-                        attributes[key] = spelled
+            if value is None:
+                continue
+            if fact in plain:
+                attributes[plain[fact]] = value
+            elif fact in spelled:
+                for key, spell in spelled[fact]:
+                    if (text := spell(value)) is not None:
+                        attributes[key] = text
         return attributes
-
-    def name(self, attributes: Mapping[str, Any]) -> str:
-        shape = self.shape
-        suffix = shape.name_suffix and attributes.get(shape.name_suffix)
-        return f"{shape.name} {suffix}" if suffix else shape.name
 
 
 def _spell(spelling: Spelling) -> Spell | None:

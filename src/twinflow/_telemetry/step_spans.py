@@ -132,7 +132,7 @@ class StepSpans:
     def _below(self, origin: Origin) -> Context:
         """The send as a parent, unless it belongs to an earlier trace: a resumed run keeps its spans in its own."""
         send = link_to(origin).context
-        if not isinstance(origin, Link):
+        if isinstance(origin, str):
             here = get_current_span(self._context).get_span_context()
             if here.is_valid and here.trace_id != send.trace_id:
                 return self._context

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, TypeVar, get_args, get_origin
 from weakref import WeakKeyDictionary
 
@@ -33,8 +34,7 @@ def clr_name(name: str) -> Callable[[ClassT], ClassT]:
     return register
 
 
-def bare_name_of(annotation: Any) -> str:
-    return str(annotation.__name__)
+bare_name_of: Callable[[Any], str] = attrgetter("__name__")
 
 
 def _qualified_name(annotation: Any) -> str:
