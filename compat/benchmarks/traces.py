@@ -1,7 +1,7 @@
 """Times the trace tools beside the bare parsers: `python compat/benchmarks/traces.py [--spans N...] [--tools]`.
 
 The files repeat the runs of the real traces in compat/traces, each time with new ids. Every measurement is made
-in a new process, as a command runs, and leaves out the imports. A figure is the best of `--repeat`.
+in a new process, as a command runs, and leaves out the imports. A figure is processor time, the best of `--repeat`.
 """
 
 import argparse
@@ -101,9 +101,9 @@ JOBS = {
 
 def run_job(job: str, path: Path) -> None:
     gc.disable()  # It would slow the bare JSON parsers several times over, and flatter `check`.
-    start = time.perf_counter()
+    start = time.process_time()
     result = JOBS[job](path)  # Kept, so that freeing it is not timed.
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     status = Path("/proc/self/status")
     peak = status.read_text().partition("VmHWM:")[2].split()[0] if status.exists() else "nan"
     print(seconds, float(peak) / 1024)

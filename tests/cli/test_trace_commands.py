@@ -60,6 +60,11 @@ def test_diff():
     assert "ID_IN_A=ID_IN_B" in run("diff", PYTHON, PYTHON, "--map", "a", code=2).stderr
 
 
+def test_a_trace_with_no_run_is_not_called_alike():
+    write_otlp_json_lines([span for span in read_spans(PYTHON) if span.name == "workflow.build"], "build.jsonl")
+    assert "nothing to compare" in run("diff", "build.jsonl", DOTNET, code=2).stderr
+
+
 def test_explain():
     assert "'b' raised RuntimeError" in run("explain", PYTHON).stdout
     assert as_json("explain", PYTHON)["accounts"][0]["outcome"] == "failed"

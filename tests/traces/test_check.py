@@ -1,9 +1,10 @@
 import pytest
 from attrs import evolve
 
-from tests.traces.recorded import RELEASES, changed, named, real, recorded, recordings
+from tests.traces.recorded import COMPAT, RELEASES, changed, named, real, recorded, recordings
 from twinflow.profiles import UnknownProfileError
 from twinflow.traces import Emitter, Event, Link, NoWorkflowSpansError, Span, check, detect_profile
+from twinflow.traces._check._findings import LEVELS
 
 
 def violations(spans, profile=None):
@@ -146,6 +147,11 @@ def test_no_workflow_spans_is_never_clean():
     for spans in ([], [Span("a" * 32, "b" * 16, None, 1, 2, name="GET /")]):
         with pytest.raises(NoWorkflowSpansError):
             check(spans, "python")
+
+
+def test_the_manual_lists_every_finding():
+    manual = (COMPAT.parent / "docs" / "trace-tools.md").read_text(encoding="utf-8")
+    assert [finding_id for finding_id in LEVELS if f"`{finding_id}`" not in manual] == []
 
 
 def test_unknown_profile():

@@ -71,6 +71,11 @@ def test_why_follows_the_chain_to_its_first_cause():
     assert [text.partition(":")[0] for text in said(spans, "why", why="c")] == ["'c' did not run", "'b' did not run"]
 
 
+def test_an_input_of_the_wrong_type():
+    assert "did not take the input" in why("input-type-mismatch", "python-1.26", "a")
+    assert "ignored an input" in str(explain(recorded("input-type-mismatch", "dotnet-1.17")))
+
+
 def test_why_of_a_port_that_waits():
     assert "'ask' is waiting for an answer" in why("request-unanswered", "dotnet-1.17", "b")
 

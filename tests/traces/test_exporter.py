@@ -1,4 +1,5 @@
 import gc
+import io
 import subprocess
 import sys
 import textwrap
@@ -6,6 +7,7 @@ from collections import Counter
 
 import pytest
 from attrs import evolve
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
@@ -30,7 +32,7 @@ def live(spans, target, **options):
     feed(exporter, spans)
     before_shutdown = len(sink.get_finished_spans())
     exporter.shutdown()
-    return from_sdk(sink.get_finished_spans()), before_shutdown
+    return read_spans(io.BytesIO(encode_spans(sink.get_finished_spans()).SerializeToString())), before_shutdown
 
 
 def assert_each_once(spans, exported):

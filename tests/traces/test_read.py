@@ -71,7 +71,7 @@ SAVED = {
     "no final line end": lambda text: text.rstrip().encode(),
     "gzip": lambda text: gzip.compress(text.encode("utf-16")),
     "own lines": lambda text: (
-        b'Starting {\'a\': 1}\n{"level": "info"}\ncaf\xe9\nWorking...' + text.encode() + b"{done}\n"
+        b'Starting\x00 {\'a\': 1}\n{"level": "info"}\ncaf\xe9\nWorking...' + text.encode() + b"{done}\n"
     ),
 }
 
@@ -176,6 +176,7 @@ BAD = {
     "cut in the first key": (LINES + b'{"resou', "cut short: .* line 4"),
     "start cut off": (LINES[100:], "line 1: part of a span"),
     "broken line": (LINES.replace(b'"kind":1,', b'"kind":1,,', 1), r"line 1, column \d+: the JSON is broken"),
+    "comma at the end": (LINES.rstrip()[:-1] + b",}", "line 3, column"),
     "cut python console": ((TRACES / "python-diamond.console.txt").read_bytes()[:-300], "cut short"),
     "cut dotnet console": (DOTNET_CONSOLE[:-500].encode(), r"line \d+: the span there is cut short"),
     "code page in a span": (DOTNET_CONSOLE.replace("orders", "caf\xe9").encode("cp1252"), "line 10: .* not in UTF-8"),

@@ -37,6 +37,8 @@ def command(a: str, b: str, rename: dict[str, str], as_json: bool) -> None:
     with working() as work:
         first, second = (extract_facts(work.read([name], "Comparing")) for name in (a, b))
         result = compare_facts(first, second, rename=rename)
+    if result.alike and not result.facts_compared:
+        raise BadInput(f"{a} and {b} have nothing to compare: one holds no run, or they share no kind of span.")
     sides = [f"{name}: {path} ({' and '.join(f.profiles)})" for name, path, f in (("A", a, first), ("B", b, second))]
     first_divergence = next(iter(result.divergences), None)
     data = {**fields(result, alike=result.alike, first_divergence=first_divergence), "names": (a, b)}

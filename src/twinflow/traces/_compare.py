@@ -21,6 +21,7 @@ _ASIDES = {
     "unrouted": "No edge carried it. .NET sends a handler's return value even from a final executor.",
 }
 _HIDDEN = "A real .NET trace shows no failures, so that run may have failed here too. Check its events or logs."
+_BLANK = "The .NET run is empty: it ignored an input of the wrong type, or its inner spans were all off."
 _FAILING_STEP = "In a failing superstep .NET routes what was sent and lets siblings finish, and Python does neither."
 _JOIN_TYPES = "A Python fan-in checks types on arrival, and a .NET one only on release, so they fill differently."
 _TEST_ORDER = ".NET tests an edge's condition before the type, and Python after."
@@ -46,7 +47,7 @@ def compare_facts(
         pooled = not all("run" in seen for seen in operations)
         stories = [_stories(a, Teller(rename or {}), pooled), _stories(b, Teller({}), pooled)]
         absent = _absent_topics(stories, operations, pooled)
-        differences = list(_builds(a, b))
+        differences = [*_builds(a, b), *_blank_runs(a, b)]
         for number, ours, theirs in _pair_stories(*stories):
             session = number if max(map(len, stories)) > 1 else None
             if ours and theirs:
@@ -54,7 +55,10 @@ def compare_facts(
             else:
                 extras = ("there is a further session" if story else None for story in (ours, theirs))
                 differences.append(Difference("behaviour", "sessions", next(extras), next(extras), session=session))
-        compared = min(sum(story.statements.total() for story in side) for side in stories)
+        compared = min(
+            sum(count for story in side for s, count in story.statements.items() if s.topic not in absent)
+            for side in stories
+        )
         return Comparison(names, tuple(differences), tuple(_notes(a, b, names, operations)), compared)
 
 
@@ -217,6 +221,14 @@ def _builds(a: Facts, b: Facts) -> Iterator[Difference]:
     if failed[0] != failed[1]:
         ours, theirs = ("a workflow failed to build" if has_failed else None for has_failed in failed)
         yield Difference("behaviour", "build", ours, theirs)
+
+
+def _blank_runs(a: Facts, b: Facts) -> Iterator[Difference]:
+    for blank, other in ((a, b), (b, a)):
+        ran = any(run.handlings for run in other.runs)
+        if ran and blank.runs and all(run.may_have_ignored_input for run in blank.runs):
+            ours, theirs = ("executors ran" if side is other else None for side in (a, b))
+            yield Difference("hidden", "handled", ours, theirs, _BLANK)
 
 
 def _notes(a: Facts, b: Facts, names: tuple[str, str], operations: list[set[str]]) -> Iterator[str]:

@@ -166,6 +166,11 @@ class Run:
             self.host.nested.append(self)
 
     @property
+    def may_have_ignored_input(self) -> bool:
+        """Real .NET drops an input of the wrong type in silence, which looks the same as all inner spans being off."""
+        return self.session.hides_failures and not (self.handlings or self.routings or self.messages)
+
+    @property
     def trace_id(self) -> str | None:
         span = self.span or next((handling.span for handling in self.handlings), None)
         return span.trace_id if span else None

@@ -9,7 +9,7 @@ Cause = Literal["behaviour", "hidden", "runtime", "spelling"]
 """Why two traces differ.
 
 - `behaviour`: the workflows did different things.
-- `hidden`: one shows a failure, and the other is of a kind that never does.
+- `hidden`: one shows what the other, being real .NET, would not: above all, a failure.
 - `runtime`: .NET and Python are known to differ so.
 - `spelling`: a type has another name.
 """
@@ -62,11 +62,13 @@ class Comparison:
     def lines(self) -> Iterator[str]:
         a, b = self.names
         divergences = self.divergences
-        if not divergences:
+        if not divergences and not self.facts_compared:
+            yield f"{a} and {b} have no facts that both can express."
+        elif not divergences:
             yield f"{a} and {b} behaved alike ({self.facts_compared:,} facts compared)."
         else:
             is_sure = any(found.cause == "behaviour" for found in divergences)
-            yield f"{a} and {b} differ." if is_sure else f"{a} and {b} agree, but for a failure that only one can show."
+            yield f"{a} and {b} differ." if is_sure else f"{a} and {b} agree, but for something that only one can show."
             yield from self._section("First divergence", divergences[:1])
             yield from self._section("After that", divergences[1:])
         yield from self._section("Set apart", tuple(d for d in self.differences if d.cause in ("runtime", "spelling")))

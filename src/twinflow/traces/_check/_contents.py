@@ -132,10 +132,10 @@ def _events(alike: Alike, events: Events, names: tuple[str, ...]) -> Iterator[Fa
         wanted = [events.started, events.error] + [events.completed] * events.completed_after_error
     else:
         wanted = [events.started, events.completed, *filter(None, [events.validated])]
-    # Upstream's run span only stops short when it is cancelled, or when .NET rejects the input.
+    # Upstream's run span only stops short when it is cancelled.
     stops_short = outcome == "cancelled" or (outcome is None and alike.operation == "run" and alike.profile.gaps)
     for event in wanted:
-        excused = stops_short and not alike.failed and (event == events.completed or not names)
+        excused = stops_short and not alike.failed and event == events.completed
         if event not in names and not excused and "events" not in alike.unknown:
             yield "missing-event", f"{name} lacks the event {event}."
     for event in (events.completed, events.error):

@@ -34,9 +34,8 @@ class Absences:
         seen = [*scope.handlings, *scope.messages, *scope.routings, *targets]
         self.executors = dict.fromkeys(filter(None, [*(scope.graph.executors if scope.graph else ()), *seen]))
         # With no executor spans nobody is known to have been idle, unless nothing at all was handled.
-        self._can_tell = bool(scope.handlings) or not (
-            self._has_routings or scope.messages or self._last.outcome != "failed"
-        )
+        nothing_ran = self._last.outcome == "failed"
+        self._can_tell = bool(scope.handlings) or (nothing_ran and not self._has_routings and not scope.messages)
 
     def of_all(self) -> Iterator[str]:
         if self._scope.graph and self._can_tell:

@@ -69,6 +69,8 @@ def limits(session: Session) -> Iterator[str]:
             yield f"If an executor failed, it was one in the last superstep: {listed(suspects)}."
     elif last.outcome in ("completed", "stalled") and "waiting" in last.possible_outcomes:
         yield "The trace cannot say whether a request is still open: real Python records nothing until the answer."
+    if last.may_have_ignored_input:
+        yield "The run is empty: .NET ignored an input of the wrong type, or its inner spans were all off."
     if session.is_resumed:
         yield "The trace begins after the input, as it does after a resume, so it cannot say what ran before."
     if not session.runs[0].graph:

@@ -23,6 +23,7 @@ Source = str | os.PathLike[str] | BinaryIO
 _CHUNK = 4 << 20
 _MAX_GZIP_RATIO = 250
 _GZIP_RATIO_FROM = 64 << 20
+_TRACE_ID = re.compile("trace_?id", re.IGNORECASE)
 _BINARY = re.compile(r"[\x00-\x06\x10-\x19]")
 # What `docker compose logs` and `kubectl logs --timestamps` put before each line.
 _LOG_PREFIX = re.compile(r"^(?:[\w.-]+ +\| ?|\d{4}-\d\d-\d\dT[\d:.]+Z ){1,2}", re.MULTILINE)
@@ -106,7 +107,7 @@ def _parse(data: bytes) -> Iterator[list[Span]]:
     del data
     if not text or text.isspace():
         raise BadInputError("is empty. Check that the exporter was flushed before the program ended.")
-    if _BINARY.search(text, 0, 1024):
+    if _BINARY.search(text, 0, 1024) and not _TRACE_ID.search(text):
         redirected = " PowerShell's `>` damages protobuf: save it with -OutFile." * (encoding != "utf-8")
         raise BadInputError(f"is not a trace file. Expected {_FORMATS}.{redirected}")
     if _PREFIXED_SPAN.search(text, 0, 1 << 20):

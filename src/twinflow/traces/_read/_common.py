@@ -43,6 +43,11 @@ def describe(error: Exception) -> str:
     return str(error) if isinstance(error, ValueError) else f"a field has the wrong type ({error})"
 
 
+def in_span(name: object, error: Exception) -> ValueError:
+    """A document may be one long line, so the span's name is the best clue to the place."""
+    return ValueError(f"in the span named {str(name)[:80]!r}, {describe(error)}")
+
+
 def hex_id(written: str, digits: int) -> str:
     """An id written in hex, with or without `0x` and leading zeros, or in base64."""
     try:

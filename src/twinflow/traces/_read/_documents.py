@@ -84,7 +84,7 @@ def _parse_at(decoder: json.JSONDecoder, text: str, start: int) -> tuple[Any, in
     try:
         document, end = decoder.raw_decode(text, start)
     except json.JSONDecodeError as error:
-        if error.msg.startswith("Unterminated") or len(text[error.pos : error.pos + 64].strip()) < 8:
+        if error.msg.startswith("Unterminated") or text.find("}", error.pos) < 0:
             raise BadInputError(_cut_short(text, start)) from None
         raise BadInputError(
             f"line {error.lineno:,}, column {error.colno:,}: the JSON is broken ({error.msg.removesuffix(' at')}). "

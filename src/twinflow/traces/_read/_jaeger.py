@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from twinflow.traces._read._common import checked_time, hex_id, plain_value, text
+from twinflow.traces._read._common import MALFORMED, checked_time, hex_id, in_span, plain_value, text
 from twinflow.traces._span import KINDS, Emitter, Event, Link, Span, Status
 from twinflow.traces._vocabulary import LIST_KEYS
 
@@ -14,7 +14,13 @@ _KINDS = {kind.lower(): kind for kind in KINDS}
 
 def spans(trace: Json, emitters: dict[Emitter, Emitter]) -> list[Span]:
     resources = {name: _resource(process) for name, process in (trace.get("processes") or {}).items()}
-    return [_span(span, resources, emitters) for span in trace["spans"]]
+    found = []
+    for span in trace["spans"]:
+        try:
+            found.append(_span(span, resources, emitters))
+        except MALFORMED as error:
+            raise in_span(span.get("operationName"), error) from None
+    return found
 
 
 def _span(span: Json, resources: dict[str, Json], emitters: dict[Emitter, Emitter]) -> Span:

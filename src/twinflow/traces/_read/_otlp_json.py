@@ -13,8 +13,8 @@ from twinflow.traces._read._common import (
     Decoded,
     check_depth,
     checked_time,
-    describe,
     hex_id,
+    in_span,
     parent_id,
     text,
 )
@@ -80,7 +80,7 @@ class Reader:
                 _counts(*dropped) if any(dropped) else _NOTHING_DROPPED,
             )
         except MALFORMED as error:
-            raise ValueError(f"in the span named {str(get('name'))[:80]!r}, {describe(error)}") from None
+            raise in_span(get("name"), error) from None
 
     def _shared_attributes(self, pairs: Any) -> Attributes:
         try:
