@@ -1,6 +1,5 @@
 """Starts sessions on Temporal, follows them and answers them."""
 
-import asyncio
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
@@ -16,11 +15,11 @@ from twinflow._local.arrivals import describe_wrong_input
 from twinflow._local.ids import new_hex_id
 from twinflow.dotnet import ExternalResponse
 from twinflow.temporal._connection import TIMEOUT, calling
-from twinflow.temporal._diagnosis import LEAST_WAIT, no_worker
+from twinflow.temporal._diagnosis import Watch
 from twinflow.temporal._dialects import AnyWorkflow, dialect_of
 from twinflow.temporal._errors import NoWorkerError, RequestNotPendingError, SessionNotFoundError, TemporalHostError
 from twinflow.temporal._events import EventPlayer
-from twinflow.temporal._history import History, is_open
+from twinflow.temporal._history import History, in_turn_order, is_open
 from twinflow.temporal._payloads import Shelf, ValueCodec, pack, refuse_if_large, size_of
 from twinflow.temporal._policy import TurnPolicy, dump_policy
 from twinflow.temporal._protocol import ANSWER, SESSION, default_task_queue, dump_graph, load_halt
@@ -142,11 +141,15 @@ class RemoteRun:
         self._owner = owner
         self._dialect = owner._dialect
         self._handle = owner._client.get_workflow_handle(session_id)
-        self._history = History(owner._client, session_id, self._dialect.engine.signature, owner._patience)
+        self._watch = Watch(owner._client, session_id, owner._patience)
+        self._history = History(owner._client, session_id, self._dialect.engine.signature, self._watch)
 
-    async def events(self) -> AsyncIterator[Any]:
-        """The events of the latest run, from its start to its halt. A turn's events come when the turn ends."""
-        async for item in self._follow([]):
+    async def events(self, *, in_order: bool = False) -> AsyncIterator[Any]:
+        """The events of the latest run, from its start to its halt. A turn's events come when the turn ends.
+
+        With `in_order` they come when its superstep ends, in the order in which its turns started, as in `result`.
+        """
+        async for item in self._follow([], in_order):
             if not isinstance(item, Halt):
                 yield item
             elif item.failure is not None and self._dialect.raises_failures:
@@ -155,7 +158,7 @@ class RemoteRun:
     async def result(self) -> RunResult:
         """Wait for the latest run to halt. A failure is raised under the Python API, as it is locally."""
         outputs: list[Any] = []
-        *events, halt = [item async for item in self._follow(outputs)]
+        *events, halt = [item async for item in self._follow(outputs, True)]
         error = halt.failure and halt.failure.error
         if error is not None and self._dialect.raises_failures:
             raise error
@@ -195,13 +198,14 @@ class RemoteRun:
         with calling(self._owner._client, self.session_id):
             await self._handle.cancel(rpc_timeout=TIMEOUT)
 
-    async def _follow(self, outputs: list[Any]) -> AsyncIterator[Any]:
+    async def _follow(self, outputs: list[Any], in_order: bool) -> AsyncIterator[Any]:
         """The events, and then the halt."""
         await self._dialect.prepare()
         codec, made = self._dialect.codec, list[Any]()
         sink, tell_halt = self._dialect.sink(made.append)
         player = EventPlayer(self._dialect.graph, self.session_id, sink, outputs)
-        async for kind, data, shelf in self._history.latest_run():
+        entries = self._history.latest_run()
+        async for kind, data, shelf, _ in in_turn_order(entries) if in_order else entries:
             if kind in ("notes", "turn"):
                 player.play(data if kind == "notes" else data["events"], ValueCodec(codec, shelf))
             elif kind == "halt":
@@ -217,7 +221,7 @@ class RemoteRun:
         await self._dialect.prepare()
         graph, codec = self._dialect.graph, self._dialect.codec
         found = await self._history.pending()
-        return {key: Wire(graph, ValueCodec(codec, shelf))._load_request(data) for key, (data, shelf) in found.items()}
+        return {data["id"]: Wire(graph, ValueCodec(codec, shelf)).load_request(data) for data, shelf in found}
 
     def _answer(self, request: Request, given: Any) -> Json:
         value, loss = self._dialect.answer(request, given), None
@@ -227,23 +231,16 @@ class RemoteRun:
         return {"id": request.id, "step": request.step, "value": sealed, "loss": loss}
 
     async def _call(self, answers: list[Json], refusal: type[TemporalHostError]) -> None:
-        packed, patience = pack({"answers": answers, "caller": carrier_of()}), self._owner._patience
+        packed = pack({"answers": answers, "caller": carrier_of()})
         refuse_if_large(size_of(packed), "This set of answers")
-        calling_up = asyncio.create_task(self._handle.execute_update(ANSWER, packed))
         try:
-            with calling(self._owner._client, self.session_id):
-                if not (await asyncio.wait([calling_up], timeout=patience and max(patience, LEAST_WAIT)))[0]:
-                    queue = (await self._handle.describe(rpc_timeout=TIMEOUT)).task_queue
-                    raise NoWorkerError(
-                        f"{no_worker(queue, self.session_id)} This call may yet be taken then. It is safe to repeat."
-                    )
-                calling_up.result()
+            await self._watch.reply(self._handle.execute_update(ANSWER, packed))
         except WorkflowUpdateFailedError as error:
             raise refusal(f"Session {self.session_id!r} refused the call. {error.cause}") from None
         except SessionNotFoundError:
             raise refusal(f"Session {self.session_id!r} has ended, or was never started.") from None
-        finally:
-            calling_up.cancel()
+        except NoWorkerError as error:
+            raise NoWorkerError(f"{error} This call may yet be taken then. It is safe to repeat.") from error.__cause__
 
 
 def _check_range(name: str, value: int, least: int, most: int) -> None:

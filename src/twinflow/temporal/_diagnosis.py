@@ -1,57 +1,97 @@
 """Tells a session that is slow from one that nobody serves."""
 
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
-from temporalio.api.enums.v1 import PendingActivityState, TaskQueueType
+from temporalio.api.enums.v1 import PendingActivityState, PendingWorkflowTaskState, TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowHandle, WorkflowQueryFailedError
 from temporalio.service import RPCError
 
-from twinflow.temporal._connection import TIMEOUT
+from twinflow.temporal._connection import TIMEOUT, calling
 from twinflow.temporal._errors import DifferentGraphError, NoWorkerError, TemporalHostError
 from twinflow.temporal._protocol import DIFFERENT_GRAPH, PING
 
-LEAST_WAIT = 4.0
-"""A call goes first to the worker that last had the session, and only after two seconds to another."""
+T = TypeVar("T")
+
+_LEAST_PING_WAIT = 4.0
+"""A query goes first to the worker that last had the session, and only after two seconds to another."""
 
 
-def no_worker(task_queue: str, session_id: str) -> str:
-    return (
-        f"No worker is serving the task queue {task_queue!r}. Start one with `twinflow worker MODULE:WORKFLOW "
-        f"--task-queue QUEUE`. Session {session_id!r} is kept, and goes on when one does."
-    )
+class Watch:
+    """Waits on a session, and looks for the cause each time that `patience` runs out."""
 
+    def __init__(self, client: Client, session_id: str, patience: float | None) -> None:
+        self._client = client
+        self._session: WorkflowHandle[Any, Any] = client.get_workflow_handle(session_id)
+        self._patience = patience
 
-async def diagnose(client: Client, session: WorkflowHandle[Any, Any], patience: float) -> TemporalHostError | None:
-    described = await session.describe(rpc_timeout=TIMEOUT)
-    activities = described.raw_description.pending_activities
-    busy_queues, other_queues = set(), set()
-    for activity in activities:
-        queue = activity.activity_options.task_queue.name
-        if activity.state != PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED:
-            busy_queues.add(queue)
-        elif activity.last_failure.application_failure_info.type == DIFFERENT_GRAPH:
-            return DifferentGraphError(
-                f"{activity.last_failure.message} The session is kept, and goes on when a worker with its graph "
-                "serves that queue. Give each version of a graph a task queue of its own."
+    async def progress(self, call: Coroutine[Any, Any, T]) -> T:
+        """For a call that waits for the session's turns."""
+        return await self._wait(call, self._find_idle_turn)
+
+    async def reply(self, call: Coroutine[Any, Any, T]) -> T:
+        """For a call that any worker on the session's own queue can answer."""
+        return await self._wait(call, self._find_no_host)
+
+    async def _wait(
+        self, call: Coroutine[Any, Any, T], diagnose: Callable[[], Awaitable[TemporalHostError | None]]
+    ) -> T:
+        task = asyncio.create_task(call)
+        try:
+            with calling(self._client, self._session.id):
+                while not (await asyncio.wait([task], timeout=self._patience))[0]:
+                    problem = await diagnose()
+                    if problem is not None and not task.done():
+                        raise problem
+                return task.result()
+        finally:
+            task.cancel()
+
+    async def _find_idle_turn(self) -> TemporalHostError | None:
+        described = await self._session.describe(rpc_timeout=TIMEOUT)
+        busy_queues, idle_queues = set(), set()
+        for activity in described.raw_description.pending_activities:
+            queue = activity.activity_options.task_queue.name
+            if activity.state != PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED:
+                busy_queues.add(queue)
+            elif activity.last_failure.application_failure_info.type == DIFFERENT_GRAPH:
+                return DifferentGraphError(
+                    f"{activity.last_failure.message} The session is kept, and goes on when a worker with its graph "
+                    "serves that queue. Give each version of a graph a task queue of its own."
+                )
+            else:
+                idle_queues.add(queue)
+        for queue in sorted(idle_queues - busy_queues - {described.task_queue}):
+            request = DescribeTaskQueueRequest(
+                namespace=self._client.namespace,
+                task_queue=TaskQueue(name=queue),
+                task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
             )
-        elif queue != described.task_queue:
-            other_queues.add(queue)
-    for queue in sorted(other_queues - busy_queues):
-        request = DescribeTaskQueueRequest(
-            namespace=client.namespace,
-            task_queue=TaskQueue(name=queue),
-            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
-        )
-        if not (await client.workflow_service.describe_task_queue(request, timeout=TIMEOUT)).pollers:
-            return NoWorkerError(no_worker(queue, session.id))
-    if described.task_queue in busy_queues:
+            if not (await self._client.workflow_service.describe_task_queue(request, timeout=TIMEOUT)).pollers:
+                return self._no_worker(queue)
+        return None if described.task_queue in busy_queues else await self._find_no_host()
+
+    async def _find_no_host(self) -> TemporalHostError | None:
+        # The server lists a poller for minutes after its death, so ask for a sign of life.
+        wait = timedelta(seconds=max(self._patience or 0, _LEAST_PING_WAIT))
+        try:
+            await self._session.query(PING, rpc_timeout=wait)
+        except (RPCError, WorkflowQueryFailedError) as error:
+            described = await self._session.describe(rpc_timeout=TIMEOUT)
+            # A query waits for a task that a worker has taken. If that worker is dead, the task soon times out.
+            state = described.raw_description.pending_workflow_task.state
+            if state != PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_STARTED:
+                problem = self._no_worker(described.task_queue)
+                problem.__cause__ = error
+                return problem
         return None
-    # The server lists a poller for minutes after its death, so ask for a sign of life.
-    try:
-        await session.query(PING, rpc_timeout=timedelta(seconds=max(patience, LEAST_WAIT)))
-    except (RPCError, WorkflowQueryFailedError) as error:
-        return NoWorkerError(f"{no_worker(described.task_queue, session.id)} ({error.message})")
-    return None
+
+    def _no_worker(self, task_queue: str) -> NoWorkerError:
+        return NoWorkerError(
+            f"No worker is serving the task queue {task_queue!r}. Start one with `twinflow worker MODULE:WORKFLOW "
+            f"--task-queue QUEUE`. Session {self._session.id!r} is kept, and goes on when one does."
+        )

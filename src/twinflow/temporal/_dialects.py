@@ -15,7 +15,7 @@ from twinflow._core.session import Session
 from twinflow._local.engine import Engine
 from twinflow._local.ids import new_hex_id
 from twinflow._local.live import LiveSession
-from twinflow._python.events import WorkflowEvent
+from twinflow._python.events import WorkflowErrorDetails, WorkflowEvent, WorkflowEventSource, WorkflowRunState
 from twinflow._python.responses import checked_response
 from twinflow._python.sink import PythonEvents, request_event
 from twinflow._python.workflow import Workflow
@@ -30,7 +30,8 @@ Emit = Callable[[Any], None]
 class Dialect(ABC):
     """`actors` and `codec` are there after `prepare`. The actors tell which types they take, and play no turn."""
 
-    event_class: type
+    event_types: tuple[type, ...]
+    """Declared to the codec, for the events that handlers make themselves."""
     raises_failures: bool
     """Otherwise a failure is an event, and a wrong input is refused before a run starts."""
     actors: Mapping[str, Actor]
@@ -46,7 +47,7 @@ class Dialect(ABC):
             self.actors = await LiveSession(
                 self.engine, Session(self.graph, new_hex_id()), kept_open=False
             ).make_actors()
-            self.codec = Codec(dict.fromkeys([*self.graph.declared_types(), self.event_class]))
+            self.codec = Codec(dict.fromkeys([*self.graph.declared_types(), *self.event_types]))
 
     @abstractmethod
     def sink(self, emit: Emit) -> tuple[EventSink, Callable[[Halt], None]]:
@@ -61,7 +62,7 @@ class Dialect(ABC):
 
 
 class _Python(Dialect):
-    event_class = WorkflowEvent
+    event_types = (WorkflowEvent, WorkflowEventSource, WorkflowRunState, WorkflowErrorDetails)
     raises_failures = True
 
     def sink(self, emit: Emit) -> tuple[EventSink, Callable[[Halt], None]]:
@@ -77,7 +78,7 @@ class _Python(Dialect):
 
 
 class _Dotnet(Dialect):
-    event_class = dotnet.WorkflowEvent
+    event_types = (dotnet.WorkflowEvent, dotnet.OutputTag)
     raises_failures = False
 
     def sink(self, emit: Emit) -> tuple[EventSink, Callable[[Halt], None]]:

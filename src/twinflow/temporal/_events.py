@@ -58,7 +58,7 @@ class EventRecorder(SilentEvents):
         )
 
     def requested(self, request: Request) -> None:
-        self.calls.append(["requested", Wire(self._graph, self._codec)._dump_request(request)])
+        self.calls.append(["requested", Wire(self._graph, self._codec).dump_request(request)])
 
     def _echo(self, value: Any) -> bytes | None:
         try:
@@ -112,7 +112,7 @@ class EventPlayer:
                 case ["failed", executor_id, error]:
                     sink.failed(_call_of(executor_id), revive_error(error, codec.plain))
                 case ["requested", request]:
-                    sink.requested(Wire(session.graph, codec)._load_request(request))
+                    sink.requested(Wire(session.graph, codec).load_request(request))
                 case ["warning", mishap]:
                     sink.warning(load_mishap(mishap))
                 case ["run_started"]:

@@ -7,6 +7,7 @@ history, and loses nothing when the session continues as new.
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
+from operator import attrgetter, itemgetter
 from time import monotonic
 from typing import Any, Literal, NamedTuple
 
@@ -19,7 +20,7 @@ from temporalio.converter import WorkflowSerializationContext
 from twinflow._core.findings import Failure, Halt
 from twinflow._core.wire import Json, dump_error
 from twinflow.temporal._connection import TIMEOUT, calling
-from twinflow.temporal._diagnosis import diagnose
+from twinflow.temporal._diagnosis import Watch
 from twinflow.temporal._errors import DifferentGraphError, SessionNotFoundError, TemporalHostError
 from twinflow.temporal._payloads import Shelf, unpack
 from twinflow.temporal._protocol import REPORT, SESSION, TURN, dump_halt
@@ -31,31 +32,34 @@ class Entry(NamedTuple):
     kind: Literal["start", "notes", "turn", "call", "halt", "continued"]
     data: Any
     shelf: Shelf
+    place: int = 0
+    """A turn's rank in the order in which its execution started them."""
 
 
 class History:
-    def __init__(self, client: Client, session_id: str, signature: str, patience: float | None) -> None:
-        self._client = client
-        self._session_id = session_id
-        self._signature = signature
-        self._patience = patience
+    def __init__(self, client: Client, session_id: str, signature: str, watch: Watch) -> None:
+        self.client = client
+        self.session_id = session_id
+        self.signature = signature
+        self.watch = watch
 
-    async def pending(self) -> dict[str, tuple[Json, Shelf]]:
-        """The requests that have been made and not answered."""
+    async def pending(self) -> list[tuple[Json, Shelf]]:
+        """The requests that have been made and not answered, oldest first."""
         latest = await self.describe()
-        requests: dict[str, tuple[Json, Shelf]] = {}
         if not is_open(latest):
-            return requests
-        for kind, data, shelf in await _Execution(self, latest.run_id).read_to(latest.history_length):
+            return []
+        requests: dict[str, tuple[Json, Shelf, int]] = {}
+        entries = await _Execution(self, latest.run_id).read_to(latest.history_length)
+        for kind, data, shelf, place in entries:
             if kind in ("start", "turn"):
                 found = data if kind == "start" else data["outcome"].get("extras", {})
                 for request_id in found.get("withdrawn", ()):
                     requests.pop(request_id, None)
-                requests.update((each["id"], (each, shelf)) for each in found.get("requests", ()))
+                requests.update((each["id"], (each, shelf, place)) for each in found.get("requests", ()))
             elif kind == "call":
                 for request_id in list(requests) if data is None else data:
                     requests.pop(request_id, None)
-        return requests
+        return [(request, shelf) for request, shelf, _ in sorted(requests.values(), key=itemgetter(2))]
 
     async def latest_run(self) -> AsyncIterator[Entry]:
         """From the start of the run that began or was called for last, up to its halt."""
@@ -72,20 +76,31 @@ class History:
                 entry = unread.popleft()
                 if entry.kind == "continued":
                     execution = _Execution(self, entry.data)
-                    continue
                 yield entry
                 if entry.kind == "halt":
                     return
             unread += await execution.read_more()
 
     async def describe(self) -> WorkflowExecutionDescription:
-        with calling(self._client, self._session_id):
-            latest = await self._client.get_workflow_handle(self._session_id).describe(rpc_timeout=TIMEOUT)
+        with calling(self.client, self.session_id):
+            latest = await self.client.get_workflow_handle(self.session_id).describe(rpc_timeout=TIMEOUT)
         if latest.workflow_type != SESSION:
             raise SessionNotFoundError(
-                f"{self._session_id!r} is a Temporal workflow, but no twinflow session. Check the id."
+                f"{self.session_id!r} is a Temporal workflow, but no twinflow session. Check the id."
             )
         return latest
+
+
+async def in_turn_order(entries: AsyncIterator[Entry]) -> AsyncIterator[Entry]:
+    """Holds each superstep's turns back until it ends, to give them in the order of their starts."""
+    held: list[Entry] = []
+    async for entry in entries:
+        if entry.kind == "turn":
+            held.append(entry)
+        elif entry.kind != "call":
+            for each in (*sorted(held, key=attrgetter("place")), entry):
+                yield each
+            held.clear()
 
 
 def is_open(latest: WorkflowExecutionDescription) -> bool:
@@ -102,10 +117,10 @@ class _Execution:
 
     def __init__(self, history: History, run_id: str) -> None:
         self._history = history
-        self._handle = history._client.get_workflow_handle(history._session_id, run_id=run_id)
+        self._handle = history.client.get_workflow_handle(history.session_id, run_id=run_id)
         self._pages = self._handle.fetch_history_events(wait_new_event=True)
-        context = WorkflowSerializationContext(namespace=history._client.namespace, workflow_id=history._session_id)
-        self._converter = history._client.data_converter.with_context(context)
+        context = WorkflowSerializationContext(namespace=history.client.namespace, workflow_id=history.session_id)
+        self._converter = history.client.data_converter.with_context(context)
         self._began = monotonic()
         self._last_id = 0
         self._turns: set[int] = set()
@@ -125,18 +140,7 @@ class _Execution:
         return await self._read_page() + self._release_halt(if_delivered=True)
 
     async def _read_page(self) -> list[Entry]:
-        history = self._history
-        fetching = asyncio.create_task(self._pages.fetch_next_page())
-        try:
-            with calling(history._client, history._session_id):
-                while not (await asyncio.wait([fetching], timeout=history._patience))[0]:
-                    assert history._patience is not None
-                    problem = await diagnose(history._client, self._handle, history._patience)
-                    if problem is not None and not fetching.done():
-                        raise problem
-                fetching.result()
-        finally:
-            fetching.cancel()
+        await self._history.watch.progress(self._pages.fetch_next_page())
         entries: list[Entry] = []
         for event in self._pages.current_page or ():
             self._last_id = event.event_id
@@ -155,7 +159,7 @@ class _Execution:
             case "activity_task_completed":
                 self._reports.discard(facts.scheduled_event_id)
                 if facts.scheduled_event_id in self._turns:
-                    return [Entry("turn", *await self._open(facts.result))]
+                    return [Entry("turn", *await self._open(facts.result), facts.scheduled_event_id)]
             case "workflow_execution_started":
                 given, shelf = await self._open(facts.input)
                 self._check_graph(given["plan"]["signature"])
@@ -187,7 +191,7 @@ class _Execution:
         return [Entry("halt", ending["halt"], Shelf())]
 
     def _check_graph(self, signature: str) -> None:
-        if signature != self._history._signature:
+        if signature != self._history.signature:
             raise DifferentGraphError(
                 f"Session {self._handle.id!r} was started with a different graph: its executors, edges or conditions "
                 "differ. Give the client the workflow as it was built then."

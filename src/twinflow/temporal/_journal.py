@@ -50,7 +50,9 @@ class Journal(SilentEvents):
     def step_started(self, session: Session) -> None:
         # A superstep that was carried into a new execution begins a second time.
         if session.step > self._told_step:
-            sources = dict.fromkeys(message.source for inbox in session.inboxes.values() for message in inbox)
+            sources = dict.fromkeys(
+                message.source for box in (*session.inboxes.values(), session.held) for message in box
+            )
             self._notes.append(["step_started", session.step, list(sources)])
 
     def step_completed(self, session: Session, turns: Sequence[Turn], checkpoint_id: str | None) -> None:

@@ -181,7 +181,7 @@ class SessionWorkflow:
                 "plan": self._plan,
                 "session": dumped,
                 "outcomes": {t.executor_id: wire.dump_outcome(t) for t in step.turns if t.executor_id in step.finished},
-                "requests": [wire._dump_request(request) for request in self._unanswered().values()],
+                "requests": [wire.dump_request(request) for request in self._unanswered().values()],
                 "arrivals": self._arrivals,
                 "caller": self._caller,
                 "causes": self._causes,

@@ -21,7 +21,7 @@ from twinflow._core.wire import Json, Wire
 from twinflow._local.ids import new_uuid
 from twinflow._local.run import Run
 from twinflow._local.scheduler import SCHEDULER, play_turns
-from twinflow.checkpoints import CheckpointEncodingError, Codec
+from twinflow.checkpoints import Codec
 from twinflow.temporal._dialects import Dialect
 from twinflow.temporal._errors import PayloadError
 from twinflow.temporal._events import EventRecorder
@@ -77,13 +77,13 @@ class Attempt(Stage):
         try:
             async with deadline, self._instances.held(turn.executor_id, self):
                 snapshot = await self._play()
-        except Exception:
-            if deadline.expired():
-                error = TimeoutError(f"The turn of {turn.executor_id!r} took more than its time-out of {limit:g} s.")
-            turn.more().failure = turn.failure or Failure(error, turn.executor_id)
+        except Exception as error:
+            late = f"The turn of {turn.executor_id!r} took more than its time-out of {limit} s."
+            cause = TimeoutError(late) if deadline.expired() else error
+            turn.more().failure = turn.failure or Failure(cause, turn.executor_id)
         try:
             return self._result(snapshot)
-        except (PayloadError, CheckpointEncodingError) as error:
+        except Exception as error:
             refusal = PayloadError(f"The turn of {turn.executor_id!r} cannot be sent to Temporal. {error}")
             return self.fail(turn.failure or Failure(refusal, turn.executor_id))
 

@@ -51,7 +51,7 @@ async def _play(client: WorkflowClient, message: Any, responses: Iterable[Any]) 
 
 async def _follow(run: RemoteRun, played: Played) -> None:
     try:
-        async for event in run.events():
+        async for event in run.events(in_order=True):
             (played.note_dotnet if isinstance(event, dotnet.WorkflowEvent) else played.note_python)(event)
     except ServerError:
         raise
