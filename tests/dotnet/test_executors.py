@@ -290,3 +290,28 @@ async def test_a_factory_is_called_for_each_run_with_its_session():
         async with InProcessExecution.RunAsync(workflow, "hi", sessionId=session) as handle:
             assert (handle.SessionId, handle.Outcome) == (session, "completed")
     assert calls == [("upper", "one"), ("upper", "two")]
+
+
+async def test_a_type_in_place_of_a_state_key_and_a_result_of_the_wrong_type_fail_the_run():
+    async def read(n: int, context: IWorkflowContext) -> None:
+        await context.ReadStateAsync(int, "k")
+
+    def miscount(n: int) -> str:
+        return n
+
+    assert "Leave out C#'s type" in str((await run(alone(BindAsExecutor(read, "a")), 1)).error)
+    assert "'a' returned a value of type int" in str((await run(alone(BindAsExecutor(miscount, "a")), 1)).error)
+
+
+async def test_an_int_returned_for_a_float_is_converted():
+    [result] = (await run(alone(BindAsExecutor(abs, "a", messageType=int, resultType=float)), -1)).outputs
+    assert (result, type(result)) == (1.0, float)
+
+
+async def test_a_yield_that_nobody_can_see_is_pointed_out(caplog):
+    @YieldsOutput(int)
+    async def speak(n: int, context: IWorkflowContext) -> None:
+        await context.YieldOutputAsync(n)
+
+    assert (await run(WorkflowBuilder(BindAsExecutor(speak, "a")).Build(), 1)).warnings == []
+    assert "Add WithOutputFrom" in caplog.text

@@ -256,7 +256,7 @@ async def test_a_handler_adds_its_own_events_but_not_the_engines():
     result = await WorkflowBuilder(start_executor=chatty).build().run(1)
     assert [event.data for event in result if event.type == "progress"] == [0.5]
     assert result.get_outputs() == []
-    assert "'chatty' added a 'output' event" in result.get_warnings()[0]
+    assert "'chatty' added an event of type 'output'" in result.get_warnings()[0]
 
 
 def test_a_workflow_describes_itself():
@@ -266,3 +266,26 @@ def test_a_workflow_describes_itself():
     assert json.loads(workflow.to_json())["executors"] == {id: {"id": id, "type": "Relay"} for id in "ab"}
     other = WorkflowBuilder(start_executor=A).add_edge(A, B, bool).build()
     assert workflow.graph_signature_hash != other.graph_signature_hash
+
+
+async def test_a_return_value_that_was_meant_to_go_on_is_pointed_out_once(caplog):
+    @executor
+    async def habit(n: int, ctx: WorkflowContext[int]):
+        return n
+
+    await WorkflowBuilder(start_executor=habit).build().run(1)
+    assert caplog.records == []
+    workflow = WorkflowBuilder(start_executor=habit).add_edge(habit, B).build()
+    assert [(await workflow.run(1)).get_outputs() for _ in range(2)] == [[], []]
+    assert ["ctx.send_message" in message for message in caplog.messages] == [True]
+
+
+async def test_an_executor_in_place_of_its_id_and_a_path_in_place_of_a_store():
+    @executor
+    async def aim(n: int, ctx: WorkflowContext[int]):
+        await ctx.send_message(n, B)
+
+    with pytest.raises(TypeError, match=r"id, as a string, and not Relay\('b'\)"):
+        await WorkflowBuilder(start_executor=aim).add_edge(aim, B).build().run(1)
+    with pytest.raises(TypeError, match="FileCheckpointStorage"):
+        WorkflowBuilder(start_executor=A, checkpoint_storage="checkpoints")

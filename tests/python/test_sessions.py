@@ -84,8 +84,8 @@ async def test_a_bad_response_is_refused_and_the_request_stays_pending():
     for responses, cause in [
         ({"other": YES}, "No request with the id 'other'"),
         ({asked: YES, "other": YES}, "No request with the id 'other'"),
-        ({asked: "yes"}, "must be of type Decision: got str"),
-        ({asked: {"approved": "no"}}, "got str for bool"),
+        ({asked: "yes"}, "not a valid Decision: found str"),
+        ({asked: {"approved": "no"}}, "found str where bool belongs"),
         ({asked: {"aproved": True}}, "aproved"),
     ]:
         with pytest.raises(ValueError, match=cause):

@@ -25,8 +25,8 @@ class Call:
 
     def send(self, value: Any, target: str | None) -> None:
         """Send a message that the edges will judge once the handler has returned."""
-        if not self.is_open:
-            raise self._closed("send a message")
+        if not self.is_open or target is not None:
+            self._check_send(target)
         message = Message(value, self.turn.executor_id, target, [])
         observer = self.stage.observer
         if observer is not None:
@@ -37,8 +37,8 @@ class Call:
         self, value: Any, target: str | None, declared_type: type | None = None, may_go_nowhere: bool = False
     ) -> None:
         """Send a message that the edges judge now. What a predicate raises, this raises."""
-        if not self.is_open:
-            raise self._closed("send a message")
+        if not self.is_open or target is not None:
+            self._check_send(target)
         message = Message(value, self.turn.executor_id, target, [], None, declared_type)
         observer = self.stage.observer
         token = None if observer is None else observer.sending(self, message)
@@ -128,6 +128,12 @@ class Call:
 
     def delete(self, scope: str, key: str) -> None:
         self.write(scope, key, DELETED)
+
+    def _check_send(self, target: object) -> None:
+        if not self.is_open:
+            raise self._closed("send a message")
+        if not isinstance(target, str):
+            raise TypeError(f"A message's target is an executor's id, as a string, and not {target!r}.")
 
     def _closed(self, action: str) -> WorkflowException:
         return WorkflowException(

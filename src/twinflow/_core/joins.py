@@ -12,15 +12,14 @@ class Join:
 
     edge: Edge
     arrivals: dict[str, list[Message]] = Factory(dict)
-    feeders: frozenset[str] | None = None
-    """A cache for `taken.py`, good until the next arrival."""
+    feeds: dict[str, str] | None = None
+    """A cache for `taken.py`: by executor, a source that it can reach and that was missing then."""
 
     def add(self, source: str, message: Message | None) -> bool:
         """Record an arrival, and say whether every source has now sent."""
         messages = self.arrivals.get(source)
         if messages is None:
             messages = self.arrivals[source] = []
-            self.feeders = None
         if message is not None:
             messages.append(message)
         return len(self.arrivals) == len(self.edge.sources)

@@ -123,7 +123,8 @@ class ScopedState(State):
                 if writers.setdefault(place, turn.executor_id) != turn.executor_id:
                     raise StateConflictError(
                         f"Executors {writers[place]!r} and {turn.executor_id!r} both wrote the key {place[1]!r} of "
-                        f"{place[0]} in superstep {turn.step}. Give each a key of its own."
+                        f"the scope {place[0].partition(':')[2]!r} in superstep {turn.step}. "
+                        "Give each a key of its own."
                     )
                 writes[place] = value
         self._apply(writes)

@@ -51,7 +51,7 @@ def ready_joins(graph: Graph, joins: Joins, active: Collection[str]) -> list[Joi
         ]
 
     taken = [join for join in joins.values() if join.edge.wait == "taken"]
-    unfed = starved([join for join in taken if _feeders(layout, join).isdisjoint(active)], active)
+    unfed = starved([join for join in taken if not _is_plainly_fed(layout, join, active)], active)
     if len(unfed) < 2:
         return unfed
     # These can be fed only by one another, so those upstream go first.
@@ -65,11 +65,17 @@ def ready_joins(graph: Graph, joins: Joins, active: Collection[str]) -> list[Joi
     return [join for join in unfed if not waits_for[join]] or [_break_cycle(graph, waits_for)]
 
 
-def _feeders(layout: _Layout, join: Join) -> frozenset[str]:
-    """Who can reach a missing source without passing any join. It spares most supersteps a search of the graph."""
-    if join.feeders is None:
-        join.feeders = frozenset(_closure(join.missing, layout.plain_senders))
-    return join.feeders
+def _is_plainly_fed(layout: _Layout, join: Join, active: Collection[str]) -> bool:
+    """Whether a missing source can be reached without passing any join. This spares most supersteps a search."""
+
+    def is_fed(feeds: dict[str, str]) -> bool:
+        fewer, more = (active, feeds) if len(active) < len(feeds) else (feeds, active)
+        return any(key in more and feeds[key] not in join.arrivals for key in fewer)
+
+    if join.feeds is None or not is_fed(join.feeds):
+        join.feeds = _closure(join.missing, layout.plain_senders)
+        return is_fed(join.feeds)
+    return True
 
 
 def _reach(graph: Graph, joins: Joins, seeds: Iterable[str], without: Join | None) -> set[str]:
@@ -103,12 +109,13 @@ def _break_cycle(graph: Graph, waits_for: Mapping[Join, set[Join]]) -> Join:
     return min(first, key=depth)
 
 
-def _closure(seeds: Iterable[T], neighbours: Mapping[T, Iterable[T]]) -> set[T]:
-    found = set(seeds)
+def _closure(seeds: Iterable[T], neighbours: Mapping[T, Iterable[T]]) -> dict[T, T]:
+    """All that can be reached, each with the seed that it was reached from."""
+    found = {seed: seed for seed in seeds}
     frontier = list(found)
     for item in frontier:
         for neighbour in neighbours[item]:
             if neighbour not in found:
-                found.add(neighbour)
+                found[neighbour] = found[item]
                 frontier.append(neighbour)
     return found

@@ -68,6 +68,11 @@ def check_callable(function: Any, role: str) -> Callable[..., Any]:
     return checked
 
 
+def check_storage(storage: object) -> None:
+    if storage is not None and not hasattr(storage, "save"):
+        raise TypeError(f"checkpoint_storage must be a store, not {storage!r}. Wrap a path in FileCheckpointStorage().")
+
+
 def check_session_id(session_id: object) -> str:
     if not isinstance(session_id, str) or not session_id:
         raise ValueError(f"A session id must be a non-empty string, but got {session_id!r}.")

@@ -10,7 +10,7 @@ from attrs import define, evolve
 
 from twinflow._core.graph import Arm, Edge, EdgeKind, Graph, Selector, Wait
 from twinflow._core.rules import PYTHON_RULES
-from twinflow._core.validation import check_callable, check_reachable, check_wait
+from twinflow._core.validation import check_callable, check_reachable, check_storage, check_wait
 from twinflow._local.ids import new_uuid
 from twinflow._python.roster import Participant, Roster
 from twinflow._python.validation import Selection, check_designated, check_edges, designate
@@ -62,6 +62,7 @@ class WorkflowBuilder:
             raise ValueError(f"max_iterations must be a whole number of at least 1, but is {max_iterations!r}.")
         if output_executors is not None and output_from is not None:
             raise ValueError("output_executors is upstream's other name for output_from. Pass one of the two.")
+        check_storage(checkpoint_storage)
         self._max_iterations = max_iterations
         self._name = name
         self._description = description

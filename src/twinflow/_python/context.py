@@ -88,8 +88,8 @@ class WorkflowContext(Generic[SendT, YieldT]):
             raise TypeError(f'add_event takes a WorkflowEvent, not a {type(event).__name__}: WorkflowEvent("data", x).')
         if event.type in _RESERVED_EVENTS:
             event = WorkflowEvent.warning(
-                f"Executor {self._call.turn.executor_id!r} added a {event.type!r} event, which only the engine may "
-                "make, so it was left out. Use yield_output or request_info, or another event type."
+                f"Executor {self._call.turn.executor_id!r} added an event of type {event.type!r}, which only the "
+                "engine may make, so it was left out. Use yield_output or request_info, or another event type."
             )
         if (pause := self._call.emit(event)) is not None:
             await pause
@@ -101,11 +101,11 @@ class WorkflowContext(Generic[SendT, YieldT]):
         call = self._call
         request = call.ask(request_data, response_type, request_id or call.stage.new_id())
         if not call.stage.actors[request.executor_id].expects_answer(request):
-            self.logger.warning(
-                "request.unhandled",
-                detail=f"No response handler takes an answer of type {describe(response_type)} to a request of type "
-                f"{type(request_data).__name__}, so the answer will be lost. Add a @response_handler.",
+            detail = (
+                f"No response handler takes an answer of type {describe(response_type)} to a request of type "
+                f"{type(request_data).__name__}, so the answer will be lost. Add a @response_handler."
             )
+            TELEMETRY.hint(call, "request.unhandled", detail)
 
     def get_state(self, key: str, default: Any = None) -> Any:
         return self._call.read("", key, default)

@@ -14,6 +14,7 @@ from twinflow._core.messages import Request
 from twinflow._core.validation import check_executor_id
 from twinflow._python.context import WorkflowContext
 from twinflow._python.protocol import Protocol, discover
+from twinflow._telemetry.gateway import TELEMETRY
 
 
 class Executor:
@@ -76,6 +77,9 @@ class Executor:
     def can_handle(self, message: object) -> bool:
         return self._twinflow_protocol().find(message) is not None
 
+    def __repr__(self) -> str:
+        return f"{self.__class__.__name__}({getattr(self, 'id', None)!r})"
+
     def to_dict(self) -> dict[str, Any]:
         return {"id": self.id, "type": self.type}
 
@@ -121,6 +125,10 @@ class ExecutorActor(Actor):
 
     def accepts_answer(self, request: Request, value: Any) -> bool:
         return self._protocol.answers.find((request.data, value)) is not None
+
+    def use_result(self, result: Any, call: Call) -> None:
+        if not call.sent and not call.yielded and call.stage.graph.outgoing[self.executor.id]:
+            TELEMETRY.hint(call, "result.ignored", "Its return value goes nowhere. Use ctx.send_message to pass it on.")
 
     def reported_output(self, result: Any, call: Call) -> Any:
         return sent_and_yielded(call)

@@ -14,14 +14,14 @@ def checked_response(request_id: str, response_type: Any, value: Any) -> Any:
         return _coerce(value, response_type)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"The response to request {request_id!r} must be of type {describe(response_type)}: {error}"
+            f"The response to request {request_id!r} is not a valid {describe(response_type)}: {error}"
         ) from error
 
 
 def _coerce(value: Any, annotation: Any) -> Any:
     if matcher(annotation)(value):
         return value
-    problem: Exception = TypeError(f"got {type(value).__name__} for {describe(annotation)}.")
+    problem: Exception = TypeError(f"found {type(value).__name__} where {describe(annotation)} belongs.")
     for member in members(annotation):
         try:
             converted = _convert(value, member)

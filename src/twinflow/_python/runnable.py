@@ -6,6 +6,7 @@ from collections.abc import Coroutine, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack, overload
 
+from twinflow._core.validation import check_storage
 from twinflow._python.result import ResponseStream, WorkflowRunResult
 from twinflow._python.runner import Order, Runner
 
@@ -67,9 +68,11 @@ class Runnable:
             raise ValueError(f"responses must map at least one request id to its answer, but is {responses!r}.")
         runner = self._runner
         holder = runner.engine.holder
-        if holder is not None and not (holder.feed is not None and holder.feed.is_abandoned()):
+        # A response may be for the very session that is running, which gets other advice once it has been found.
+        if holder is not None and message is not None and not (holder.feed is not None and holder.feed.is_abandoned()):
             raise runner.engine.busy_error()
         storage = self._storage if checkpoint_storage is None else checkpoint_storage
+        check_storage(storage)
         order = Order(self._session_id, storage, message, responses, checkpoint_id, replay, include_status_events)
         if tools is not None or function_invocation_kwargs is not None or client_kwargs is not None:
             order.run_arguments = AgentArguments(

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from functools import cache
 from types import ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
+from twinflow._core.call import Call
 from twinflow._core.findings import Mishap
 from twinflow._core.graph import Graph
 from twinflow._core.observer import SessionObserver
@@ -19,6 +21,9 @@ def _observers() -> ModuleType:
 
 
 class Gateway:
+    def __init__(self) -> None:
+        self._hints: WeakKeyDictionary[Graph, set[tuple[str, str]]] = WeakKeyDictionary()
+
     def build(self, own_settings: object, make_graph: Callable[[], Graph]) -> Graph:
         settings = settings_for(own_settings)
         if settings is None or settings.options.disable_workflow_build:
@@ -37,6 +42,14 @@ class Gateway:
         from twinflow._telemetry.logs import log_mishap
 
         log_mishap(graph, session_id, mishap)
+
+    def hint(self, call: Call, event: str, detail: str) -> None:
+        """Warn of a likely mistake, once for each executor of a built workflow."""
+        stage, executor_id = call.stage, call.turn.executor_id
+        given = self._hints.setdefault(stage.graph, set())
+        if (event, executor_id) not in given:
+            given.add((event, executor_id))
+            self.handler_logger(stage.graph, stage.session_id, executor_id).warning(event, detail=detail)
 
     def handler_logger(self, graph: Graph, session_id: str, executor_id: str) -> Any:
         from twinflow._telemetry.logs import handler_logger

@@ -7,6 +7,7 @@ from inspect import isawaitable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from twinflow._core.call import Call
+from twinflow._core.turn import DELETED
 from twinflow._telemetry.gateway import TELEMETRY
 from twinflow.dotnet._errors import InvalidOperationException
 from twinflow.dotnet._events import WorkflowEvent
@@ -22,6 +23,14 @@ T = TypeVar("T")
 async def resolved(result: object) -> Any:
     """Lets a user's function be async or not."""
     return await result if isawaitable(result) else result
+
+
+def _checked_name(name: object) -> str:
+    if not isinstance(name, str):
+        raise TypeError(
+            f'State keys and scope names are strings, not {name!r}. Leave out C#\'s type: ReadStateAsync("k").'
+        )
+    return name
 
 
 class IWorkflowContext:
@@ -43,7 +52,10 @@ class IWorkflowContext:
         """The caller sees it if the builder named this executor in `WithOutputFrom`."""
         if self._protocol.declared_yield(output) is None:
             raise self._undeclared("yield", output, "YieldsOutput")
-        if (pause := self._call.output(output, self._call.designation())) is not None:
+        call = self._call
+        if not call.stage.graph.outputs:
+            TELEMETRY.hint(call, "output.unseen", "It yielded, but the workflow names no outputs. Add WithOutputFrom.")
+        if (pause := call.output(output, call.designation())) is not None:
             await pause
 
     async def AddEventAsync(self, workflowEvent: WorkflowEvent) -> None:
@@ -57,7 +69,7 @@ class IWorkflowContext:
         self._call.turn.more().halts = True
 
     async def ReadStateAsync(self, key: str, scopeName: str | None = None) -> Any:
-        return self._call.read(self._scope(scopeName), key)
+        return self._call.read(self._scope(scopeName), _checked_name(key))
 
     async def ReadOrInitStateAsync(
         self, key: str, initialStateFactory: Callable[[], T], scopeName: str | None = None
@@ -73,12 +85,7 @@ class IWorkflowContext:
 
     async def QueueStateUpdateAsync(self, key: str, value: object, scopeName: str | None = None) -> None:
         """A value of None removes the key."""
-        if not isinstance(key, str):
-            raise TypeError(f"A state key must be a string, not {key!r}.")
-        if value is None:
-            self._call.delete(self._scope(scopeName), key)
-        else:
-            self._call.write(self._scope(scopeName), key, value)
+        self._call.write(self._scope(scopeName), _checked_name(key), DELETED if value is None else value)
 
     async def QueueClearScopeAsync(self, scopeName: str | None = None) -> None:
         for key in await self.ReadStateKeysAsync(scopeName):
@@ -121,7 +128,7 @@ class IWorkflowContext:
         return logger
 
     def _scope(self, name: str | None) -> str:
-        return f"private:{self._call.turn.executor_id}" if name is None else f"shared:{name}"
+        return f"private:{self._call.turn.executor_id}" if name is None else f"shared:{_checked_name(name)}"
 
     def _undeclared(self, action: str, value: object, decorator: str) -> InvalidOperationException:
         name = type(value).__name__

@@ -17,6 +17,7 @@ from twinflow._telemetry.type_names import FRAMEWORK, clr_name
 from twinflow.dotnet._binding import ExecutorBinding
 from twinflow.dotnet._context import IWorkflowContext, resolved
 from twinflow.dotnet._declarations import SIGNATURE, read_handler
+from twinflow.dotnet._errors import InvalidOperationException
 from twinflow.dotnet._options import DEFAULT_OPTIONS, ExecutorOptions
 from twinflow.dotnet._protocol import Protocol, ProtocolBuilder
 
@@ -95,6 +96,9 @@ class Executor(Generic[TInput, TOutput]):
     def BindExecutor(self) -> ExecutorBinding:
         node = node_of(self)
         return ExecutorBinding(node.id, node, self)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({getattr(self, 'Id', None)!r})"
 
     def _twinflow_type(self) -> type | GenericAlias:
         return type(self)
@@ -175,6 +179,13 @@ class ExecutorActor(Actor):
 
     def use_result(self, result: Any, call: Call) -> Awaitable[None]:
         declared = self.protocol.declared_send(result)
+        if declared is None and type(result) is int and self.protocol.declared_send(0.0) is float:
+            result, declared = float(result), float  # As C# converts it.
+        if declared is None and self.protocol.declares_results:
+            raise InvalidOperationException(
+                f"A handler of {self.executor.Id!r} returned a value of type {type(result).__name__}, which is not "
+                "its declared return type. Correct the one or the other."
+            )
         return pass_on_result(result, call, self.executor.Options, None if declared is object else declared)
 
     async def before_turn(self, call: Call) -> None:

@@ -74,6 +74,7 @@ class Protocol:
         if not builder.handlers:
             raise ValueError(f"Executor {owner} has no handlers. Give it HandleAsync, or a @MessageHandler method.")
         results = [result for handler in builder.handlers for result in handler.returns if result is not NoneType]
+        self.declares_results = all(handler.returns for handler in builder.handlers)
         self.sends = tuple(dict.fromkeys([*builder.sends, *results]))
         self.yields = tuple(dict.fromkeys([*builder.yields, *results]))
         routes = ((handler.takes, handler.invoke) for handler in builder.handlers)

@@ -36,7 +36,7 @@ class DotnetEvents:
             self.emit(events.SubworkflowErrorEvent(executor_id, error))
             return
         if failure.message_type is not None:
-            text = f"The handler of {executor_id!r} for {failure.message_type} raised {type(error).__name__}."
+            text = f"The handler of {executor_id!r} for {failure.message_type} raised {error!r}"
             error = TargetInvocationException(text, error)
         elif isinstance(error, StateConflictError):
             error = InvalidOperationException(str(error))
