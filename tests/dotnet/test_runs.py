@@ -5,7 +5,9 @@ import asyncio
 import pytest
 
 from tests.twins import Flow, other_tasks, output, run, settle
+from twinflow import InMemoryCheckpointStorage
 from twinflow.dotnet import (
+    CheckpointManager,
     Executor,
     ExecutorFailedEvent,
     ExecutorInvokedEvent,
@@ -24,10 +26,17 @@ from twinflow.dotnet import (
     WorkflowErrorEvent,
     WorkflowEvent,
     WorkflowOutputEvent,
+    WorkflowStartedEvent,
     WorkflowWarningEvent,
 )
 
 STARTS = [InProcessExecution.RunStreamingAsync, InProcessExecution.Lockstep.RunStreamingAsync]
+
+
+class SlowStore(InMemoryCheckpointStorage):
+    async def save(self, checkpoint):
+        await settle()
+        return await super().save(checkpoint)
 
 
 def of(kind, events):
@@ -124,6 +133,18 @@ async def test_a_request_is_answered_from_inside_the_watch(start):
                 assert (event.Request.TryGetDataAs(int), event.Request.PortInfo.PortId) == (1, "ask")
                 await handle.SendResponseAsync(event.Request.CreateResponse("yes"))
     assert outputs(seen) == ["yes"]
+
+
+async def test_a_response_to_an_idle_workflow_starts_a_new_invocation_however_early_it_comes():
+    seen = []
+    # Saving a checkpoint to a store that suspends lets the watcher answer before the superstep has ended.
+    async with InProcessExecution.RunStreamingAsync(asking(), 1, CheckpointManager.CreateJson(SlowStore())) as handle:
+        async for event in handle.WatchStreamAsync():
+            seen.append(event)
+            if isinstance(event, RequestInfoEvent):
+                assert await handle.GetStatusAsync() is RunStatus.Running
+                await handle.SendResponseAsync(event.Request.CreateResponse("yes"))
+    assert (len(of(WorkflowStartedEvent, seen)), outputs(seen)) == (2, ["yes"])
 
 
 async def test_run_to_completion_sends_what_its_callback_returns():

@@ -226,7 +226,8 @@ class Run(Stage):
             await self._pacer.rest()
         if self.feed is not None and self.session.has_work and (pause := self.feed.before_step()) is not None:
             await pause
-        if self.live.arrivals:
+        # With nothing else to do, what has arrived starts a run of its own, however early it came.
+        if self.live.arrivals and self.session.has_work:
             await self._take_arrivals()
 
     def between_messages(self) -> Awaitable[None] | None:
