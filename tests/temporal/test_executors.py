@@ -115,6 +115,14 @@ async def test_fields_follow_their_session_and_reach_no_other(cluster, build):
     assert [result.outputs for result in results] == [[[n, n + 1, n + 2]] for n in (10, 20, 30, 40)]
 
 
+async def test_workers_of_one_process_may_share_an_instance(cluster):
+    workflow = python_loop(HookedCollector())
+    async with cluster.serving(workflow) as client, cluster.second_worker(workflow):
+        results = await asyncio.gather(*map(client.run, (10, 20, 30)))
+    results.append(await cluster.run(workflow, 40))
+    assert [result.outputs for result in results] == [[[n, n + 1, n + 2]] for n in (10, 20, 30, 40)]
+
+
 class Remembers(twinflow.Executor):
     """It sees each number in another turn of the executor that hosts its workflow."""
 

@@ -9,7 +9,7 @@ from temporalio.common import RetryPolicy
 
 from tests.temporal.cluster import error_of, id_of
 from tests.twins import Flow, output
-from twinflow.temporal import DifferentGraphError, NoWorkerError, TurnPolicy, WorkerLostError
+from twinflow.temporal import DifferentGraphError, NoWorkerError, TemporalHostError, TurnPolicy, WorkerLostError
 from twinflow.testing import SpanCapture
 from twinflow.traces import check
 
@@ -127,6 +127,13 @@ async def test_a_worker_with_a_different_graph_runs_nothing_and_is_reported(clus
         assert (await client.get(run.session_id).result()).outputs == [1]
     with pytest.raises(DifferentGraphError, match="as it was built then"):
         await cluster.client(theirs).get(run.session_id).result()
+
+
+async def test_a_worker_with_a_broken_telemetry_setting_is_reported(cluster, monkeypatch):
+    workflow = Flow("python").step("a", output).build()
+    monkeypatch.setenv("ENABLE_INSTRUMENTATION", "perhaps")
+    with pytest.raises(TemporalHostError, match="ENABLE_INSTRUMENTATION"):
+        await cluster.run(workflow, patience=0.5)
 
 
 @pytest.mark.parametrize(

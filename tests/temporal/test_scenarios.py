@@ -74,7 +74,7 @@ def write_scenarios(path, api, *ids):
 
 
 def test_record_covers_the_real_runtimes_recordings(address, api, tmp_path):
-    ids = ("nested", "request-answered", "raise-later")
+    ids = ("chain-named", "request-answered", "raise-later")
     file = write_scenarios(tmp_path / "some.jsonl", api, *ids)
     done = CliRunner().invoke(main, ["record", file, "--api", api, "--profile", RELEASES[api], "--temporal", address])
     assert done.exit_code == 0, done.output

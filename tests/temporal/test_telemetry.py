@@ -16,6 +16,7 @@ from tests.observability.process import unconfigured
 from tests.temporal.cluster import assert_same_trace, error_of, id_of
 from tests.twins import Flow, output, run
 from twinflow.temporal._session import SessionWorkflow
+from twinflow.temporal._worker import SANDBOX
 from twinflow.testing import SpanCapture
 
 
@@ -58,7 +59,9 @@ async def test_replay_emits_no_span_metric_or_log_twice(cluster, api, caplog):
     async def on_temporal(workflow):
         session_id = await approve_across_workers(cluster, workflow)
         (events,) = await cluster.executions(session_id)
-        await Replayer(workflows=[SessionWorkflow]).replay_workflow(WorkflowHistory(session_id, events))
+        await Replayer(workflows=[SessionWorkflow], workflow_runner=SANDBOX).replay_workflow(
+            WorkflowHistory(session_id, events)
+        )
 
     local_spans, *local = await measure(lambda workflow: run(workflow, 1, ["yes"]))
     spans, *remote = await measure(on_temporal)

@@ -38,6 +38,7 @@ _PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--tls-key-path", type=_PEM, help="The client's private key.")
 @click.option("--tls-server-name", help="The name to expect in the server's certificate.")
 @click.option("--max-concurrent-turns", type=click.IntRange(1), default=100, show_default=True)
+@click.option("--telemetry", is_flag=True, help="Turn telemetry on, and export it as the OTEL_* variables say.")
 def command(
     target: str,
     address: str | None,
@@ -45,12 +46,13 @@ def command(
     task_queue: str | None,
     api_key: str | None,
     max_concurrent_turns: int,
+    telemetry: bool,
     **tls_options: Any,
 ) -> None:
     """Serve a workflow on Temporal until interrupted.
 
     WORKFLOW is a built workflow of either API in MODULE, or a function that returns one. MODULE is imported, from the
-    current directory too. Set up telemetry there. Settings that are left out come from Temporal's own variables and
+    current directory too. Settings that are left out come from Temporal's own variables and
     config file.
     """
     try:
@@ -58,9 +60,13 @@ def command(
     except ModuleNotFoundError as error:
         raise BadInput(str(error)) from None
     tls = _tls_config(**tls_options)
+    if telemetry:
+        from twinflow.observability import configure_otel_providers
+
+        configure_otel_providers()
+    workflow = _load(target)
 
     async def serve() -> None:
-        workflow = _load(target)
         server = await temporal.connect(address, namespace=namespace, api_key=api_key, tls=tls)
         worker = temporal.WorkflowWorker(
             server, workflow, task_queue=task_queue, max_concurrent_turns=max_concurrent_turns
@@ -70,13 +76,15 @@ def command(
             echo(f"Serving {target} on the task queue {worker.task_queue} at {place}.", err=True)
             await worker.wait()
 
-    with suppress(KeyboardInterrupt), asyncio.Runner() as runner:
-        # Process managers stop a worker with SIGTERM, which should let its turns finish as Ctrl+C does.
-        signal.signal(signal.SIGTERM, _interrupt)
-        try:
-            runner.run(serve())
-        except temporal.TemporalHostError as error:
-            raise BadInput(str(error)) from None
+    # Process managers stop a worker with SIGTERM, which should let its turns finish as Ctrl+C does.
+    earlier = signal.signal(signal.SIGTERM, _interrupt)
+    try:
+        with suppress(KeyboardInterrupt):
+            asyncio.run(serve())
+    except temporal.TemporalHostError as error:
+        raise BadInput(str(error)) from None
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
 
 
 def _interrupt(number: int, frame: Any) -> None:

@@ -13,7 +13,7 @@ from temporalio.service import RPCError
 
 from twinflow.temporal._connection import TIMEOUT, calling
 from twinflow.temporal._errors import DifferentGraphError, NoWorkerError, TemporalHostError
-from twinflow.temporal._protocol import DIFFERENT_GRAPH, PING
+from twinflow.temporal._protocol import DIFFERENT_GRAPH, PING, TURN
 
 T = TypeVar("T")
 
@@ -62,6 +62,11 @@ class Watch:
                 return DifferentGraphError(
                     f"{activity.last_failure.message} The session is kept, and goes on when a worker with its graph "
                     "serves that queue. Give each version of a graph a task queue of its own."
+                )
+            elif activity.activity_type.name != TURN and activity.last_failure.HasField("application_failure_info"):
+                return TemporalHostError(
+                    f"A worker on the task queue {queue!r} fails at {activity.activity_type.name}: "
+                    f"{activity.last_failure.message} See its log. The session is kept, and goes on once it is fixed."
                 )
             else:
                 idle_queues.add(queue)

@@ -67,7 +67,7 @@ class _Python(Dialect):
 
     def sink(self, emit: Emit) -> tuple[EventSink, Callable[[Halt], None]]:
         events = PythonEvents()
-        events.emit = events.emit_result = emit
+        events.emit = emit
         return events, events.run_halted
 
     def show(self, request: Request) -> Any:

@@ -25,7 +25,16 @@ def describe_error(error: Exception, codec: Codec) -> Json:
                 parts[name] = encoded
     data = dump_error(error)
     stack = "".join(traceback.format_exception(error))
-    return {**data, "message": data["message"][:_MAX_TEXT], "traceback": stack[-_MAX_TEXT:], "parts": parts}
+    return {
+        **data,
+        "message": _as_unicode(data["message"][:_MAX_TEXT]),
+        "traceback": _as_unicode(stack[-_MAX_TEXT:]),
+        "parts": parts,
+    }
+
+
+def _as_unicode(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
 
 
 def revive_error(data: Json, codec: Codec | None = None) -> Exception:
@@ -45,9 +54,9 @@ def _instance(data: Json, codec: Codec | None) -> Exception | None:
         if issubclass(cls, Exception):
             error: Exception = cls.__new__(cls)
             error.args = (data["message"],)
-            for name, part in data.get("parts", {}).items() if codec is not None else ():
-                assert codec is not None
-                object.__setattr__(error, name, codec.decode(part))
+            if codec is not None:
+                for name, part in data.get("parts", {}).items():
+                    object.__setattr__(error, name, codec.decode(part))
             if str(error) != data["message"]:
                 error.args = (data["message"],)
             if str(error) == data["message"]:

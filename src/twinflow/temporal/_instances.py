@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from copy import copy
 from typing import Any
+from weakref import WeakValueDictionary
 
 from twinflow._core.actor import Actor
 from twinflow._core.call import Call, hook_call
@@ -35,27 +36,34 @@ def rerun_call(stage: Stage, turn: Turn) -> Call:
 
 
 class _Exclusive:
-    """An instance that serves all of this worker's sessions, one at a time, and starts each turn as it was made."""
+    """An instance that serves all of this process's sessions, one at a time, and starts each turn as it was made."""
 
     def __init__(self, node: Node, graph: Graph, declared: tuple[Any, ...]) -> None:
         assert node.actor is not None
-        self.lock = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self.fields = Fields(node.actor.executor, declared)
         self._id, self._actor, self._graph = node.id, node.actor, graph
         self._blank: tuple[Any, Writes | None] | None = None
 
-    async def clear(self, stage: Stage) -> None:
+    @asynccontextmanager
+    async def lent(self, stage: Stage) -> AsyncIterator[None]:
         actor = self._actor
-        if self._blank is None:
-            call = self._call(stage, None)
-            self._blank = (await actor.save(call) if actor.has_saved_fields else None, call.turn.writes)
-        elif actor.is_resettable:
-            await actor.reset()
-        self.fields.reset()
-        # Hooks can save what no codec can, so only they can put that back.
-        snapshot, writes = self._blank
-        if snapshot is not None:
-            await actor.restore(snapshot, self._call(stage, duplicate(writes)))
+        async with self._lock:
+            if self._blank is None:
+                call = self._call(stage, None)
+                self._blank = (await actor.save(call) if actor.has_saved_fields else None, call.turn.writes)
+            snapshot, writes = self._blank
+            try:
+                yield
+            finally:
+                try:
+                    if actor.is_resettable:
+                        await actor.reset()
+                finally:
+                    self.fields.reset()
+                    # Hooks can save what no codec can, so only they can put that back.
+                    if snapshot is not None:
+                        await actor.restore(snapshot, self._call(stage, duplicate(writes)))
 
     def _call(self, stage: Stage, writes: Writes | None) -> Call:
         aside = _aside(stage)
@@ -63,28 +71,29 @@ class _Exclusive:
         return hook_call(aside, Turn(self._id, 0, [], [], writes))
 
 
+_EXCLUSIVE: WeakValueDictionary[int, _Exclusive] = WeakValueDictionary()
+"""By the executor's id(), since several workers of one process may serve the same instance."""
+
+
 class Instances:
     def __init__(self, graph: Graph) -> None:
         self._declared = tuple(dict.fromkeys(graph.declared_types()))
-        self._exclusive: dict[int, _Exclusive] = {}
         self._needed: dict[str, list[_Exclusive]] = {}
         for node in graph.nodes.values():
-            keys = set()
+            found = {}
             for inner, owner in _exclusive_nodes(node, graph):
                 assert inner.actor is not None
-                keys.add(key := id(inner.actor.executor))
-                if key not in self._exclusive:
-                    self._exclusive[key] = _Exclusive(inner, owner, self._declared)
+                key = id(inner.actor.executor)
+                found[key] = _EXCLUSIVE[key] = _EXCLUSIVE.get(key) or _Exclusive(inner, owner, self._declared)
             # One order for all, so that two sub-workflows that share instances cannot deadlock.
-            self._needed[node.id] = [self._exclusive[key] for key in sorted(keys)]
+            self._needed[node.id] = [found[key] for key in sorted(found)]
 
     @asynccontextmanager
     async def held(self, executor_id: str, stage: Stage) -> AsyncIterator[None]:
         """Have to oneself the exclusive instances of an executor, or of the sub-workflow that it hosts."""
-        async with AsyncExitStack() as locks:
+        async with AsyncExitStack() as loans:
             for instance in self._needed[executor_id]:
-                await locks.enter_async_context(instance.lock)
-                await instance.clear(stage)
+                await loans.enter_async_context(instance.lent(stage))
             yield
 
     async def wake(
@@ -112,8 +121,8 @@ class Instances:
         if actor.executor is None or actor.has_saved_fields:
             return None
         key = id(actor.executor)
-        if key in self._exclusive:
-            return self._exclusive[key].fields
+        if key in _EXCLUSIVE:
+            return _EXCLUSIVE[key].fields
         if node.factory is not None and key not in made:
             made[key] = Fields(actor.executor, self._declared)
         return made.get(key)

@@ -18,6 +18,9 @@ from twinflow.temporal._instances import Instances
 from twinflow.temporal._protocol import default_task_queue
 from twinflow.temporal._session import SessionWorkflow
 
+# Sessions share no state through modules, so loading them afresh for each would only cost time.
+SANDBOX = SandboxedWorkflowRunner(restrictions=SandboxRestrictions.default.with_passthrough_modules("twinflow"))
+
 
 class WorkflowWorker:
     """Serves one workflow on one task queue, inside `async with` or until `run` is cancelled.
@@ -47,7 +50,6 @@ class WorkflowWorker:
         self.task_queue = task_queue or default_task_queue(self._dialect.graph)
         self._max_concurrent_turns = max_concurrent_turns
         self._shutdown_grace = shutdown_grace
-        self._instances: Instances | None = None
         self._stop: Future[None] | None = None
 
     async def run(self) -> None:
@@ -64,8 +66,7 @@ class WorkflowWorker:
             raise RuntimeError("This worker is already running. Make another WorkflowWorker.")
         await check_namespace(self._client)
         await self._dialect.prepare()
-        self._instances = self._instances or Instances(self._dialect.graph)
-        activities = Activities(self._client, self._dialect, self._instances, asyncio.get_running_loop())
+        activities = Activities(self._client, self._dialect, Instances(self._dialect.graph), asyncio.get_running_loop())
         started: Future[None] = Future()
         ended: Future[None] = Future()
         stop = self._stop = Future()
@@ -99,10 +100,7 @@ class WorkflowWorker:
             task_queue=self.task_queue,
             workflows=[SessionWorkflow],
             activities=[activities.begin, activities.turn, activities.report],
-            # Sessions share no state through modules, so loading them afresh for each would only cost time.
-            workflow_runner=SandboxedWorkflowRunner(
-                restrictions=SandboxRestrictions.default.with_passthrough_modules("twinflow")
-            ),
+            workflow_runner=SANDBOX,
             max_concurrent_activities=self._max_concurrent_turns,
             # How long a session waits for the worker that last had it, which may be dead.
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
