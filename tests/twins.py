@@ -100,6 +100,10 @@ class Flow:
         self._nodes[id] = (python_step if self._is_python else dotnet_step)(id, act, accepts, shareable)
         return self
 
+    def node(self, id, node):
+        self._nodes[id] = node
+        return self
+
     def ask(self, id, request_type=int, response_type=str):
         self._nodes[id] = (python_ask if self._is_python else dotnet.RequestPort)(id, request_type, response_type)
         return self
@@ -187,15 +191,24 @@ def snake_case(options):
     return {re.sub(r"(?<!^)(?=[A-Z])", "_", key).lower(): value for key, value in options.items()}
 
 
-async def run(workflow, message=1, responses=()):
+async def run(workflow, message=1, responses=(), before_answering=None):
     """Run to the end, giving each response to the oldest pending request."""
     runner = _run_python if isinstance(workflow, twinflow.Workflow) else _run_dotnet
     ran = Ran()
-    await runner(workflow, message, list(responses), ran)
+    responses = list(responses)
+
+    async def next_answer():
+        if not (responses and ran.requests):
+            return None
+        if before_answering is not None:
+            await before_answering()
+        return ran.requests.pop(0), responses.pop(0)
+
+    await runner(workflow, message, next_answer, ran)
     return ran
 
 
-async def _run_python(workflow, message, responses, ran):
+async def _run_python(workflow, message, next_answer, ran):
     try:
         result = await workflow.run(message)
         while True:
@@ -203,14 +216,14 @@ async def _run_python(workflow, message, responses, ran):
             ran.warnings += result.get_warnings()
             ran.requests += result.get_request_info_events()
             ran.outcome = result.outcome
-            if not (responses and ran.requests):
+            if (answer := await next_answer()) is None:
                 return
-            result = await workflow.run(responses={ran.requests.pop(0).request_id: responses.pop(0)})
+            result = await workflow.run(responses={answer[0].request_id: answer[1]})
     except Exception as error:
         ran.outcome, ran.error = "failed", error
 
 
-async def _run_dotnet(workflow, message, responses, ran):
+async def _run_dotnet(workflow, message, next_answer, ran):
     async with dotnet.InProcessExecution.RunAsync(workflow, message) as handle:
         while True:
             for event in handle.NewEvents:
@@ -223,9 +236,9 @@ async def _run_dotnet(workflow, message, responses, ran):
                 elif isinstance(event, dotnet.WorkflowErrorEvent):
                     ran.error = getattr(event.Exception, "InnerException", event.Exception)
             ran.outcome = handle.Outcome
-            if not (responses and ran.requests):
+            if (answer := await next_answer()) is None:
                 return
-            await handle.ResumeAsync([ran.requests.pop(0).CreateResponse(responses.pop(0))])
+            await handle.ResumeAsync([answer[0].CreateResponse(answer[1])])
 
 
 def other_tasks():

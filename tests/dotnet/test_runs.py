@@ -14,6 +14,7 @@ from twinflow.dotnet import (
     ExternalResponse,
     InProcessExecution,
     InvalidOperationException,
+    IResettableExecutor,
     MessageHandler,
     RequestInfoEvent,
     RequestPort,
@@ -182,6 +183,11 @@ async def test_a_port_that_gets_something_else_than_its_request_warns():
     assert (ran.requests, ["type str from 'a' was lost" in warning for warning in ran.warnings]) == ([], [True])
 
 
+async def test_an_untyped_condition_that_trips_over_a_ports_wrapper_is_told_the_remedy():
+    ran = await Flow("dotnet").ask("a").edge("a", "b", lambda answer: answer.isupper()).run(1, ["yes"])
+    assert "messageType=" in str(ran.error)
+
+
 async def test_a_halt_stops_the_run_after_its_superstep_and_it_can_go_on():
     seen = []
     async with InProcessExecution.RunAsync(counter(seen, 4, halt_at=2), 1) as handle:
@@ -264,6 +270,27 @@ async def test_a_waiting_run_does_not_keep_the_workflow_busy_and_gets_its_fields
         for handle, order in ((first, 1), (second, 2)):
             await handle.ResumeAsync([of(RequestInfoEvent, handle.NewEvents)[0].Request.CreateResponse("yes")])
             assert outputs(handle.NewEvents) == [(order, "yes")]
+
+
+async def test_a_reset_for_another_run_does_not_empty_the_lists_of_a_waiting_one():
+    class Basket(Executor, IResettableExecutor):
+        def __init__(self):
+            super().__init__("a")
+            self.items = []
+
+        @MessageHandler
+        def add(self, item: int) -> int:
+            self.items.append(item)
+            return sum(self.items)
+
+        async def ResetAsync(self):
+            self.items.clear()
+
+    workflow = Flow("dotnet").node("a", Basket()).build()
+    async with InProcessExecution.RunAsync(workflow, 1) as first:
+        assert (await run(workflow, 10)).outputs == [10]
+        await first.ResumeAsync(2)
+        assert outputs(first.OutgoingEvents) == [1, 3]
 
 
 async def test_a_sub_workflow_passes_up_its_executors_events_and_its_failure():

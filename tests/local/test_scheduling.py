@@ -5,8 +5,9 @@ from contextvars import ContextVar
 
 import pytest
 
+import twinflow
 from tests.twins import Flow, other_tasks, output, run
-from twinflow import WorkflowException
+from twinflow import WorkflowException, dotnet
 from twinflow._local import pacing
 
 NOTE = ContextVar("note", default="clean")
@@ -166,10 +167,13 @@ async def test_an_endless_loop_that_never_suspends_lets_others_run_and_can_be_ca
 
 async def test_an_endless_series_of_short_runs_lets_others_run(api):
     workflow = Flow(api).step("a", output).build()
+
+    async def run_for_ever():
+        while await run(workflow):
+            pass
+
     with pytest.raises(TimeoutError):
-        async with asyncio.timeout(0.01):
-            while await run(workflow):
-                pass
+        await asyncio.wait_for(run_for_ever(), 0.01)
 
 
 async def test_giving_way_to_the_loop_does_not_reorder_turns(api, monkeypatch):
@@ -222,6 +226,49 @@ async def test_a_second_run_is_refused_by_the_name_of_an_executor_that_is_not_sh
     release.set()
     assert (await first).outputs == [1]
     assert (await run(workflow, 3)).outputs == [3]
+
+
+def clerk_of(api):
+    """Keeps its order in a field, with no hooks, and gives it back once it is told to."""
+
+    async def work(self, message, send, give):
+        if isinstance(message, int):
+            self.order = message
+            await asyncio.sleep(0)
+            await send(self.order)
+        else:
+            await give(self.order)
+
+    class Python(twinflow.Executor):
+        @twinflow.handler(input=int | str, output=int, workflow_output=int)
+        async def handle(self, message, ctx):
+            await work(self, message, ctx.send_message, ctx.yield_output)
+
+    class Dotnet(dotnet.Executor):
+        @dotnet.MessageHandler(Send=int, Yield=int)
+        async def handle(self, message: int | str, context):
+            await work(self, message, context.SendMessageAsync, context.YieldOutputAsync)
+
+    return (Python if api == "python" else Dotnet)("a")
+
+
+async def test_an_instance_in_several_workflows_keeps_their_orders_apart(api):
+    async def confirm(message, ctx):
+        await asyncio.sleep(0)
+        await ctx.send("confirmed")
+
+    clerk = clerk_of(api)
+    runs = [Flow(api).node("a", clerk).step("b", confirm).chain("a", "b", "a").run(order) for order in range(1, 5)]
+    assert [ran.outputs for ran in await asyncio.gather(*runs)] == [[1], [2], [3], [4]]
+
+
+async def test_an_answer_meets_its_own_order_in_an_executor_with_no_hooks(api):
+    workflow = Flow(api).node("a", clerk_of(api)).ask("ask").chain("a", "ask", "a").build()
+
+    async def another_order():
+        assert (await run(workflow, 2, ["yes"])).outputs == [2]
+
+    assert (await run(workflow, 1, ["yes"], before_answering=another_order)).outputs == [1]
 
 
 async def test_a_failed_run_does_not_lock_the_workflow_or_leave_messages(api):

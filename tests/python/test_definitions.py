@@ -133,6 +133,10 @@ def not_async(self, n: int, ctx: WorkflowContext): ...
 async def unimported(self, n: Decimal, ctx: WorkflowContext): ...
 
 
+async def generator(self, n: int, ctx: WorkflowContext):
+    yield n
+
+
 async def not_a_type(self, n: 5, ctx: WorkflowContext): ...
 
 
@@ -144,6 +148,7 @@ async def not_a_type(self, n: 5, ctx: WorkflowContext): ...
         (wrong_context, "annotated dict. Use twinflow's WorkflowContext"),
         (not_async, "async def"),
         (unimported, "not under TYPE_CHECKING"),
+        (generator, "ctx.yield_output"),
         (not_a_type, "is not a type"),
     ],
 )

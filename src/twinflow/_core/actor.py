@@ -62,7 +62,7 @@ class Actor(ABC):
     async def restore(self, snapshot: Any, call: Call) -> None: ...
 
     async def reset(self) -> None:
-        """If `is_resettable`: another session is about to use this actor, or the last one has ended."""
+        """Another session is about to use this actor, or the last one has ended."""
 
     async def withdraw(self, request_id: str, call: Call) -> None:
         """The caller cancelled a request that this actor made."""

@@ -1,14 +1,18 @@
 """One executor handling one message: what the context objects of both APIs act on."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from twinflow._core.errors import WorkflowException
 from twinflow._core.graph import Designation
 from twinflow._core.messages import Message, Request
 from twinflow._core.routing import choose, find_loss, screen
-from twinflow._core.stage import Stage
 from twinflow._core.turn import DELETED, Turn
+
+if TYPE_CHECKING:
+    from twinflow._core.stage import Stage
 
 
 class Call:

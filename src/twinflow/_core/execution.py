@@ -1,16 +1,20 @@
 """Plays one turn, on whichever host. A failure is left on the turn as a value."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import copy_context
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from twinflow._core.actor import Actor
 from twinflow._core.call import Call, hook_call
 from twinflow._core.findings import Failure
 from twinflow._core.isolation import DONE, begin, finish
 from twinflow._core.messages import Message
-from twinflow._core.stage import Stage
 from twinflow._core.turn import Turn
+
+if TYPE_CHECKING:
+    from twinflow._core.stage import Stage
 
 
 def play_turn(turn: Turn, stage: Stage) -> Coroutine[Any, Any, None]:

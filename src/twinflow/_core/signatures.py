@@ -26,6 +26,7 @@ class Signature:
             target = type(target).__call__
         self.name: str = getattr(target, "__qualname__", repr(target))
         self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(target)
+        self.is_generator = inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(target)
         self._code = getattr(target, "__code__", None)
         self._globals: dict[str, Any] = getattr(target, "__globals__", {})
         annotations = (*(p.annotation for p in self.parameters), self.returns, *other_annotations)

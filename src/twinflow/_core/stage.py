@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any
+
+from twinflow._core.execution import play_turn
 
 if TYPE_CHECKING:
     from twinflow._core.actor import Actor
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from twinflow._core.messages import Request
     from twinflow._core.observer import StepObserver
     from twinflow._core.state import State
+    from twinflow._core.turn import Turn
     from twinflow._core.wire import Codec
 
 
@@ -44,6 +47,10 @@ class Stage(ABC):
     @abstractmethod
     def now(self) -> float:
         """Seconds since the epoch."""
+
+    def begin_turn(self, turn: Turn) -> Coroutine[Any, Any, None]:
+        """A host may wrap the turn in what it needs around it."""
+        return play_turn(turn, self)
 
     def between_messages(self) -> Awaitable[None] | None:
         """Something to wait for, if a turn with a long inbox should let others run."""

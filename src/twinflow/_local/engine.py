@@ -9,6 +9,7 @@ from twinflow._core.actor import Actor
 from twinflow._core.errors import WorkflowException
 from twinflow._core.graph import Graph, Node
 from twinflow._core.observer import Telemetry
+from twinflow._local.seats import Seat, seat_of
 
 if TYPE_CHECKING:
     from twinflow._core.wire import Codec
@@ -23,31 +24,31 @@ class Engine:
         self.telemetry = telemetry
         self._sharing_advice = sharing_advice
         self.actors: dict[str, Actor] = {}
+        self.seats: dict[str, Seat] = {}
         self.made_per_session: list[Node] = []
         for node in graph.nodes.values():
             if node.actor is None:
                 self.made_per_session.append(node)
             else:
                 self.actors[node.id] = node.actor
+                if node.exclusive:
+                    self.seats[node.id] = seat_of(node.actor)
         self.exclusive_executor = graph.exclusive_executor()
         self.holder: Run | None = None
         """The run that is using the exclusive executors now."""
-        self.last_user: object = None
-        """The token of the session whose fields they hold."""
 
     def busy_error(self) -> WorkflowException:
         return WorkflowException(
             f"This workflow is already running, and executor {self.exclusive_executor!r} is one instance whose "
-            f"fields the runs would share. {self._sharing_advice}, or build a workflow for each run."
+            f"fields the runs would share. {self._sharing_advice}, or build a workflow of new executors for each run."
         )
 
     @cached_property
-    def exclusive_with_fields(self) -> list[str]:
-        return [key for key, actor in self.actors.items() if actor.has_saved_fields and self.graph.nodes[key].exclusive]
-
-    @cached_property
-    def resettable(self) -> list[Actor]:
-        return [actor for key, actor in self.actors.items() if actor.is_resettable and self.graph.nodes[key].exclusive]
+    def seats_with_hooks(self) -> dict[str, Seat]:
+        """Those whose executors have checkpoint hooks or a reset."""
+        return {
+            key: seat for key, seat in self.seats.items() if seat.actor.has_saved_fields or seat.actor.is_resettable
+        }
 
     @cached_property
     def codec(self) -> Codec:

@@ -12,6 +12,7 @@ from twinflow._core.observer import SessionObserver
 from twinflow._core.session import Session
 from twinflow._local.arrivals import Arrival
 from twinflow._local.engine import Engine
+from twinflow._local.seats import Tenant
 
 if TYPE_CHECKING:
     from twinflow._local.checkpointing import Checkpointer
@@ -25,7 +26,7 @@ class LiveSession:
         self.engine = engine
         self.session = session
         self.kept_open = kept_open
-        self.token = object()
+        self.tenant = Tenant()
         self.actors: Mapping[str, Actor] | None = None if engine.made_per_session else engine.actors
         self.initialized: set[str] = set()
         self.arrivals: list[Arrival] = []
@@ -38,6 +39,7 @@ class LiveSession:
 
     def __del__(self) -> None:
         # A run that nobody disposed, or a waiting session whose workflow is gone.
+        self.tenant.set_aside = None
         if self.observer is not None:
             self.observer.closed()
 
@@ -82,6 +84,7 @@ class LiveSession:
 
     def close(self) -> None:
         self.is_closed = True
+        self.tenant.set_aside = None
         if self.actors is not None:
             for node in self.engine.made_per_session:
                 self.actors[node.id].close()
@@ -90,8 +93,7 @@ class LiveSession:
 
     async def reset_executors(self) -> None:
         """Reset the instances that still hold this session's fields."""
-        engine = self.engine
-        if engine.last_user is self.token and engine.holder is None:
-            engine.last_user = None
-            for actor in engine.resettable:
-                await actor.reset()
+        for seat in self.engine.seats_with_hooks.values():
+            if seat.tenant is self.tenant and seat.actor.is_resettable and self.engine.holder is None:
+                seat.vacate()
+                await seat.actor.reset()

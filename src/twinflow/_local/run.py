@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from time import perf_counter, time
 from typing import TYPE_CHECKING, Any
 
 from twinflow._core.call import Call, hook_call
 from twinflow._core.events import EventSink
+from twinflow._core.execution import play_turn
 from twinflow._core.findings import Failure, Halt, Loss, Mishap
 from twinflow._core.messages import Origin
 from twinflow._core.observer import RunObserver
@@ -46,6 +47,7 @@ class Run(Stage):
         self.feed = feed
         self.host = host
         self._first_step = session.step + 1
+        self._seats = live.engine.seats
         self._scheduler = SCHEDULER.get()
         self._pacer = THIS_THREAD.pacer
 
@@ -82,7 +84,7 @@ class Run(Stage):
             halt = Halt("cancelled")
             # Only a stream has shown its caller the requests that it made.
             self._abandon_work(keep_requests=self.streaming)
-            if (live.kept_open or self.pending) and engine.last_user is live.token:
+            if live.kept_open or self.pending:
                 await self._set_fields_aside()
             raise
         finally:
@@ -127,15 +129,10 @@ class Run(Stage):
     async def _begin(self) -> None:
         live, engine = self.live, self.live.engine
         self.actors = live.actors or await live.make_actors()
-        changes_hands = engine.holder is self and engine.last_user is not live.token
-        if changes_hands:
-            for actor in engine.resettable if engine.last_user is not None else ():
-                await actor.reset()
-            engine.last_user = live.token
+        if engine.holder is self and engine.seats_with_hooks:
+            await self._take_seats()
         if live.was_loaded:
             await self._restore_fields(self.actors)
-        elif changes_hands and self.session.snapshots:
-            await self._restore_fields(engine.exclusive_with_fields)
         if live.checkpointer is not None:
             self.checkpoint_id = live.checkpointer.latest_id
         was_loaded, live.was_loaded = live.was_loaded, False
@@ -143,6 +140,18 @@ class Run(Stage):
         if was_loaded and self.host is None:
             for request in self.pending.values():
                 self.events.requested(request)
+
+    async def _take_seats(self) -> None:
+        """Clear, or bring back, the fields of the instances that another session has used."""
+        live = self.live
+        for executor_id, seat in live.engine.seats_with_hooks.items():
+            if seat.tenant is not live.tenant:
+                if seat.tenant is not None:
+                    seat.vacate()
+                    await seat.actor.reset()
+                seat.occupy(live.tenant)
+                if not live.was_loaded:
+                    await self._restore_fields([executor_id])
 
     async def _take_arrivals(self) -> None:
         live, session = self.live, self.session
@@ -182,8 +191,9 @@ class Run(Stage):
 
     async def _set_fields_aside(self) -> None:
         """Another session may use the same executor instances before this one goes on."""
-        if self.live.engine.holder is self:
-            await self.save_fields(self.live.engine.exclusive_with_fields)
+        seats, tenant = self.live.engine.seats_with_hooks.items(), self.live.tenant
+        if seats:
+            await self.save_fields([k for k, seat in seats if seat.tenant is tenant and seat.actor.has_saved_fields])
 
     async def save_fields(self, executor_ids: Iterable[str]) -> None:
         for executor_id in executor_ids:
@@ -209,6 +219,10 @@ class Run(Stage):
 
     def play(self, turns: list[Turn]) -> Awaitable[None]:
         return self._scheduler(turns, self)
+
+    def begin_turn(self, turn: Turn) -> Coroutine[Any, Any, None]:
+        seat = self._seats.get(turn.executor_id)
+        return play_turn(turn, self) if seat is None else seat.play(turn, self, self.live.tenant)
 
     def after_commit(self) -> Awaitable[None] | None:
         checkpointer = self.live.checkpointer

@@ -9,7 +9,6 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar, copy_context
 from time import perf_counter
 
-from twinflow._core.execution import play_turn
 from twinflow._core.isolation import DONE, advance, finish
 from twinflow._core.stage import Stage
 from twinflow._core.turn import Turn
@@ -25,7 +24,7 @@ async def play_turns(turns: list[Turn], stage: Stage) -> None:
             await THIS_THREAD.pacer.rest()
         started += 1
         context = copy_context()
-        steps = play_turn(turn, stage).__await__()
+        steps = stage.begin_turn(turn).__await__()
         awaited = context.run(next, steps, DONE)
         if awaited is DONE:
             continue
@@ -93,7 +92,7 @@ class _Overlap:
 
     async def _play_in_task(self, turn: Turn) -> None:
         try:
-            await play_turn(turn, self._stage)
+            await self._stage.begin_turn(turn)
             if self._stage.failure is not None:
                 self._stop_if_failed()
         except GeneratorExit:

@@ -48,6 +48,8 @@ class Declaration:
         if len(self._values) < len(roles) or (is_method and not contexts) or required_extras:
             expected = f"(self, {', '.join(roles)}, ctx)" if is_method else "(message) or (message, ctx)"
             raise ValueError(f"{signature.place} must take {expected}, but has {len(signature.parameters)} parameters.")
+        if signature.is_generator:
+            raise ValueError(f"{signature.place} is a generator. In place of `yield`, use `await ctx.yield_output()`.")
         if is_method and not signature.is_async:
             raise ValueError(f"The handler {signature.place} must be a coroutine. Declare it with `async def`.")
         for parameter, explicit in zip(self._values, given, strict=True):

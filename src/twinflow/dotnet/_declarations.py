@@ -89,6 +89,8 @@ def read_handler(
             f"The handler {signature.place} must take (message) or (message, context). "
             "It needs no cancellation token: it is cancelled as any asyncio code is."
         )
+    if signature.is_generator:
+        raise ValueError(f"{signature.place} is a generator. In place of `yield`, use context.YieldOutputAsync().")
     if takes is MISSING:
         takes = signature.resolve(parameters[0].annotation)
     if takes is MISSING:

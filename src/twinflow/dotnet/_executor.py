@@ -213,5 +213,5 @@ class ExecutorActor(Actor):
         await resolved(self.executor.OnCheckpointRestoredAsync(IWorkflowContext(call, self.protocol)))
 
     async def reset(self) -> None:
-        assert isinstance(self.executor, IResettableExecutor)
-        await resolved(self.executor.ResetAsync())
+        if isinstance(self.executor, IResettableExecutor):
+            await resolved(self.executor.ResetAsync())

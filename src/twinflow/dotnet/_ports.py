@@ -14,6 +14,7 @@ from twinflow._core.messages import Request
 from twinflow._core.validation import check_executor_id
 from twinflow._telemetry.type_names import FRAMEWORK, clr_name
 from twinflow.dotnet._binding import ExecutorBinding
+from twinflow.dotnet._errors import InvalidOperationException
 from twinflow.dotnet._external import ExternalRequest, ExternalResponse, RequestPortInfo
 
 
@@ -81,5 +82,12 @@ async def _send_on(response: ExternalResponse, request: Request, call: Call) -> 
     if isinstance(request.data, ExternalRequest):
         await call.send_and_route(evolve(response, PortInfo=request.data.PortInfo), None)
     else:
-        await call.send_and_route(response, None, may_go_nowhere=True)
+        try:
+            await call.send_and_route(response, None, may_go_nowhere=True)
+        except Exception as error:
+            raise InvalidOperationException(
+                f"A condition after port {request.executor_id!r} raised {type(error).__name__} on the ExternalResponse "
+                "that a port sends before the bare answer. Give the condition its type, with messageType= or an "
+                "annotation, and let it allow for None."
+            ) from error
         await call.send_and_route(response.Data, None)
