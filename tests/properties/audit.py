@@ -56,6 +56,7 @@ class Audit:
         self.check_edges()
         self.check_receivers()
         self.check_endings()
+        assert self.run.of_kind("executor")[0].attributes["twinflow.superstep"] == 1
 
     def spelled(self, value):
         return CLR_NAMES[type_name(value)] if self.is_dotnet else type_name(value)
@@ -68,6 +69,9 @@ class Audit:
 
     def executor_above(self, span):
         return self.by_id[span.parent_id].attributes["executor.id"]
+
+    def is_gathered(self, span):
+        return isinstance(self.payload(span, "executor.input"), list)
 
     def check_parents(self):
         for span in self.run.spans:
@@ -98,6 +102,8 @@ class Audit:
         for visit, span in zip(visits, spans, strict=True):
             assert listed_values(self.payload(span, "executor.input")) == [encode(value) for value in visit.received]
             assert span.attributes.get("twinflow.outcome") == ("cancelled" if visit.ending == "cancelled" else None)
+            if self.run.profile not in ("python-1.23", "python-1.26") and not self.is_gathered(span):
+                assert span.attributes["message.type"] == self.spelled(visit.received[0])
             sends = [child for child in self.children[span.span_id] if kind(child) == "send"]
             for send, (value, named) in zip(sends, visit.sent, strict=True):
                 target_key = "message.target_id" if self.is_dotnet else "message.destination_executor_id"
@@ -136,6 +142,7 @@ class Audit:
                     due.sort(key=lambda decision: decision.verdict == "arrives")  # Arrivals wait for the commit.
                 for span, decision in zip(told, due, strict=False):
                     assert span.attributes["edge_group.type"] == EDGE_TYPES[decision.edge["kind"]][self.is_dotnet]
+                    self.check_ends(span, decision.edge, self.by_id[send_id])
                     if decision.verdict == "arrives":
                         arrivals[span.span_id] = send_id, decision
                     else:
@@ -144,6 +151,14 @@ class Audit:
                         if len(targets_of(decision.edge)) > 1:
                             assert span.attributes.get("twinflow.targets", ()) == decision.reached
         self.check_joins(arrivals)
+
+    def check_ends(self, span, edge, send):
+        source, target = self.executor_above(send), send.attributes.get("message.destination_executor_id")
+        if self.is_dotnet:
+            assert send.attributes["message.source_id"] == source
+            source = None if edge["kind"] == "fan_in" else source
+            target = edge["to"] if edge["kind"] in ("direct", "fan_in") else None
+        assert (span.attributes.get("message.source_id"), span.attributes.get("message.target_id")) == (source, target)
 
     def check_joins(self, arrivals):
         held = defaultdict(list)
@@ -186,6 +201,8 @@ class Audit:
             else:
                 assert {kind(cause) for cause in causes} == {"send"}
                 assert span.attributes["twinflow.sources"] == tuple(dict.fromkeys(map(self.executor_above, causes)))
+                steps = [self.by_id[cause.parent_id].attributes["twinflow.superstep"] for cause in causes]
+                assert span.attributes["twinflow.superstep"] > max(steps)
                 if span.span_id in received:
                     sent = [self.payload(cause, "message.content") for cause in causes]
                     assert sent == [encode(value) for value in received[span.span_id]]

@@ -10,7 +10,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
-from twinflow._local.pacing import THIS_THREAD
+from twinflow._local import pacing
 from twinflow.testing import Journal, Played, SpanCapture, build_workflow, play
 from twinflow.testing._script import decode, encode
 from twinflow.testing.strategies import scenarios
@@ -81,6 +81,6 @@ def run(scenario, profile=None, *, api=None, sampler=ALWAYS_ON, **options):
     workflow = build_workflow(scenario, api, profile=profile, tracer_provider=capture.tracer_provider, journal=journal)
     responses = [decode(response) for response in scenario.get("responses") or ()]
     # When a run gives way to the loop depends on the clock, and can change how handlers that suspend interleave.
-    with patch.object(THIS_THREAD.pacer, "deadline", inf):
+    with patch.object(pacing, "SLICE_SECONDS", inf), patch.object(pacing.THIS_THREAD, "pacer", pacing.Pacer()):
         played = asyncio.run(play(workflow, decode(scenario["input"]), responses))
     return Run(scenario, api, profile, played, journal, capture.started, capture.unended)

@@ -138,6 +138,12 @@ def test_each_side_gets_its_own_copy_of_the_input():
     assert inputs == [[1, 2]]
 
 
+def test_outputs_need_not_be_hashable():
+    original = build_workflow(scenario([step("a", output())]), "dotnet")
+    with pytest.raises(ParityError, match=r"in the .NET workflow: \[1\]\nOutput only in the Python workflow: \[1, 1\]"):
+        assert_alike(original, function_workflow(lambda items: items * 2), inputs=[1], translate=lambda value: [value])
+
+
 def test_a_workflow_that_never_does_the_same_twice_is_reported():
     counter = count()
     with pytest.raises(ParityError, match="Output only in the dotnet profile"):

@@ -81,7 +81,8 @@ def command(
 
 
 def _disables_spans(scenario: Json) -> bool:
-    return without_disable_options(scenario)["options"] != (scenario.get("options") or {})
+    options: Json = scenario.get("options") or {}
+    return any(value for name, value in options.items() if name.startswith("Disable"))
 
 
 def _temporal_player(address: str) -> Player:

@@ -1,7 +1,9 @@
 """The two checks that a team runs on its own workflows."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any, Required, Unpack
 
@@ -142,7 +144,10 @@ def _ending(played: Played) -> str:
 
 
 def _unmatched(ours: Sequence[Any], theirs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-    """What each side has more of, in any order. Values need not be hashable."""
+    """What each side has more of, in any order. Values that cannot be hashed take the slow way."""
+    with suppress(TypeError):
+        one, other = Counter(ours), Counter(theirs)
+        return list((one - other).elements()), list((other - one).elements())
     only_ours, only_theirs = [], list(theirs)
     for value in ours:
         try:

@@ -180,7 +180,7 @@ class _Plan:
         # The APIs pass a nested workflow's requests up in different ways.
         asks = self.requests and self.races and self.api is not None
         inner, most = evolve(self, nesting=self.nesting - 1, max_executors=3, requests=asks).workflow(name, received)
-        host = {"id": name, "kind": "workflow", "workflow": inner}
+        host: Json = {"id": name, "kind": "workflow", "workflow": inner}
         if self.api == "python" and _asks(inner) and not self.chance(4):
             host["propagate_request"] = True
         return host, most
