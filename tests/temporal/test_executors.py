@@ -172,6 +172,29 @@ async def test_a_sub_workflows_request_is_answered_on_a_new_worker(cluster):
         assert (await later.result()).outputs == ["yes"]
 
 
+async def test_a_parent_answers_its_sub_workflows_request(cluster):
+    async def answer(request, ctx):
+        await ctx.send(request.create_response(f"yes to {request.source_event.data}"))
+
+    inner = Flow("python").ask("ask").step("end", output, str).chain("a", "ask", "end").build()
+    flow = Flow("python").nest("sub", inner).step("clerk", answer, twinflow.SubWorkflowRequestMessage)
+    flow.step("end", output).chain("a", "sub", "clerk", "sub")
+    workflow = flow.edge("sub", "end", lambda message: isinstance(message, str)).build()
+    assert (await cluster.run(workflow)).outputs == ["yes to 1"]
+
+
+async def test_a_dotnet_sub_workflows_request_leaves_through_a_port(cluster):
+    def build():
+        inner = Flow("dotnet").ask("ask").step("end", output, str).chain("a", "ask", "end").build()
+        flow = Flow("dotnet").nest("sub", inner).ask("port").step("end", output, str)
+        return flow.chain("a", "sub", "port", "sub", "end").build()
+
+    async with cluster.serving(build()) as client:
+        later = client.get((await client.run(1)).session_id)
+        await later.respond((await later.pending_requests())[0].CreateResponse("yes"))
+        assert (await later.result()).outputs == (await run(build(), 1, ["yes"])).outputs == ["yes"]
+
+
 async def test_a_changed_field_that_cannot_travel_fails_the_run(cluster):
     class Keeps(twinflow.Executor):
         @twinflow.handler

@@ -14,7 +14,7 @@ from twinflow._core.wire import Json, Wire, dump_error
 from twinflow._local.arrivals import describe_wrong_input
 from twinflow._local.ids import new_hex_id
 from twinflow.dotnet import ExternalResponse
-from twinflow.temporal._connection import TIMEOUT, calling
+from twinflow.temporal._connection import calling
 from twinflow.temporal._diagnosis import Watch
 from twinflow.temporal._dialects import AnyWorkflow, dialect_of
 from twinflow.temporal._errors import NoWorkerError, RequestNotPendingError, SessionNotFoundError, TemporalHostError
@@ -100,10 +100,8 @@ class WorkflowClient:
         packed = pack({**blank, "plan": plan, "arrivals": [self._input(message)], "caller": carrier_of()})
         refuse_if_large(size_of(packed), "The graph with its input")
         try:
-            with calling(self._client):
-                await self._client.start_workflow(
-                    SESSION, packed, id=session_id, task_queue=self.task_queue, rpc_timeout=TIMEOUT
-                )
+            async with calling(self._client):
+                await self._client.start_workflow(SESSION, packed, id=session_id, task_queue=self.task_queue)
         except WorkflowAlreadyStartedError:
             raise TemporalHostError(
                 f"Session {session_id!r} is still open. Reach it with get(), or start this one under another id."
@@ -195,8 +193,8 @@ class RemoteRun:
 
     async def cancel(self) -> None:
         """Have the session cancel its running turns and end. `result` waits until it has."""
-        with calling(self._owner._client, self.session_id):
-            await self._handle.cancel(rpc_timeout=TIMEOUT)
+        async with calling(self._owner._client, self.session_id):
+            await self._handle.cancel()
 
     async def _follow(self, outputs: list[Any], in_order: bool) -> AsyncIterator[Any]:
         """The events, and then the halt."""

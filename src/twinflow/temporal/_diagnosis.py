@@ -2,16 +2,15 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
-from datetime import timedelta
 from typing import Any, TypeVar
 
 from temporalio.api.enums.v1 import PendingActivityState, PendingWorkflowTaskState, TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-from temporalio.client import Client, WorkflowHandle, WorkflowQueryFailedError
+from temporalio.client import Client, WorkflowExecutionDescription, WorkflowHandle, WorkflowQueryFailedError
 from temporalio.service import RPCError
 
-from twinflow.temporal._connection import TIMEOUT, calling
+from twinflow.temporal._connection import calling
 from twinflow.temporal._errors import DifferentGraphError, NoWorkerError, TemporalHostError
 from twinflow.temporal._protocol import DIFFERENT_GRAPH, PING, TURN
 
@@ -42,7 +41,7 @@ class Watch:
     ) -> T:
         task = asyncio.create_task(call)
         try:
-            with calling(self._client, self._session.id):
+            async with calling(self._client, self._session.id, limit=None):
                 while not (await asyncio.wait([task], timeout=self._patience))[0]:
                     problem = await diagnose()
                     if problem is not None and not task.done():
@@ -52,7 +51,7 @@ class Watch:
             task.cancel()
 
     async def _find_idle_turn(self) -> TemporalHostError | None:
-        described = await self._session.describe(rpc_timeout=TIMEOUT)
+        described = await self.describe()
         busy_queues, idle_queues = set(), set()
         for activity in described.raw_description.pending_activities:
             queue = activity.activity_options.task_queue.name
@@ -71,22 +70,24 @@ class Watch:
             else:
                 idle_queues.add(queue)
         for queue in sorted(idle_queues - busy_queues - {described.task_queue}):
+            # A worker that is full stops polling for turns, but not for sessions.
             request = DescribeTaskQueueRequest(
                 namespace=self._client.namespace,
                 task_queue=TaskQueue(name=queue),
-                task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+                task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
             )
-            if not (await self._client.workflow_service.describe_task_queue(request, timeout=TIMEOUT)).pollers:
+            async with calling(self._client):
+                pollers = (await self._client.workflow_service.describe_task_queue(request)).pollers
+            if not pollers:
                 return self._no_worker(queue)
         return None if described.task_queue in busy_queues else await self._find_no_host()
 
     async def _find_no_host(self) -> TemporalHostError | None:
         # The server lists a poller for minutes after its death, so ask for a sign of life.
-        wait = timedelta(seconds=max(self._patience or 0, _LEAST_PING_WAIT))
         try:
-            await self._session.query(PING, rpc_timeout=wait)
-        except (RPCError, WorkflowQueryFailedError) as error:
-            described = await self._session.describe(rpc_timeout=TIMEOUT)
+            await asyncio.wait_for(self._session.query(PING), max(self._patience or 0, _LEAST_PING_WAIT))
+        except (TimeoutError, RPCError, WorkflowQueryFailedError) as error:
+            described = await self.describe()
             # A query waits for a task that a worker has taken. If that worker is dead, the task soon times out.
             state = described.raw_description.pending_workflow_task.state
             if state != PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_STARTED:
@@ -94,6 +95,10 @@ class Watch:
                 problem.__cause__ = error
                 return problem
         return None
+
+    async def describe(self) -> WorkflowExecutionDescription:
+        async with calling(self._client, self._session.id):
+            return await self._session.describe()
 
     def _no_worker(self, task_queue: str) -> NoWorkerError:
         return NoWorkerError(

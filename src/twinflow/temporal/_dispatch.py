@@ -22,7 +22,7 @@ MAX_STEP_RESULTS = 20_000_000
 
 _MAX_BYTES_IN_FLIGHT = 1_000_000
 """The activities that one workflow task starts go in one gRPC message, of at most 4 MiB."""
-_SIBLINGS_GRACE = 1.0
+_SIBLINGS_GRACE = 3.0
 """Locally the siblings of a failed turn finish unless they wait for something. Here they get a moment."""
 
 

@@ -19,7 +19,6 @@ from temporalio.converter import WorkflowSerializationContext
 
 from twinflow._core.findings import Failure, Halt
 from twinflow._core.wire import Json, dump_error
-from twinflow.temporal._connection import TIMEOUT, calling
 from twinflow.temporal._diagnosis import Watch
 from twinflow.temporal._errors import DifferentGraphError, SessionNotFoundError, TemporalHostError
 from twinflow.temporal._payloads import Shelf, unpack
@@ -82,8 +81,7 @@ class History:
             unread += await execution.read_more()
 
     async def describe(self) -> WorkflowExecutionDescription:
-        with calling(self.client, self.session_id):
-            latest = await self.client.get_workflow_handle(self.session_id).describe(rpc_timeout=TIMEOUT)
+        latest = await self.watch.describe()
         if latest.workflow_type != SESSION:
             raise SessionNotFoundError(
                 f"{self.session_id!r} is a Temporal workflow, but no twinflow session. Check the id."
@@ -140,12 +138,18 @@ class _Execution:
         return await self._read_page() + self._release_halt(if_delivered=True)
 
     async def _read_page(self) -> list[Entry]:
-        await self._history.watch.progress(self._pages.fetch_next_page())
+        await self._history.watch.progress(self._fetch_events())
         entries: list[Entry] = []
         for event in self._pages.current_page or ():
             self._last_id = event.event_id
             entries += await self._interpret(event)
         return entries
+
+    async def _fetch_events(self) -> None:
+        """The server ends a quiet poll with an empty page, which is no sign of progress."""
+        await self._pages.fetch_next_page()
+        while not self._pages.current_page and self._pages.next_page_token:
+            await self._pages.fetch_next_page()
 
     async def _interpret(self, event: HistoryEvent) -> list[Entry]:
         field = event.WhichOneof("attributes") or ""

@@ -6,8 +6,8 @@ A run's `trace` is made when it begins, and comes with each of its activities. I
 import asyncio
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from time import time
+from contextlib import contextmanager, suppress
+from time import monotonic, time
 from typing import Any, cast
 
 from attrs import evolve
@@ -163,27 +163,29 @@ class Flusher:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._thread = ThreadPoolExecutor(1, "twinflow-flush")
-        self._latest: Future[bool] | None = None
+        self._latest: Future[None] | None = None
         self._is_behind = False
 
     async def flush(self) -> None:
         settings = settings_for(self._graph.settings)
         tracer = None if settings is None else _sdk_tracer(settings)
-        latest = self._latest
         if tracer is None:
             return
-        if latest is None or latest.running() or latest.done():
-            latest = self._latest = self._thread.submit(tracer.span_processor.force_flush)
+        # A flush that has yet to start will take our spans too.
+        if self._latest is None or self._latest.running() or self._latest.done():
+            self._latest = self._thread.submit(self._flush_now, tracer)
         # A slow or absent collector holds up one activity. The rest wait again once a flush has been quick.
-        began, flushing = time(), asyncio.wrap_future(latest)
-        flushing.add_done_callback(lambda done: self._judge(done, time() - began))
-        if not self._is_behind:
-            await asyncio.wait([flushing], timeout=_FLUSH_WAIT)
-            self._is_behind = not flushing.done()
+        if (
+            not self._is_behind
+            and not (await asyncio.wait([asyncio.wrap_future(self._latest)], timeout=_FLUSH_WAIT))[0]
+        ):
+            self._is_behind = True
 
-    def _judge(self, flushed: "asyncio.Future[bool]", seconds: float) -> None:
-        if not flushed.cancelled() and flushed.exception() is None and seconds < _FLUSH_WAIT:
-            self._is_behind = False
+    def _flush_now(self, tracer: Tracer) -> None:
+        began = monotonic()
+        with suppress(Exception):  # Telemetry never changes what a workflow does.
+            tracer.span_processor.force_flush()
+        self._is_behind = monotonic() - began >= _FLUSH_WAIT
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
