@@ -31,6 +31,9 @@ from twinflow._telemetry.type_names import clr_name
 from twinflow._version import __version__
 
 if TYPE_CHECKING:
+    from twinflow._python.agents import AgentExecutor as AgentExecutor
+    from twinflow._python.agents import AgentExecutorRequest as AgentExecutorRequest
+    from twinflow._python.agents import AgentExecutorResponse as AgentExecutorResponse
     from twinflow._python.viz import WorkflowViz
     from twinflow.checkpoints import (
         AlreadyAnsweredError,
@@ -88,8 +91,12 @@ __all__ = [
     "response_handler",
 ]
 
-# A program that uses none of these does not pay for importing them.
+# A program that uses none of these does not pay for importing them. Those for agents need an extra,
+# so they are not in `__all__`.
 _LAZY = {
+    "AgentExecutor": "_python.agents",
+    "AgentExecutorRequest": "_python.agents",
+    "AgentExecutorResponse": "_python.agents",
     "AlreadyAnsweredError": "checkpoints",
     "CheckpointStorage": "checkpoints",
     "FileCheckpointStorage": "checkpoints",
@@ -103,6 +110,8 @@ _LAZY = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name in ("Agent", "AgentResponse", "AgentResponseUpdate", "AgentSession", "Content", "Message"):
+            raise ImportError(f"twinflow has only workflows. Keep importing {name} from agent_framework.")
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

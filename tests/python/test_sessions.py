@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import json
 import weakref
 from dataclasses import dataclass
 from typing import Any, Never
@@ -280,3 +281,15 @@ async def test_a_propagated_request_is_the_parents_own_and_sessions_stay_apart()
     assert (await workflow.cancel_pending_requests([request_id(water)])).outcome == "cancelled"
     for asked, order in ((tea, "tea"), (milk, "milk")):
         assert (await workflow.run(responses={request_id(asked): YES})).get_outputs() == [(order, order, order, YES)]
+
+
+async def test_a_request_event_can_be_sent_to_a_user_interface_as_json():
+    [event] = (await approval(request_id="ok?").run("tea")).get_request_info_events()
+    assert json.loads(json.dumps(event.to_dict())) == {
+        "type": "request_info",
+        "data": "tea",
+        "request_id": "ok?",
+        "source_executor_id": "approve",
+        "request_type": "builtins.str",
+        "response_type": f"{__name__}.Decision",
+    }

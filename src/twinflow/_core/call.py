@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Call:
-    __slots__ = ("is_open", "message", "observed", "sent", "stage", "turn", "yielded")
+    __slots__ = ("is_open", "may_go_nowhere", "message", "observed", "sent", "stage", "turn", "yielded")
 
     def __init__(self, stage: Stage, turn: Turn, message: Message) -> None:
         self.stage = stage
@@ -26,6 +26,8 @@ class Call:
         self.yielded: list[Any] | None = None
         self.observed: Any = None
         self.is_open = True
+        self.may_go_nowhere = False
+        """What is in `sent` is no loss if nobody takes it."""
 
     def send(self, value: Any, target: str | None) -> None:
         """Send a message that the edges will judge once the handler has returned."""

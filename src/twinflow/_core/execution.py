@@ -82,7 +82,7 @@ async def _handle(actor: Actor, call: Call) -> None:
         if observer is not None:
             observer.handled(call, result, error)
     if call.sent:
-        await call.route(call.sent)
+        await call.route(call.sent, call.may_go_nowhere)
 
 
 def _gathered(parts: list[Message]) -> list[Any]:

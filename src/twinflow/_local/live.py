@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from inspect import isawaitable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from twinflow._core.actor import Actor
 from twinflow._core.errors import WorkflowException
@@ -33,6 +33,8 @@ class LiveSession:
         self.checkpointer: Checkpointer | None = None
         self.observer: SessionObserver | None = None
         self.running: Run | None = None
+        self.run_arguments: Mapping[str, Any] | None = None
+        """What the caller last passed for the agents. It holds for the answers to their requests too."""
         self.was_loaded = False
         """It came from a checkpoint, and its executors have yet to get their fields back."""
         self.is_closed = False

@@ -213,7 +213,7 @@ class Run(Stage):
         result = await hook(*arguments, call)
         call.is_open = False
         if call.sent:
-            await call.route(call.sent)
+            await call.route(call.sent, call.may_go_nowhere)
         self.session.commit([turn], self.observer)
         return result
 

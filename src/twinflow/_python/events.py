@@ -130,20 +130,18 @@ class WorkflowEvent(Generic[DataT]):
         return f"{name}({', '.join(f'{key}={value!r}' for key, value in fields.items() if value is not None)})"
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields of a request_info event."""
-        return {
-            "type": self.type,
-            "data": self.data,
-            "executor_id": self.executor_id,
-            "request_id": self.request_id,
-            "source_executor_id": self.source_executor_id,
-            "request_type": self.request_type,
-            "response_type": self.response_type,
-        }
+        """A request_info event, with its types by name."""
+        fields = self.__twinflow_fields__()
+        del fields["executor_id"]
+        for key in ("request_type", "response_type"):
+            named = fields[key]
+            fields[key] = f"{named.__module__}.{named.__qualname__}" if isinstance(named, type) else str(named)
+        return fields
 
-    @classmethod
-    def from_dict(cls, data: dict[str, Any]) -> WorkflowEvent[Any]:
-        return WorkflowEvent(**data)
+    def __twinflow_fields__(self) -> dict[str, Any]:
+        """The arguments that make this request again, for a checkpoint."""
+        names = ("type", "data", "executor_id", "request_id", "source_executor_id", "request_type", "response_type")
+        return {name: getattr(self, name) for name in names}
 
     @classmethod
     def started(cls, data: Any = None) -> WorkflowEvent[Any]:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from typing import Any, cast
 
 from attrs import evolve
 
+from twinflow._agents import AgentLike, is_agent
 from twinflow._core.actor import Actor
 from twinflow._core.graph import Node
 from twinflow._python.executor import Executor
 from twinflow._python.protocol import Protocol
 
-Participant = Executor | Callable[[], Executor]
-"""An executor, or a factory that makes one for each session."""
+Factory = Callable[[], Executor | AgentLike]
+Participant = Executor | AgentLike | Factory
+"""An executor, an agent, or a factory that makes one for each session."""
 
 
 class Roster:
@@ -22,15 +25,10 @@ class Roster:
         self.protocols: dict[str, Protocol] = {}
         self.nodes: dict[str, Node] = {}
         self._stand_ins: dict[object, Executor] = {}
-        """The executor that each factory made when it was first met."""
+        """The wrapper of each agent, and the executor that each factory made when it was first met."""
 
     def add(self, participant: Participant) -> str:
-        if isinstance(participant, Executor):
-            executor = participant
-        else:
-            executor = self._stand_ins.get(participant) if callable(participant) else None  # type: ignore[assignment]
-            if executor is None:
-                executor = self._stand_ins[participant] = _first_of(participant)
+        executor = participant if isinstance(participant, Executor) else self._stand_in(participant)
         try:
             executor_id = executor.id
         except AttributeError:
@@ -40,12 +38,18 @@ class Roster:
             protocol = self.protocols[executor_id] = executor._twinflow_protocol()
             node = executor._twinflow_node(protocol)
             self.executors[executor_id] = executor
-            self.nodes[executor_id] = (
-                node if isinstance(participant, Executor) else _made_by(participant, executor, node)
-            )
+            if executor is not participant and not is_agent(participant):
+                node = _made_by(cast("Factory", participant), executor, node)
+            self.nodes[executor_id] = node
         elif known is not executor:
             raise ValueError(f"Two different executors have the id {executor_id!r}. Give each an id of its own.")
         return executor_id
+
+    def _stand_in(self, participant: AgentLike | Factory) -> Executor:
+        key = _key_of(participant)
+        if key not in self._stand_ins:
+            self._stand_ins[key] = _checked(None, participant) if is_agent(participant) else _first_of(participant)
+        return self._stand_ins[key]
 
     def id_of(self, participant: Participant | str) -> str:
         """The id of a participant, without adding it."""
@@ -53,28 +57,46 @@ class Roster:
             return participant
         if isinstance(participant, Executor):
             return participant.id
-        stand_in = self._stand_ins.get(participant)
+        stand_in = self._stand_ins.get(_key_of(participant))
         return getattr(participant, "__name__", repr(participant)) if stand_in is None else stand_in.id
 
 
-def _first_of(factory: Callable[[], Executor]) -> Executor:
+def _key_of(participant: object) -> object:
+    """An agent need not be hashable, and a bound method is a new object at each mention."""
+    return participant if inspect.ismethod(participant) else id(participant)
+
+
+def _first_of(factory: Any) -> Executor:
     try:
         inspect.signature(factory).bind()
     except (TypeError, ValueError):
         raise TypeError(
-            f"Expected an executor, or a factory that takes no arguments, but got {factory!r}. "
-            "Make an instance of an Executor class, or decorate a function with @executor."
+            f"Expected an executor, an agent, or a factory that takes no arguments, but got {factory!r}. "
+            + _remedy(factory)
         ) from None
     return _checked(factory, factory())
 
 
+def _remedy(given: object) -> str:
+    if hasattr(given, "get_start_executor"):
+        return "Wrap a workflow in WorkflowExecutor(workflow, id)."
+    for base in type(given).__mro__:
+        if base.__module__.startswith(("agent_framework.", "twinflow.dotnet.")):
+            return f"It comes from {base.__module__.partition('._')[0]}: use the classes of twinflow."
+    return "Make an instance of an Executor class, or decorate a function with @executor."
+
+
 def _checked(factory: object, made: object) -> Executor:
-    if not isinstance(made, Executor):
-        raise TypeError(f"The factory {factory!r} returned a {type(made).__name__}. It must return an Executor.")
-    return made
+    if isinstance(made, Executor):
+        return made
+    if is_agent(made):
+        from twinflow._python.agents import AgentExecutor
+
+        return AgentExecutor(made)
+    raise TypeError(f"The factory {factory!r} returned a {type(made).__name__}. {_remedy(made)}")
 
 
-def _made_by(factory: Callable[[], Executor], first: Executor, node: Node) -> Node:
+def _made_by(factory: Factory, first: Executor, node: Node) -> Node:
     """The builder had to call the factory to learn the id and types, so that executor serves the first session."""
     unused = [first]
 

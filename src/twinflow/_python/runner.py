@@ -138,7 +138,9 @@ class Runner:
             live.checkpointer = Checkpointer(order.storage, saves_input=True)
         events = _ResultEvents(self, live, result, feed, order.include_status_events)
         run = Run(live, events, feed)
-        run.streaming, run.run_arguments = feed is not None, order.run_arguments
+        if live.running is None and (order.run_arguments or order.message is not None):
+            live.run_arguments = order.run_arguments
+        run.streaming, run.run_arguments = feed is not None, order.run_arguments or live.run_arguments
         result.session_id = live.session.id
         try:
             halt = await run.execute(arrivals)

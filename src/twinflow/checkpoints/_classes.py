@@ -40,6 +40,8 @@ def form_of(cls: Any, name: str) -> Form | None:
     native = next((base for base in cls.__mro__[:-1] if _is_native(base)), None)
     if native is None and (dataclasses.is_dataclass(cls) or attrs.has(cls)):
         return _record_form(cls, name)
+    if hasattr(cls, "__twinflow_fields__"):
+        return Form(name, cls.__twinflow_fields__, lambda fields: cls(**fields))
     if has_dict_methods(cls):
         return Form(name, cls.to_dict, cls.from_dict)
     if is_standard(cls):

@@ -41,10 +41,20 @@ from twinflow.dotnet._ports import RequestPort
 from twinflow.dotnet._protocol import ProtocolBuilder, RouteBuilder
 from twinflow.dotnet._run import Run
 from twinflow.dotnet._streaming import StreamingRun
+from twinflow.dotnet._turn_token import TurnToken
 from twinflow.dotnet._workflow import EdgeInfo, ProtocolDescriptor, Workflow
 
 if TYPE_CHECKING:
-    from twinflow.dotnet._checkpoints import CheckpointManager, FileSystemJsonCheckpointStore
+    from twinflow.dotnet._agents import AgentResponseEvent as AgentResponseEvent
+    from twinflow.dotnet._agents import AgentResponseUpdateEvent as AgentResponseUpdateEvent
+    from twinflow.dotnet._agents import AIAgentHostOptions as AIAgentHostOptions
+    from twinflow.dotnet._agents import ChatProtocolExecutor as ChatProtocolExecutor
+    from twinflow.dotnet._checkpoints import (
+        CheckpointManager,
+        FileSystemJsonCheckpointStore,
+        ICheckpointStore,
+        InvalidDataException,
+    )
 
 __all__ = [
     "AggregatingExecutor",
@@ -64,10 +74,12 @@ __all__ = [
     "ExternalResponse",
     "FileSystemJsonCheckpointStore",
     "FunctionExecutor",
+    "ICheckpointStore",
     "IResettableExecutor",
     "IWorkflowContext",
     "InProcessExecution",
     "InProcessExecutionEnvironment",
+    "InvalidDataException",
     "InvalidOperationException",
     "MessageHandler",
     "OutputTag",
@@ -91,6 +103,7 @@ __all__ = [
     "SuperStepStartedEvent",
     "SwitchBuilder",
     "TargetInvocationException",
+    "TurnToken",
     "Workflow",
     "WorkflowBuilder",
     "WorkflowErrorEvent",
@@ -103,8 +116,18 @@ __all__ = [
     "clr_name",
 ]
 
-# A program that uses none of these does not pay for importing them.
-_LAZY = {"CheckpointManager": "_checkpoints", "FileSystemJsonCheckpointStore": "_checkpoints"}
+# A program that uses none of these does not pay for importing them. Those for agents need an extra,
+# so they are not in `__all__`.
+_LAZY = {
+    "AIAgentHostOptions": "_agents",
+    "AgentResponseEvent": "_agents",
+    "AgentResponseUpdateEvent": "_agents",
+    "ChatProtocolExecutor": "_agents",
+    "CheckpointManager": "_checkpoints",
+    "FileSystemJsonCheckpointStore": "_checkpoints",
+    "ICheckpointStore": "_checkpoints",
+    "InvalidDataException": "_checkpoints",
+}
 
 if not TYPE_CHECKING:
 

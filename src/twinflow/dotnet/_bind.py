@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
+from twinflow._agents import AgentLike, is_agent
 from twinflow._core.actor import Actor
 from twinflow._core.graph import Node
 from twinflow._core.signatures import Signature
@@ -17,14 +18,17 @@ from twinflow.dotnet._options import ExecutorOptions
 from twinflow.dotnet._ports import RequestPort
 from twinflow.dotnet._workflow import Workflow
 
-Bindable = ExecutorBinding | Executor | RequestPort | str
+if TYPE_CHECKING:
+    from twinflow.dotnet._agents import AIAgentHostOptions
+
+Bindable = ExecutorBinding | Executor | RequestPort | AgentLike | str
 """A string is a placeholder for the executor of that id."""
 
 
 def BindAsExecutor(
-    function: Callable[..., Any] | Workflow,
-    id: str,
-    options: ExecutorOptions | None = None,
+    function: Callable[..., Any] | Workflow | AgentLike,
+    id: str | None = None,
+    options: ExecutorOptions | AIAgentHostOptions | None = None,
     threadsafe: bool = False,
     *,
     messageType: Any = None,
@@ -32,15 +36,22 @@ def BindAsExecutor(
     sentMessageTypes: Iterable[Any] = (),
     outputTypes: Iterable[Any] = (),
 ) -> ExecutorBinding:
-    """Make a node of a workflow, or of a function of `(message)` or `(message, context)`.
+    """Make a node of a workflow, of an agent, or of a function of `(message)` or `(message, context)`.
 
     A lambda has no annotations, so it needs `messageType`. As in .NET, `threadsafe` changes nothing.
     """
+    if is_agent(function):
+        from twinflow.dotnet._agents import bind_agent
+
+        return bind_agent(function, id, options)
+    if id is None:
+        raise TypeError('BindAsExecutor needs an id for anything but an agent, as in BindAsExecutor(function, "id").')
+    options = cast("ExecutorOptions | None", options)
     if isinstance(function, Workflow):
         return function.BindAsExecutor(id, options)
     return FunctionExecutor(
         id,
-        function,
+        check_callable(function, "What is neither a workflow nor an agent"),
         options,
         messageType=messageType,
         resultType=resultType,
@@ -82,7 +93,14 @@ def bind(participant: object) -> ExecutorBinding:
     if isinstance(participant, str):
         check_executor_id(participant)
         return ExecutorBinding(participant)
-    raise TypeError(
-        f"Expected an executor, a port, a binding or an id, but got {participant!r}. Make an instance of an "
-        "Executor class, or use BindAsExecutor for a function or a workflow, or BindExecutor for a factory."
-    )
+    if is_agent(participant):
+        return BindAsExecutor(participant)
+    raise TypeError(f"Expected an executor, a port, an agent or an id, but got {participant!r}. {_remedy(participant)}")
+
+
+def _remedy(given: object) -> str:
+    if isinstance(given, type) and not issubclass(given, Executor):
+        return "A generic argument is not a node: annotate the predicate, or pass messageType=."
+    if any(base.__module__.startswith(("agent_framework.", "twinflow._python.")) for base in type(given).__mro__):
+        return "It belongs to the Python API: use the classes of twinflow.dotnet."
+    return "Make an instance of an Executor class, or use BindAsExecutor for a function or a workflow."

@@ -114,6 +114,10 @@ class WorkflowOutputEvent(WorkflowEvent):
         return OutputTag.Intermediate in self.Tags
 
 
+OUTPUT_EVENT_CLASSES: dict[type, type[WorkflowOutputEvent]] = {}
+"""By the class of the output, for those that have an event class of their own."""
+
+
 class RequestInfoEvent(WorkflowEvent):
     def __init__(self, request: ExternalRequest) -> None:
         self.Data = request

@@ -14,6 +14,7 @@ from twinflow.dotnet._events import CheckpointInfo
 from twinflow.dotnet._handle import RunHandle
 from twinflow.dotnet._run import Run
 from twinflow.dotnet._streaming import StreamingRun
+from twinflow.dotnet._turn_token import opening_inputs
 from twinflow.dotnet._workflow import Workflow
 
 if TYPE_CHECKING:
@@ -41,6 +42,11 @@ class Starting(Coroutine[Any, Any, HandleT], Generic[HandleT]):
 
     def close(self) -> None:
         self._coroutine.close()
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            raise AttributeError(f"This run has no {name} yet. Await it, or use it in `async with`, to start it.")
 
     async def __aenter__(self) -> HandleT:
         self._run = await self._coroutine
@@ -107,13 +113,14 @@ class InProcessExecutionEnvironment:
         engine, manager = _engine_of(workflow), self._checked(manager)
         session = Session(engine.graph, new_hex_id() if session_id is None else check_session_id(session_id))
         live = LiveSession(engine, session, kept_open=True)
-        if live.actors is None:
-            await live.make_actors()
+        actors = live.actors or await live.make_actors()
         if manager is not None:
             manager._attach(live)
         run = make(live, manager)
         if inputs:
-            await run._go_on([run._driver.check(inputs[0])])
+            if isinstance(run, Run):
+                inputs = opening_inputs(actors[engine.graph.start], inputs[0])
+            await run._go_on([run._driver.check(item) for item in inputs])
         else:
             live.begin_observation(nested=False)
         return run
@@ -134,7 +141,10 @@ class InProcessExecutionEnvironment:
 
     def _checked(self, manager: CheckpointManager | None) -> CheckpointManager | None:
         if manager is not None and not hasattr(manager, "_attach"):
-            raise TypeError(f"Expected a CheckpointManager, but got {manager!r}. Pass a session's id as sessionId=.")
+            raise TypeError(
+                f"Expected a CheckpointManager, but got {manager!r}. Wrap a store in CheckpointManager.CreateJson, "
+                "and pass a session's id as sessionId=."
+            )
         return manager or self._manager
 
 

@@ -14,6 +14,8 @@ _VALUE_TYPES = (int, float, bool)
 
 def typed(function: Callable[..., Any], message_type: Any, role: str) -> Callable[..., Any]:
     """A function for one type of message gets `default(T)` in place of any other: None, or zero for a number."""
+    if isinstance(function, type) and function is not bool:
+        raise TypeError(f"{role} comes first, not its type. Annotate it, or pass messageType={function.__name__}.")
     check_callable(function, role)
     if message_type is None:
         if not getattr(function, "__annotations__", None):

@@ -84,7 +84,7 @@ class DotnetEvents:
 
     def output(self, executor_id: str, value: Any, designation: Designation) -> None:
         tags = () if designation == "output" else (events.OutputTag.Intermediate,)
-        self.emit(events.WorkflowOutputEvent(value, executor_id, tags))
+        self.emit(events.OUTPUT_EVENT_CLASSES.get(type(value), events.WorkflowOutputEvent)(value, executor_id, tags))
 
     def requested(self, request: Request) -> None:
         external = self.open_requests[request.id] = external_request(self._graph, request)

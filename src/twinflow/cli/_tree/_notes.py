@@ -51,7 +51,7 @@ class Notes:
     def totals(self) -> Iterator[str]:
         runs = dict.fromkeys(run for run in self._subjects.values() if isinstance(run, Run) and run.outer is None)
         if runs:
-            outcomes = Counter(run.outcome or "unknown" for run in runs)
+            outcomes = Counter(_outcome_of(run) for run in runs)
             yield f"{counted(len(runs), 'run')} ({', '.join(f'{n:,} {outcome}' for outcome, n in outcomes.items())})"
         if drops := sum(isinstance(routing, Routing) and _drops(routing) for routing in self._subjects.values()):
             yield counted(drops, "drop")
@@ -87,13 +87,18 @@ def _is_wrapper(routing: Routing) -> bool:
     return routing.message is not None and routing.message.is_wrapper
 
 
+def _outcome_of(run: Run) -> str:
+    """Upstream's Python traces look the same whether a run has completed or waits for a person."""
+    return "halted" if run.outcome == "completed" and "waiting" in run.possible_outcomes else run.outcome or "unknown"
+
+
 def _of_run(run: Run) -> Iterator[str | None]:
     if run.outcome == "waiting" and run.waiting_on:
         yield f"waiting for an answer at {_some(run.waiting_on)}"
     elif run.outcome == "failed":
         yield f"began at {run.failure.executor}" if run.failure and run.failure.executor else None
     else:
-        yield "STALLED" if run.outcome == "stalled" else run.outcome
+        yield "STALLED" if run.outcome == "stalled" else run.outcome and _outcome_of(run)
     for join in run.stalled[:_NAMED]:
         yield f"the join into {join.target or '?'} waits for {_some(join.missing or '?')}"
     if len(run.stalled) > _NAMED:

@@ -1,0 +1,175 @@
+"""An agent as an executor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from copy import copy
+from typing import Any, Literal
+
+from attrs import define, evolve
+
+from twinflow._agents import AgentLike, is_agent
+from twinflow._agents.conversation import Conversation, as_messages
+from twinflow._agents.upstream import AgentResponse, AgentResponseUpdate, AgentSession, Content, Message
+from twinflow._core.call import Call
+from twinflow._core.graph import Graph, Node
+from twinflow._local.run import Run
+from twinflow._python.context import WorkflowContext
+from twinflow._python.executor import Executor, ExecutorActor
+from twinflow._python.handlers import handler, response_handler
+from twinflow._python.protocol import Protocol
+from twinflow._telemetry.type_names import FRAMEWORK, clr_name
+
+
+@define
+class AgentExecutorRequest:
+    """With `should_respond=False`, the agent keeps the messages for its next turn."""
+
+    messages: list[Message]
+    should_respond: bool = True
+
+
+@define
+class AgentExecutorResponse:
+    """`full_conversation` is what the agent was given in this turn, and then what it said."""
+
+    executor_id: str
+    agent_response: AgentResponse[Any]
+    full_conversation: list[Message]
+
+    def with_text(self, text: str) -> AgentExecutorResponse:
+        """The same conversation, with this text in place of the agent's reply."""
+        reply = Message("assistant", [text])
+        before = self.full_conversation[: len(self.full_conversation) - len(self.agent_response.messages)]
+        return AgentExecutorResponse(self.executor_id, AgentResponse(messages=[reply]), [*before, reply])
+
+
+_Context = WorkflowContext[AgentExecutorResponse, AgentResponse[Any] | AgentResponseUpdate]
+
+
+@clr_name(f"{FRAMEWORK}.Specialized.AIAgentHostExecutor")
+class AgentExecutor(Executor):
+    """Yields the agent's reply, or its updates when the run is streamed, and sends an `AgentExecutorResponse` on.
+
+    Each session of the workflow has a conversation of its own, which starts as a copy of `session`. Of another
+    agent's response, this one is given all (`"full"`), the reply (`"last_agent"`) or what `context_filter` picks.
+    """
+
+    _conversation: Conversation
+
+    def __init__(
+        self,
+        agent: AgentLike,
+        *,
+        session: AgentSession | None = None,
+        id: str | None = None,
+        context_mode: Literal["full", "last_agent", "custom"] | None = None,
+        context_filter: Callable[[list[Message]], list[Message]] | None = None,
+        ensure_trailing_user_turn: bool = False,
+    ) -> None:
+        if not is_agent(agent):
+            raise TypeError(f"AgentExecutor takes an agent_framework.Agent, not {agent!r}.")
+        if context_mode not in (None, "full", "last_agent", "custom"):
+            raise ValueError(f"context_mode must be 'full', 'last_agent' or 'custom', not {context_mode!r}.")
+        if (context_mode == "custom") != (context_filter is not None):
+            raise ValueError("context_mode='custom' and context_filter go together. Pass both, or neither.")
+        super().__init__(id or agent.name or agent.id)
+        self.agent = agent
+        self._history = session
+        self._context_mode = context_mode
+        self._context_filter = context_filter
+        self._ensure_trailing_user_turn = ensure_trailing_user_turn
+
+    @property
+    def description(self) -> str | None:
+        return getattr(self.agent, "description", None)
+
+    def _twinflow_node(self, protocol: Protocol) -> Node:
+        def make(session_id: str) -> _AgentActor:
+            own = copy(self)
+            own._conversation = Conversation(self.agent, self._history)
+            return _AgentActor(own, protocol)
+
+        return evolve(super()._twinflow_node(protocol), actor=None, exclusive=False, factory=make)
+
+    @handler
+    async def run(self, request: AgentExecutorRequest, ctx: _Context) -> None:
+        self._conversation.unsent += as_messages(request.messages)
+        if request.should_respond:
+            await self._respond(ctx)
+
+    @handler
+    async def from_response(self, prior: AgentExecutorResponse, ctx: _Context) -> None:
+        given = list(prior.agent_response.messages if self._context_mode == "last_agent" else prior.full_conversation)
+        if self._context_filter is not None:
+            given = list(self._context_filter(given))
+        if self._ensure_trailing_user_turn and given and given[-1].role == "assistant":
+            given += as_messages("Please go on.")
+        await self.from_messages(list(given), ctx)
+
+    @handler
+    async def from_str(self, text: str, ctx: _Context) -> None:
+        await self.from_messages([text], ctx)
+
+    @handler
+    async def from_message(self, message: Message, ctx: _Context) -> None:
+        await self.from_messages([message], ctx)
+
+    @handler
+    async def from_messages(self, messages: list[str | Message], ctx: _Context) -> None:
+        self._conversation.unsent += as_messages(messages)
+        await self._respond(ctx)
+
+    @response_handler
+    async def handle_user_input_response(self, original_request: Content, response: Content, ctx: _Context) -> None:
+        await self._settle(ctx.request_id or "", response, ctx)
+
+    async def _settle(self, request_id: str, answer: Content | None, ctx: _Context) -> None:
+        if self._conversation.settle(request_id, answer):
+            await self._respond(ctx)
+
+    async def _respond(self, ctx: _Context) -> None:
+        on_update = ctx.yield_output if ctx.is_streaming() else None
+        reply = await self._conversation.respond(on_update, **_run_arguments(ctx._call))
+        for request_id, request in reply.requests.items():
+            await ctx.request_info(request, Content, request_id=request_id)
+        if reply.requests:
+            return
+        if on_update is None:
+            await ctx.yield_output(reply.response)
+        conversation = [*reply.prompt, *reply.response.messages]
+        # Where the agent is the last step, its reply is the output, and this is no lost message.
+        ctx._call.may_go_nowhere = not ctx._call.stage.graph.outgoing[self.id]
+        await ctx.send_message(AgentExecutorResponse(self.id, reply.response, conversation))
+
+    async def on_checkpoint_save(self) -> dict[str, Any]:
+        return self._conversation.dump()
+
+    async def on_checkpoint_restore(self, state: dict[str, Any]) -> None:
+        self._conversation.load(state)
+
+
+class _AgentActor(ExecutorActor):
+    executor: AgentExecutor
+
+    async def withdraw(self, request_id: str, call: Call) -> None:
+        await self.executor._settle(request_id, None, WorkflowContext(call))
+
+
+def _run_arguments(call: Call) -> dict[str, Any]:
+    """A mapping with an executor's id among its keys holds keywords for each agent, and any other is for all."""
+    stage = call.stage
+    arguments = {name: value for name, value in (stage.run_arguments or {}).items() if value is not None}
+    while isinstance(stage, Run) and stage.host is not None:
+        stage = stage.host.stage
+    for name, value in arguments.items():
+        if isinstance(value, Mapping) and name != "tools" and any(key in value for key in _ids(stage.graph)):
+            arguments[name] = value.get(call.turn.executor_id)
+    return arguments
+
+
+def _ids(graph: Graph) -> Iterator[str]:
+    for node in graph.nodes.values():
+        yield node.id
+        if node.child is not None:
+            yield from _ids(node.child)
