@@ -106,8 +106,10 @@ async def test_no_worker_is_reported_and_nothing_is_lost(cluster):
     waiting = cluster.client(workflow, patience=0.5).get((await cluster.run(workflow)).session_id)
     fresh = await cluster.client(workflow, patience=0.5).start(1)
     answer = {id_of((await waiting.pending_requests())[0]): "yes"}
-    errors = await asyncio.gather(fresh.result(), waiting.respond(answer), return_exceptions=True)
-    assert [type(error) for error in errors] == [NoWorkerError] * 2
+    # The default patience outlasts one long poll of the history.
+    calls = fresh.result(), cluster.client(workflow).get(fresh.session_id).result(), waiting.respond(answer)
+    errors = await asyncio.wait_for(asyncio.gather(*calls, return_exceptions=True), 50)
+    assert [type(error) for error in errors] == [NoWorkerError] * 3
     assert all(cluster.queue in str(error) for error in errors)
     async with cluster.serving(workflow) as client:
         assert (await client.get(fresh.session_id).result()).outcome == "waiting"

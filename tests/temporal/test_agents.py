@@ -1,0 +1,85 @@
+import asyncio
+
+import pytest
+from agent_framework import tool
+
+import twinflow
+from tests.agents.scripted import calling, scripted_agent
+from tests.temporal.cluster import id_of
+from twinflow import dotnet
+from twinflow.testing import play
+
+
+def python_chat(agent, rounds=1):
+    @twinflow.executor
+    async def judge(reply: twinflow.AgentExecutorResponse, ctx: twinflow.WorkflowContext[str]):
+        if reply.agent_response.text.count("heard") < rounds and rounds > 1:
+            await ctx.send_message("more")
+
+    node = twinflow.AgentExecutor(agent)
+    return twinflow.WorkflowBuilder(start_executor=node).add_edge(node, judge).add_edge(judge, node).build()
+
+
+def dotnet_chat(*agents):
+    @dotnet.SendsMessage(str, dotnet.TurnToken)
+    class Open(dotnet.Executor[str]):
+        async def HandleAsync(self, message, context):
+            await context.SendMessageAsync(message)
+            await context.SendMessageAsync(dotnet.TurnToken())
+
+    last = Open("open")
+    builder = dotnet.WorkflowBuilder(last)
+    for agent in agents:
+        builder.AddEdge(last, agent)
+        last = agent
+    return builder.WithOutputFrom(last).Build()
+
+
+def texts(outputs):
+    return [output.text for output in outputs]
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+async def test_each_session_has_a_conversation_of_its_own(cluster, streaming):
+    def build():
+        return python_chat(scripted_agent(), rounds=2)
+
+    async def locally(text):
+        if streaming:
+            return texts((await play(build(), text)).outputs)
+        return texts((await build().run(text)).get_outputs())
+
+    async with cluster.serving(build()) as client, cluster.second_worker(build()):
+        runs = [await client.start(text, streaming=streaming) for text in ("one", "two")]
+        results = await asyncio.gather(*(run.result() for run in runs))
+    assert [texts(result.outputs) for result in results] == [await locally("one"), await locally("two")]
+    assert "".join(texts(results[1].outputs)) == "heard twoheard two|heard two|more"
+
+
+async def test_dotnet_agents_pass_the_turn_on(cluster):
+    workflow = dotnet_chat(scripted_agent("first"), scripted_agent("second"))
+    result = await cluster.run(workflow, "hello")
+    assert texts(result.outputs) == texts((await play(workflow, "hello")).outputs) == ["heard hello|heard hello"]
+    assert any(isinstance(event, dotnet.AgentResponseEvent) for event in result.events)
+
+
+async def test_a_tool_call_is_approved_on_a_new_worker(cluster, api):
+    paid = []
+
+    @tool(approval_mode="always_require")
+    def pay() -> str:
+        """Pays."""
+        paid.append(True)
+        return "paid"
+
+    def build():
+        return (python_chat if api == "python" else dotnet_chat)(scripted_agent(reply=calling("pay"), tools=[pay]))
+
+    first = await cluster.run(build(), "pay up")
+    assert (first.outcome, paid) == ("waiting", [])
+    async with cluster.serving(build()) as client:
+        later = client.get(first.session_id)
+        (request,) = await later.pending_requests()
+        content = request.data if api == "python" else request.Data
+        await later.respond({id_of(request): content.to_function_approval_response(True)})
+        assert (texts((await later.result()).outputs), paid) == (["got paid"], [True])
