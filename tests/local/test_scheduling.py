@@ -189,6 +189,27 @@ async def test_giving_way_to_the_loop_does_not_reorder_turns(api, monkeypatch):
     assert (await flow.run()).outputs == [0, 1, 2] * 3
 
 
+async def test_giving_way_to_the_loop_does_not_let_a_waiting_sibling_overtake(api, monkeypatch):
+    async def thrice(message, ctx):
+        for n in range(3):
+            await ctx.send(n, "c")
+        await ctx.send("late", "b")
+
+    async def late(message, ctx):
+        await asyncio.sleep(0)
+        await ctx.output(message)
+
+    async def first(message, ctx):
+        await ctx.send("early", "d")
+        await thrice(message, ctx)
+
+    flow = Flow(api).step("a", first).step("b", late).step("c", output).step("d", late).fan_out("a", "bcd")
+    monkeypatch.setattr(pacing, "SLICE_SECONDS", 0)
+    monkeypatch.setattr(pacing, "_GRACE_SECONDS", 60)
+    monkeypatch.setattr(pacing.THIS_THREAD, "pacer", pacing.Pacer())
+    assert (await flow.run()).outputs == [0, 1, 2, "early", "late"]
+
+
 async def test_a_thousand_overlapping_runs_keep_to_their_own_data(api):
     async def remember(n, ctx):
         await ctx.set("n", n)

@@ -2,9 +2,14 @@
 
 import asyncio
 import threading
+from contextvars import ContextVar
 from time import perf_counter
 
 SLICE_SECONDS = 0.002
+_GRACE_SECONDS = 0.05
+
+AMONG_SIBLINGS: ContextVar[bool] = ContextVar("twinflow.among_siblings", default=False)
+"""True in a turn whose siblings are under way. A rest lets them overtake it, so it takes one only when long overdue."""
 
 
 class Pacer:
@@ -25,6 +30,8 @@ class Pacer:
         self._left = self.deadline - perf_counter()
 
     async def rest(self) -> None:
+        if AMONG_SIBLINGS.get() and perf_counter() < self.deadline + _GRACE_SECONDS:
+            return
         self._resting = asyncio.current_task()
         try:
             await asyncio.sleep(0)

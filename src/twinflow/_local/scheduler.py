@@ -12,7 +12,7 @@ from time import perf_counter
 from twinflow._core.isolation import DONE, advance, finish
 from twinflow._core.stage import Stage
 from twinflow._core.turn import Turn
-from twinflow._local.pacing import THIS_THREAD
+from twinflow._local.pacing import AMONG_SIBLINGS, THIS_THREAD
 
 Scheduler = Callable[[list[Turn], Stage], Awaitable[None]]
 
@@ -31,6 +31,8 @@ async def play_turns(turns: list[Turn], stage: Stage) -> None:
         while awaited is None and THIS_THREAD.pacer.is_resting():
             awaited = await advance(steps, context, awaited)
         if awaited is not DONE:
+            if started < len(turns):
+                context.run(AMONG_SIBLINGS.set, True)
             await _Overlap(stage).play(finish(steps, context, awaited), turns[started:])
             return
 
@@ -91,6 +93,7 @@ class _Overlap:
             raise asyncio.CancelledError
 
     async def _play_in_task(self, turn: Turn) -> None:
+        AMONG_SIBLINGS.set(True)
         try:
             await self._stage.begin_turn(turn)
             if self._stage.failure is not None:

@@ -204,7 +204,8 @@ class Tree:
     def _holds(self) -> dict[tuple[str, str | None], set[SpanKey]]:
         holds: dict[tuple[str, str | None], set[SpanKey]] = defaultdict(set)
         for alike in self._alikes:
-            for span in alike.spans if alike.told.get("verdict") == {"buffered"} else ():
+            is_held = alike.told.get("verdict") == {"buffered"} and not alike.told.get("dropped_targets")
+            for span in alike.spans if is_held else ():
                 holds[span.trace_id, _join(alike)].update(link.key for link in span.links)
         return holds
 
