@@ -1,9 +1,11 @@
-"""What every test shares: a clean global switch, seeded property tests, and no silent skips in CI."""
+"""For every test: a clean global switch, seeded properties and no silent skips in CI. It also collects the docs."""
 
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from sybil import Sybil
+from sybil.parsers.markdown import PythonCodeBlockParser, SkipParser
 
 from twinflow._telemetry.settings import GLOBAL
 
@@ -30,3 +32,15 @@ def pytest_runtest_makereport(item, call):
         report.outcome = "failed"
         report.longrepr = f"CI must run every test, but this one was skipped: {report.longrepr[-1]}"
     return report
+
+
+@pytest.fixture(scope="module")
+def page_directory(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("page"))
+        yield
+
+
+pytest_collect_file = Sybil(
+    parsers=[PythonCodeBlockParser(), SkipParser()], patterns=["*.md"], fixtures=["page_directory"]
+).pytest()
