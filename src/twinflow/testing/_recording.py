@@ -29,9 +29,12 @@ async def record(
     def build() -> AnyWorkflow:
         return build_workflow(scenario, api, profile=profile, tracer_provider=capture.tracer_provider, journal=journal)
 
-    recording = await record_built(scenario, api, build, capture, player)
-    journal.check_limit()
-    return recording
+    async def play_within_limit(workflow: AnyWorkflow, message: Any, responses: Sequence[Any]) -> Played:
+        played = await player(workflow, message, responses)
+        journal.check_limit()
+        return played
+
+    return await record_built(scenario, api, build, capture, play_within_limit)
 
 
 async def record_built(

@@ -15,7 +15,7 @@ from opentelemetry import trace
 from twinflow import clr_name
 from twinflow.testing._format import Json, ScenarioError
 
-MAX_MESSAGES = 50_000
+MAX_MESSAGES = 20_000
 
 
 @clr_name("Scenarios.Order")
