@@ -1,4 +1,5 @@
 import asyncio
+from itertools import pairwise
 
 import pytest
 from agent_framework import tool
@@ -6,6 +7,7 @@ from agent_framework import tool
 import twinflow
 from tests.agents.scripted import calling, scripted_agent
 from tests.temporal.cluster import id_of
+from tests.twins import run
 from twinflow import dotnet
 from twinflow.testing import play
 
@@ -21,18 +23,10 @@ def python_chat(agent, rounds=1):
 
 
 def dotnet_chat(*agents):
-    @dotnet.SendsMessage(str, dotnet.TurnToken)
-    class Open(dotnet.Executor[str]):
-        async def HandleAsync(self, message, context):
-            await context.SendMessageAsync(message)
-            await context.SendMessageAsync(dotnet.TurnToken())
-
-    last = Open("open")
-    builder = dotnet.WorkflowBuilder(last)
-    for agent in agents:
-        builder.AddEdge(last, agent)
-        last = agent
-    return builder.WithOutputFrom(last).Build()
+    builder = dotnet.WorkflowBuilder(agents[0])
+    for speaker, listener in pairwise(agents):
+        builder.AddEdge(speaker, listener)
+    return builder.WithOutputFrom(agents[-1]).Build()
 
 
 def texts(outputs):
@@ -51,7 +45,7 @@ async def test_each_session_has_a_conversation_of_its_own(cluster, streaming):
 
     async with cluster.serving(build()) as client, cluster.second_worker(build()):
         runs = [await client.start(text, streaming=streaming) for text in ("one", "two")]
-        results = await asyncio.gather(*(run.result() for run in runs))
+        results = await asyncio.gather(*(each.result() for each in runs))
     assert [texts(result.outputs) for result in results] == [await locally("one"), await locally("two")]
     assert "".join(texts(results[1].outputs)) == "heard twoheard two|heard two|more"
 
@@ -59,8 +53,10 @@ async def test_each_session_has_a_conversation_of_its_own(cluster, streaming):
 async def test_dotnet_agents_pass_the_turn_on(cluster):
     workflow = dotnet_chat(scripted_agent("first"), scripted_agent("second"))
     result = await cluster.run(workflow, "hello")
-    assert texts(result.outputs) == texts((await play(workflow, "hello")).outputs) == ["heard hello|heard hello"]
-    assert any(isinstance(event, dotnet.AgentResponseEvent) for event in result.events)
+    shown = [event.Data for event in result.events if isinstance(event, dotnet.WorkflowOutputEvent)]
+    assert texts(shown) == texts((await run(workflow, "hello")).outputs)
+    assert texts(result.outputs) == ["heard hello|heard hello"]
+    assert any(isinstance(event, dotnet.AgentResponseUpdateEvent) for event in result.events)
 
 
 async def test_a_tool_call_is_approved_on_a_new_worker(cluster, api):

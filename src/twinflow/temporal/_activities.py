@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from copy import copy
+from functools import lru_cache, partial
 from typing import Any
 
 from attrs import asdict, define
@@ -85,6 +86,7 @@ class Activities:
         self._home = home
         self._identity = client.identity
         self._loans = _Loans(client)
+        self._graph_under = lru_cache(256)(partial(_under_id, dialect.graph))
         self.flusher = Flusher(dialect.graph)
 
     @activity.defn(name=BEGIN)
@@ -144,9 +146,7 @@ class Activities:
                 f"from the one that session {_session_id()!r} started with: its executors, edges or conditions differ.",
                 type=DIFFERENT_GRAPH,
             )
-        graph = copy(self._dialect.graph)
-        graph.id = order["graph_id"]
-        return graph
+        return self._graph_under(order["graph_id"])
 
     async def _at_home(self, work: Callable[[], Coroutine[Any, Any, RawValue]]) -> RawValue:
         """Run it on the executors' loop. If cancelled, wait until it has stopped, so that its spans have ended."""
@@ -166,6 +166,12 @@ class Activities:
             await asyncio.shield(stopping)
             raise
         return tasks[0].result()
+
+
+def _under_id(graph: Graph, graph_id: str) -> Graph:
+    twin = copy(graph)
+    twin.id = graph_id
+    return twin
 
 
 async def _play(attempt: Attempt, order: Json, lost: int) -> RawValue:

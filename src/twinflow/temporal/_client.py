@@ -92,12 +92,13 @@ class WorkflowClient:
         }
 
     async def start(self, message: Any, *, session_id: str | None = None, streaming: bool = False) -> "RemoteRun":
-        """Start a session, whose id is also its Temporal workflow id. With `streaming`, agents emit their updates."""
+        """Start a session, whose id is also its Temporal workflow id. `streaming` is Python's `stream=True`."""
         session_id = new_hex_id() if session_id is None else check_session_id(session_id)
         await self._dialect.prepare()
         blank: Json = {"session": None, "began_in": None, "trace": None, "outcomes": {}, "causes": []}
+        arrivals = [self._input(each) for each in self._dialect.inputs(message)]
         plan = {**self._plan, "streaming": streaming}
-        packed = pack({**blank, "plan": plan, "arrivals": [self._input(message)], "caller": carrier_of()})
+        packed = pack({**blank, "plan": plan, "arrivals": arrivals, "caller": carrier_of()})
         refuse_if_large(size_of(packed), "The graph with its input")
         try:
             async with calling(self._client):

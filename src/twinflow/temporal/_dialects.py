@@ -22,6 +22,7 @@ from twinflow._python.workflow import Workflow
 from twinflow.checkpoints import Codec
 from twinflow.dotnet._ports import external_request
 from twinflow.dotnet._sink import DotnetEvents
+from twinflow.dotnet._turn_token import opening_inputs
 
 AnyWorkflow = Workflow | dotnet.Workflow
 Emit = Callable[[Any], None]
@@ -48,6 +49,10 @@ class Dialect(ABC):
                 self.engine, Session(self.graph, new_hex_id()), kept_open=False
             ).make_actors()
             self.codec = Codec(dict.fromkeys([*self.graph.declared_types(), *self.event_types]))
+
+    def inputs(self, message: Any) -> list[Any]:
+        """What the start executor is sent for this input."""
+        return [message]
 
     @abstractmethod
     def sink(self, emit: Emit) -> tuple[EventSink, Callable[[Halt], None]]:
@@ -80,6 +85,9 @@ class _Python(Dialect):
 class _Dotnet(Dialect):
     event_types = (dotnet.WorkflowEvent, dotnet.OutputTag)
     raises_failures = False
+
+    def inputs(self, message: Any) -> list[Any]:
+        return opening_inputs(self.actors[self.graph.start], message)
 
     def sink(self, emit: Emit) -> tuple[EventSink, Callable[[Halt], None]]:
         events = DotnetEvents(self.graph, emit)

@@ -122,7 +122,7 @@ class Attempt(Stage):
         call = hook_call(self, turn)
         saved = await actor.save(call) if actor.has_saved_fields else None
         call.is_open = False
-        await call.route(call.sent)
+        await call.route(call.sent, call.may_go_nowhere)
         self._view.write_changes_in_place(turn)
         after = {
             "fields": read_fields(),
