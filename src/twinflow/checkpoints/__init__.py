@@ -1,7 +1,11 @@
-"""Checkpoints: the codec that turns a session's values into JSON, and the stores that keep it."""
+"""Checkpoints: the codec that turns a session's values into JSON, and the stores that keep it.
 
-from ._checkpoint import StoredMessage, StoredRequest, WorkflowCheckpoint, answer_key
-from ._codec import Codec, Json
+The names that are imported as themselves, and left out of `__all__`, are for twinflow's hosts and not for users.
+"""
+
+from ._checkpoint import StoredMessage, StoredRequest, WorkflowCheckpoint
+from ._checkpoint import answer_key as answer_key
+from ._codec import Codec
 from ._errors import (
     AlreadyAnsweredError,
     ChangedGraphError,
@@ -12,7 +16,9 @@ from ._errors import (
 from ._file import FileCheckpointStorage
 from ._memory import InMemoryCheckpointStorage
 from ._registry import register_checkpoint_type
-from ._sessions import find_waiting, latest_of_session, save_answers
+from ._sessions import find_waiting as find_waiting
+from ._sessions import latest_of_session as latest_of_session
+from ._sessions import save_answers as save_answers
 from ._sqlite import SqliteCheckpointStorage
 from ._storage import CheckpointStorage
 
@@ -26,14 +32,9 @@ __all__ = [
     "DamagedCheckpointError",
     "FileCheckpointStorage",
     "InMemoryCheckpointStorage",
-    "Json",
     "SqliteCheckpointStorage",
     "StoredMessage",
     "StoredRequest",
     "WorkflowCheckpoint",
-    "answer_key",
-    "find_waiting",
-    "latest_of_session",
     "register_checkpoint_type",
-    "save_answers",
 ]
