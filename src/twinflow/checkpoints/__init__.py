@@ -6,6 +6,7 @@ The names that are imported as themselves, and left out of `__all__`, are for tw
 from ._checkpoint import StoredMessage, StoredRequest, WorkflowCheckpoint
 from ._checkpoint import answer_key as answer_key
 from ._codec import Codec
+from ._codec import Json as Json
 from ._errors import (
     AlreadyAnsweredError,
     ChangedGraphError,
