@@ -51,6 +51,24 @@ def test_a_scripts_own_providers_get_their_spans_and_so_do_we(tmp_path, receiver
     assert "exporting its spans was left to it" in done.stderr
 
 
+def test_a_function_decorated_before_the_scripts_provider_is_traced_before_and_after(tmp_path):
+    source = """
+        from opentelemetry import trace
+        from opentelemetry.sdk.resources import Resource
+        from opentelemetry.sdk.trace import TracerProvider
+
+        @trace.get_tracer("own").start_as_current_span("decorated")
+        async def service():
+            return trace.get_current_span().resource.attributes["service.name"]
+
+        print(asyncio.run(service()))
+        trace.set_tracer_provider(TracerProvider(resource=Resource({"service.name": "own"})))
+        print(asyncio.run(service()))
+    """
+    assert run_script(tmp_path, source).stdout.split() == ["twinflow", "own"]
+    assert len(saved_ids(tmp_path)) == 2
+
+
 def test_all_three_signals_go_to_the_endpoint(tmp_path, receiver):
     done = run_script(tmp_path, "work()", environment=receiver.environment)
     assert done.returncode == 0

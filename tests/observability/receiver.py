@@ -31,11 +31,15 @@ def value_of(value):
 
 
 class Receiver:
-    """Keeps each request's bytes. With `mood` "hanging" it never answers, and with "refusing" it rejects all."""
+    """Keeps each request's bytes. With `mood` "hanging" it never answers, and with "refusing" it rejects all.
+
+    `reply` is the body of each answer, and `status` the HTTP status of one that accepts.
+    """
 
     def __init__(self, protocol, mood="healthy"):
         self.protocol = protocol
         self.mood = mood
+        self.reply, self.status = b"", 200
         self.bodies = {signal: [] for signal in GRPC_SERVICES}
         self.headers = []
         self._stopped = threading.Event()
@@ -93,7 +97,7 @@ class Receiver:
         return True
 
     def _serve_http(self):
-        accept = self._accept
+        receiver = self
 
         class Handler(BaseHTTPRequestHandler):
             protocol_version = "HTTP/1.1"
@@ -102,9 +106,11 @@ class Receiver:
                 body = self.rfile.read(int(self.headers["content-length"]))
                 if self.headers["content-encoding"] == "gzip":
                     body = gzip.decompress(body)
-                self.send_response(200 if accept(self.path.removeprefix("/v1/"), body, self.headers.items()) else 400)
-                self.send_header("content-length", "0")
+                accepted = receiver._accept(self.path.removeprefix("/v1/"), body, self.headers.items())
+                self.send_response(receiver.status if accepted else 400)
+                self.send_header("content-length", str(len(receiver.reply)))
                 self.end_headers()
+                self.wfile.write(receiver.reply)
 
             def log_message(self, *_):
                 pass
@@ -120,7 +126,7 @@ class Receiver:
             def export(body, context):
                 if not self._accept(signal, body, context.invocation_metadata()):
                     context.abort(grpc.StatusCode.INVALID_ARGUMENT, "refused")
-                return b""
+                return self.reply
 
             return {"Export": grpc.unary_unary_rpc_method_handler(export)}
 

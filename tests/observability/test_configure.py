@@ -218,7 +218,9 @@ def test_an_exporter_class_is_not_an_exporter():
 def test_a_missing_exporter_says_what_to_install(receiver, monkeypatch):
     transport = receiver.protocol.partition("/")[0]
     monkeypatch.setitem(sys.modules, f"opentelemetry.exporter.otlp.proto.{transport}.trace_exporter", None)
-    with pytest.raises(ModuleNotFoundError, match=f"pip install opentelemetry-exporter-otlp-proto-{transport}"):
+    with pytest.raises(
+        ModuleNotFoundError, match=rf"pip install opentelemetry-exporter-otlp-proto-{transport}.*\[otlp]"
+    ):
         configure_otel_providers(otlp_endpoint=receiver.endpoint, otlp_protocol=receiver.protocol)
 
 

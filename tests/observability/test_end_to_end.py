@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.observability.process import listening, run_python
+from tests.observability.receiver import Receiver
 from tests.observability.workflows import chain, diamond, fail, finish, forward
 from twinflow.observability import _queue, configure_otel_providers, flush_otel_providers
 from twinflow.profiles import PROFILES
@@ -140,11 +141,19 @@ def test_a_session_left_open_at_exit_is_exported(http_receiver):
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_manuals_example_of_an_exporter_runs():
+def test_the_manuals_examples_of_export_run():
     """The doc tests share one process, so they cannot run a block that installs a provider."""
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(encoding="utf-8"), re.DOTALL)
-    (example,) = [block for block in blocks if "InMemorySpanExporter" in block]
-    assert run_python(example).stderr == ""
+    manual = (ROOT / "docs/export.md").read_text(encoding="utf-8")
+    to_an_endpoint, to_an_exporter = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    assert run_python(to_an_exporter).stderr == ""
+    with Receiver("grpc") as receiver:
+        set_up, replaced = re.subn("http://localhost:4317", receiver.endpoint, to_an_endpoint)
+        assert replaced == 1
+        assert run_python(set_up + to_an_exporter).stderr == ""
+    assert "executor.process shout" in [span.name for span in receiver.spans]
+    assert "twinflow.runs" in receiver.metrics
+    assert receiver.logs
+    assert {resource["service.name"] for resource in receiver.resources} == {"orders"}
 
 
 def test_the_manual_lists_every_metric_and_event():

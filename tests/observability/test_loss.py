@@ -7,7 +7,10 @@ import time
 import weakref
 
 import pytest
-from opentelemetry import logs, trace
+from opentelemetry import logs, metrics, trace
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -121,6 +124,90 @@ def test_a_refusal_is_reported(receiver, caplog):
     assert not flush_otel_providers()
     trace.get_tracer_provider().shutdown()
     assert f"3 spans did not reach {receiver.endpoint}" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("emit", "reply", "lost"),
+    [
+        (lambda: make_spans(1), ExportTraceServiceResponse(partial_success={"rejected_spans": 2}), "2 spans"),
+        (
+            lambda: logs.get_logger("test").emit(body="text"),
+            ExportLogsServiceResponse(partial_success={"rejected_log_records": 2}),
+            "2 log records",
+        ),
+        (
+            lambda: metrics.get_meter("test").create_counter("count").add(1),
+            ExportMetricsServiceResponse(partial_success={"rejected_data_points": 2}),
+            "1 metric collections",
+        ),
+    ],
+    ids=["traces", "logs", "metrics"],
+)
+def test_records_rejected_inside_a_successful_reply_are_reported(receiver, caplog, emit, reply, lost):
+    reply.partial_success.error_message = "too\nold"
+    receiver.reply = reply.SerializeToString()
+    configure_otel_providers(otlp_endpoint=receiver.endpoint, otlp_protocol=receiver.protocol)
+    for _ in range(5):
+        emit()
+    assert not flush_otel_providers()
+    assert re.search(
+        rf"{lost} did not reach .* rejected by the receiver\). The receiver said: 'too\\nold'", caplog.text
+    )
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "cause"), [(308, b"", "redirects (308)"), (200, b"<!DOCTYPE html><p>Sign in", "a web page")]
+)
+def test_a_redirect_or_a_web_page_is_no_delivery(http_receiver, caplog, status, body, cause):
+    http_receiver.status, http_receiver.reply = status, body
+    configure_otel_providers(otlp_endpoint=http_receiver.endpoint, otlp_protocol="http/protobuf")
+    make_spans(3)
+    assert not flush_otel_providers()
+    assert "3 spans did not reach" in caplog.text
+    assert cause in caplog.text
+
+
+ONLY_A_WARNING = ExportTraceServiceResponse(partial_success={"error_message": "use gzip"}).SerializeToString()
+
+
+@pytest.mark.parametrize("body", [b"OK", b'{"partialSuccess":{}}', ONLY_A_WARNING])
+def test_a_reply_that_rejects_nothing_is_a_delivery(http_receiver, body):
+    http_receiver.reply = body
+    configure_otel_providers(otlp_endpoint=http_receiver.endpoint, otlp_protocol="http/protobuf")
+    make_spans(3)
+    assert flush_otel_providers()
+
+
+def close_after_batches_of(seconds, result, monkeypatch):
+    """How many of 30 batches are tried before exit gives up, when each takes that long on the queue's clock."""
+    now, tried, queued = [1.0], [], threading.Event()
+    monkeypatch.setattr(_queue, "monotonic", lambda: now[0])
+
+    def export(batch):
+        queued.wait()
+        time.sleep(0.003)  # Lets `close` look at the clock between batches.
+        tried.extend(batch)
+        now[0] += seconds
+        return result
+
+    queue = _queue.ExportQueue(export, lambda: None, "spans", "the test", _queue.Limits(batch_items=1))
+    for number in range(30):
+        queue.put(number, 0)
+    queue.begin_exit()
+    queued.set()
+    queue.close()
+    return len(tried)
+
+
+def test_exit_waits_for_a_receiver_that_keeps_taking_batches(monkeypatch, caplog):
+    assert close_after_batches_of(1.5, True, monkeypatch) == 30
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize(("seconds", "result"), [(1.5, False), (20, True)], ids=["failing", "crawling"])
+def test_exit_does_not_wait_out_a_failing_or_crawling_receiver(monkeypatch, caplog, seconds, result):
+    assert close_after_batches_of(seconds, result, monkeypatch) < 30
+    assert "unsent at shutdown" in caplog.messages[-1]
 
 
 def test_an_exporter_that_raises_is_reported_and_tried_again(caplog):

@@ -10,6 +10,7 @@ from opentelemetry.logs import Logger, LoggerProvider, NoOpLogger, SeverityNumbe
 
 from twinflow._telemetry.payloads import Payloads, exception_fields
 from twinflow._telemetry.settings import Settings
+from twinflow._telemetry.stand_ins import is_stand_in
 from twinflow._version import __version__
 
 _SEVERITIES = {
@@ -28,8 +29,7 @@ def find_logger() -> Logger | None:
 
 @lru_cache(maxsize=4)
 def _logger_of(provider: LoggerProvider) -> Logger | None:
-    # The API does not export the class of its stand-in for a provider that is yet to be installed.
-    logger = None if "Proxy" in type(provider).__name__ else provider.get_logger("twinflow", __version__)
+    logger = None if is_stand_in(provider) else provider.get_logger("twinflow", __version__)
     return None if isinstance(logger, NoOpLogger) else logger
 
 
@@ -39,7 +39,7 @@ def current_ids() -> dict[str, str]:
 
 
 def vetted(
-    settings: Settings, event: str, fields: dict[str, Any], error: BaseException | None
+    settings: Settings, event: object, fields: dict[str, Any], error: BaseException | None
 ) -> tuple[str, dict[str, Any]]:
     """What a handler logged, fit to leave the process. The text of an exception counts as sensitive here too."""
     payloads = Payloads(settings)
@@ -48,7 +48,11 @@ def vetted(
         key: exception_fields(value, sensitive) if isinstance(value, BaseException) else payloads.field(key, value)
         for key, value in fields.items()
     }
-    return payloads.text("log.event", event), vetted if error is None else vetted | exception_fields(error, sensitive)
+    if isinstance(event, BaseException):  # As in `logger.exception(error)`.
+        error, event = error or event, event if sensitive else type(event).__name__
+    if error is not None:
+        vetted |= exception_fields(error, sensitive)
+    return payloads.text("log.event", str(event)), vetted
 
 
 def emit(logger: Logger, level: int, event: str, fields: dict[str, Any], *, is_named: bool) -> None:

@@ -53,13 +53,13 @@ class Log:
         self.write(level, name, {key: value for key, value in fields.items() if value is not None}, is_engines=True)
 
     def write(
-        self, level: int, event: str, fields: Fields, *, is_engines: bool, error: BaseException | None = None
+        self, level: int, event: object, fields: Fields, *, is_engines: bool, error: BaseException | None = None
     ) -> None:
         # A broken filter, processor or provider must not fail the run, and there is nowhere left to report it.
         if is_shown := self._shows(level):
             with suppress(Exception):
                 ids = {} if self._settings is None else _opentelemetry().current_ids()
-                self._show(level, event, {**fields, **self._bound, **ids}, error)
+                self._show(level, str(event), {**fields, **self._bound, **ids}, error)
         if self._settings is not None and self._exports(level) and not (is_shown and self._is_bridged(level)):
             with suppress(Exception):
                 if not is_engines:
@@ -132,7 +132,7 @@ def handler_logger(graph: Graph, session_id: str, executor_id: str) -> Filtering
     log = session_log(settings_for(graph.settings), graph, session_id)
 
     def deliver(_: object, method: str, fields: EventDict) -> EventDict:
-        event, error = str(fields.pop("event", "")), _error_of(fields.pop("exc_info", None))
+        event, error = fields.pop("event", ""), _error_of(fields.pop("exc_info", None))
         log.write(_LEVELS[method], event, dict(fields), is_engines=False, error=error)
         raise structlog.DropEvent
 

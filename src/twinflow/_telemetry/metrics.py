@@ -14,6 +14,7 @@ from twinflow._core.call import Call
 from twinflow._core.findings import Halt
 from twinflow._core.messages import Verdict
 from twinflow._telemetry.logs import log_notice
+from twinflow._telemetry.stand_ins import is_stand_in
 from twinflow._telemetry.type_names import qualified_name_of
 from twinflow._version import __version__
 
@@ -179,8 +180,7 @@ def workflow_metrics(name: str | None) -> WorkflowMetrics | None:
     except KeyError:
         with _FIRST_USE:
             if provider not in _INSTRUMENTS:
-                # The API does not export the class of its stand-in for a provider that is yet to be installed.
-                is_real = not isinstance(provider, NoOpMeterProvider) and "Proxy" not in type(provider).__name__
+                is_real = not isinstance(provider, NoOpMeterProvider) and not is_stand_in(provider)
                 _INSTRUMENTS[provider] = Instruments(provider) if is_real else None
         instruments = _INSTRUMENTS[provider]
     return None if instruments is None else instruments.of_workflow(name)

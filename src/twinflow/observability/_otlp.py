@@ -69,6 +69,8 @@ class OtlpTarget:
         return f"{_without_secrets(self.endpoint)} over {'gRPC' if self.transport == 'grpc' else 'HTTP'}"
 
     def create_exporter(self) -> Any:
+        from twinflow.observability._replies import CheckedExporter
+
         package = f"opentelemetry.exporter.otlp.proto.{self.transport}"
         module_name, class_name = _EXPORTERS[self.signal]
         try:
@@ -76,14 +78,15 @@ class OtlpTarget:
         except ImportError as error:
             raise ModuleNotFoundError(
                 f"Exporting to {self.label} needs an exporter that is not installed. "
-                f"Run: pip install opentelemetry-exporter-otlp-proto-{self.transport}",
+                f"Run: pip install opentelemetry-exporter-otlp-proto-{self.transport}, "
+                'or in a clone of twinflow: pip install ".[otlp]"',
                 name=package,
             ) from error
         given = self.arguments
         endpoint = self.endpoint if self.from_argument else None
         if endpoint and self.transport == "http":
             endpoint = f"{endpoint.rstrip('/')}/v1/{self.signal}"
-        return getattr(module, class_name)(
+        exporter = getattr(module, class_name)(
             endpoint=endpoint,
             # gRPC accepts lower-case names only, and HTTP does not mind.
             headers={name.lower(): value for name, value in given.headers.items()} if given.headers else None,
@@ -91,6 +94,7 @@ class OtlpTarget:
             compression=module.Compression[_COMPRESSIONS[given.compression.lower()]] if given.compression else None,
             **({"max_export_batch_size": _METRIC_POINTS_PER_REQUEST} if self.signal == "metrics" else {}),
         )
+        return CheckedExporter(exporter, self.transport)
 
 
 def find_target(signal: Signal, arguments: OtlpArguments) -> OtlpTarget | None:

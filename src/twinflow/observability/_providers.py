@@ -23,6 +23,7 @@ from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SpanExporter
 
 from twinflow._telemetry.run_spans import end_open_spans
+from twinflow._telemetry.stand_ins import is_stand_in
 from twinflow.observability._destinations import (
     Destination,
     LogDestination,
@@ -102,7 +103,7 @@ class Providers:
         return (signal, identity) in self._outlets
 
     def is_installed(self, signal: Signal) -> bool:
-        return "Proxy" not in type(_GLOBAL_PROVIDER[signal]()).__name__
+        return not is_stand_in(_GLOBAL_PROVIDER[signal]())
 
     def is_applications(self, signal: Signal) -> bool:
         return self.is_installed(signal) and signal not in self._own

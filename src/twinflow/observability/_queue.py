@@ -22,11 +22,20 @@ Item = TypeVar("Item")
 _logger = logging.getLogger("twinflow.export")
 
 EXIT_STALL_SECONDS = 3.0
-"""How long exit waits for one export to be answered."""
-EXIT_SECONDS = 10.0
-"""How long exit waits in all, for a receiver that keeps answering."""
+"""How long exit waits for a delivery, beyond twice the time that the last one took."""
+EXIT_SECONDS = 60.0
+"""How long exit waits in all, for a receiver that keeps taking batches. A full queue needs 550 records a second."""
 _REPORT_EVERY_SECONDS = 60.0
 _MAX_PATIENCE_SECONDS = 0.5
+_ADVICE = "Check the endpoint and its protocol. If the receiver is slow, call flush_otel_providers() before exit."
+
+
+class RejectedError(Exception):
+    """The receiver took a batch, but for `count` of its records."""
+
+    def __init__(self, count: int, reason: str) -> None:
+        self.count = count
+        self.reason = reason
 
 
 @frozen
@@ -74,10 +83,12 @@ class ExportQueue(Generic[Item]):
         self._size = 0
         # Counts of items since the start. Those between `_settled` and `_accepted` are queued or being exported.
         self._accepted = self._settled = self._wanted = 0
-        self._export_began = math.inf
+        self._undelivered_since = math.inf
+        self._delivery_seconds = 0.0
         self._exit_began: float | None = None
         self._patience = 0.0
         self._lost: Counter[str] = Counter()
+        self._rejection = ""
         self._reported = self._lost_at_flush = 0
         self._next_report = 0.0
         threading.Thread(target=self._drain, name=f"twinflow export of {self._noun}", daemon=True).start()
@@ -117,7 +128,9 @@ class ExportQueue(Generic[Item]):
         with self._lock:
             if self.closed:
                 return
-            while self._settled < self._accepted and (seconds := self._seconds_left()) > 0:
+            # Not what arrives from now on, or a busy daemon thread would hold up exit.
+            target = self._accepted
+            while self._settled < target and (seconds := self._seconds_left()) > 0:
                 self._progress.wait(min(seconds, EXIT_STALL_SECONDS))
             if unsent := self._accepted - self._settled:
                 self._lost["unsent at shutdown"] += unsent
@@ -133,7 +146,7 @@ class ExportQueue(Generic[Item]):
 
     def _seconds_left(self) -> float:
         assert self._exit_began is not None
-        stalled = max(self._export_began, self._exit_began) + EXIT_STALL_SECONDS
+        stalled = max(self._undelivered_since, self._exit_began) + EXIT_STALL_SECONDS + 2 * self._delivery_seconds
         return min(stalled, self._exit_began + EXIT_SECONDS) - monotonic()
 
     def _hurry(self) -> int:
@@ -163,25 +176,34 @@ class ExportQueue(Generic[Item]):
         # Keeps an instrumented HTTP or gRPC client from tracing the export itself.
         context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
         while batch := self._next_batch():
-            count, cpu_before = len(batch), thread_time()
-            try:
-                failure = None if self._export(batch) else "refused or undeliverable"
-            except Exception as error:
-                failure = f"failed with {type(error).__name__} in the exporter"
+            count, began, cpu_before = len(batch), monotonic(), thread_time()
+            lost, cause = self._send(batch)
             del batch
             with self._lock:
                 if self.closed:
                     return
-                if failure:
-                    self._lost[failure] += count
+                if lost:
+                    self._lost[cause] += lost
+                if lost == count:
                     self._patience = 0.0
                 else:
                     self._patience = min(self._patience + 2 * (thread_time() - cpu_before), _MAX_PATIENCE_SECONDS)
+                    self._undelivered_since, self._delivery_seconds = math.inf, monotonic() - began
             self._report()  # Outside the lock, because a log handler may take locks of its own, or make spans.
             with self._lock:
-                self._export_began = math.inf
                 self._settled += count
                 self._progress.notify_all()
+
+    def _send(self, batch: list[Item]) -> tuple[int, str]:
+        """How many items were lost, and why."""
+        try:
+            return (0, "") if self._export(batch) else (len(batch), "refused or undeliverable")
+        except RejectedError as rejected:
+            self._rejection = rejected.reason
+            # Metrics are rejected by the point, and queued by the collection.
+            return min(rejected.count, len(batch)), "rejected by the receiver"
+        except Exception as error:
+            return len(batch), f"failed with {type(error).__name__} in the exporter"
 
     def _next_batch(self) -> list[Item]:
         """Wait until a batch is due. It is empty once the queue is closed."""
@@ -197,7 +219,7 @@ class ExportQueue(Generic[Item]):
                 batch.append(item)
                 room -= size
                 self._size -= size
-            self._export_began = monotonic()
+            self._undelivered_since = min(self._undelivered_since, monotonic())
             self._progress.notify_all()
         return batch
 
@@ -206,12 +228,12 @@ class ExportQueue(Generic[Item]):
             return
         self._next_report, self._reported = monotonic() + _REPORT_EVERY_SECONDS, lost
         _logger.warning(
-            "telemetry.lost: %d %s did not reach %s (%s). "
-            "Check the endpoint and its protocol. If the receiver is slow, call flush_otel_providers() before exit.",
+            "telemetry.lost: %d %s did not reach %s (%s). %s",
             lost,
             self._noun,
             self.label,
             ", ".join(f"{count} {cause}" for cause, count in list(self._lost.items())),
+            f"The receiver said: {self._rejection!r:.300}" if self._rejection else _ADVICE,
         )
 
 

@@ -11,8 +11,9 @@ from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, Tracer, TracerProvider
 
+from twinflow._telemetry.stand_ins import is_stand_in
 from twinflow.observability._configure import _lock, _otlp_outlets, _providers
 from twinflow.observability._destinations import SpanDestination
 from twinflow.observability._environment import read_text
@@ -48,7 +49,7 @@ class SpanTap(SpanProcessor):
         for outlet in outlets:
             if outlet.signal == "traces":
                 fallback.add_span_processor(SpanDestination(outlet.exporter, outlet.label))
-        trace._PROXY_TRACER_PROVIDER = _ProxyWithFallback(fallback)
+        _stand_in_for_the_global_provider(fallback)
 
     @property
     def left_export_to_application(self) -> bool:
@@ -79,14 +80,26 @@ class SpanTap(SpanProcessor):
         TracerProvider.__init__ = initialize_and_listen  # type: ignore[assignment,method-assign]
 
 
-class _ProxyWithFallback(trace.ProxyTracerProvider):
-    """As the API's proxy, whose tracers switch to the global provider once there is one. Until then, ours record."""
+def _stand_in_for_the_global_provider(fallback: TracerProvider) -> None:
+    get_tracer = trace.ProxyTracerProvider.get_tracer
 
-    def __init__(self, fallback: TracerProvider) -> None:
+    @functools.wraps(get_tracer)
+    def get_recording_tracer(proxy: trace.ProxyTracerProvider, *arguments: Any, **keywords: Any) -> trace.Tracer:
+        return _EarlyTracer(get_tracer(proxy, *arguments, **keywords), fallback.get_tracer(*arguments, **keywords))
+
+    trace.ProxyTracerProvider.get_tracer = get_recording_tracer  # type: ignore[assignment,method-assign]
+
+
+class _EarlyTracer(trace.Tracer):
+    """As the API's proxy, it switches to the global provider once there is one. Unlike that, it records until then."""
+
+    def __init__(self, proxy: trace.Tracer, fallback: trace.Tracer) -> None:
+        self._proxy = proxy
         self._fallback = fallback
 
-    def get_tracer(self, *arguments: Any, **keywords: Any) -> trace.Tracer:
-        tracer = super().get_tracer(*arguments, **keywords)
-        if isinstance(tracer, trace.ProxyTracer):
-            tracer._noop_tracer = self._fallback.get_tracer(*arguments, **keywords)  # type: ignore[assignment]
-        return tracer
+    def start_span(self, *arguments: Any, **keywords: Any) -> trace.Span:
+        tracer = self._fallback if is_stand_in(trace.get_tracer_provider()) else self._proxy
+        return tracer.start_span(*arguments, **keywords)
+
+    # The SDK's calls `start_span` on each entry, so a function that was decorated on import switches too.
+    start_as_current_span: Any = Tracer.start_as_current_span
