@@ -2,12 +2,29 @@
 
 from collections import Counter
 
-from hypothesis import assume, given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 from tests.properties.runs import any_scenario, kind, run
+from tests.testing import examples
 from twinflow.testing.strategies import profiles, telemetry_options
 from twinflow.traces import check, diff, extract_facts
+
+# The barrier into d drops the strings that it holds and hands over one number. Later it holds another number.
+ILL_TYPED_JOIN = examples.scenario(
+    [
+        examples.step("a", examples.send(), examples.send()),
+        examples.step("b", examples.send("to_str")),
+        examples.step("c", examples.send(), accepts=["int", "str"]),
+        examples.step("d"),
+    ],
+    [
+        {"kind": "fan_in", "from": ["b", "a"], "to": "c"},
+        {"kind": "fan_in", "from": ["c", "b"], "to": "d"},
+        examples.direct("a", "b"),
+    ],
+    only="dotnet",
+)
 
 
 @given(any_scenario(options=telemetry_options()), st.lists(profiles(), min_size=2, max_size=2, unique=True))
@@ -19,6 +36,7 @@ def test_any_two_profiles_tell_the_same_facts(scenario, names):
 
 
 @given(any_scenario())
+@example(ILL_TYPED_JOIN)
 def test_the_dotnet_and_python_profiles_express_every_fact(scenario):
     told = []
     for profile in ("dotnet", "python"):

@@ -133,7 +133,8 @@ def _own_message(routing: Routing, linked: list[Message], joins: Joins) -> Messa
         arrival.message.span.key if arrival.message and arrival.message.span else arrival.source
         for arrival in joins.held(routing)
     )
-    for message in linked:
+    # The send above it comes first, since what an earlier run left in a nested join is not known to be held.
+    for message in sorted(linked, key=lambda message: message is not routing.message):
         key = message.span.key if message.span else message.source
         if not held[key]:
             return message

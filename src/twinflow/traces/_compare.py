@@ -10,7 +10,7 @@ from twinflow.traces._facts import DROPS, Facts, Session
 from twinflow.traces._matching import FIELDS, Bag, can_agree, match
 from twinflow.traces._memory import collector_paused
 from twinflow.traces._span import Span
-from twinflow.traces._statements import TOPICS, Statement, Teller, Topic, sentence
+from twinflow.traces._statements import TOPICS, Statement, Teller, Topic, numbered_runs, sentence
 from twinflow.traces._type_names import is_scalar
 from twinflow.traces._verdict import Cause, Comparison, Difference
 
@@ -18,6 +18,7 @@ _LAST = float("inf")
 _SPANS: Mapping[Topic, str] = {"handled": "executor", "sent": "send", "routed": "edge", "joined": "edge"}
 _ASIDES = {
     "wrapper": "A .NET port sends the response's wrapper ahead of the answer.",
+    "turn": "A .NET agent waits for a TurnToken, and passes it on.",
     "unrouted": "No edge carried it. .NET sends a handler's return value even from a final executor.",
 }
 _HIDDEN = "A real .NET trace shows no failures, so that run may have failed here too. Check its events or logs."
@@ -82,7 +83,7 @@ def _stories(facts: Facts, teller: Teller, pooled: bool) -> list[_Story]:
 
 
 def _failing_steps(session: Session) -> Iterator[tuple[int | None, int | None]]:
-    for number, run in enumerate(session.runs, 1):
+    for number, run in numbered_runs(session):
         if run.failure:
             last = max((handling.step or 0 for handling in run.handlings), default=0)
             # Python meets a predicate's exception one superstep after the send, and .NET inside it.
@@ -146,6 +147,12 @@ class _Pair:
             return []
         left, right = self._bags(self.ours, self.theirs)
         found: list[tuple[Statement | None, Statement | None, int]] = []
+        # A turn token goes the same way as the message before it, and must not be paired in that one's place.
+        ours, theirs = (Counter({s: n for s, n in bag.items() if s.aside == "turn"}) for bag in (left, right))
+        if not (ours and theirs):
+            left, right = left - ours, right - theirs
+            found.extend((statement, None, count) for statement, count in ours.items())
+            found.extend((None, statement, count) for statement, count in theirs.items())
         _, left, right = match(left, right, FIELDS)
         # What is left is paired on fewer and fewer fields, so that a difference shows both sides.
         for ignored in (("type",), ("type", "what", "reached"), ("type", "step"), ("type", "other")):

@@ -60,7 +60,10 @@ def _sessions(runs: dict[Run, Reading], supersteps: dict[Handling, int]) -> list
             session_id = reading.above.told.get("session_id")
         # Real Python has no session id: an answer continues the latest session in which its executor ran.
         answered = next((h.executor for h in run.handlings if h.trigger == "response"), None)
-        session = by_id.get(session_id) if session_id else last_ran.get((run.workflow_id, answered))
+        # A workflow that was built anew to resume a checkpoint has a new id, and is known by its name.
+        workflows = [run.workflow_id, run.name] if run.name else [run.workflow_id]
+        asker = next(filter(None, (last_ran.get((workflow, answered)) for workflow in workflows)), None)
+        session = by_id.get(session_id) if session_id else asker
         if session is None:
             is_upstream = reading.origin.gaps and not _is_ours(run, reading, supersteps)
             session = Session(session_id, reading.origin.runtime if is_upstream else "twinflow")
@@ -68,7 +71,7 @@ def _sessions(runs: dict[Run, Reading], supersteps: dict[Handling, int]) -> list
         if session_id:
             by_id[session_id] = session
         else:
-            last_ran.update({(run.workflow_id, handling.executor): session for handling in run.handlings})
+            last_ran.update({(key, handling.executor): session for key in workflows for handling in run.handlings})
         run.session = session
         session.runs.append(run)
     return sessions

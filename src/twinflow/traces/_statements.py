@@ -27,7 +27,7 @@ class Statement(NamedTuple):
     """The kind of an edge."""
     reached: tuple[str, ...] | None = None
     type: str | None = None
-    aside: Literal["", "wrapper", "unrouted"] = ""
+    aside: Literal["", "wrapper", "turn", "unrouted"] = ""
     """Marks what only one runtime sends. It takes no part in matching."""
 
 
@@ -38,7 +38,7 @@ class Teller:
         self._rename = rename
 
     def tell(self, session: Session) -> Iterator[Statement]:
-        for number, top in enumerate(session.runs, 1):
+        for number, top in numbered_runs(session):
             has_routings = any(run.routings for run in top.with_nested())
             for run in top.with_nested():
                 for handling in run.handlings:
@@ -62,7 +62,8 @@ class Teller:
         if not handling.inputs:
             yield Statement("handled", number, step, executor, "", handling.trigger)
         for message in handling.inputs:
-            yield Statement("handled", number, step, executor, self._name(message.source), "message")
+            source = self._name(message.source)
+            yield Statement("handled", number, step, executor, source, "message", aside=_aside(message))
 
     def _routed(self, number: int, routing: Routing) -> Statement:
         messages = routing.released or ([routing.message] if routing.message else [])
@@ -96,12 +97,24 @@ class Teller:
         return executor and self._rename.get(executor, executor)
 
 
+def numbered_runs(session: Session) -> Iterator[tuple[int, Run]]:
+    """A resume that only raises its requests again is left out, since the Python API can resume and answer at once."""
+    shows_work = any(run.handlings for run in session.runs)
+    return enumerate((run for run in session.runs if not (shows_work and _only_asks_again(run))), 1)
+
+
+def _only_asks_again(run: Run) -> bool:
+    return run.outcome == "waiting" and not (run.handlings or run.routings or run.messages)
+
+
 def _says_something(routing: Routing) -> bool:
     """An input that was delivered shows as a handling, and old Python releases have no span for it."""
     return not (routing.is_external and routing.verdicts == {"delivered"})
 
 
-def _aside(message: Message | None) -> Literal["", "wrapper"]:
+def _aside(message: Message | None) -> Literal["", "wrapper", "turn"]:
+    if message and _bare(message.type) == "TurnToken":
+        return "turn"
     return "wrapper" if message and message.is_wrapper and not message.receivers else ""
 
 

@@ -5,6 +5,7 @@ A span that was switched off leaves no mark, so a kind of span counts as off whe
 
 from collections import Counter, defaultdict
 from functools import cached_property
+from math import inf
 
 from twinflow.profiles import Operation
 from twinflow.traces._check._alike import Alike
@@ -133,9 +134,8 @@ class Tree:
         if span.dropped[2]:
             return False
         if alike.operation == "route" and span.links:
-            # A join that does not wait for every source may release one message, which it has held before.
-            holds = self._holds.get((span.trace_id, _join(alike)))
-            return bool(holds) and span.links[0].key not in (holds or ())
+            # A join may release just one message: if it waits only for the branches taken, or drops the others.
+            return self._unreleased_since.get((span.trace_id, _join(alike)), inf) <= span.start_ns
         return self._sender_is_traced(span, alike)
 
     @staticmethod
@@ -201,13 +201,17 @@ class Tree:
         return {span.parent_key for alike in self._alikes if alike.operation == "send" for span in alike.spans}
 
     @cached_property
-    def _holds(self) -> dict[tuple[str, str | None], set[SpanKey]]:
-        holds: dict[tuple[str, str | None], set[SpanKey]] = defaultdict(set)
-        for alike in self._alikes:
-            is_held = alike.told.get("verdict") == {"buffered"} and not alike.told.get("dropped_targets")
-            for span in alike.spans if is_held else ():
-                holds[span.trace_id, _join(alike)].update(link.key for link in span.links)
-        return holds
+    def _unreleased_since(self) -> dict[tuple[str, str | None], int]:
+        """For each join, when it first held a usable message that no release links to."""
+        held: dict[tuple[str, str | None, SpanKey], int] = {}
+        released: set[tuple[str, str | None, SpanKey]] = set()
+        for alike in (alike for alike in self._alikes if alike.is_join):
+            links = {(s.trace_id, _join(alike), link.key): s.start_ns for s in alike.spans for link in s.links}
+            if alike.told.get("verdict") == {"delivered"}:
+                released.update(links)
+            elif alike.told.get("verdict") == {"buffered"} and not alike.told.get("dropped_targets"):
+                held |= links
+        return {key[:2]: held[key] for key in sorted(held.keys() - released, key=held.__getitem__, reverse=True)}
 
     @cached_property
     def _traces_with_input(self) -> set[str]:
