@@ -176,3 +176,11 @@ async def test_a_session_too_large_to_continue_goes_on_until_its_history_is_full
         last = 100
         with pytest.raises(PayloadError, match="history is full at the turn of 'a'"):
             await client.run(1)
+
+
+async def test_a_superstep_that_would_overfill_the_history_fails_with_an_executors_name(cluster):
+    flow, names = Flow("python"), [f"b{place}" for place in range(12)]
+    for name in names:
+        flow.step(name, lambda number, ctx: ctx.output("x" * 1_900_000))
+    with pytest.raises(PayloadError, match=r"turn of 'b\d+', what superstep 2 has produced"):
+        await cluster.run(flow.fan_out("a", names).build())
