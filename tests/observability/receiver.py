@@ -33,6 +33,7 @@ def value_of(value):
 class Receiver:
     """Keeps each request's bytes. With `mood` "hanging" it never answers, and with "refusing" it rejects all.
 
+    "unavailable" refuses in the way that makes a gRPC client reconnect.
     `reply` is the body of each answer, and `status` the HTTP status of one that accepts.
     """
 
@@ -125,7 +126,8 @@ class Receiver:
         def export_of(signal):
             def export(body, context):
                 if not self._accept(signal, body, context.invocation_metadata()):
-                    context.abort(grpc.StatusCode.INVALID_ARGUMENT, "refused")
+                    code = "UNAVAILABLE" if self.mood == "unavailable" else "INVALID_ARGUMENT"
+                    context.abort(grpc.StatusCode[code], "refused")
                 return self.reply
 
             return {"Export": grpc.unary_unary_rpc_method_handler(export)}

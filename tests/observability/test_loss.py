@@ -155,6 +155,18 @@ def test_records_rejected_inside_a_successful_reply_are_reported(receiver, caplo
     )
 
 
+def test_rejections_are_still_counted_after_grpc_reconnects(caplog):
+    with listening("grpc") as receiver:
+        receiver.mood = "unavailable"
+        configure_otel_providers(otlp_endpoint=receiver.endpoint, otlp_timeout=0.7)
+        make_spans(1)
+        assert not flush_otel_providers()
+        receiver.mood = "healthy"
+        receiver.reply = ExportTraceServiceResponse(partial_success={"rejected_spans": 2}).SerializeToString()
+        make_spans(5)
+    assert "(1 refused or undeliverable, 2 rejected by the receiver)" in caplog.messages[-1]
+
+
 @pytest.mark.parametrize(
     ("status", "body", "cause"), [(308, b"", "redirects (308)"), (200, b"<!DOCTYPE html><p>Sign in", "a web page")]
 )

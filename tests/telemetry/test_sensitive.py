@@ -37,6 +37,20 @@ def payloads_of(signals):
     return [value for span in signals.spans() for key, value in span.attributes.items() if key.endswith(keys)]
 
 
+@pytest.mark.parametrize("method", ["exception", "warning"])
+@pytest.mark.parametrize(("is_on", "body"), [(False, "ValueError"), (True, SECRET)])
+async def test_an_exception_logged_as_the_event_is_sensitive(api, signals, caplog, method, is_on, body):
+    async def log(value, ctx):
+        getattr(ctx.logger, method)(ValueError(value))
+
+    enable_instrumentation(enable_sensitive_data=is_on)
+    await api.run(chain(api, log), SECRET)
+    (record,) = signals.logs(body)
+    assert record.attributes["exception.type"].endswith("ValueError")
+    assert (SECRET in str(dict(record.attributes))) == is_on
+    assert SECRET in caplog.text
+
+
 async def test_when_on_it_shows_payloads_and_exception_text(api, signals):
     enable_instrumentation(enable_sensitive_data=True)
     await api.run(chain(api, forward, log_and_fail), SECRET)
