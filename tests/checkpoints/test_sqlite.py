@@ -77,3 +77,17 @@ async def test_a_file_that_is_no_database_is_refused_and_kept(tmp_path):
 def test_a_database_in_memory_is_refused():
     with pytest.raises(WorkflowCheckpointException, match="InMemoryCheckpointStorage"):
         SqliteCheckpointStorage(":memory:")
+
+
+@pytest.mark.parametrize("damage", ["UPDATE twinflow_schema SET version = 2", "DROP TABLE twinflow_checkpoints"])
+async def test_close_lets_go_of_the_file_while_an_error_is_still_held(tmp_path, damage):
+    async with SqliteCheckpointStorage(tmp_path / "store.db") as store:
+        await store.get_latest()
+    with contextlib.closing(sqlite3.connect(store.path, isolation_level=None)) as connection:
+        connection.execute(damage)
+    async with store:
+        with pytest.raises(WorkflowCheckpointException) as held:
+            await store.get_latest()
+    assert "store.db" in str(held.value)
+    # SQLite removes its log when the last connection closes.
+    assert [path.name for path in tmp_path.iterdir()] == ["store.db"]

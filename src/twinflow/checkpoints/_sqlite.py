@@ -67,7 +67,12 @@ class SqliteCheckpointStorage(IndexedStorage):
 
     async def close(self) -> None:
         """Let go of the file, as Windows requires before it is moved or deleted. Further use opens it again."""
-        await self._worker.run(lambda: vars(self._thread).clear())
+
+        def disconnect() -> None:
+            if (connection := vars(self._thread).pop("connection", None)) is not None:
+                connection.close()
+
+        await self._worker.run(disconnect)
 
     async def __aenter__(self) -> Self:
         return self
@@ -175,6 +180,15 @@ def _connect(path: Path) -> sqlite3.Connection:
     if path.is_file() and not path.stat().st_size:
         path.chmod(0o600)
     connection = _Connection(path, timeout=LOCK_TIMEOUT, isolation_level=None, check_same_thread=False)
+    try:
+        _set_up(connection, path)
+    except BaseException:
+        connection.close()  # The traceback would keep it open.
+        raise
+    return connection
+
+
+def _set_up(connection: sqlite3.Connection, path: Path) -> None:
     # SQLite does not wait for the lock that a change of journal mode takes.
     retry(
         lambda: connection.execute("PRAGMA journal_mode = WAL"),
@@ -192,7 +206,6 @@ def _connect(path: Path) -> sqlite3.Connection:
             f"The checkpoint database {path} has schema version {version!r}, and this twinflow reads only "
             f"{_SCHEMA_VERSION}. Upgrade twinflow to read a newer one."
         )
-    return connection
 
 
 def _has_schema(connection: sqlite3.Connection) -> bool:
