@@ -128,4 +128,4 @@ def test_without_the_extra_the_help_works_and_the_command_names_it():
     assert "worker" in twinflow("--help").stdout
     refused = twinflow("worker", "orders:workflow")
     assert refused.returncode == 2
-    assert 'pip install "twinflow[temporal]"' in refused.stderr
+    assert "twinflow[temporal]" in refused.stderr

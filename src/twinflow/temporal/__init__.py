@@ -4,7 +4,8 @@ from importlib.util import find_spec
 
 if find_spec("temporalio") is None:
     raise ModuleNotFoundError(
-        'Running on Temporal needs an extra. Install it with: pip install "twinflow[temporal]"', name="temporalio"
+        'Running on Temporal needs the extra twinflow[temporal]. In twinflow\'s folder, run: pip install ".[temporal]"',
+        name="temporalio",
     )
 
 from twinflow.temporal._client import RemoteRun, RunResult, WorkflowClient
