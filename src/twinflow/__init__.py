@@ -24,7 +24,7 @@ from twinflow._python.functions import FunctionExecutor, executor
 from twinflow._python.handlers import handler, response_handler
 from twinflow._python.nested import SubWorkflowRequestMessage, SubWorkflowResponseMessage, WorkflowExecutor
 from twinflow._python.result import ResponseStream, WorkflowRunResult
-from twinflow._python.runnable import WorkflowSession
+from twinflow._python.runnable import WorkflowInvocationKwargs, WorkflowSession
 from twinflow._python.workflow import Workflow
 from twinflow._telemetry.settings import WorkflowTelemetryOptions
 from twinflow._telemetry.type_names import clr_name
@@ -75,6 +75,7 @@ __all__ = [
     "WorkflowEventSource",
     "WorkflowException",
     "WorkflowExecutor",
+    "WorkflowInvocationKwargs",
     "WorkflowRunResult",
     "WorkflowRunState",
     "WorkflowRunnerException",

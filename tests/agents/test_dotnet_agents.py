@@ -61,6 +61,15 @@ async def test_a_streaming_caller_sends_the_token_itself():
     assert of(AgentResponseUpdateEvent, events) == []
 
 
+async def test_a_forgotten_token_is_pointed_out(caplog):
+    async with InProcessExecution.RunAsync(WorkflowBuilder(scripted_agent()).Build(), "hi"):
+        pass
+    assert "TurnToken" not in caplog.text
+    async with InProcessExecution.RunStreamingAsync(WorkflowBuilder(scripted_agent()).Build(), "hi") as run:
+        await run.RunToCompletionAsync()
+    assert "Send it a TurnToken" in caplog.text
+
+
 async def test_options_and_overlapping_runs():
     options = AIAgentHostOptions(EmitAgentResponseEvents=True, ForwardIncomingMessages=False)
     workflow = transcribed(BindAsExecutor(scripted_agent(), "renamed", options))

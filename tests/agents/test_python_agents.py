@@ -11,6 +11,7 @@ from agent_framework import AgentResponse, AgentResponseUpdate, Content, Functio
 
 import twinflow
 from tests.agents.scripted import calling, scripted_agent
+from tests.twins import Flow
 from twinflow import AgentExecutor, FileCheckpointStorage, WorkflowBuilder
 
 
@@ -78,6 +79,7 @@ SCENARIOS = [
     chain(),
     chain(context_mode="last_agent"),
     chain(context_mode="custom", context_filter=lambda messages: messages[:1]),
+    chain(ensure_trailing_user_turn=True),
     approvals,
     tool_run_by_the_caller,
 ]
@@ -124,12 +126,39 @@ async def test_run_arguments_reach_their_agent_and_last_over_an_approval():
         seen.append(ctx.kwargs.get("user"))
         return "ok"
 
-    for keywords in ({"user": "ada"}, {"bot": {"user": "bob"}}):
+    for keywords in (
+        {"user": "ada"},
+        {"bot": {"user": "bob"}},
+        {"__global__": {"user": "cy"}, "bot": {"tenant": 1}},
+        twinflow.WorkflowInvocationKwargs({"user": "all"}, {"bot": {"user": "di"}}),
+    ):
         workflow = WorkflowBuilder(start_executor=scripted_agent(reply=calling("whoami"))).build()
         result = await workflow.run("go", tools=[whoami], function_invocation_kwargs=keywords)
         [request] = result.get_request_info_events()
         await workflow.run(responses={request.request_id: request.data.to_function_approval_response(True)})
-    assert seen == ["ada", "bob"]
+    assert seen == ["ada", "bob", "cy", "di"]
+
+
+async def test_an_agent_in_a_sub_workflow_gives_its_whole_reply_to_a_streamed_parent():
+    inner = WorkflowBuilder(start_executor=scripted_agent()).build()
+    workflow = WorkflowBuilder(start_executor=twinflow.WorkflowExecutor(inner, "sub", allow_direct_output=True)).build()
+    result = await workflow.run("hi", stream=True).get_final_response()
+    assert [reply.text for reply in result.get_outputs()] == ["heard hi"]
+
+
+async def test_a_request_that_went_down_with_a_failed_run_counts_as_refused():
+    async def fail_once_asked(text, ctx):
+        while text == "fail":
+            await asyncio.sleep(0)
+            if workflow.status is twinflow.WorkflowRunState.IN_PROGRESS_PENDING_REQUESTS:
+                raise KeyError
+
+    flow = Flow("python").node("bot", scripted_agent(reply=calling("pay"), tools=[pay])).step("b", fail_once_asked)
+    workflow = flow.fan_out("a", ["bot", "b"]).build()
+    async with workflow.session() as session:
+        with pytest.raises(KeyError):
+            await session.run("fail")
+        assert "rejected" in (await session.run("well?")).get_outputs()[0].text
 
 
 def paying(directory):
@@ -160,7 +189,7 @@ async def test_the_conversation_and_its_approvals_survive_into_other_processes(t
 def test_bad_arguments():
     with pytest.raises(TypeError, match=r"takes an agent_framework\.Agent"):
         AgentExecutor("bot")
-    with pytest.raises(ValueError, match="context_filter go together"):
+    with pytest.raises(ValueError, match="needs a context_filter"):
         AgentExecutor(scripted_agent(), context_mode="custom")
 
 

@@ -174,3 +174,13 @@ def test_a_bad_variable_is_refused_before_the_script_runs(tmp_path, variable):
     assert (done.returncode, done.stdout) == (2, "")
     [error] = done.stderr.splitlines()
     assert variable in error
+
+
+def test_on_windows_a_scripts_arguments_are_not_expanded(tmp_path):
+    (tmp_path / "script.py").write_text("import sys; print(*sys.argv[1:])")
+    as_on_windows = (
+        "import click.core, os, types; click.core.os = types.SimpleNamespace(**vars(os) | {'name': 'nt'}); "
+        "import twinflow.__main__"
+    )
+    done = python("-c", as_on_windows, "run", "script.py", "*.py", "~", "$PATH", cwd=tmp_path)
+    assert done.stdout == "*.py ~ $PATH\n"

@@ -1,7 +1,7 @@
 """Which values fit which annotations, and which handler wins."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any, Generic, Literal, NewType, Protocol, TypedDict, TypeVar
+from typing import Annotated, Any, Generic, Literal, NewType, Protocol, TypedDict, TypeVar, Union
 
 import pytest
 from typing_extensions import TypeAliasType
@@ -52,7 +52,8 @@ class File:
         (Annotated[int, "cents"], 1, 1.0),
         (OrderId, 1, "1"),
         (TypeVar("Bounded", bound=Base), Derived(), 1),
-        (Row, {"id": 1}, [1]),
+        (Row, {"id": 1}, {"name": 1}),
+        (type[Base], Derived, int),
         (Closer, File(), 1),
         (Box[int], Box[int](), Box[str]()),
         (Pair[int], (1, 2), (1, "2")),
@@ -61,6 +62,15 @@ class File:
 def test_values_fit_annotations(annotation, fits, does_not):
     assert matcher(annotation)(fits)
     assert not matcher(annotation)(does_not)
+
+
+def test_recursive_aliases_can_be_compared():
+    def tree():
+        alias = type("TypeAliasType", (), {"__type_params__": ()})()  # Python 3.11 cannot spell a recursive one.
+        alias.__value__ = Union[int, list[alias]]  # noqa: UP007
+        return alias
+
+    assert is_compatible(tree(), tree())
 
 
 def test_matching_does_not_use_up_an_iterator():

@@ -5,9 +5,7 @@ import asyncio
 import pytest
 
 from tests.twins import Flow, other_tasks, output, run, settle
-from twinflow import InMemoryCheckpointStorage
 from twinflow.dotnet import (
-    CheckpointManager,
     Executor,
     ExecutorFailedEvent,
     ExecutorInvokedEvent,
@@ -32,12 +30,6 @@ from twinflow.dotnet import (
 )
 
 STARTS = [InProcessExecution.RunStreamingAsync, InProcessExecution.Lockstep.RunStreamingAsync]
-
-
-class SlowStore(InMemoryCheckpointStorage):
-    async def save(self, checkpoint):
-        await settle()
-        return await super().save(checkpoint)
 
 
 def of(kind, events):
@@ -138,8 +130,14 @@ async def test_a_request_is_answered_from_inside_the_watch(start):
 
 async def test_a_response_to_an_idle_workflow_starts_a_new_invocation_however_early_it_comes():
     seen = []
-    # Saving a checkpoint to a store that suspends lets the watcher answer before the superstep has ended.
-    async with InProcessExecution.RunStreamingAsync(asking(), 1, CheckpointManager.CreateJson(SlowStore())) as handle:
+
+    async def linger(message, ctx):
+        await settle()
+
+    flow = (
+        Flow("dotnet").ask("ask").step("b", output, str).step("c", linger).fan_out("a", ["ask", "c"]).edge("ask", "b")
+    )
+    async with InProcessExecution.RunStreamingAsync(flow.build(), 1) as handle:
         async for event in handle.WatchStreamAsync():
             seen.append(event)
             if isinstance(event, RequestInfoEvent):

@@ -156,8 +156,9 @@ async def test_a_handler_whose_own_wait_is_cancelled_does_not_look_finished(api)
         future.cancel()
         await future
 
-    with pytest.raises(asyncio.CancelledError):
-        await Flow(api).step("b", pause).step("c", doomed).fan_out("a", "bc").run()
+    for order in ("bc", "cb"):
+        ran = await Flow(api).step("b", pause).step("c", doomed).fan_out("a", order).run()
+        assert (ran.outcome, type(ran.error.__cause__)) == ("failed", asyncio.CancelledError)
 
 
 async def test_an_endless_loop_that_never_suspends_lets_others_run_and_can_be_cancelled(api):

@@ -294,3 +294,14 @@ async def test_an_executor_in_place_of_its_id_and_a_path_in_place_of_a_store():
         await WorkflowBuilder(start_executor=aim).add_edge(aim, B).build().run(1)
     with pytest.raises(TypeError, match="FileCheckpointStorage"):
         WorkflowBuilder(start_executor=A, checkpoint_storage="checkpoints")
+
+
+async def test_a_function_that_raises_stop_iteration_fails_the_run():
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        await outputs(FunctionExecutor(lambda items: next(iter(items)), input=list), [])
+
+
+def test_factories_that_are_dropped_at_once_are_not_mixed_up():
+    builder = WorkflowBuilder(start_executor=A).add_edge(A, B).add_edge(B, C)
+    builder.add_edge(C, lambda: A).add_edge(C, lambda: B)
+    assert [edge["targets"] for edge in builder.build().graph_signature["edges"][2:]] == [["a"], ["b"]]

@@ -35,11 +35,14 @@ class Conversation:
         self._answers: dict[str, Content] = {}
 
     async def respond(
-        self, on_update: Callable[[AgentResponseUpdate], Awaitable[None]] | None, **arguments: Any
+        self,
+        on_update: Callable[[AgentResponseUpdate], Awaitable[None]] | None,
+        nudge: Iterable[Message] = (),
+        **arguments: Any,
     ) -> Reply:
-        """Give the agent the unsent messages. With `on_update`, it streams."""
+        """Give the agent the unsent messages. With `on_update`, it streams. `nudge` is for this agent alone."""
         prompt, self.unsent = self.unsent, []
-        running = self._agent.run(list(prompt), stream=on_update is not None, session=self._session, **arguments)
+        running = self._agent.run([*prompt, *nudge], stream=on_update is not None, session=self._session, **arguments)
         response = await (running if on_update is None else _read_stream(running, on_update))
         requests = {content.id or content.call_id or "": content for content in response.user_input_requests}
         self._requests |= requests

@@ -67,5 +67,8 @@ class Actor(ABC):
     async def withdraw(self, request_id: str, call: Call) -> None:
         """The caller cancelled a request that this actor made."""
 
+    def forget(self, request_id: str) -> None:
+        """A request of this actor was dropped with the run that made it."""
+
     def close(self) -> None:
         """The session that this actor was made for has ended."""

@@ -77,6 +77,10 @@ def value_check(member: Any) -> Matcher | None:
         return lambda value: any(type(value) is type(choice) and value == choice for choice in arguments)
     if _is_protocol(origin or member) and not arguments:
         return _has_members_of(member)
+    if (keys_needed := _required_keys(origin or member)) is not None:
+        return lambda value: keys_needed <= value.keys()
+    if origin is type and arguments:
+        return lambda value: is_compatible(value, arguments[0])
     if not arguments or not isinstance(origin, type):
         return None
     if origin is tuple and arguments[-1] is not ...:
@@ -117,6 +121,13 @@ def _all_matcher(annotation: Any) -> Matcher:
     return lambda items: all(map(matcher(annotation), items))
 
 
+def _required_keys(cls: Any) -> frozenset[str] | None:
+    """Of a TypedDict. With postponed annotations, Python itself takes NotRequired keys for required."""
+    if not hasattr(cls, "__required_keys__"):
+        return None
+    return frozenset(key for key in cls.__required_keys__ if "NotRequired" not in str(cls.__annotations__[key]))
+
+
 def _is_protocol(cls: object) -> bool:
     return bool(getattr(cls, "_is_protocol", False))
 
@@ -128,10 +139,12 @@ def _has_members_of(protocol: type) -> Matcher:
     return lambda value: all(hasattr(value, name) for name in names)
 
 
-def is_compatible(source: Any, target: Any) -> bool:
-    """Whether every value of the type `source` fits `target`, as far as the annotations tell."""
-    targets = members(target)
-    return all(any(_member_fits(member, option) for option in targets) for member in members(source))
+def is_compatible(source: Any, target: Any, assumed: tuple[Any, ...] = ()) -> bool:
+    """Whether every value of the type `source` fits `target`. `assumed` ends the comparison of recursive aliases."""
+    if (source, target) in assumed:
+        return True
+    targets, assumed = members(target), (*assumed, (source, target))
+    return all(any(_member_fits(member, option, assumed) for option in targets) for member in members(source))
 
 
 def overlaps(one: Any, other: Any) -> bool:
@@ -139,17 +152,21 @@ def overlaps(one: Any, other: Any) -> bool:
     return any(_member_fits(a, b) or _member_fits(b, a) for a in members(one) for b in members(other))
 
 
-def _member_fits(source: Any, target: Any) -> bool:
+def _member_fits(source: Any, target: Any, assumed: tuple[Any, ...] = ()) -> bool:
     if source == target or target is Any or target is object:
         return True
     if get_origin(source) is Literal:
         return all(map(matcher(target), get_args(source)))
     if get_origin(target) is Literal or not issubclass(runtime_class(source), runtime_class(target)):
         return False
+    if (has := _required_keys(source)) is not None and (needs := _required_keys(target)) is not None:
+        return needs <= has
     given, wanted = (tuple(a for a in get_args(side) if a is not ...) for side in (source, target))
     if len(wanted) == 1 and runtime_class(source) is tuple:
         wanted *= len(given)
-    return all(g is Any or isinstance(g, list) or is_compatible(g, w) for g, w in zip(given, wanted, strict=False))
+    return all(
+        g is Any or isinstance(g, list) or is_compatible(g, w, assumed) for g, w in zip(given, wanted, strict=False)
+    )
 
 
 def describe(annotation: Any) -> str:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Call:
-    __slots__ = ("is_open", "may_go_nowhere", "message", "observed", "sent", "stage", "turn", "yielded")
+    __slots__ = ("has_asked", "is_open", "may_go_nowhere", "message", "observed", "sent", "stage", "turn", "yielded")
 
     def __init__(self, stage: Stage, turn: Turn, message: Message) -> None:
         self.stage = stage
@@ -26,6 +26,7 @@ class Call:
         self.yielded: list[Any] | None = None
         self.observed: Any = None
         self.is_open = True
+        self.has_asked = False
         self.may_go_nowhere = False
         """What is in `sent` is no loss if nobody takes it."""
 
@@ -116,8 +117,10 @@ class Call:
             raise ValueError(f"The request id {request_id!r} is already pending. Give each request an id of its own.")
         request = Request(request_id, turn.executor_id, data, response_type, turn.step, stage.now())
         turn.more().requests.append(request)
+        self.has_asked = True
         if stage.observer is not None:
             stage.observer.asked(self, request)
+        stage.before_request()
         stage.events.requested(request)
         return request
 

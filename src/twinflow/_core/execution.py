@@ -63,10 +63,14 @@ async def _handle(actor: Actor, call: Call) -> None:
         events.invoked(call.turn.executor_id, value)
         try:
             result = await actor.handle(value, call)
-        except Exception as raised:
-            _fail(call, Failure(raised, call.turn.executor_id, type(value).__name__))
-            events.failed(call, raised)
-            raise
+        except BaseException as raised:
+            failure = raised if isinstance(raised, Exception) else stage.as_failure(raised)
+            if failure is None:
+                raise
+            error = failure
+            _fail(call, Failure(failure, call.turn.executor_id, type(value).__name__))
+            events.failed(call, failure)
+            return
         events.completed(call, result)
         if result is not None and (passing_on := actor.use_result(result, call)) is not None:
             await passing_on
@@ -76,6 +80,8 @@ async def _handle(actor: Actor, call: Call) -> None:
         return
     except BaseException as raised:
         error = raised
+        if call.has_asked:  # Handling the message again would ask again.
+            call.turn.handled += 1
         raise
     finally:
         call.is_open = False
@@ -83,6 +89,7 @@ async def _handle(actor: Actor, call: Call) -> None:
             observer.handled(call, result, error)
     if call.sent:
         await call.route(call.sent, call.may_go_nowhere)
+    call.turn.handled += 1
 
 
 def _gathered(parts: list[Message]) -> list[Any]:

@@ -39,7 +39,7 @@ class Loss:
 
 @frozen
 class Stall:
-    """A join that holds messages when nothing is left to run."""
+    """A join that holds messages when nothing is left to run. With nobody `missing`: a sub-workflow that still asks."""
 
     target: str
     missing: tuple[str, ...]
@@ -48,6 +48,8 @@ class Stall:
         return Stall(f"{host}/{self.target}", tuple(f"{host}/{source}" for source in self.missing))
 
     def __str__(self) -> str:
+        if not self.missing:
+            return f"The request of {self.target!r} was never answered. Route its sub-workflow's requests to an answer."
         return (
             f"The join into {self.target!r} is stalled: it still waits for {', '.join(map(repr, self.missing))}. "
             "If a branch may be skipped, give the join wait='taken'."

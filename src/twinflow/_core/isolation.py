@@ -27,11 +27,15 @@ def throw(steps: Steps, context: Context, error: BaseException) -> Any:
 
 
 @types.coroutine
-def advance(steps: Steps, context: Context, awaited: Any) -> Generator[Any, None, Any]:
+def advance(
+    steps: Steps, context: Context, awaited: Any, thrown: list[BaseException] | None = None
+) -> Generator[Any, None, Any]:
     """Wait once on the coroutine's behalf, and run it up to its next suspension."""
     try:
         yield awaited
     except BaseException as error:
+        if thrown is not None:
+            thrown.append(error)
         return throw(steps, context, error)
     return context.run(next, steps, DONE)
 

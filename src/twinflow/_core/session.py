@@ -182,6 +182,17 @@ class Session:
                         released[-1], Route(join.edge, "buffered", join.edge.targets), "delivered", released
                     )
 
+    def salvage(self, turns: Sequence[Turn], observer: StepObserver | None) -> None:
+        """Commit what an interrupted superstep finished, and queue the rest of its messages again."""
+        self.state.discard()
+        for turn in turns:
+            if not turn.handled:
+                turn.writes = None
+            if unhandled := turn.inbox[turn.handled :]:
+                self.inboxes[turn.executor_id] = unhandled
+        if self.commit(turns, observer) is not None:
+            self.drop_queued()
+
     def take_losses(self) -> list[Loss]:
         losses, self.losses = self.losses, []
         return losses

@@ -60,7 +60,7 @@ class Signature:
         found: dict[str, Any] = {}
         frame: FrameType | None = sys._getframe(1)
         while wanted and frame is not None:
-            scope = frame.f_code.co_qualname.removeprefix("<generic parameters of ").removesuffix(">")
+            scope = re.sub(r"<generic parameters of (\w+)>", r"\1", frame.f_code.co_qualname)
             if frame.f_globals is self._globals and f"{scope}." in self.name:
                 names = frame.f_locals
                 found |= {name: names[name] for name in wanted if name in names and _names_types(names[name])}

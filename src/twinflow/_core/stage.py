@@ -52,6 +52,13 @@ class Stage(ABC):
         """A host may wrap the turn in what it needs around it."""
         return play_turn(turn, self)
 
+    def before_request(self) -> None:
+        """A request is about to be announced."""
+
+    def as_failure(self, error: BaseException) -> Exception | None:
+        """What to fail a handler with that raised no `Exception`. None lets it through, as a cancellation."""
+        return None
+
     def between_messages(self) -> Awaitable[None] | None:
         """Something to wait for, if a turn with a long inbox should let others run."""
         return None

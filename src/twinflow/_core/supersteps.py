@@ -1,7 +1,6 @@
 """The superstep loop, which every host runs."""
 
 from collections.abc import Awaitable, Sequence
-from contextlib import suppress
 from typing import Protocol
 
 from twinflow._core.errors import WorkflowStrictException
@@ -43,13 +42,7 @@ async def run_until_halt(session: Session, host: Host) -> Halt:
             turns = session.hand_out(observer)
             if session.losses:
                 _announce(session.take_losses(), host, strict=session.graph.strict)
-            try:
-                await host.play(turns)
-            except BaseException:
-                # The caller may already have seen a request that one of these turns made.
-                with suppress(Exception):
-                    session.commit(turns, observer)
-                raise
+            await host.play(turns)
             failure = session.commit(turns, observer)
             # A held message is lost only when its routes take effect.
             if session.losses and not session.held:

@@ -40,6 +40,8 @@ class Turn:
     sends: list[Message]
     writes: Writes | None = None
     extras: Extras | None = None
+    handled: int = 0
+    """How much of the inbox is done with, should the turn be interrupted."""
 
     def more(self) -> Extras:
         if self.extras is None:

@@ -11,6 +11,7 @@ from twinflow._core.messages import Request
 from twinflow._core.session import Session
 from twinflow._core.wire import Wire
 from twinflow._local.engine import Engine
+from twinflow._local.fields import save_fields
 from twinflow._local.live import LiveSession
 from twinflow.checkpoints import (
     ChangedGraphError,
@@ -65,7 +66,7 @@ class Checkpointer:
         if self._with_fields is None:
             self._with_fields = [key for key, actor in run.actors.items() if actor.has_saved_fields]
         try:
-            await run.save_fields(self._with_fields)
+            await save_fields(run, self._with_fields)
             checkpoint = WorkflowCheckpoint(
                 workflow_name=self._workflow_name or run.graph.label,
                 graph_signature_hash=run.live.engine.signature,
@@ -106,5 +107,5 @@ async def revive(engine: Engine, checkpoint: WorkflowCheckpoint, *, kept_open: b
             f"Checkpoint {checkpoint.checkpoint_id!r} does not hold a session as a run saves it ({error!r}). "
             "Resume one that a run saved."
         ) from error
-    live.was_loaded = True
+    live.was_loaded, live.is_returning = True, True
     return live

@@ -9,6 +9,7 @@ from twinflow._core.actor import Actor
 from twinflow._core.errors import WorkflowException
 from twinflow._core.graph import Graph, Node
 from twinflow._core.observer import Telemetry
+from twinflow._local.feed import Signal
 from twinflow._local.seats import Seat, seat_of
 
 if TYPE_CHECKING:
@@ -42,6 +43,10 @@ class Engine:
             f"This workflow is already running, and executor {self.exclusive_executor!r} is one instance whose "
             f"fields the runs would share. {self._sharing_advice}, or build a workflow of new executors for each run."
         )
+
+    @cached_property
+    def released(self) -> Signal:
+        return Signal()
 
     @cached_property
     def seats_with_hooks(self) -> dict[str, Seat]:

@@ -43,6 +43,7 @@ class Feed:
         self.has_reader = False
         self.lockstep = lockstep
         self._sink: Sink | None = None
+        self._withheld: list[Any] | None = None
 
     def attach(self, sink: Sink) -> None:
         """The sink appends straight to `unread`, and goes through `put` only while the reader needs waking."""
@@ -53,11 +54,24 @@ class Feed:
         self._sink = None
 
     def put(self, event: Any) -> None:
+        if self._withheld is not None:
+            self._withheld.append(event)
+            return
         self.unread.append(event)
         if self._sink is not None:
             self._sink.emit = self.unread.append
         if self.changed.waiters:
             self.changed.wake()
+
+    def withhold(self) -> None:
+        """Keep the events from here on from the reader, until `publish`."""
+        if self._withheld is None and self._sink is not None:
+            self._withheld, self._sink.emit = [], self.put
+
+    def publish(self) -> None:
+        withheld, self._withheld = self._withheld, None
+        for event in withheld or ():
+            self.put(event)
 
     def backpressure(self) -> Awaitable[None] | None:
         # With no reader at all there is nobody to wait for: the caller may be waiting for the run instead.

@@ -37,13 +37,21 @@ class LiveSession:
         """What the caller last passed for the agents. It holds for the answers to their requests too."""
         self.was_loaded = False
         """It came from a checkpoint, and its executors have yet to get their fields back."""
+        self.is_returning = False
+        """It has yet to take the place, on the seats, of the session that it was before it was stored."""
         self.is_closed = False
 
     def __del__(self) -> None:
         # A run that nobody disposed, or a waiting session whose workflow is gone.
-        self.tenant.set_aside = None
-        if self.observer is not None:
-            self.observer.closed()
+        if not self.is_closed:
+            self._leave_seats()
+            self.end_observation()
+
+    def _leave_seats(self) -> None:
+        if self.is_returning:
+            return
+        stored_as = None if self.checkpointer is None else self.session.id
+        self.tenant.leave(stored_as, is_waiting=bool(self.session.requests))
 
     async def make_actors(self) -> Mapping[str, Actor]:
         if self.actors is None:
@@ -85,8 +93,10 @@ class LiveSession:
             observer.closed()
 
     def close(self) -> None:
+        if self.is_closed:
+            return
         self.is_closed = True
-        self.tenant.set_aside = None
+        self._leave_seats()
         if self.actors is not None:
             for node in self.engine.made_per_session:
                 self.actors[node.id].close()
@@ -97,5 +107,4 @@ class LiveSession:
         """Reset the instances that still hold this session's fields."""
         for seat in self.engine.seats_with_hooks.values():
             if seat.tenant is self.tenant and seat.actor.is_resettable and self.engine.holder is None:
-                seat.vacate()
-                await seat.actor.reset()
+                await seat.clear()

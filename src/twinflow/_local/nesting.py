@@ -8,7 +8,7 @@ from typing import Any
 from twinflow._core.actor import Actor
 from twinflow._core.call import Call
 from twinflow._core.events import EventSink
-from twinflow._core.findings import Mishap
+from twinflow._core.findings import Mishap, Stall
 from twinflow._core.graph import Designation
 from twinflow._core.messages import Request
 from twinflow._core.session import Session
@@ -16,6 +16,7 @@ from twinflow._core.turn import Turn
 from twinflow._core.wire import Wire
 from twinflow._local.arrivals import Arrival
 from twinflow._local.engine import Engine
+from twinflow._local.fields import save_fields
 from twinflow._local.live import LiveSession
 from twinflow._local.run import Run
 
@@ -57,7 +58,7 @@ class SubWorkflow(Actor):
         """Raises what the child failed with."""
         while True:
             run = self._last_run = Run(self.child, events, host=call)
-            run.streaming, run.run_arguments = call.stage.streaming, call.stage.run_arguments
+            run.run_arguments = call.stage.run_arguments
             halt = await run.execute(arrivals)
             if halt.failure is not None:
                 raise halt.failure.error
@@ -67,15 +68,16 @@ class SubWorkflow(Actor):
             if not self.child.session.has_work:
                 break
             arrivals = ()
-        # A later message may still fill the child's join, so it is the parent's halt that reports it.
-        call.turn.more().stalls = tuple(stall.inside(call.turn.executor_id) for stall in halt.stalls)
+        # A later message may still fill the child's join or answer its request, so the parent's halt reports these.
+        unanswered = [Stall(request.executor_id, ()) for request in self.child.session.requests.values()]
+        call.turn.more().stalls = tuple(stall.inside(call.turn.executor_id) for stall in (*halt.stalls, *unanswered))
 
     async def save(self, call: Call) -> Any:
-        child, nodes = self.child, self.child.engine.graph.nodes
+        child, seats = self.child, self.child.engine.seats
         if self._last_run is not None:
             # The exclusive executors were saved when the child halted, and may serve another session by now.
             actors = self._last_run.actors.items()
-            await self._last_run.save_fields(k for k, a in actors if a.has_saved_fields and not nodes[k].exclusive)
+            await save_fields(self._last_run, [k for k, a in actors if a.has_saved_fields and k not in seats])
         elif not child.was_loaded:
             return None
         return Wire(child.engine.graph, call.stage.codec).dump_session(child.session)
@@ -87,6 +89,11 @@ class SubWorkflow(Actor):
         self.child.was_loaded = True
         await self.child.make_actors()
         self._last_run = None
+
+    def forget(self, request_id: str) -> None:
+        request = self.child.session.requests.pop(request_id, None)
+        if request is not None and self.child.actors is not None:
+            self.child.actors[request.executor_id].forget(request_id)
 
     def close(self) -> None:
         self.child.close()

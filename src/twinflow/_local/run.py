@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from time import perf_counter, time
 from typing import TYPE_CHECKING, Any
 
@@ -18,13 +18,16 @@ from twinflow._core.supersteps import run_until_halt
 from twinflow._core.turn import Turn
 from twinflow._local.arrivals import Answer, Arrival, Input, describe_wrong_input
 from twinflow._local.feed import Feed
+from twinflow._local.fields import restore_fields, set_fields_aside, take_seats
 from twinflow._local.ids import new_uuid
 from twinflow._local.live import LiveSession
 from twinflow._local.pacing import THIS_THREAD
 from twinflow._local.scheduler import SCHEDULER
+from twinflow._local.seats import Tenant
 
 if TYPE_CHECKING:
     from twinflow._core.wire import Codec
+    from twinflow._local.checkpointing import Checkpointer
 
 
 class Run(Stage):
@@ -48,6 +51,13 @@ class Run(Stage):
         self.host = host
         self._first_step = session.step + 1
         self._seats = live.engine.seats
+        self._playing: list[Turn] = []
+        self.has_own_fields = False
+        if live.is_returning:
+            live.tenant, live.is_returning = Tenant.returning(session.id), False
+        self.tenant, self.path = live.tenant, ""
+        if host is not None and isinstance(host.stage, Run):
+            self.tenant, self.path = host.stage.tenant, f"{host.stage.path}/{host.turn.executor_id}"
         self._scheduler = SCHEDULER.get()
         self._pacer = THIS_THREAD.pacer
 
@@ -55,12 +65,15 @@ class Run(Stage):
         """Raises only if the run cannot start, or is cancelled."""
         live, engine = self.live, self.live.engine
         if live.running is not self:
+            while self.host is not None and engine.holder is not None and engine.holder.tenant is self.tenant:
+                await engine.released.wait()  # Another host of the same parent is using this sub-workflow.
             if live.running is not None or engine.holder is not None:
                 await live.make_way()
             self.claim()
         live.arrivals += arrivals
         if self.host is None:
             self._pacer.run_started()
+        live.tenant.is_running = True
         halt = Halt("cancelled")
         try:
             self._observe()
@@ -75,8 +88,8 @@ class Run(Stage):
                 if halt.failure is not None:
                     halt.failure = self.failure or halt.failure
                     self._abandon_work(keep_requests=False)
-                if live.kept_open or self.pending:
-                    await self._set_fields_aside()
+                if (live.kept_open or self.pending) and engine.seats_with_hooks:
+                    await set_fields_aside(self)
             except Exception as error:
                 halt = Halt("failed", failure=halt.failure or Failure(error))
                 self._abandon_work(keep_requests=False)
@@ -85,10 +98,13 @@ class Run(Stage):
             # Only a stream has shown its caller the requests that it made.
             self._abandon_work(keep_requests=self.streaming)
             if live.kept_open or self.pending:
-                await self._set_fields_aside()
+                await set_fields_aside(self)
             raise
         finally:
             self._pacer.run_halted()
+            live.tenant.is_running = False
+            if self.feed is not None:
+                self.feed.publish()
             self.release()
             if self.run_observer is not None:
                 self.run_observer.halted(halt, self.checkpoint_id)
@@ -109,6 +125,8 @@ class Run(Stage):
             self.live.running = None
         if self.live.engine.holder is self:
             self.live.engine.holder = None
+            if self.host is not None:
+                self.live.engine.released.wake()
 
     def _observe(self) -> None:
         live = self.live
@@ -130,9 +148,10 @@ class Run(Stage):
         live, engine = self.live, self.live.engine
         self.actors = live.actors or await live.make_actors()
         if engine.holder is self and engine.seats_with_hooks:
-            await self._take_seats()
+            await take_seats(self)
         if live.was_loaded:
-            await self._restore_fields(self.actors)
+            await restore_fields(self, self.actors)
+        self.has_own_fields = True
         if live.checkpointer is not None:
             self.checkpoint_id = live.checkpointer.latest_id
         was_loaded, live.was_loaded = live.was_loaded, False
@@ -140,18 +159,6 @@ class Run(Stage):
         if was_loaded and self.host is None:
             for request in self.pending.values():
                 self.events.requested(request)
-
-    async def _take_seats(self) -> None:
-        """Clear, or bring back, the fields of the instances that another session has used."""
-        live = self.live
-        for executor_id, seat in live.engine.seats_with_hooks.items():
-            if seat.tenant is not live.tenant:
-                if seat.tenant is not None:
-                    seat.vacate()
-                    await seat.actor.reset()
-                seat.occupy(live.tenant)
-                if not live.was_loaded:
-                    await self._restore_fields([executor_id])
 
     async def _take_arrivals(self) -> None:
         live, session = self.live, self.session
@@ -176,38 +183,25 @@ class Run(Stage):
                 session.answer(request.id, arrival.value, time(), loss)
             else:
                 del session.requests[request.id]
-                await self._call_hook(request.executor_id, asker.withdraw, request.id)
+                await self.call_hook(request.executor_id, asker.withdraw, request.id)
         if live.checkpointer is not None and arrivals:
             await live.checkpointer.save_arrivals(self, settled)
 
     def _abandon_work(self, *, keep_requests: bool) -> None:
         session = self.session
         self.live.arrivals.clear()
-        if not keep_requests:
-            for request in [request for request in self.pending.values() if request.step >= self._first_step]:
-                del session.requests[request.id]
-        if not (keep_requests and self.pending):
-            session.drop_queued()
+        interrupted, self._playing = self._playing, []
+        asked = [request for turn in interrupted if turn.extras is not None for request in turn.extras.requests]
+        if keep_requests and (self.pending or asked):
+            session.salvage(interrupted, self.observer)
+            return
+        asked += [request for request in self.pending.values() if request.step >= self._first_step]
+        for request in {request.id: request for request in asked}.values():
+            session.requests.pop(request.id, None)
+            self.actors[request.executor_id].forget(request.id)
+        session.drop_queued()
 
-    async def _set_fields_aside(self) -> None:
-        """Another session may use the same executor instances before this one goes on."""
-        seats, tenant = self.live.engine.seats_with_hooks.items(), self.live.tenant
-        if seats:
-            await self.save_fields([k for k, seat in seats if seat.tenant is tenant and seat.actor.has_saved_fields])
-
-    async def save_fields(self, executor_ids: Iterable[str]) -> None:
-        for executor_id in executor_ids:
-            snapshot = await self._call_hook(executor_id, self.actors[executor_id].save)
-            if snapshot is not None:
-                self.session.snapshots[executor_id] = snapshot
-
-    async def _restore_fields(self, executor_ids: Iterable[str]) -> None:
-        snapshots = self.session.snapshots
-        for executor_id in executor_ids:
-            if executor_id in snapshots:
-                await self._call_hook(executor_id, self.actors[executor_id].restore, snapshots[executor_id])
-
-    async def _call_hook(self, executor_id: str, hook: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
+    async def call_hook(self, executor_id: str, hook: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
         turn = Turn(executor_id, self.session.step, [], [])
         call = hook_call(self, turn)
         result = await hook(*arguments, call)
@@ -218,15 +212,22 @@ class Run(Stage):
         return result
 
     def play(self, turns: list[Turn]) -> Awaitable[None]:
+        self._playing = turns
         return self._scheduler(turns, self)
 
     def begin_turn(self, turn: Turn) -> Coroutine[Any, Any, None]:
         seat = self._seats.get(turn.executor_id)
-        return play_turn(turn, self) if seat is None else seat.play(turn, self, self.live.tenant)
+        return play_turn(turn, self) if seat is None else seat.play(turn, self, self.tenant, self.path)
 
     def after_commit(self) -> Awaitable[None] | None:
+        self._playing = []
         checkpointer = self.live.checkpointer
-        return None if checkpointer is None else checkpointer.save_step(self)
+        return None if checkpointer is None else self._save_step(checkpointer)
+
+    async def _save_step(self, checkpointer: Checkpointer) -> None:
+        await checkpointer.save_step(self)
+        if self.feed is not None:
+            self.feed.publish()
 
     def between_steps(self) -> Awaitable[None] | None:
         if self.live.arrivals or perf_counter() > self._pacer.deadline:
@@ -253,6 +254,19 @@ class Run(Stage):
         if self.feed is not None:
             return self.feed.backpressure()
         return None if self.host is None else self.host.stage.backpressure()
+
+    def before_request(self) -> None:
+        # A reader may leave at the request and answer from another process, so it must be stored before it is seen.
+        if self.feed is not None and self.live.checkpointer is not None:
+            self.feed.withhold()
+
+    def as_failure(self, error: BaseException) -> Exception | None:
+        task = asyncio.current_task() if isinstance(error, asyncio.CancelledError) else None
+        if task is None or task.cancelling():
+            return None
+        failure = RuntimeError("Something that the handler awaited was cancelled, though the run was not.")
+        failure.__cause__ = error
+        return failure
 
     def log(self, mishap: Mishap) -> None:
         if self.host is None:

@@ -6,10 +6,11 @@ it keeps that task, and each of the rest gets a new one. So every handler stays 
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar, copy_context
+from contextvars import Context, ContextVar, copy_context
 from time import perf_counter
+from typing import Any
 
-from twinflow._core.isolation import DONE, advance, finish
+from twinflow._core.isolation import DONE, Steps, advance
 from twinflow._core.stage import Stage
 from twinflow._core.turn import Turn
 from twinflow._local.pacing import AMONG_SIBLINGS, THIS_THREAD
@@ -33,12 +34,19 @@ async def play_turns(turns: list[Turn], stage: Stage) -> None:
         if awaited is not DONE:
             if started < len(turns):
                 context.run(AMONG_SIBLINGS.set, True)
-            await _Overlap(stage).play(finish(steps, context, awaited), turns[started:])
+            await _Overlap(stage).play(steps, context, awaited, turns[started:])
             return
 
 
 SCHEDULER: ContextVar[Scheduler] = ContextVar("twinflow.scheduler", default=play_turns)
 """The test host puts its own here."""
+
+
+def _ended_in_task_group(error: BaseException) -> bool:
+    """Before Python 3.13, a TaskGroup that cancels its parent while it exits does not take that back."""
+    catcher = error.__traceback__
+    is_group = catcher is not None and catcher.tb_frame.f_code is asyncio.TaskGroup.__aexit__.__code__
+    return is_group and isinstance(error, asyncio.CancelledError)
 
 
 class _Overlap:
@@ -57,15 +65,16 @@ class _Overlap:
         self._owner_is_playing = True
         self._owner_was_cancelled = False
         self._stopping = False
+        self._has_cancelled = False
         self._escaped: BaseException | None = None
 
-    async def play(self, suspended: Awaitable[None], others: list[Turn]) -> None:
+    async def play(self, steps: Steps, context: Context, awaited: Any, others: list[Turn]) -> None:
         self._unfinished = len(others)
         create_task = self._loop.create_task
         self._tasks = [create_task(self._play_in_task(turn)) for turn in others]
         self._stop_if_failed()
         try:
-            await self._play_in_owner(suspended)
+            await self._play_in_owner(steps, context, awaited)
             if self._unfinished:
                 self._stop_if_failed()
                 self._all_finished = self._loop.create_future()
@@ -78,15 +87,20 @@ class _Overlap:
         if self._escaped is not None:
             raise self._escaped
 
-    async def _play_in_owner(self, suspended: Awaitable[None]) -> None:
+    async def _play_in_owner(self, steps: Steps, context: Context, awaited: Any) -> None:
+        thrown: list[BaseException] = []
         try:
-            await suspended
+            while awaited is not DONE:
+                awaited = await advance(steps, context, awaited, thrown)
         except asyncio.CancelledError:
             if not self._owner_was_cancelled:
                 raise
         finally:
             self._owner_is_playing = False
             if self._owner_was_cancelled:
+                self._owner.uncancel()
+        for error in thrown:
+            if _ended_in_task_group(error) and self._owner.cancelling() > self._earlier_cancellations:
                 self._owner.uncancel()
         # The run's own cancellation counts even if the handler swallowed it.
         if self._owner.cancelling() > self._earlier_cancellations:
@@ -119,6 +133,10 @@ class _Overlap:
             self._loop.call_soon(self._cancel_all)
 
     def _cancel_all(self) -> None:
+        """Only once, or it would cut short the handlers' clean-up."""
+        if self._has_cancelled:
+            return
+        self._has_cancelled = True
         for task in self._tasks:
             task.cancel()
         if self._owner_is_playing:

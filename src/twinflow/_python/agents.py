@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from typing import Any, Literal
 
@@ -18,6 +18,7 @@ from twinflow._python.context import WorkflowContext
 from twinflow._python.executor import Executor, ExecutorActor
 from twinflow._python.handlers import handler, response_handler
 from twinflow._python.protocol import Protocol
+from twinflow._python.runnable import WorkflowInvocationKwargs
 from twinflow._telemetry.type_names import FRAMEWORK, clr_name
 
 
@@ -71,13 +72,13 @@ class AgentExecutor(Executor):
             raise TypeError(f"AgentExecutor takes an agent_framework.Agent, not {agent!r}.")
         if context_mode not in (None, "full", "last_agent", "custom"):
             raise ValueError(f"context_mode must be 'full', 'last_agent' or 'custom', not {context_mode!r}.")
-        if (context_mode == "custom") != (context_filter is not None):
-            raise ValueError("context_mode='custom' and context_filter go together. Pass both, or neither.")
+        if context_mode == "custom" and context_filter is None:
+            raise ValueError("context_mode='custom' needs a context_filter.")
         super().__init__(id or agent.name or agent.id)
         self.agent = agent
         self._history = session
         self._context_mode = context_mode
-        self._context_filter = context_filter
+        self._context_filter = context_filter if context_mode == "custom" else None
         self._ensure_trailing_user_turn = ensure_trailing_user_turn
 
     @property
@@ -90,7 +91,9 @@ class AgentExecutor(Executor):
             own._conversation = Conversation(self.agent, self._history)
             return _AgentActor(own, protocol)
 
-        return evolve(super()._twinflow_node(protocol), actor=None, exclusive=False, factory=make)
+        # A subclass may have fields of its own, which the copies would share.
+        exclusive = type(self) is not AgentExecutor and not self.shareable
+        return evolve(super()._twinflow_node(protocol), actor=None, exclusive=exclusive, factory=make)
 
     @handler
     async def run(self, request: AgentExecutorRequest, ctx: _Context) -> None:
@@ -103,9 +106,9 @@ class AgentExecutor(Executor):
         given = list(prior.agent_response.messages if self._context_mode == "last_agent" else prior.full_conversation)
         if self._context_filter is not None:
             given = list(self._context_filter(given))
-        if self._ensure_trailing_user_turn and given and given[-1].role == "assistant":
-            given += as_messages("Please go on.")
-        await self.from_messages(list(given), ctx)
+        self._conversation.unsent += given
+        prompts = self._ensure_trailing_user_turn and bool(given) and given[-1].role == "assistant"
+        await self._respond(ctx, as_messages("please continue.") if prompts else ())
 
     @handler
     async def from_str(self, text: str, ctx: _Context) -> None:
@@ -128,9 +131,9 @@ class AgentExecutor(Executor):
         if self._conversation.settle(request_id, answer):
             await self._respond(ctx)
 
-    async def _respond(self, ctx: _Context) -> None:
+    async def _respond(self, ctx: _Context, nudge: Sequence[Message] = ()) -> None:
         on_update = ctx.yield_output if ctx.is_streaming() else None
-        reply = await self._conversation.respond(on_update, **_run_arguments(ctx._call))
+        reply = await self._conversation.respond(on_update, nudge, **_run_arguments(ctx._call))
         for request_id, request in reply.requests.items():
             await ctx.request_info(request, Content, request_id=request_id)
         if reply.requests:
@@ -155,17 +158,28 @@ class _AgentActor(ExecutorActor):
     async def withdraw(self, request_id: str, call: Call) -> None:
         await self.executor._settle(request_id, None, WorkflowContext(call))
 
+    def forget(self, request_id: str) -> None:
+        self.executor._conversation.settle(request_id, None)
+
 
 def _run_arguments(call: Call) -> dict[str, Any]:
-    """A mapping with an executor's id among its keys holds keywords for each agent, and any other is for all."""
     stage = call.stage
     arguments = {name: value for name, value in (stage.run_arguments or {}).items() if value is not None}
     while isinstance(stage, Run) and stage.host is not None:
         stage = stage.host.stage
-    for name, value in arguments.items():
-        if isinstance(value, Mapping) and name != "tools" and any(key in value for key in _ids(stage.graph)):
-            arguments[name] = value.get(call.turn.executor_id)
+    for name in arguments.keys() - {"tools"}:
+        given = _addressed(arguments[name], stage.graph)
+        arguments[name] = {**given.global_kwargs, **given.executor_kwargs.get(call.turn.executor_id, {})} or None
     return arguments
+
+
+def _addressed(given: Any, graph: Graph) -> WorkflowInvocationKwargs:
+    """A mapping with an executor's id among its keys holds keywords for each agent, and any other is for all."""
+    if not isinstance(given, Mapping):
+        return WorkflowInvocationKwargs(given.global_kwargs, given.executor_kwargs)
+    if "__global__" in given or any(key in given for key in _ids(graph)):
+        return WorkflowInvocationKwargs(given.get("__global__", {}), given)
+    return WorkflowInvocationKwargs(given)
 
 
 def _ids(graph: Graph) -> Iterator[str]:

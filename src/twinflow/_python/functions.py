@@ -58,8 +58,14 @@ class FunctionExecutor(Executor):
 
 
 def _in_thread(function: Callable[..., Any]) -> Callable[..., Awaitable[None]]:
+    def run(*arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except StopIteration as error:  # A future cannot hold one, and would never finish.
+            raise RuntimeError("The function raised StopIteration.") from error
+
     async def call(*arguments: Any) -> None:
-        result = await asyncio.to_thread(function, *arguments)
+        result = await asyncio.to_thread(run, *arguments)
         if isawaitable(result):
             await result
 

@@ -88,6 +88,8 @@ class Declaration:
         if self._context is None or self._context.annotation is MISSING:
             return None, None
         annotation = self.signature.resolve(self._context.annotation)
+        if len(aliased := members(annotation)) == 1:
+            [annotation] = aliased
         arguments = get_args(annotation)
         if (get_origin(annotation) or annotation) is not WorkflowContext or len(arguments) > 2:
             raise ValueError(

@@ -26,6 +26,8 @@ class Roster:
         self.nodes: dict[str, Node] = {}
         self._stand_ins: dict[object, Executor] = {}
         """The wrapper of each agent, and the executor that each factory made when it was first met."""
+        self._met: list[object] = []
+        """Keeps their ids from being used again."""
 
     def add(self, participant: Participant) -> str:
         executor = participant if isinstance(participant, Executor) else self._stand_in(participant)
@@ -48,6 +50,7 @@ class Roster:
     def _stand_in(self, participant: AgentLike | Factory) -> Executor:
         key = _key_of(participant)
         if key not in self._stand_ins:
+            self._met.append(participant)
             self._stand_ins[key] = _checked(None, participant) if is_agent(participant) else _first_of(participant)
         return self._stand_ins[key]
 
@@ -81,7 +84,7 @@ def _remedy(given: object) -> str:
     if hasattr(given, "get_start_executor"):
         return "Wrap a workflow in WorkflowExecutor(workflow, id)."
     for base in type(given).__mro__:
-        if base.__module__.startswith(("agent_framework.", "twinflow.dotnet.")):
+        if base.__module__.startswith(("agent_framework._workflows.", "twinflow.dotnet.")):
             return f"It comes from {base.__module__.partition('._')[0]}: use the classes of twinflow."
     return "Make an instance of an Executor class, or decorate a function with @executor."
 

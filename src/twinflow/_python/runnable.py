@@ -6,6 +6,8 @@ from collections.abc import Coroutine, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack, overload
 
+from attrs import Factory, frozen
+
 from twinflow._core.validation import check_storage
 from twinflow._python.result import ResponseStream, WorkflowRunResult
 from twinflow._python.runner import Order, Runner
@@ -14,12 +16,23 @@ if TYPE_CHECKING:
     from twinflow.checkpoints import CheckpointStorage
 
 
+@frozen
+class WorkflowInvocationKwargs:
+    """Keywords for every agent, and more for some, by executor id."""
+
+    global_kwargs: Mapping[str, Any] = Factory(dict)
+    executor_kwargs: Mapping[str, Mapping[str, Any]] = Factory(dict)
+
+
+Keywords = Mapping[str, Any] | WorkflowInvocationKwargs | None
+
+
 class AgentArguments(TypedDict, total=False):
     """Passed on to the workflow's agents."""
 
     tools: Any
-    function_invocation_kwargs: Mapping[str, Any] | None
-    client_kwargs: Mapping[str, Any] | None
+    function_invocation_kwargs: Keywords
+    client_kwargs: Keywords
 
 
 class RunArguments(AgentArguments, total=False):
@@ -54,8 +67,8 @@ class Runnable:
         include_status_events: bool = False,
         replay: bool = False,
         tools: Any = None,
-        function_invocation_kwargs: Mapping[str, Any] | None = None,
-        client_kwargs: Mapping[str, Any] | None = None,
+        function_invocation_kwargs: Keywords = None,
+        client_kwargs: Keywords = None,
     ) -> Coroutine[Any, Any, WorkflowRunResult] | ResponseStream:
         """Run until nothing is left to do. Pass a message alone, or responses, a checkpoint_id or both.
 

@@ -54,6 +54,8 @@ class Runner:
 
     async def run(self, order: Order, result: WorkflowRunResult, feed: Feed | None = None) -> WorkflowRunResult:
         if order.message is not None:
+            if order.session_id is not None and order.storage is not None:
+                await self.sessions.recall_if_waiting(order.session_id, order.storage)
             return await self._execute(self._session_for_input(order), [Input(order.message)], order, result, feed)
         resumed = await self._resumed(order)
         try:

@@ -130,6 +130,15 @@ class Sessions:
             self.note_request(live, request_id)
         return live
 
+    async def recall_if_waiting(self, session_id: str, storage: CheckpointStorage) -> None:
+        """Starting afresh under the id of a stored session would bury its pending requests."""
+        if session_id not in self.by_id:
+            from twinflow.checkpoints import latest_of_session
+
+            latest = await latest_of_session(storage, session_id, workflow_name=self._engine.graph.label)
+            if latest is not None and latest.request_ids and session_id not in self.by_id:
+                await self.load(storage, latest, kept_open=True)
+
     async def end(self, session_id: str) -> None:
         live = self.by_id.get(session_id)
         if live is not None:

@@ -1,6 +1,8 @@
 """The `twinflow` command. Each subcommand is the `command` of the module of its name."""
 
+import sys
 from importlib import import_module
+from typing import Any
 
 import click
 
@@ -13,6 +15,11 @@ _COMMANDS = ("demo", "run", "check", "translate", "diff", "explain", "view", "pr
 
 class _LazyGroup(click.Group):
     """Imports a subcommand only when it is used, so that each starts quickly."""
+
+    def main(self, *arguments: Any, **keywords: Any) -> Any:
+        # On Windows click expands wildcards, ~ and variables. The trace tools want that; a script's arguments do not.
+        keywords.setdefault("windows_expand_args", sys.argv[1:2] != ["run"])
+        return super().main(*arguments, **keywords)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)

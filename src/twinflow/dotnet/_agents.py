@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable
 from copy import copy
 from typing import Any
 
@@ -11,12 +12,14 @@ from twinflow._agents import AgentLike
 from twinflow._agents.conversation import Conversation, as_messages
 from twinflow._agents.upstream import AgentResponse, AgentResponseUpdate, Content, Message
 from twinflow._core.actor import Actor
+from twinflow._core.call import Call
+from twinflow._telemetry.gateway import TELEMETRY
 from twinflow._telemetry.type_names import FRAMEWORK, clr_name
 from twinflow.dotnet._binding import ExecutorBinding
 from twinflow.dotnet._context import IWorkflowContext
 from twinflow.dotnet._declarations import MessageHandler, SendsMessage, YieldsOutput
 from twinflow.dotnet._events import OUTPUT_EVENT_CLASSES, WorkflowOutputEvent
-from twinflow.dotnet._executor import Executor, node_of
+from twinflow.dotnet._executor import Executor, ExecutorActor, node_of, protocol_of
 from twinflow.dotnet._external import ExternalResponse
 from twinflow.dotnet._turn_token import TurnToken
 
@@ -142,15 +145,28 @@ class AIAgentHostExecutor(ChatProtocolExecutor):
         self._conversation.load(conversation)
 
 
+class _AgentActor(ExecutorActor):
+    _awaits_token: Call | None = None
+
+    def handle(self, value: Any, call: Call) -> Awaitable[Any]:
+        if not isinstance(value, ExternalResponse):
+            self._awaits_token = None if isinstance(value, TurnToken) else call
+        return super().handle(value, call)
+
+    def close(self) -> None:
+        if self._awaits_token is not None:
+            detail = "The run ended while this agent held messages. Send it a TurnToken to make it speak."
+            TELEMETRY.hint(self._awaits_token, "turn.missing", detail)
+
+
 def bind_agent(agent: AgentLike, id: str | None, options: object) -> ExecutorBinding:
     if not isinstance(options, AIAgentHostOptions | None):
         raise TypeError(f"The options of an agent must be an AIAgentHostOptions, not {options!r}.")
     executor_id, chosen = id or agent.name or agent.id, options or AIAgentHostOptions()
 
     def make(session_id: str) -> Actor:
-        actor = node_of(AIAgentHostExecutor(executor_id, agent, chosen)).actor
-        assert actor is not None
-        return actor
+        host = AIAgentHostExecutor(executor_id, agent, chosen)
+        return _AgentActor(host, protocol_of(host))
 
     node = node_of(AIAgentHostExecutor(executor_id, agent, chosen))
     return ExecutorBinding(executor_id, evolve(node, actor=None, exclusive=False, factory=make), agent)

@@ -101,6 +101,8 @@ def bind(participant: object) -> ExecutorBinding:
 def _remedy(given: object) -> str:
     if isinstance(given, type) and not issubclass(given, Executor):
         return "A generic argument is not a node: annotate the predicate, or pass messageType=."
-    if any(base.__module__.startswith(("agent_framework.", "twinflow._python.")) for base in type(given).__mro__):
+    if any(
+        base.__module__.startswith(("agent_framework._workflows.", "twinflow._python.")) for base in type(given).__mro__
+    ):
         return "It belongs to the Python API: use the classes of twinflow.dotnet."
     return "Make an instance of an Executor class, or use BindAsExecutor for a function or a workflow."

@@ -147,7 +147,11 @@ class RunHandle(ABC):
         earlier.close()
         driver.live = restored
         driver.events.open_requests.clear()
+        self._forget_unread()
         await self._go_on([])
+
+    def _forget_unread(self) -> None:
+        """Drop the events of a timeline that a restore has left, unless they are kept as a record."""
 
     @abstractmethod
     async def _go_on(self, arrivals: list[Arrival]) -> None: ...

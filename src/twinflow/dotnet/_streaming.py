@@ -13,7 +13,7 @@ from twinflow._local.live import LiveSession
 from twinflow._local.run import Run as Invocation
 from twinflow.dotnet._context import resolved
 from twinflow.dotnet._errors import InvalidOperationException
-from twinflow.dotnet._events import CheckpointInfo, WorkflowEvent, WorkflowWarningEvent
+from twinflow.dotnet._events import WorkflowEvent, WorkflowWarningEvent
 from twinflow.dotnet._external import ExternalResponse
 from twinflow.dotnet._handle import Driver, RunHandle, RunStatus
 
@@ -102,15 +102,15 @@ class StreamingRun(RunHandle):
         finally:
             self._feed.changed.wake()
 
-    async def RestoreCheckpointAsync(self, checkpointInfo: CheckpointInfo) -> None:
-        await super().RestoreCheckpointAsync(checkpointInfo)
+    def _forget_unread(self) -> None:
         self._feed.unread.clear()
 
     async def _go_on(self, arrivals: list[Arrival]) -> None:
         invocation = self._driver.submit(arrivals)
         if invocation is not None:
             self._task = asyncio.create_task(_drive(self._driver, invocation, self._feed))
-            _TASKS.add(self._task)
+            if not self._task.done():  # An eager task may be.
+                _TASKS.add(self._task)
 
     async def _interrupt(self) -> None:
         task, invocation = self._task, self._driver.live.running

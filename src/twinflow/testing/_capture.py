@@ -55,7 +55,8 @@ class SpanCapture:
     @property
     def started(self) -> list[Span]:
         """Every span, whether or not it has ended."""
-        return from_sdk(self._started.spans)
+        # The Temporal host makes a run's span late, with its true start time.
+        return from_sdk(sorted(self._started.spans, key=lambda span: span.start_time or 0))
 
     @property
     def spans(self) -> list[Span]:
