@@ -1,6 +1,5 @@
 """Workflows with the Python API of Microsoft Agent Framework. The .NET API is `twinflow.dotnet`."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from twinflow._core.errors import (
@@ -16,6 +15,7 @@ from twinflow._core.errors import (
     WorkflowStrictException,
     WorkflowValidationError,
 )
+from twinflow._lazy import lazy_export
 from twinflow._python.builder import DEFAULT_MAX_ITERATIONS, Case, Default, WorkflowBuilder
 from twinflow._python.context import WorkflowContext
 from twinflow._python.events import WorkflowErrorDetails, WorkflowEvent, WorkflowEventSource, WorkflowRunState
@@ -113,6 +113,4 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name in ("Agent", "AgentResponse", "AgentResponseUpdate", "AgentSession", "Content", "Message"):
             raise ImportError(f"twinflow has only workflows. Keep importing {name} from agent_framework.")
-        if name not in _LAZY:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+        return lazy_export(__name__, _LAZY, name)

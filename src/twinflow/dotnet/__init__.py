@@ -1,8 +1,8 @@
 """Workflows with the C# API of Microsoft Agent Framework, under its own names, so that code ports line by line."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from twinflow._lazy import lazy_export
 from twinflow._telemetry.type_names import clr_name
 from twinflow.dotnet._bind import BindAsExecutor, BindExecutor
 from twinflow.dotnet._binding import ExecutorBinding
@@ -132,6 +132,4 @@ _LAZY = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _LAZY:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+        return lazy_export(__name__, _LAZY, name)

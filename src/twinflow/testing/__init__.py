@@ -1,7 +1,8 @@
 """Verify workflows and their traces. The Hypothesis strategies are in `twinflow.testing.strategies`."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from twinflow._lazy import lazy_export
 
 if TYPE_CHECKING:
     from twinflow.testing._build import build_workflow
@@ -72,6 +73,4 @@ _MODULES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        return lazy_export(__name__, _MODULES, name)
