@@ -45,4 +45,5 @@ def served():
     return build(os.environ["SHOP_API"], provider)
 
 
+untraced = build("python", None)
 not_a_workflow = 7

@@ -94,13 +94,12 @@ async def test_a_run_outlives_a_killed_worker_and_an_approval_outlives_them_all(
         (["no_such_module:workflow"], "There is no module 'no_such_module'"),
         (["tests.temporal.shop:missing"], "has nothing called 'missing'"),
         (["tests.temporal.shop:not_a_workflow"], "gives a int"),
-        (["tests.temporal.shop:served", "--tls-cert-path", __file__], "go together"),
-        (["tests.temporal.shop:served", "--no-tls", "--tls-server-name", "x"], "contradicts"),
-        (["tests.temporal.shop:served"], "Cannot reach a Temporal server"),
+        (["tests.temporal.shop:untraced", "--tls-cert-path", __file__], "go together"),
+        (["tests.temporal.shop:untraced", "--no-tls", "--tls-server-name", "x"], "contradicts"),
+        (["tests.temporal.shop:untraced"], "Cannot reach a Temporal server"),
     ],
 )
 def test_bad_input_is_explained(closed_address, monkeypatch, arguments, message):
-    monkeypatch.setenv("SHOP_API", "python")
     monkeypatch.setattr(sys, "path", list(sys.path))
     done = CliRunner().invoke(main, ["worker", *arguments, "--address", closed_address])
     assert done.exit_code == 2
@@ -113,9 +112,8 @@ def test_bad_input_is_explained(closed_address, monkeypatch, arguments, message)
 )
 def test_connection_settings_reach_the_server(address, monkeypatch, arguments, message):
     """The test server has one namespace and no TLS, so each of these must fail."""
-    monkeypatch.setenv("SHOP_API", "python")
     monkeypatch.setattr(sys, "path", list(sys.path))
-    done = CliRunner().invoke(main, ["worker", "tests.temporal.shop:served", "--address", address, *arguments])
+    done = CliRunner().invoke(main, ["worker", "tests.temporal.shop:untraced", "--address", address, *arguments])
     assert done.exit_code == 2
     assert message in done.stderr
 
