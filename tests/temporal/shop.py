@@ -39,7 +39,7 @@ def build(api, provider):
 
 
 def served():
-    provider = TracerProvider()
+    provider = TracerProvider(shutdown_on_exit=False)
     # No timer comes to the rescue: a span leaves only if the worker flushes it.
     provider.add_span_processor(BatchSpanProcessor(FileExporter(), schedule_delay_millis=3_600_000))
     return build(os.environ["SHOP_API"], provider)

@@ -1,6 +1,9 @@
 """The ten workloads on upstream and on twinflow, in one telemetry mode."""
 
+import compileall
+import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import agent_framework
 import agent_framework.observability
@@ -64,6 +67,6 @@ async def against_upstream(mode, budget, only):
 async def imports(budget, only):
     print_head("Importing the workflow API, with warm bytecode", "package", "CPU ms", "peak MB")
     for module in ("agent_framework", "twinflow"):
-        measure_import(module)
+        compileall.compile_dir(Path(sys.modules[module].__file__).parent, quiet=1)
         measured = measure_import(module)
         print_row(module, f"{measured['cpu_s'] * 1e3:.0f}", measured["peak_rss_mb"])

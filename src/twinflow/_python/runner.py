@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from asyncio import CancelledError
-from collections.abc import Mapping, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -52,11 +52,28 @@ class Runner:
     def sessions(self) -> Sessions:
         return Sessions(self.engine)
 
-    async def run(self, order: Order, result: WorkflowRunResult, feed: Feed | None = None) -> WorkflowRunResult:
-        if order.message is not None:
-            if order.session_id is not None and order.storage is not None:
-                await self.sessions.recall_if_waiting(order.session_id, order.storage)
-            return await self._execute(self._session_for_input(order), [Input(order.message)], order, result, feed)
+    def run(
+        self, order: Order, result: WorkflowRunResult, feed: Feed | None = None
+    ) -> Coroutine[Any, Any, WorkflowRunResult]:
+        if order.message is None:
+            return self._continue(order, result, feed)
+        if order.session_id is not None:
+            return self._add_input(order.session_id, order, result, feed)
+        live = LiveSession(self.engine, Session(self.engine.graph, new_hex_id()), kept_open=False)
+        return self._execute(live, [Input(order.message)], order, result, feed)
+
+    async def _add_input(
+        self, session_id: str, order: Order, result: WorkflowRunResult, feed: Feed | None
+    ) -> WorkflowRunResult:
+        if order.storage is not None:
+            await self.sessions.recall_if_waiting(session_id, order.storage)
+        by_id = self.sessions.by_id
+        if session_id not in by_id:
+            by_id[session_id] = LiveSession(self.engine, Session(self.engine.graph, session_id), kept_open=True)
+        by_id[session_id].kept_open = True
+        return await self._execute(by_id[session_id], [Input(order.message)], order, result, feed)
+
+    async def _continue(self, order: Order, result: WorkflowRunResult, feed: Feed | None) -> WorkflowRunResult:
         resumed = await self._resumed(order)
         try:
             live, answers = await self._answers(resumed, order.responses or {}, order)
@@ -78,16 +95,6 @@ class Runner:
         for live, withdrawals in by_session.items():
             await self._execute(live, withdrawals, order, result, None)
         return result
-
-    def _session_for_input(self, order: Order) -> LiveSession:
-        if order.session_id is None:
-            return LiveSession(self.engine, Session(self.engine.graph, new_hex_id()), kept_open=False)
-        by_id = self.sessions.by_id
-        if order.session_id not in by_id:
-            session = Session(self.engine.graph, order.session_id)
-            by_id[order.session_id] = LiveSession(self.engine, session, kept_open=True)
-        by_id[order.session_id].kept_open = True
-        return by_id[order.session_id]
 
     async def _resumed(self, order: Order) -> LiveSession | None:
         if order.checkpoint_id is None:

@@ -26,9 +26,17 @@ class Emitter:
         self.tracer: Tracer = source if hasattr(source, "start_span") else _tracer_of(source, profile.scope, version)
         self._has_complained = False
 
-    def start(self, speller: Speller, facts: Facts, parent: Context | None, links: Sequence[Link] = ()) -> Span:
+    def start(
+        self,
+        speller: Speller,
+        facts: Facts,
+        parent: Context | None,
+        links: Sequence[Link] = (),
+        known: dict[str, Any] | None = None,
+    ) -> Span:
+        """`known` holds attributes that `Speller.common` has spelled already."""
         try:
-            attributes = speller.attributes(facts)
+            attributes = speller.attributes(facts, speller.constants if known is None else known)
             suffix = attributes.get(speller.name_suffix)
             name = speller.name if suffix is None else f"{speller.name} {suffix}"
             return self.tracer.start_span(name, parent, speller.kind, attributes, links)
@@ -38,7 +46,7 @@ class Emitter:
 
     def add(self, span: Span, speller: Speller, facts: Facts) -> None:
         try:
-            span.set_attributes(speller.attributes(facts, constants=False))
+            span.set_attributes(speller.attributes(facts))
         except Exception as error:
             self.complain(error)
 
@@ -52,7 +60,7 @@ class Emitter:
         """`private` withholds the exception's text even though sensitive data is on."""
         if not span.is_recording():
             return
-        error_type = speller.attributes({"error_type": type(error)}, constants=False)
+        error_type = speller.attributes({"error_type": type(error)})
         exception = exception_fields(error, None if private else self.payloads)
         message = exception.get("exception.message")
         span.set_attributes(error_type)

@@ -1,7 +1,7 @@
 """Turns facts into a span's name and attributes, as one profile spells them."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from opentelemetry.trace import SpanKind
@@ -9,12 +9,13 @@ from opentelemetry.trace import SpanKind
 from twinflow._core.graph import Edge
 from twinflow._core.messages import Message
 from twinflow._telemetry.definitions import dotnet_definition_text, python_definition_text
-from twinflow._telemetry.type_names import bare_name_of, clr_name_of, qualified_name_of
+from twinflow._telemetry.type_names import SPELLING_CACHES, bare_name_of, clr_name_of, qualified_name_of
 from twinflow.profiles import ByEdgeKind, Constant, Fact, Operation, SpanShape, Spelling, Style, Table, get_profile
 
 Facts = Mapping[Fact, Any]
 Spell = Callable[[Any], Any]
 
+_NONE: dict[str, Any] = {}
 _STYLES: Mapping[Style, Spell | None] = {
     "plain": None,
     "json": None,  # `Payloads` has written it already, since that takes the workflow's options.
@@ -33,21 +34,30 @@ class Speller:
         self.shape = shape
         self.name, self.name_suffix = shape.name, shape.name_suffix or ""
         self.kind = SpanKind[shape.kind]
-        self._constants: dict[str, Any] = {}
+        self.constants: dict[str, Any] = {}
+        self._common: dict[tuple[Fact, ...], Callable[..., dict[str, Any]]] = {}
         self._plain: dict[Fact, str] = {}
         self._spelled: dict[Fact, list[tuple[str, Spell]]] = {}
         for attribute in shape.attributes:
             if isinstance(attribute.spelling, Constant):
-                self._constants[attribute.key] = attribute.spelling.value
+                self.constants[attribute.key] = attribute.spelling.value
             elif (spell := _spell(attribute.spelling)) is None:
                 self._plain[attribute.fact] = attribute.key
             else:
                 self._spelled.setdefault(attribute.fact, []).append((attribute.key, spell))
         self.uses = frozenset({*self._plain, *self._spelled})
 
-    def attributes(self, facts: Facts, constants: bool = True) -> dict[str, Any]:
-        """A fact that is None, or that the shape has no use for, is left out."""
-        attributes = self._constants.copy() if constants else {}
+    def common(self, *facts: Fact) -> Callable[..., dict[str, Any]]:
+        """A function from the values of these facts to their attributes, for facts that take few values."""
+        if facts not in self._common:
+            self._common[facts] = lru_cache(maxsize=256)(
+                lambda *values: self.attributes(dict(zip(facts, values, strict=True)), self.constants)
+            )
+        return self._common[facts]
+
+    def attributes(self, facts: Facts, known: Mapping[str, Any] = _NONE) -> dict[str, Any]:
+        """`known`, and these facts. A fact that is None, or that the shape has no use for, is left out."""
+        attributes = {**known}
         plain, spelled = self._plain, self._spelled
         for fact, value in facts.items():
             if value is None:
@@ -88,3 +98,6 @@ def _endpoint_speller(spelling: ByEdgeKind) -> Spell:
 @cache
 def spellers_of(profile_name: str) -> Mapping[Operation, Speller]:
     return {operation: Speller(shape) for operation, shape in get_profile(profile_name).spans.items()}
+
+
+SPELLING_CACHES.append(spellers_of)

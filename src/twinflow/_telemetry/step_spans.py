@@ -29,6 +29,9 @@ class StepSpans:
         self._handle = None if options.disable_executor_process else spellers["handle"]
         self._send = None if options.disable_message_send else spellers["send"]
         self._route = None if options.disable_edge_group_process else spellers["route"]
+        self._handle_types = spellers["handle"].common("executor_type", "message_type", "message_kind")
+        self._send_type = spellers["send"].common("message_type")
+        self._route_verdict = spellers["route"].common("edge_kind", "verdict")
         self._group_ids = GroupIds(graph) if "edge_id" in spellers["route"].uses else None
         self._routes_under_sends = spellers["route"].shape.parent == "send"
         self._spells_static_types = emitter.profile.runtime == "dotnet"
@@ -38,25 +41,24 @@ class StepSpans:
         if self._handle is None:
             return
         message, turn = call.message, call.turn
-        facts: dict[Fact, Any] = {
-            "executor_id": turn.executor_id,
-            "executor_type": self._nodes[turn.executor_id].executor_type,
-            "message_type": _static_type(value, message) if self._spells_static_types else type(value),
-            "message_kind": "standard" if message.answers is None else "response",
-            "superstep": turn.step,
-        }
+        known = self._handle_types(
+            self._nodes[turn.executor_id].executor_type,
+            _static_type(value, message) if self._spells_static_types else type(value),
+            "standard" if message.answers is None else "response",
+        )
+        facts: dict[Fact, Any] = {"executor_id": turn.executor_id, "superstep": turn.step}
         links: Sequence[Link] = () if message.origin is None else (link_to(message.origin),)
         if message.source is not None:
             facts["sources"] = (message.source,)
         elif message.parts is not None:
-            links, facts["sources"] = _links(message.parts), message.sources
+            links, facts["sources"] = _links(message.parts, self._send is None), message.sources
         if message.answers is not None:
             facts["request_id"], facts["request_wait"] = message.answers.id, message.waited
         if call.stage.attempt > 1:
             facts["attempt"] = call.stage.attempt
         if self._payloads is not None and self._private.isdisjoint([turn.executor_id, *message.sources]):
             facts["input"] = self._payloads.json("input", value)
-        span = self._emitter.start(self._handle, facts, self._context, links)
+        span = self._emitter.start(self._handle, facts, self._context, links, known)
         context = set_span_in_context(span, self._context)
         attach(context)
         self._open[span] = True
@@ -85,14 +87,12 @@ class StepSpans:
             message.origin = None if call.observed is None else SpanOrigin(call.observed[0].get_span_context())
             return None
         value = message.value
-        facts: dict[Fact, Any] = {
-            "message_type": _static_type(value, message) if self._spells_static_types else type(value),
-            "source_id": message.source,
-            "named_target": message.target,
-        }
+        known = self._send_type(_static_type(value, message) if self._spells_static_types else type(value))
+        facts: dict[Fact, Any] = {"source_id": message.source, "named_target": message.target}
         if self._payloads is not None and message.source not in self._private:
             facts["content"] = self._payloads.json("content", value)
-        span = self._emitter.start(self._send, facts, self._context if call.observed is None else call.observed[1])
+        parent = self._context if call.observed is None else call.observed[1]
+        span = self._emitter.start(self._send, facts, parent, (), known)
         message.origin = SpanOrigin(span.get_span_context())
         return span
 
@@ -113,7 +113,7 @@ class StepSpans:
         if self._route is None:
             return
         edge, origin = route.edge, message.origin
-        facts: dict[Fact, Any] = {"edge_kind": edge.kind, "endpoints": (edge, message), "verdict": verdict}
+        facts: dict[Fact, Any] = {"endpoints": (edge, message)}
         if self._group_ids is not None:
             facts["edge_id"] = self._group_ids.of(edge)
         if len(edge.targets) > 1:
@@ -123,10 +123,10 @@ class StepSpans:
         parent = self._context
         links: Sequence[Link] = ()
         if origin is not None and message.source is not None:
-            links = _links([*released, message]) if released else (link_to(origin),)
+            links = _links([*released, message], self._send is None) if released else (link_to(origin),)
             if self._routes_under_sends:
                 parent = self._below(origin)
-        span = self._emitter.start(self._route, facts, parent, links)
+        span = self._emitter.start(self._route, facts, parent, links, self._route_verdict(edge.kind, verdict))
         if route.error is not None:
             self._emitter.mark_failed(span, self._route, route.error, private=message.source in self._private)
         self._emitter.end(span)
@@ -147,10 +147,11 @@ class StepSpans:
             self._emitter.end(span)
 
 
-def _links(messages: Sequence[Message]) -> list[Link]:
-    """One link to each send. With send spans disabled, several messages may share an origin."""
-    links = (link_to(message.origin) for message in messages if message.origin is not None)
-    return list({link.context.span_id: link for link in links}.values())
+def _links(messages: Sequence[Message], origins_repeat: bool) -> list[Link]:
+    """One link to each send. With send spans disabled, several messages may have the same span as their origin."""
+    origins = dict.fromkeys([message.origin for message in messages if message.origin is not None])
+    links = list(map(link_to, origins))
+    return list({link.context.span_id: link for link in links}.values()) if origins_repeat else links
 
 
 def _static_type(value: Any, message: Message) -> Any:

@@ -28,7 +28,8 @@ def clr_name(name: str) -> Callable[[ClassT], ClassT]:
 
     def register(cls: ClassT) -> ClassT:
         _GIVEN_NAMES[cls] = name
-        _cached_clr_name.cache_clear()
+        for cached in SPELLING_CACHES:
+            cached.cache_clear()
         return cls
 
     return register
@@ -72,5 +73,7 @@ def assembly_of(annotation: Any) -> str:
 
 
 _cached_clr_name = lru_cache(maxsize=1024)(_clr_name)
+SPELLING_CACHES: list[Any] = [_cached_clr_name]
+"""The cached functions that a new C# name makes stale."""
 clr_name_of: Callable[[Any], str] = _cached_clr_name
 qualified_name_of: Callable[[Any], str] = lru_cache(maxsize=1024)(_qualified_name)

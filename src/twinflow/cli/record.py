@@ -89,7 +89,7 @@ def _temporal_player(address: str) -> Player:
     try:
         from twinflow.testing._temporal import play_on_temporal
     except ImportError as error:
-        raise BadInput(f'--temporal needs the extra: pip install "twinflow[temporal]" ({error}).') from None
+        raise BadInput(f'--temporal needs the extra: pip install ".[temporal]" ({error}).') from None
     return partial(play_on_temporal, address=address)
 
 
