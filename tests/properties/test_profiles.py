@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import pytest
 from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
@@ -60,3 +61,18 @@ def test_the_dotnet_and_python_profiles_express_every_fact(scenario):
         verdicts = Counter((routing.message and routing.message.source, routing.verdicts) for routing in routings)
         told.append((causes, verdicts, last.failure and (last.failure.place, last.failure.executor)))
     assert told[0] == told[1]
+
+
+@pytest.mark.parametrize("profile", ["dotnet", "python"])
+def test_a_nested_join_that_is_filled_by_a_later_run_is_released_by_its_last_message(profile):
+    ask = {"id": "ask", "kind": "request", "request": "int", "response": "int"}
+    inner = examples.scenario(
+        [examples.step("x", examples.send()), ask, examples.step("y", examples.output())],
+        [{"kind": "fan_in", "from": ["x", "ask"], "to": "y"}, examples.direct("x", "ask")],
+    )
+    host = {"id": "sub", "kind": "workflow", "workflow": inner["workflow"], "propagate_request": True}
+    start = examples.step("a", examples.send(), examples.send())
+    scenario = examples.scenario([start, host], [examples.direct("a", "sub")], only="python", responses=[0])
+    (session,) = extract_facts(run(scenario, profile).spans).sessions
+    joined = [(r.message.source, *r.verdicts) for each in session.all_runs() for r in each.routings if r.is_join]
+    assert joined == [("x", "buffered"), ("x", "buffered"), ("ask", "delivered")]

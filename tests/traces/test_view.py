@@ -32,7 +32,7 @@ def show(browser, tmp_path):
     context = browser.new_context(offline=True, viewport={"width": 1400, "height": 860})
     page, trouble, path = context.new_page(), [], tmp_path / "trace.html"
     page.set_default_timeout(5000)
-    page.on("pageerror", trouble.append)
+    page.on("pageerror", lambda error: trouble.append(error))
     page.on("console", lambda message: trouble.append(message.text))
     page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
 
