@@ -118,6 +118,31 @@ async def test_a_cancelled_approval_is_a_refusal():
     assert (result.outcome, result.get_warnings()) == ("completed", [])
 
 
+@pytest.mark.parametrize("stream", [False, True])
+async def test_an_agent_goes_on_after_a_run_is_cancelled_in_an_approved_tool(stream):
+    paying = asyncio.Event()
+
+    @tool(approval_mode="always_require")
+    async def pay_slowly() -> str:
+        paying.set()
+        await asyncio.Event().wait()
+
+    agent = scripted_agent(reply=calling("pay_slowly"), tools=[pay_slowly])
+    workflow = WorkflowBuilder(start_executor=agent).build()
+    async with workflow.session() as session:
+        [request] = (await session.run("go")).get_request_info_events()
+        run = session.run(
+            responses={request.request_id: request.data.to_function_approval_response(True)}, stream=stream
+        )
+        answering = asyncio.ensure_future(run.get_final_response() if stream else run)
+        await paying.wait()
+        answering.cancel()
+        await asyncio.wait([answering])
+        agent.client.reply = lambda messages: "still here"
+        assert answering.cancelled()
+        assert (await session.run("hello")).get_outputs()[0].text == "still here"
+
+
 async def test_run_arguments_reach_their_agent_and_last_over_an_approval():
     seen = []
 

@@ -5,7 +5,15 @@ import asyncio
 import pytest
 
 from tests.twins import Flow, output, settle
-from twinflow import InMemoryCheckpointStorage, WorkflowExecutor
+from twinflow import (
+    Executor,
+    InMemoryCheckpointStorage,
+    WorkflowBuilder,
+    WorkflowContext,
+    WorkflowExecutor,
+    handler,
+    response_handler,
+)
 
 
 async def test_a_task_group_whose_child_fails_is_not_taken_for_the_runs_cancellation(api):
@@ -108,3 +116,43 @@ async def test_a_sub_workflow_that_is_never_answered_has_stalled():
     inner = WorkflowExecutor(Flow("python").ask("a").build(), "sub")
     ran = await Flow("python", "sub").node("sub", inner).step("b", ignore).edge("sub", "b").run()
     assert (ran.outcome, ["'sub/a' was never answered" in warning for warning in ran.warnings]) == ("stalled", [True])
+
+
+class SlowToApprove(Executor):
+    def __init__(self):
+        super().__init__("approve")
+        self.approving = asyncio.Event()
+
+    @handler
+    async def ask(self, orders: list, ctx: WorkflowContext) -> None:
+        for order in orders:
+            await ctx.request_info(order, bool, request_id=order)
+
+    @response_handler
+    async def approve(self, order: str, answer: bool, ctx: WorkflowContext[str, str]) -> None:
+        if not self.approving.is_set():
+            self.approving.set()
+            await asyncio.Event().wait()
+        await ctx.yield_output(order)
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2])
+@pytest.mark.parametrize(("stream", "outputs"), [(True, ["desk", "lamp"]), (False, ["lamp"])])
+async def test_an_interrupted_answer_fares_the_same_at_any_depth(depth, stream, outputs):
+    approver = SlowToApprove()
+    workflow = WorkflowBuilder(start_executor=approver).build()
+    for _ in range(depth):
+        host = WorkflowExecutor(workflow, "sub", allow_direct_output=True, propagate_request=True)
+        workflow = WorkflowBuilder(start_executor=host).build()
+    await workflow.run(["desk", "lamp"])
+
+    async def answer():
+        run = workflow.run(responses={"desk": True}, stream=stream)
+        await (run.get_final_response() if stream else run)
+
+    answering = asyncio.create_task(answer())
+    await approver.approving.wait()
+    answering.cancel()
+    await asyncio.wait([answering])
+    result = await workflow.run(responses={"lamp": True})
+    assert (result.get_outputs(), result.outcome) == (outputs, "completed")

@@ -50,6 +50,8 @@ class Conversation:
 
     def settle(self, request_id: str, answer: Content | None) -> bool:
         """Take the answer to a request, or None for a refusal. True once the agent has all that it asked for."""
+        if request_id not in self._requests:
+            return False  # A cancelled run took this answer, and an approved tool must not run twice.
         self._answers[request_id] = _refusal(self._requests[request_id]) if answer is None else answer
         if len(self._answers) < len(self._requests):
             return False

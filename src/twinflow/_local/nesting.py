@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from twinflow._core.messages import Request
 from twinflow._core.session import Session
 from twinflow._core.turn import Turn
 from twinflow._core.wire import Wire
-from twinflow._local.arrivals import Arrival
+from twinflow._local.arrivals import Answer, Arrival
 from twinflow._local.engine import Engine
 from twinflow._local.fields import save_fields
 from twinflow._local.live import LiveSession
@@ -56,10 +57,17 @@ class SubWorkflow(Actor):
 
     async def run_child(self, call: Call, events: EventSink, arrivals: Sequence[Arrival]) -> None:
         """Raises what the child failed with."""
+        pending = self.child.session.requests
+        answered = [pending[a.request_id] for a in arrivals if isinstance(a, Answer) and a.request_id in pending]
         while True:
             run = self._last_run = Run(self.child, events, host=call)
             run.run_arguments = call.stage.run_arguments
-            halt = await run.execute(arrivals)
+            try:
+                halt = await run.execute(arrivals)
+            except asyncio.CancelledError:
+                # The parent may keep the interrupted answer and deliver it again.
+                pending.update((request.id, request) for request in answered)
+                raise
             if halt.failure is not None:
                 raise halt.failure.error
             if not self.child.session.halt_requested:

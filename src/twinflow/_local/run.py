@@ -196,6 +196,9 @@ class Run(Stage):
             session.salvage(interrupted, self.observer)
             return
         asked += [request for request in self.pending.values() if request.step >= self._first_step]
+        if self.host is None:
+            # A sub-workflow must not go on waiting for an answer that is dropped here.
+            asked += [m.answers for turn in interrupted for m in turn.inbox[turn.handled :] if m.answers is not None]
         for request in {request.id: request for request in asked}.values():
             session.requests.pop(request.id, None)
             self.actors[request.executor_id].forget(request.id)
