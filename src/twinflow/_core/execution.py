@@ -29,7 +29,7 @@ async def _handle_inbox(actor: Actor, turn: Turn, stage: Stage) -> None:
     if actor.has_turn_hooks:
         await _run_hook(actor.before_turn, turn, stage)
     for handled, message in enumerate(turn.inbox):
-        if turn.extras is not None and turn.extras.failure is not None:
+        if turn.failure is not None:
             break
         if handled and (pause := stage.between_messages()) is not None:
             await pause

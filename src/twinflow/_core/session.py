@@ -218,7 +218,7 @@ class Session:
             yield from (part.origin for part in message.parts or (message,) if part.origin is not None)
 
     def halt(self) -> Halt:
-        if self.requests or self.held or self.inboxes:
+        if self.requests or self.has_work:
             return Halt("waiting")
         if not self.joins and not self.nested_stalls:
             return Halt("completed")

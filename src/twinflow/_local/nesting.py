@@ -9,41 +9,14 @@ from typing import Any
 from twinflow._core.actor import Actor
 from twinflow._core.call import Call
 from twinflow._core.events import EventSink
-from twinflow._core.findings import Mishap, Stall
-from twinflow._core.graph import Designation
-from twinflow._core.messages import Request
+from twinflow._core.findings import Stall
 from twinflow._core.session import Session
-from twinflow._core.turn import Turn
 from twinflow._core.wire import Wire
 from twinflow._local.arrivals import Answer, Arrival
 from twinflow._local.engine import Engine
 from twinflow._local.fields import save_fields
 from twinflow._local.live import LiveSession
 from twinflow._local.run import Run
-
-
-class SilentEvents:
-    """A child's event sink, for each API to override what its host passes up."""
-
-    def emit(self, event: Any, /) -> None: ...
-
-    def run_started(self) -> None: ...
-
-    def step_started(self, session: Session) -> None: ...
-
-    def step_completed(self, session: Session, turns: Sequence[Turn], checkpoint_id: str | None) -> None: ...
-
-    def invoked(self, executor_id: str, value: Any) -> None: ...
-
-    def completed(self, call: Call, result: Any) -> None: ...
-
-    def failed(self, call: Call, error: Exception) -> None: ...
-
-    def output(self, executor_id: str, value: Any, designation: Designation) -> None: ...
-
-    def requested(self, request: Request) -> None: ...
-
-    def warning(self, mishap: Mishap) -> None: ...
 
 
 class SubWorkflow(Actor):

@@ -130,11 +130,7 @@ class WorkflowContext(Generic[SendT, YieldT]):
     @property
     def logger(self) -> FilteringBoundLogger:
         """A structlog logger bound to this workflow, session and executor."""
-        stage = self._call.stage
-        logger: FilteringBoundLogger = TELEMETRY.handler_logger(
-            stage.graph, stage.session_id, self._call.turn.executor_id
-        )
-        return logger
+        return TELEMETRY.handler_logger(self._call)
 
     @property
     def source_executor_ids(self) -> list[str]:

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 from attrs import define
 
 from twinflow._core.call import Call
+from twinflow._core.events import SilentEvents
 from twinflow._core.graph import Designation, Node
 from twinflow._core.messages import Request
 from twinflow._core.validation import check_nesting
 from twinflow._local.arrivals import Answer, Arrival, Input, Withdrawal
-from twinflow._local.nesting import SilentEvents, SubWorkflow
+from twinflow._local.nesting import SubWorkflow
 from twinflow._python.context import WorkflowContext
 from twinflow._python.events import WorkflowEvent
 from twinflow._python.executor import Executor, sent_and_yielded

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from twinflow._core.call import Call
@@ -11,6 +11,9 @@ from twinflow._core.findings import Mishap
 from twinflow._core.graph import Graph
 from twinflow._core.observer import SessionObserver
 from twinflow._telemetry.settings import settings_for
+
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
 
 
 @cache
@@ -45,16 +48,16 @@ class Gateway:
 
     def hint(self, call: Call, event: str, detail: str) -> None:
         """Warn of a likely mistake, once for each executor of a built workflow."""
-        stage, executor_id = call.stage, call.turn.executor_id
-        given = self._hints.setdefault(stage.graph, set())
+        executor_id = call.turn.executor_id
+        given = self._hints.setdefault(call.stage.graph, set())
         if (event, executor_id) not in given:
             given.add((event, executor_id))
-            self.handler_logger(stage.graph, stage.session_id, executor_id).warning(event, detail=detail)
+            self.handler_logger(call).warning(event, detail=detail)
 
-    def handler_logger(self, graph: Graph, session_id: str, executor_id: str) -> Any:
+    def handler_logger(self, call: Call) -> "FilteringBoundLogger":
         from twinflow._telemetry.logs import handler_logger
 
-        return handler_logger(graph, session_id, executor_id)
+        return handler_logger(call.stage.graph, call.stage.session_id, call.turn.executor_id)
 
 
 TELEMETRY = Gateway()

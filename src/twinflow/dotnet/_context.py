@@ -121,11 +121,7 @@ class IWorkflowContext:
     @property
     def Logger(self) -> FilteringBoundLogger:
         """A structlog logger bound to this workflow, session and executor."""
-        stage = self._call.stage
-        logger: FilteringBoundLogger = TELEMETRY.handler_logger(
-            stage.graph, stage.session_id, self._call.turn.executor_id
-        )
-        return logger
+        return TELEMETRY.handler_logger(self._call)
 
     def _scope(self, name: str | None) -> str:
         return f"private:{self._call.turn.executor_id}" if name is None else f"shared:{_checked_name(name)}"

@@ -8,12 +8,13 @@ from attrs import evolve
 
 from twinflow._core.actor import Actor
 from twinflow._core.call import Call
+from twinflow._core.events import SilentEvents
 from twinflow._core.graph import Designation, Node
 from twinflow._core.messages import Request
 from twinflow._core.validation import check_executor_id, check_nesting
 from twinflow._local.arrivals import Answer, Input
 from twinflow._local.engine import Engine
-from twinflow._local.nesting import SilentEvents, SubWorkflow
+from twinflow._local.nesting import SubWorkflow
 from twinflow._telemetry.type_names import FRAMEWORK, clr_name
 from twinflow.dotnet._executor import pass_on_result
 from twinflow.dotnet._external import ExternalRequest, ExternalResponse

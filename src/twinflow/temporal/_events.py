@@ -5,14 +5,13 @@ from typing import Any, cast
 
 from twinflow._core.call import Call, hook_call
 from twinflow._core.copying import Snapshot
-from twinflow._core.events import EventSink
+from twinflow._core.events import EventSink, SilentEvents
 from twinflow._core.graph import Designation, Graph
 from twinflow._core.messages import Message, Request
 from twinflow._core.session import Session
 from twinflow._core.stage import Stage
 from twinflow._core.turn import Turn
 from twinflow._core.wire import Wire
-from twinflow._local.nesting import SilentEvents
 from twinflow.temporal._errors import PayloadError
 from twinflow.temporal._exceptions import describe_error, revive_error
 from twinflow.temporal._payloads import ValueCodec

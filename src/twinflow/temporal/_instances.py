@@ -10,12 +10,12 @@ from weakref import WeakValueDictionary
 from twinflow._core.actor import Actor
 from twinflow._core.call import Call, hook_call
 from twinflow._core.copying import duplicate
+from twinflow._core.events import SilentEvents
 from twinflow._core.graph import Graph, Node
 from twinflow._core.messages import Message
 from twinflow._core.stage import Stage
 from twinflow._core.turn import Turn, Writes
 from twinflow._core.wire import Json
-from twinflow._local.nesting import SilentEvents
 from twinflow.temporal._fields import Fields
 
 

@@ -13,12 +13,12 @@ from attrs import asdict
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 
+from twinflow._core.events import SilentEvents
 from twinflow._core.findings import Mishap
 from twinflow._core.messages import Message, Route, Verdict
 from twinflow._core.session import Session
 from twinflow._core.turn import Turn
 from twinflow._core.wire import Json, dump_error
-from twinflow._local.nesting import SilentEvents
 from twinflow.temporal._payloads import pack
 from twinflow.temporal._protocol import REPORT
 
