@@ -1,7 +1,8 @@
-"""The `twinflow` command. Each subcommand is the `command` of the module of its name."""
+"""The `twinflow` command. Each subcommand is the `command` of the public module of its name."""
 
 import sys
 from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any
 
 import click
@@ -10,7 +11,28 @@ from twinflow._version import __version__
 
 __all__ = ["main"]
 
-_COMMANDS = ("demo", "run", "check", "translate", "diff", "explain", "view", "profiles", "queries", "record", "worker")
+# The order of the help. Any other command comes after these.
+_FIRST = (
+    "demo",
+    "run",
+    "check",
+    "translate",
+    "diff",
+    "replay",
+    "scaffold",
+    "explain",
+    "view",
+    "stats",
+    "profiles",
+    "queries",
+    "record",
+    "worker",
+)
+
+
+def _commands() -> list[str]:
+    found = {module.name for module in iter_modules(__path__) if not module.name.startswith("_")}
+    return [name for name in _FIRST if name in found] + sorted(found.difference(_FIRST))
 
 
 class _LazyGroup(click.Group):
@@ -22,10 +44,10 @@ class _LazyGroup(click.Group):
         return super().main(*arguments, **keywords)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return _commands()
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
+        if cmd_name not in _commands():
             return None
         command: click.Command = import_module(f"{__name__}.{cmd_name}").command
         return command
