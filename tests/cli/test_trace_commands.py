@@ -54,7 +54,7 @@ def test_a_failed_translate_leaves_nothing_and_overwrites_no_input(tmp_path):
 
 
 def test_diff():
-    assert "behaved alike" in run("diff", TRACES / "dotnet-nested.pb", TRACES / "python-nested.pb").stdout
+    assert "took the same paths" in run("diff", TRACES / "dotnet-nested.pb", TRACES / "python-nested.pb").stdout
     assert as_json("diff", DOTNET, PYTHON, code=1)["first_divergence"]["cause"] == "hidden"
     assert "'z' ran" in run("diff", PYTHON, PYTHON, "--map", "a=z", code=1).stdout
     assert "ID_IN_A=ID_IN_B" in run("diff", PYTHON, PYTHON, "--map", "a", code=2).stderr

@@ -125,7 +125,9 @@ def test_sessions_are_paired_whatever_their_order():
 
 def test_an_input_that_dotnet_ignored_is_not_passed():
     result = diff(recorded("input-type-mismatch", "dotnet-1.17"), recorded("single", "python-1.26"))
-    assert [(found.cause, found.b) for found in result.divergences] == [("hidden", "executors ran")]
+    assert [(found.cause, found.b) for found in result.divergences if found.topic != "graph"] == [
+        ("hidden", "executors ran")
+    ]
 
 
 def test_spans_that_were_off_are_noted():

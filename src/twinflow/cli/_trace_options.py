@@ -12,13 +12,57 @@ import click
 
 from twinflow.cli._terminal import echo, safe
 from twinflow.profiles import PROFILES
-from twinflow.traces import NoWorkflowSpansError, Span, TraceError, read_spans
+from twinflow.traces import Comparison, NoWorkflowSpansError, Span, TraceError, read_spans
 
 PROFILE = click.Choice(list(PROFILES))
 STDIO = "-"
 
 files_argument = click.argument("files", metavar="FILE...", nargs=-1, required=True)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+
+
+def _pairs(_context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[tuple[str, str]]:
+    pairs = [text.partition("=")[::2] for text in given]
+    for text, (left, right) in zip(given, pairs, strict=True):
+        if not right or not (left or option.name == "enums"):
+            raise click.BadParameter(f"{text!r} is not of the form {option.metavar}.")
+    return pairs
+
+
+def map_option(metavar: str, where: str) -> Callable[[Any], Any]:
+    """Gives the parameter `rename`, a list of pairs."""
+    words = f"An executor that has another id in {where}. Repeat it for each."
+    return click.option("--map", "rename", metavar=metavar, multiple=True, callback=_pairs, help=words)
+
+
+ignore_option = click.option(
+    "--ignore", metavar="FIELD", multiple=True, help="A field to leave out, such as CreatedAt or Offer.Id. Repeat it."
+)
+enum_option = click.option(
+    "--enum",
+    "enums",
+    metavar="FIELD=NAME,NAME",
+    multiple=True,
+    callback=_pairs,
+    help="The names of a field's enum, in C#'s order. NAME=NUMBER gives one its number.",
+)
+
+
+def numbered_names(enums: Iterable[tuple[str, str]]) -> dict[str, dict[str, int]]:
+    """What `enum_option` gave. As in C#, a name with no number has the one after that of the name before it."""
+    numbers: dict[str, dict[str, int]] = {}
+    for field, members in enums:
+        number = -1
+        for name, _, given in (member.partition("=") for member in members.split(",")):
+            try:
+                number = numbers.setdefault(field, {})[name.strip()] = int(given) if given else number + 1
+            except ValueError:
+                raise click.BadParameter(f"{given!r} is not a whole number.", param_hint="--enum") from None
+    return numbers
+
+
+def exit_code(comparison: Comparison) -> int:
+    return 1 if comparison.divergences else 2 if comparison.unchecked else 0
 
 
 class BadInput(click.ClickException):

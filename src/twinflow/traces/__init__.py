@@ -2,7 +2,7 @@
 
 from twinflow.traces._changes import Change, profile_changes
 from twinflow.traces._check import CheckReport, Finding, check
-from twinflow.traces._compare import compare_facts, diff
+from twinflow.traces._compare import Comparison, Difference, Unchecked, compare_facts, diff
 from twinflow.traces._detect import detect_profile
 from twinflow.traces._errors import NoWorkflowSpansError, TraceError
 from twinflow.traces._explain import Account, Explanation, Sentence, explain
@@ -14,7 +14,6 @@ from twinflow.traces._read import read_spans
 from twinflow.traces._sdk import from_sdk
 from twinflow.traces._span import Emitter, Event, Link, Span
 from twinflow.traces._translate import Remark, Translation, translate
-from twinflow.traces._verdict import Comparison, Difference
 from twinflow.traces._view import render_page, write_page
 from twinflow.traces._write import write_otlp_json_lines
 
@@ -47,6 +46,7 @@ __all__ = [
     "TraceError",
     "TranslatingExporter",
     "Translation",
+    "Unchecked",
     "check",
     "check_queries",
     "compare_facts",

@@ -198,7 +198,11 @@ def _linkable(reading: Reading) -> Handling | Message | None:
     told = reading.told
     if reading.operation == "send":
         return Message(
-            reading.span, told.get("source_id"), type=told.get("message_type"), named_target=told.get("named_target")
+            reading.span,
+            told.get("source_id"),
+            type=told.get("message_type"),
+            named_target=told.get("named_target"),
+            content=told.get("content"),
         )
     if reading.operation == "handle":
         return Handling(
@@ -210,6 +214,9 @@ def _linkable(reading: Reading) -> Handling | Message | None:
             attempt=told.get("attempt", 1),
             asked=told.get("requests_asked", ()),
             waited_seconds=told.get("request_wait"),
+            input=told.get("input"),
+            output=told.get("output"),
+            request_id=told.get("request_id"),
         )
     return None
 

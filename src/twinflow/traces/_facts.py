@@ -1,6 +1,7 @@
 """What happened in a trace, in no profile's words. None always means that the trace does not say."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Literal, get_args
 
 from attrs import define, field, frozen
@@ -9,7 +10,7 @@ from twinflow.profiles import EdgeKind, Verdict
 from twinflow.traces._graph import Edge, Graph
 from twinflow.traces._readings import Reading
 from twinflow.traces._span import Span
-from twinflow.traces._type_names import PORT, bare
+from twinflow.traces._type_names import AGENT_HOSTS, PORT, TURN_TOKEN, bare
 
 Outcome = Literal["completed", "waiting", "stalled", "cancelled", "failed"]
 OUTCOMES: frozenset[Outcome] = frozenset(get_args(Outcome))
@@ -42,6 +43,21 @@ class Message:
     receivers: list["Handling"] = field(factory=list)
     is_wrapper: bool = False
     """Whether this is the `ExternalResponse` that a .NET port sends ahead of the answer itself."""
+    content: str | None = None
+    """Its JSON, if the trace has payloads."""
+
+    @property
+    def is_turn_token(self) -> bool:
+        # Real .NET names a type only where the message is handled, and a last agent's token never is.
+        return bare(self.type) == TURN_TOKEN if self.type else (self.content or "").startswith('{"EmitEvents":')
+
+    @property
+    def is_forwarded(self) -> bool:
+        """Whether a .NET agent passes on with this what it was given. Its reply and a turn token come after."""
+        sender = self.sender
+        if sender is None or len(sender.sent) < 3 or sender.sent[0] is not self:
+            return False
+        return bare(sender.executor_type or "") == AGENT_HOSTS[0] and bare(sender.message_type or "") == TURN_TOKEN
 
 
 @define(eq=False, repr=False)
@@ -66,6 +82,11 @@ class Routing:
     @property
     def is_external(self) -> bool:
         return bool(self.kinds) and self.kinds <= {"input", "response"}
+
+    @property
+    def says_something(self) -> bool:
+        """An input that was delivered shows as a handling, and old Python releases have no span for it."""
+        return not (self.is_external and self.verdicts == {"delivered"})
 
     @property
     def is_join(self) -> bool:
@@ -98,6 +119,15 @@ class Handling:
     asked: tuple[str, ...] = ()
     asker: "Handling | None" = None
     waited_seconds: float | None = None
+    input: str | None = None
+    """The JSON of what it was given, if the trace has payloads."""
+    output: str | None = None
+    """The JSON of a .NET handler's return value, or of the list of all that a Python handler sent and yielded."""
+    request_id: str | None = None
+
+    @property
+    def is_agent(self) -> bool:
+        return bare(self.executor_type or "") in AGENT_HOSTS
 
     @property
     def failed(self) -> bool:
@@ -210,6 +240,11 @@ class Facts:
     builds: list[Build]
     readings: dict[Reading, Build | Run | Handling | Message | Routing | None]
     """Each workflow span in order, with what it stands for."""
+
+    @cached_property
+    def operations(self) -> frozenset[str]:
+        """The kinds of span that there are."""
+        return frozenset(reading.operation for reading in self.readings)
 
     @property
     def profiles(self) -> list[str]:

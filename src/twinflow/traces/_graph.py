@@ -47,6 +47,10 @@ class Graph:
     ports: frozenset[str] = frozenset()
     nested: Mapping[str, "Graph"] = field(factory=dict)
     id: str | None = None
+    all_give_outputs: bool = False
+    """Whether no outputs are named, which in Python makes everybody's yields outputs."""
+    port_types: Mapping[str, tuple[str, str]] = field(factory=dict)
+    """The C# types of each port's request and response."""
 
     @cached_property
     def edges_by_id(self) -> Mapping[str | None, Edge]:
@@ -95,6 +99,10 @@ def _from_dotnet(data: Any) -> Graph:
                 edges.append(Edge(len(edges), "multi_select" if selects else kind, sources, targets, conditional))
     designated = data.get("outputExecutorIds") or {}
     tags = designated if isinstance(designated, dict) else dict.fromkeys(designated, ())
+    ports = {
+        str(port["portId"]): (str(port["requestType"]["typeName"]), str(port["responseType"]["typeName"]))
+        for port in data.get("requestPorts") or ()
+    }
     return Graph(
         runtime="dotnet",
         start=str(data["startExecutorId"]),
@@ -102,7 +110,8 @@ def _from_dotnet(data: Any) -> Graph:
         edges=tuple(edges),
         outputs=tuple(str(name) for name in tags if not tags[name]),
         intermediates=tuple(str(name) for name in tags if tags[name]),
-        ports=frozenset(str(port["portId"]) for port in data.get("requestPorts") or ()),
+        ports=frozenset(ports),
+        port_types=ports,
     )
 
 
@@ -134,6 +143,7 @@ def _from_python(data: Any) -> Graph:
         intermediates=tuple(map(str, data.get("intermediate_executors") or ())),
         nested={name: _from_python(e["workflow"]) for name, e in executors.items() if e.get("workflow")},
         id=str(data["id"]) if "id" in data else None,
+        all_give_outputs=data.get("output_executors") is None,
     )
 
 

@@ -1,12 +1,15 @@
 """Type names between runtimes. Facts hold Python's name for a built-in type, and otherwise the fullest name seen."""
 
 import re
+from functools import lru_cache
 
 from twinflow.profiles import CLR_NAMES
 
 PORT = "RequestInfoExecutor"
 RESPONSE_WRAPPER = "ExternalResponse"
 RESPONSE_WRAPPER_TYPE = "Microsoft.Agents.AI.Workflows.ExternalResponse"
+TURN_TOKEN = "TurnToken"
+AGENT_HOSTS = ("AIAgentHostExecutor", "AgentExecutor")
 FLAT_HOST = "WorkflowHostExecutor"
 
 _FROM_CLR = {
@@ -24,6 +27,7 @@ def to_clr(name: str) -> str:
     return CLR_NAMES.get(name, name)
 
 
+@lru_cache(maxsize=4096)
 def bare(name: str) -> str:
     """`Order` for `shop.Order` or `Shop.Models+Order`, and `Box` for a `Box<T>`."""
     return re.split(r"[.+]", name.partition("`")[0])[-1]

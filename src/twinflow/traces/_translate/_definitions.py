@@ -40,7 +40,7 @@ def python_definition(graph: Graph, workflow_id: str | None, label: str | None, 
         "max_iterations": None,
         "edge_groups": internal + [_python_group(edge, workflow_id) for edge in graph.edges],
         "executors": {executor: {"id": executor, "type": bare(kind)} for executor, kind in graph.executors.items()},
-        "output_executors": sorted(graph.outputs),
+        "output_executors": None if graph.all_give_outputs else sorted(graph.outputs),
         "intermediate_executors": sorted(graph.intermediates),
     }
     return json.dumps({**definition, "description": description} if description else definition)
@@ -66,7 +66,7 @@ def dotnet_definition(graph: Graph) -> str:
         "requestPorts": [],
         "startExecutorId": graph.start,
         "outputExecutorIds": {
-            **{executor: [] for executor in graph.outputs},
+            **{executor: [] for executor in (graph.executors if graph.all_give_outputs else graph.outputs)},
             **{executor: ["intermediate"] for executor in graph.intermediates},
         },
     }

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from twinflow.traces._causes import FAN_OUTS, sent_in
 from twinflow.traces._facts import Handling, Message, Routing, Run, Session
-from twinflow.traces._type_names import bare
+from twinflow.traces._type_names import TURN_TOKEN, bare
 from twinflow.traces._words import listed, quoted
 
 Topic = Literal["handled", "sent", "routed", "joined", "failed", "stalled", "outcome"]
@@ -27,7 +27,7 @@ class Statement(NamedTuple):
     """The kind of an edge."""
     reached: tuple[str, ...] | None = None
     type: str | None = None
-    aside: Literal["", "wrapper", "turn", "unrouted"] = ""
+    aside: Literal["", "wrapper", "turn", "forwarded", "unrouted"] = ""
     """Marks what only one runtime sends. It takes no part in matching."""
 
 
@@ -48,26 +48,27 @@ class Teller:
                     yield Statement(
                         "sent",
                         number,
-                        _outermost_step(run, sent_in(run, [message])),
+                        outermost_step(run, sent_in(run, [message])),
                         self._name(message.source),
                         self._name(message.named_target) or "",
                         type=_bare(message.type),
                         aside=_aside(message) or ("unrouted" if unrouted else ""),
                     )
-                yield from (self._routed(number, routing) for routing in run.routings if _says_something(routing))
+                yield from (self._routed(number, routing) for routing in run.routings if routing.says_something)
             yield from self._ending(number, top)
 
     def _handled(self, number: int, handling: Handling) -> Iterator[Statement]:
-        step, executor = _outermost_step(handling.run, handling.step), self._name(handling.executor)
+        step, executor = outermost_step(handling.run, handling.step), self._name(handling.executor)
         if not handling.inputs:
-            yield Statement("handled", number, step, executor, "", handling.trigger)
+            is_token = _bare(handling.message_type) == TURN_TOKEN
+            yield Statement("handled", number, step, executor, "", handling.trigger, aside="turn" if is_token else "")
         for message in handling.inputs:
             source = self._name(message.source)
             yield Statement("handled", number, step, executor, source, "message", aside=_aside(message))
 
     def _routed(self, number: int, routing: Routing) -> Statement:
         messages = routing.released or ([routing.message] if routing.message else [])
-        step = _outermost_step(routing.run, sent_in(routing.run, messages) if messages else None)
+        step = outermost_step(routing.run, sent_in(routing.run, messages) if messages else None)
         target, verdicts = self._name(routing.target), _one_or_some(routing.verdicts)
         aside = _aside(routing.message)
         if routing.is_join and routing.verdicts <= {"buffered", "delivered"}:
@@ -107,18 +108,15 @@ def _only_asks_again(run: Run) -> bool:
     return run.outcome == "waiting" and not (run.handlings or run.routings or run.messages)
 
 
-def _says_something(routing: Routing) -> bool:
-    """An input that was delivered shows as a handling, and old Python releases have no span for it."""
-    return not (routing.is_external and routing.verdicts == {"delivered"})
+def _aside(message: Message | None) -> Literal["", "wrapper", "turn", "forwarded"]:
+    if message is None:
+        return ""
+    if message.is_wrapper:
+        return "" if message.receivers else "wrapper"
+    return "turn" if message.is_turn_token else "forwarded" if message.is_forwarded else ""
 
 
-def _aside(message: Message | None) -> Literal["", "wrapper", "turn"]:
-    if message and _bare(message.type) == "TurnToken":
-        return "turn"
-    return "wrapper" if message and message.is_wrapper and not message.receivers else ""
-
-
-def _outermost_step(run: Run, step: int | None) -> int | None:
+def outermost_step(run: Run, step: int | None) -> int | None:
     """A nested workflow counts as one step of its host."""
     while run.outer:
         if run.host is None or run.is_flat:

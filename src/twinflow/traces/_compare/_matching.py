@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict, deque
 from typing import Any
 
-from twinflow.traces._statements import Statement
+from twinflow.traces._compare._statements import Statement
 
 Bag = Counter[Statement]
 FIELDS = tuple(name for name in Statement._fields if name != "aside")

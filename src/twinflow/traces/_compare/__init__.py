@@ -1,0 +1,62 @@
+"""Whether two traces tell the same story, as far as both can tell it."""
+
+from collections.abc import Iterable, Mapping
+
+from twinflow.traces._compare._comparer import Comparer
+from twinflow.traces._compare._pairing import pair_stories
+from twinflow.traces._compare._stories import stories_of
+from twinflow.traces._compare._verdict import Comparison, Difference, Unchecked
+from twinflow.traces._equality import Enums, Equality
+from twinflow.traces._extract import extract_facts
+from twinflow.traces._facts import Facts
+from twinflow.traces._memory import collector_paused
+from twinflow.traces._span import Span
+
+__all__ = ["Comparer", "Comparison", "Difference", "Unchecked", "compare_facts", "compare_sessions", "diff"]
+
+
+def diff(
+    a: Iterable[Span],
+    b: Iterable[Span],
+    *,
+    names: tuple[str, str] = ("A", "B"),
+    rename: Mapping[str, str] | None = None,
+    ignore: Iterable[str] = (),
+    enums: Enums | None = None,
+) -> Comparison:
+    """Compare the paths, payloads and graphs in two sets of spans, as far as both hold them.
+
+    Args:
+        a, b: The spans, of any runtime and profile.
+        names: What the report calls the two.
+        rename: The id in `b` of each executor that has another in `a`.
+        ignore: Fields to leave out, such as `"created_at"` or `"offer.id"`. Each is the end of a dotted path.
+        enums: For a field, its enum's names in C#'s order, or a mapping of names to numbers. Without this a number
+            stands for whichever name it always goes with.
+
+    Raises:
+        NoWorkflowSpansError: One of the two has no workflow span.
+    """
+    return compare_facts(extract_facts(a), extract_facts(b), names=names, rename=rename, ignore=ignore, enums=enums)
+
+
+def compare_facts(
+    a: Facts,
+    b: Facts,
+    *,
+    names: tuple[str, str] = ("A", "B"),
+    rename: Mapping[str, str] | None = None,
+    ignore: Iterable[str] = (),
+    enums: Enums | None = None,
+) -> Comparison:
+    """As `diff`, for what `extract_facts` gave."""
+    return compare_sessions(a, b, Comparer(names, Equality(ignore, enums)), rename or {})
+
+
+def compare_sessions(a: Facts, b: Facts, comparer: Comparer, rename: Mapping[str, str]) -> Comparison:
+    with collector_paused():
+        comparer.survey(a, b)
+        ours, theirs = stories_of(a, rename, pooled=comparer.pooled), stories_of(b, {}, pooled=comparer.pooled)
+        for number, one, other in pair_stories(ours, theirs, comparer.equality):
+            comparer.add(one, other, number if max(len(ours), len(theirs)) > 1 else None)
+        return comparer.result()

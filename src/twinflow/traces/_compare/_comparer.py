@@ -1,0 +1,187 @@
+"""Gathers what differs between pairs of sessions, and what could not be compared, into one verdict."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import get_args
+
+from attrs import evolve
+
+from twinflow.traces._compare._graphs import graph_differences
+from twinflow.traces._compare._paths import Paths
+from twinflow.traces._compare._statements import Topic
+from twinflow.traces._compare._stories import Story
+from twinflow.traces._compare._values import Values
+from twinflow.traces._compare._verdict import Comparison, Difference, Unchecked
+from twinflow.traces._equality import Equality
+from twinflow.traces._facts import Facts
+from twinflow.traces._graph import Graph
+from twinflow.traces._transcript import Role
+from twinflow.traces._words import counted, quoted
+
+_BLANK = "The .NET run is empty: it ignored an input of the wrong type, or its inner spans were all off."
+_OTHER_INPUT = "No session had the same input, so these were paired by their paths. Ignore a field that is made anew."
+_SPAN_KINDS = {"run": "run", "handle": "executor", "send": "send", "route": "edge"}
+_LAST = float("inf")
+# Within a superstep, a cause comes before its effects.
+_TOPIC_ORDER = ("input", "answer", "handled", "received", "sent", "asked", "output", "routed", "joined")
+
+
+class Comparer:
+    """Call `survey`, then `add` for each pair, then `result`."""
+
+    def __init__(self, names: tuple[str, str], equality: Equality, roles: Iterable[Role] = get_args(Role)) -> None:
+        self.equality, self._names, self._roles = equality, names, frozenset(roles)
+        self.pooled = False
+        self._absent: set[Topic] = set()
+        self._of_traces: list[Difference] = []
+        self._of_sessions: list[Difference] = []
+        self._of_graphs: dict[Difference, None] = {}
+        self._graphs_seen: set[tuple[Graph, Graph]] = set()
+        self._unchecked: list[Unchecked] = []
+        self._gaps: dict[str, None] = {}
+        self._notes: list[str] = []
+        self._sessions = self._without_inputs = self._facts = self._values = 0
+
+    def survey(self, a: Facts, b: Facts | None) -> None:
+        """Note what holds for the traces as a whole. `b` is None for runs that are yet to come, with all spans on."""
+        sides = [a] if b is None else [a, b]
+        seen = [facts.operations for facts in sides]
+        self.pooled = not all("run" in operations for operations in seen)
+        self._absent = {topic for facts in sides for topic in _absent_topics(facts, self.pooled)}
+        anywhere = set(_SPAN_KINDS) if b is None else seen[0] | seen[1] | {"handle"}
+        for name, facts in zip(self._names, sides, strict=False):
+            if lacking := [kind for key, kind in _SPAN_KINDS.items() if key in anywhere - facts.operations]:
+                self._notes.append(f"{name} has no {' or '.join(lacking)} spans, which limits what can be compared.")
+            if any(session.hides_failures for session in facts.sessions):
+                self._notes.append(f"{name} is from real .NET, where a failed run looks like a completed one.")
+        if b is not None:
+            self._of_traces += [*_builds(a, b), *_blank_runs(a, b)]
+
+    def add(
+        self, ours: Story | None, theirs: Story | None, number: int | None, more: Iterable[Difference] = ()
+    ) -> list[Difference]:
+        """Compare a pair, and give its differences. `more` are those that the caller found itself."""
+        label = next((story.label for story in (ours, theirs) if story and story.label), None)
+        self._sessions += 1
+        if ours and theirs:
+            self._compare_graphs(ours, theirs)
+            paths = Paths(ours, theirs, frozenset(self._absent), untimed=self.pooled)
+            self._facts += paths.compared
+            found = [*self._compare_values(ours, theirs, number), *more, *paths.differences()]
+            found = _without_echoes(sorted(found, key=_position))
+        else:
+            extras = ["there is a further session" if story else None for story in (ours, theirs)]
+            found = [Difference("behaviour", "sessions", extras[0], extras[1])]
+        self._of_sessions += [evolve(difference, session=number, input=label) for difference in found]
+        return found
+
+    def skip(self, story: Story, number: int | None, reason: str) -> None:
+        """Count a session that could not be compared at all."""
+        self._sessions += 1
+        self._unchecked.append(Unchecked(number, story.label, reason))
+
+    def leave_out(self, gap: str) -> None:
+        self._gaps[gap] = None
+
+    def _compare_graphs(self, ours: Story, theirs: Story) -> None:
+        one, other = ours.graphs, theirs.graphs
+        for path in one.keys() & other.keys():
+            if (left := one[path]) and (right := other[path]):
+                if (left, right) not in self._graphs_seen:
+                    self._graphs_seen.add((left, right))
+                    self._of_graphs.update(dict.fromkeys(graph_differences(left, right, ours.name, path)))
+            else:
+                what = f"The graph in {quoted('/'.join(path))}" if path else "The graphs"
+                self.leave_out(f"{what}: {self._names[bool(left)]} has no whole workflow.build span for it.")
+
+    def _compare_values(self, ours: Story, theirs: Story, number: int | None) -> list[Difference]:
+        self._without_inputs += not (ours.inputs and theirs.inputs)
+        if lacking := [n for n, s in zip(self._names, (ours, theirs), strict=True) if not s.transcript.entries]:
+            self.leave_out(f"Payloads and outputs: there are none in {' or '.join(lacking)}. {RECORD_PAYLOADS}")
+            return []
+        values = Values(ours, theirs, self.equality, self._roles)
+        self._values += values.compared
+        self._gaps.update(dict.fromkeys(values.gaps))
+        if values.flaws:
+            self._unchecked.append(Unchecked(number, ours.label or theirs.label, values.flaws[0]))
+        return [evolve(d, reason=d.reason or _OTHER_INPUT) if d.topic == "input" else d for d in values.differences]
+
+    def result(self) -> Comparison:
+        notes = [*self._notes, *(f"No value has a field {name!r} to ignore." for name in self.equality.never_ignored)]
+        return Comparison(
+            self._names,
+            (*self._of_traces, *self._of_sessions, *self._of_graphs),
+            tuple(notes),
+            self._facts,
+            self._values,
+            self._sessions,
+            self._without_inputs,
+            tuple(self._unchecked),
+            (*self._gaps, *_assumptions(self.equality.assumed)),
+        )
+
+
+RECORD_PAYLOADS = "Record with EnableSensitiveData in C#, or on twinflow with enable_sensitive_data=True."
+
+
+def _assumptions(assumed: Mapping[str, Mapping[int, str]]) -> Iterator[str]:
+    for field, names in assumed.items():
+        pairs = ", ".join(f"{number} for {name!r}" for number, name in sorted(names.items())[:8])
+        more = f" and {counted(len(names) - 8, 'other')}" * (len(names) > 8)
+        yield (
+            f"Whether the enum{f' in {field}' if field else ''} has the right names: it took {pairs}{more}, as they "
+            f"always go together. Give C#'s order with --enum {field}=NAME,NAME."
+        )
+
+
+def _position(difference: Difference) -> tuple[float, float, int]:
+    is_in_step = difference.topic in _TOPIC_ORDER
+    order = _TOPIC_ORDER.index(difference.topic) if is_in_step else len(_TOPIC_ORDER)
+    if difference.topic in ("output", "asked") and difference.run is None:
+        return _LAST, _LAST, order
+    return difference.run or 0, difference.step or (0 if is_in_step else _LAST), order
+
+
+def _without_echoes(found: list[Difference]) -> list[Difference]:
+    """A wrong value travels on, so after the first only those that reach the caller are worth a line."""
+    first = next((difference for difference in found if difference.path is not None), None)
+    return [d for d in found if d is first or d.path is None or d.topic in ("output", "asked")]
+
+
+def _absent_topics(facts: Facts, pooled: bool) -> Iterator[Topic]:
+    """What a trace cannot express, because those spans were switched off."""
+    seen = facts.operations
+    if pooled:
+        yield from ("outcome", "stalled")
+    if "handle" not in seen and seen & {"send", "route"}:
+        yield "handled"
+    if "send" not in seen and _messages_flowed(facts):
+        yield "sent"
+    if "route" not in seen and seen & {"send", "handle"}:
+        yield from ("routed", "joined", "stalled")
+    if not seen & {"handle", "send", "route"} and not any(run.failure for run in facts.runs):
+        yield from ("handled", "sent", "routed", "joined", "stalled")
+    if pooled and "handle" not in seen:
+        yield "failed"
+
+
+def _messages_flowed(facts: Facts) -> bool:
+    return any(
+        any(handling.inputs for handling in run.handlings) or any(routing.says_something for routing in run.routings)
+        for session in facts.sessions
+        for run in session.all_runs()
+    )
+
+
+def _builds(a: Facts, b: Facts) -> Iterator[Difference]:
+    failed = [any(build.span.status == "ERROR" for build in facts.builds) for facts in (a, b)]
+    if failed[0] != failed[1]:
+        ours, theirs = ("a workflow failed to build" if has_failed else None for has_failed in failed)
+        yield Difference("behaviour", "build", ours, theirs)
+
+
+def _blank_runs(a: Facts, b: Facts) -> Iterator[Difference]:
+    for blank, other in ((a, b), (b, a)):
+        ran = any(run.handlings for run in other.runs)
+        if ran and blank.runs and all(run.may_have_ignored_input for run in blank.runs):
+            ours, theirs = ("executors ran" if side is other else None for side in (a, b))
+            yield Difference("hidden", "handled", ours, theirs, _BLANK)

@@ -1,0 +1,86 @@
+"""Says which session of one trace goes with which of the other, since sessions overlap and end in any order."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator
+from itertools import islice
+
+from twinflow.traces._chat import as_chat
+from twinflow.traces._compare._stories import Story
+from twinflow.traces._equality import Equality, two_way_fields
+
+_MAX_TRIED = 50
+"""How many sessions, whose inputs differ at most in enums, are tried for one."""
+
+
+def pair_stories(
+    ours: list[Story], theirs: list[Story], equality: Equality
+) -> Iterator[tuple[int, Story | None, Story | None]]:
+    """Each pair with its number: by input where both have one, then by path, and the rest in order."""
+    pairs = _Pairs(ours, theirs)
+    if any(story.inputs for story in ours) and any(story.inputs for story in theirs):
+        _pair_by_input(pairs, equality)
+    pairs.add(lambda story: frozenset(story.statements.items()))
+    pairs.add(_path)
+    pairs.add(lambda story: 0)
+    for number, story in enumerate(ours, 1):
+        yield number, story, pairs.partners.get(story)
+    yield from ((number, None, story) for number, story in enumerate(theirs, 1) if story in pairs.free)
+
+
+class _Pairs:
+    def __init__(self, ours: list[Story], theirs: list[Story]) -> None:
+        self.waiting, self.free = dict.fromkeys(ours), dict.fromkeys(theirs)
+        self.partners: dict[Story, Story] = {}
+
+    def add(self, key: Callable[[Story], Hashable], fits: Callable[[Story, Story], bool] | None = None) -> None:
+        """Pair the stories that have the same key, unless that is None, and that fit."""
+        if not (self.waiting and self.free):
+            return
+        groups = defaultdict[Hashable, tuple[list[Story], deque[Story]]](lambda: ([], deque()))
+        for story in self.waiting:
+            groups[key(story)][0].append(story)
+        for story in self.free:
+            groups[key(story)][1].append(story)
+        groups.pop(None, None)
+        # Those with one candidate go first, since they show which enum number has which name.
+        for stories, candidates in sorted(groups.values(), key=lambda group: len(group[1])):
+            for story in stories:
+                fitting = (other for other in islice(candidates, _MAX_TRIED) if fits is None or fits(story, other))
+                if partner := next(fitting, None):
+                    candidates.remove(partner)
+                    self.partners[story] = partner
+                    del self.waiting[story], self.free[partner]
+
+
+def _pair_by_input(pairs: _Pairs, equality: Equality) -> None:
+    given = {story: _given(story) for story in (*pairs.waiting, *pairs.free)}
+    blind = two_way_fields(*([given[story] for story in side] for side in (pairs.waiting, pairs.free)))
+    inputs = {story: equality.fingerprint(values[0], blind) for story, values in given.items() if story.inputs}
+
+    def with_answers(story: Story) -> Hashable:
+        return (inputs[story], equality.fingerprint(given[story][1], blind)) if story.inputs else None
+
+    def agree(parts: int) -> Callable[[Story, Story], bool]:
+        return lambda one, other: (
+            not blind or not equality.mismatch(given[one][:parts], given[other][:parts], given=True)
+        )
+
+    # Of several sessions on one input, those with the same answers and the same path go together.
+    pairs.add(lambda story: (with_answers(story), _path(story)) if story.inputs else None, agree(2))
+    pairs.add(with_answers, agree(2))
+    pairs.add(inputs.get, agree(1))
+    pairs.add(inputs.get)
+
+
+def _given(story: Story) -> list[list[object]]:
+    transcript = story.transcript
+    inputs = [as_chat(e.value) if e.executor in transcript.agents else e.value for e in transcript.of("input")]
+    return [inputs, [entry.value for entry in transcript.of("answer")]]
+
+
+def _path(story: Story) -> Hashable:
+    ran: Counter[tuple[str | None, str | None]] = Counter()
+    for statement, count in story.statements.items():
+        if statement.topic == "handled":
+            ran[statement.executor, statement.other] += count
+    return frozenset(ran.items())

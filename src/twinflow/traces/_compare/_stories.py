@@ -1,0 +1,100 @@
+"""One side of a comparison: what a session did, and with which values."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+from attrs import frozen
+
+from twinflow.traces._compare._matching import Bag
+from twinflow.traces._compare._statements import Teller, numbered_runs, outermost_step
+from twinflow.traces._facts import Facts, Handling, Run, Session
+from twinflow.traces._graph import Graph
+from twinflow.traces._payloads import shown
+from twinflow.traces._transcript import Api, Transcript, transcribe
+
+
+@frozen(eq=False, slots=False)
+class Story:
+    """It has one session, or all of a trace that does not set them apart."""
+
+    sessions: list[Session]
+    rename: Mapping[str, str]
+    api: Api | None = None
+
+    def name(self, executor: str) -> str:
+        return self.rename.get(executor, executor)
+
+    @cached_property
+    def statements(self) -> Bag:
+        teller = Teller(self.rename)
+        return Counter([statement for session in self.sessions for statement in teller.tell(session)])
+
+    @cached_property
+    def transcript(self) -> Transcript:
+        return transcribe(self.sessions, self.api)
+
+    @cached_property
+    def inputs(self) -> list[object]:
+        return [entry.value for entry in self.transcript.of("input")]
+
+    @property
+    def label(self) -> str | None:
+        """Its first input, by which people know it."""
+        return shown(self.inputs[0], 60) if self.inputs and len(self.sessions) == 1 else None
+
+    @property
+    def engines(self) -> frozenset[str]:
+        return frozenset(session.engine for session in self.sessions)
+
+    @property
+    def lacks_handlings(self) -> bool:
+        return not any(run.handlings for session in self.sessions for run in session.runs)
+
+    @cached_property
+    def _run_numbers(self) -> dict[Run, int]:
+        return {run: number for session in self.sessions for number, run in numbered_runs(session)}
+
+    def when(self, handling: Handling | None) -> tuple[int | None, int | None]:
+        """The run and the superstep."""
+        if handling is None:
+            return None, None
+        return self._run_numbers.get(handling.run.top), outermost_step(handling.run, handling.step)
+
+    @cached_property
+    def failing_steps(self) -> frozenset[tuple[int | None, int | None]]:
+        return frozenset(step for session in self.sessions for step in _failing_steps(session))
+
+    @property
+    def is_answered_midway(self) -> bool:
+        """Whether an answer came while the run that asked went on. Its runs and supersteps then depend on timing."""
+        return any(
+            handling.trigger == "response" and handling.asker and handling.asker.run is run
+            for session in self.sessions
+            for run in session.runs
+            for handling in run.handlings
+        )
+
+    @property
+    def graphs(self) -> dict[tuple[str, ...], Graph | None]:
+        """The graph of each workflow that ran, by the ids of the executors that host it."""
+        graphs: dict[tuple[str, ...], Graph | None] = {}
+        for session in self.sessions:
+            for run in session.all_runs():
+                path = tuple(map(self.name, run.path))
+                graphs[path] = graphs.get(path) or run.graph
+        return graphs
+
+
+def stories_of(facts: Facts, rename: Mapping[str, str], *, pooled: bool) -> list[Story]:
+    """Without run spans nothing sets sessions apart for sure, so when `pooled` all are one story."""
+    return [Story(facts.sessions, rename)] if pooled else [Story([session], rename) for session in facts.sessions]
+
+
+def _failing_steps(session: Session) -> Iterator[tuple[int | None, int | None]]:
+    for number, run in numbered_runs(session):
+        if run.failure:
+            last = max((handling.step or 0 for handling in run.handlings), default=0)
+            # Python meets a predicate's exception one superstep after the send, and .NET inside it.
+            spread = (-1, 0, 1) if run.failure.place == "edge" else (0,)
+            yield from ((number, last + offset) for offset in spread)

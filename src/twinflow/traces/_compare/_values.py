@@ -1,0 +1,137 @@
+"""Compares the payloads of two sessions."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import zip_longest
+from operator import attrgetter
+
+from twinflow.traces._compare._stories import Story
+from twinflow.traces._compare._verdict import Difference
+from twinflow.traces._equality import Equality, Mismatch
+from twinflow.traces._payloads import Unreadable, may_be_marked, shown
+from twinflow.traces._transcript import Entry, Role
+from twinflow.traces._words import listed, quoted
+
+_DID: Mapping[Role, tuple[str, str]] = {
+    "input": ("was given", "an input"),
+    "answer": ("was given", "an answer"),
+    "received": ("received", "a message"),
+    "sent": ("sent", "a message"),
+    "asked": ("made", "a request"),
+    "output": ("gave", "an output"),
+}
+_NOT_RETURNED = "The other did not return it. A .NET trace does not show whether it was yielded instead."
+
+
+class Values:
+    """`differences`, `flaws` (values that could not be read) and `gaps` (what no trace holds) are ready once made."""
+
+    def __init__(self, ours: Story, theirs: Story, equality: Equality, roles: frozenset[Role]) -> None:
+        self._stories, self._equality = (ours, theirs), equality
+        self._equal_texts: set[tuple[str | None, str | None]] = set()
+        self.differences: list[Difference] = []
+        self.flaws: list[str] = []
+        self.gaps: list[str] = []
+        self.compared = 0
+        withheld = {story.name(executor) for story in self._stories for executor in story.transcript.withheld}
+        if withheld:
+            self.flaws.append(f"the payloads of {listed(sorted(withheld))} are left out of a trace")
+        self._may_yield = [set(map(story.name, story.transcript.may_yield)) for story in self._stories]
+        self._agents = {story.name(executor) for story in self._stories for executor in story.transcript.agents}
+        for (role, executor), (left, right) in self._groups().items():
+            if role in roles and executor not in withheld:
+                self._compare(role, executor, left, right)
+        unseen = (self._may_yield[0] | self._may_yield[1]) - self._agents if "output" in roles else ()
+        self.gaps += [f"What {quoted(name)} yields: .NET traces hold only return values." for name in sorted(unseen)]
+
+    def _groups(self) -> dict[tuple[Role, str], tuple[list[Entry], list[Entry]]]:
+        groups: dict[tuple[Role, str], tuple[list[Entry], list[Entry]]] = defaultdict(lambda: ([], []))
+        both_forward = all(story.transcript.api == "dotnet" for story in self._stories)
+        for side, story in enumerate(self._stories):
+            for entry in story.transcript.entries:
+                if both_forward or not entry.is_forwarded:
+                    groups[entry.role, story.name(entry.executor)][side].append(entry)
+        return groups
+
+    def _compare(self, role: Role, executor: str, ours: list[Entry], theirs: list[Entry]) -> None:
+        if role == "output" and executor in self._agents and all(executor in names for names in self._may_yield):
+            return  # It is the reply that the agent sends too, whole or as a stream of updates.
+        if role == "asked" and not (ours and theirs):
+            self.gaps.append(f"What {quoted(executor)} asks: traces of the Python API do not hold it.")
+            return
+        for left, right in self._by_step(ours, theirs):
+            self.compared += min(len(left), len(right))
+            if len(left) == len(right) > 1 and all(map(self._same, left, right)):
+                continue
+            only_ours, only_theirs = self._equality.pair_off(left, right, attrgetter("value"), self._same)
+            if not (only_ours or only_theirs) and self._keeps_order(role, left, right):
+                only_ours, only_theirs = left, right
+            for one, other in zip_longest(only_ours, only_theirs):
+                if one and other:
+                    self._report_pair(executor, one, other)
+                elif role == "output":  # Any other value that one side lacks shows in the paths.
+                    self._report_lone(executor, one or other, side=0 if one else 1)
+
+    def _by_step(self, ours: list[Entry], theirs: list[Entry]) -> Iterator[tuple[list[Entry], list[Entry]]]:
+        """Values of different supersteps are kept apart, if both sides have the same ones."""
+        if len(ours) > 1:
+            steps: list[dict[object, list[Entry]]] = [defaultdict(list), defaultdict(list)]
+            for side, story, entries in zip(steps, self._stories, (ours, theirs), strict=True):
+                for entry in entries:
+                    side[story.when(entry.handling)].append(entry)
+            if steps[0].keys() == steps[1].keys():
+                yield from ((entries, steps[1][step]) for step, entries in steps[0].items())
+                return
+        yield ours, theirs
+
+    @staticmethod
+    def _keeps_order(role: Role, ours: list[Entry], theirs: list[Entry]) -> bool:
+        """One handler's sends and outputs have an order. Those of several have none that both runtimes share."""
+        if role not in ("sent", "output") or len(ours) < 2:
+            return False
+        return all(side[0].handling and len({entry.handling for entry in side}) == 1 for side in (ours, theirs))
+
+    def _same(self, one: Entry, other: Entry) -> bool:
+        return self._mismatch(one, other) is None
+
+    def _mismatch(self, one: Entry, other: Entry) -> Mismatch | None:
+        texts = one.text, other.text
+        if texts in self._equal_texts:
+            return None
+        if one.text and one.text == other.text and not (may_be_marked(one.text) or isinstance(one.value, Unreadable)):
+            return None
+        given = one.role in ("input", "answer")
+        found = self._equality.mismatch(one.value, other.value, owner=(one.role, one.executor), given=given)
+        if found is None and all(texts):
+            self._equal_texts.add(texts)
+        return found
+
+    def _report_pair(self, executor: str, one: Entry, other: Entry) -> None:
+        if (found := self._mismatch(one, other)) is None:
+            return
+        verb, noun = _DID[one.role]
+        if found.flaw:
+            self.flaws.append(f"{f'{found.place} in ' if found.path else ''}{noun} of {quoted(executor)} {found.flaw}")
+            return
+        subject = f"{quoted(executor)} {verb} {noun} " + (f"whose {found.place} is" if found.path else "that is")
+        ours, theirs = (f"{subject} {side}" for side in found.sides())
+        run, step = self._stories[0].when(one.handling)
+        self.differences.append(
+            Difference("behaviour", one.role, ours, theirs, found.hint, run=run, step=step, path=found.place)
+        )
+
+    def _report_lone(self, executor: str, entry: Entry, side: int) -> None:
+        if isinstance(entry.value, Unreadable):
+            self.flaws.append(f"an output of {quoted(executor)} {entry.value.reason}")
+            return
+        is_hidden = executor in self._may_yield[1 - side]
+        is_return_value = self._stories[side].transcript.api == "dotnet" and entry.handling is not None
+        if not entry.is_sure or (is_hidden and not is_return_value) or self._stories[1 - side].lacks_handlings:
+            return
+        words: list[str | None] = [None, None]
+        words[side] = f"{quoted(executor)} gave the output {shown(entry.value)}"
+        run, step = self._stories[side].when(entry.handling)
+        reason = _NOT_RETURNED if is_hidden else ""
+        self.differences.append(
+            Difference("hidden" if is_hidden else "behaviour", "output", words[0], words[1], reason, run=run, step=step)
+        )
