@@ -9,10 +9,11 @@ import textwrap
 from unittest import mock
 
 import pytest
-from opentelemetry import logs, metrics, trace
+from opentelemetry import metrics, trace
 from opentelemetry.util._once import Once
 
 from tests.observability.receiver import Receiver
+from tests.observability.sdk_logs import logs
 from twinflow.observability import _configure
 
 SETTINGS = ("OTEL_", "ENABLE_", "TWINFLOW_PROFILE", "VS_CODE_EXTENSION_PORT")

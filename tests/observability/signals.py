@@ -1,15 +1,14 @@
 """Fixtures for tests of whole runs: each API, and all three signals in memory."""
 
 import pytest
-from opentelemetry import logs, metrics, trace
-from opentelemetry.sdk.logs import LoggerProvider
-from opentelemetry.sdk.logs.export import InMemoryLogRecordExporter, SimpleLogRecordProcessor
+from opentelemetry import metrics, trace
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from tests.observability.sdk_logs import log_export, logs, sdk_logs
 from tests.observability.workflows import APIS
 
 
@@ -19,12 +18,15 @@ class Signals:
     def __init__(self, sampler=None):
         self._spans, self._logs, self._reader = (
             InMemorySpanExporter(),
-            InMemoryLogRecordExporter(),
+            log_export.InMemoryLogRecordExporter(),
             InMemoryMetricReader(),
         )
-        tracers, loggers = TracerProvider(sampler, shutdown_on_exit=False), LoggerProvider(shutdown_on_exit=False)
+        tracers, loggers = (
+            TracerProvider(sampler, shutdown_on_exit=False),
+            sdk_logs.LoggerProvider(shutdown_on_exit=False),
+        )
         tracers.add_span_processor(SimpleSpanProcessor(self._spans))
-        loggers.add_log_record_processor(SimpleLogRecordProcessor(self._logs))
+        loggers.add_log_record_processor(log_export.SimpleLogRecordProcessor(self._logs))
         trace.set_tracer_provider(tracers)
         logs.set_logger_provider(loggers)
         metrics.set_meter_provider(MeterProvider([self._reader], shutdown_on_exit=False))

@@ -2,14 +2,14 @@ import os
 import sys
 
 import pytest
-from opentelemetry import logs, metrics, trace
-from opentelemetry.sdk.logs.export import InMemoryLogRecordExporter
+from opentelemetry import metrics, trace
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from tests.observability.process import listening, run_python
+from tests.observability.sdk_logs import log_export, logs
 from twinflow.observability import (
     OBSERVABILITY_SETTINGS,
     configure_otel_providers,
@@ -99,7 +99,7 @@ def test_a_second_call_adds_only_what_is_new(http_receiver, caplog):
     first, second, records, reader = (
         InMemorySpanExporter(),
         InMemorySpanExporter(),
-        InMemoryLogRecordExporter(),
+        log_export.InMemoryLogRecordExporter(),
         InMemoryMetricReader(),
     )
     configure_otel_providers(service_name="shop", exporters=[first])
@@ -217,7 +217,7 @@ def test_an_exporter_class_is_not_an_exporter():
 
 def test_a_missing_exporter_says_what_to_install(receiver, monkeypatch):
     transport = receiver.protocol.partition("/")[0]
-    monkeypatch.setitem(sys.modules, f"opentelemetry.exporter.otlp.proto.{transport}.trace_exporter", None)
+    monkeypatch.setitem(sys.modules, "grpc" if transport == "grpc" else "requests", None)
     with pytest.raises(
         ModuleNotFoundError, match=rf"pip install opentelemetry-exporter-otlp-proto-{transport}.*\[otlp]"
     ):

@@ -2,11 +2,10 @@ import logging
 
 import pytest
 import structlog
-from opentelemetry import logs
-from opentelemetry.logs import SeverityNumber
 
 from tests.observability.process import no_providers as no_providers
 from tests.observability.process import run_python
+from tests.observability.sdk_logs import logs
 from tests.observability.signals import api as api
 from tests.observability.signals import signals as signals
 from tests.observability.workflows import chain, fail, finish, forward
@@ -52,7 +51,7 @@ async def test_a_request_and_its_answer(api, signals):
     assert asked.attributes["executor_id"] == answered.attributes["executor_id"] == "a"
     assert asked.attributes["request_id"] == answered.attributes["request_id"]
     assert (waiting.attributes["outcome"], completed.attributes["outcome"]) == ("waiting", "completed")
-    assert {record.severity_number for record in records} == {SeverityNumber.INFO}
+    assert {record.severity_number for record in records} == {logs.SeverityNumber.INFO}
 
 
 async def test_checkpoints(api, signals):
@@ -67,7 +66,7 @@ async def test_a_failure(api, signals):
     enable_instrumentation()
     await api.run(chain(api, forward, fail), "x")
     (failed,) = signals.logs("run.failed")
-    assert failed.severity_number == SeverityNumber.ERROR
+    assert failed.severity_number == logs.SeverityNumber.ERROR
     assert (failed.attributes["executor_id"], failed.attributes["exception.type"]) == ("b", "ValueError")
     assert signals.logs("run.ended")[0].attributes["outcome"] == "failed"
 
@@ -92,7 +91,7 @@ async def test_a_lost_message_and_a_stall(api, signals):
     ]
     assert (stalled.attributes["executor_id"], stalled.attributes["missing"]) == ("join", ("right",))
     assert (lost.trace_id, lost.span_id) == ids_of(signals.spans("workflow.run")[0])
-    assert lost.severity_number == stalled.severity_number == SeverityNumber.WARN
+    assert lost.severity_number == stalled.severity_number == logs.SeverityNumber.WARN
 
 
 async def test_a_handlers_record_reaches_logging_and_opentelemetry_once_each(api, signals, caplog):

@@ -24,17 +24,18 @@ def observe_build(settings: Settings, make_graph: Callable[[], Graph]) -> Graph:
     events = speller.shape.events
     assert events is not None
     span = emitter.start(speller, {}, None)
+    emitter.event(span, events.started)
     try:
-        span.add_event(events.started)
         graph = make_graph()
-        if span.is_recording():
-            if events.validated is not None:
-                span.add_event(events.validated)
-            emitter.add(span, speller, {**workflow_facts(graph), "definition": graph})
-            span.add_event(events.completed)
     except Exception as error:
         emitter.mark_failed(span, speller, error)
         raise
+    else:
+        if emitter.is_recording(span):
+            if events.validated is not None:
+                emitter.event(span, events.validated)
+            emitter.add(span, speller, {**workflow_facts(graph), "definition": graph})
+            emitter.event(span, events.completed)
     finally:
         emitter.end(span)
     return graph

@@ -1,16 +1,16 @@
 """Starts, marks and ends spans for one setting. Nothing that the SDK or a processor raises gets past it."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.trace import INVALID_SPAN, Link, Span, StatusCode, Tracer
 
-from twinflow._telemetry.logs import log_notice
+from twinflow._telemetry.logs import log_failure, log_notice
 from twinflow._telemetry.payloads import Payloads, exception_fields
-from twinflow._telemetry.settings import Settings
+from twinflow._telemetry.providers import QuickProvider, once_per_provider
+from twinflow._telemetry.settings import GLOBAL, Settings
 from twinflow._telemetry.spelling import Facts, Speller, spellers_of
 from twinflow._version import __version__
 
@@ -25,6 +25,7 @@ class Emitter:
         version = __version__ if profile.scope_has_version else None
         self.tracer: Tracer = source if hasattr(source, "start_span") else _tracer_of(source, profile.scope, version)
         self._has_complained = False
+        self._copies = GLOBAL.copy_attributes
 
     def start(
         self,
@@ -37,6 +38,8 @@ class Emitter:
         """`known` holds attributes that `Speller.common` has spelled already."""
         try:
             attributes = speller.attributes(facts, speller.constants if known is None else known)
+            if self._copies is not None:
+                attributes |= self._copies(attributes)
             suffix = attributes.get(speller.name_suffix)
             name = speller.name if suffix is None else f"{speller.name} {suffix}"
             return self.tracer.start_span(name, parent, speller.kind, attributes, links)
@@ -46,7 +49,20 @@ class Emitter:
 
     def add(self, span: Span, speller: Speller, facts: Facts) -> None:
         try:
-            span.set_attributes(speller.attributes(facts))
+            span.set_attributes(self._with_copies(speller.attributes(facts)))
+        except Exception as error:
+            self.complain(error)
+
+    def is_recording(self, span: Span) -> bool:
+        try:
+            return span.is_recording()
+        except Exception as error:
+            self.complain(error)
+            return False
+
+    def event(self, span: Span, name: str) -> None:
+        try:
+            span.add_event(name)
         except Exception as error:
             self.complain(error)
 
@@ -58,18 +74,26 @@ class Emitter:
 
     def mark_failed(self, span: Span, speller: Speller, error: BaseException, *, private: bool = False) -> None:
         """`private` withholds the exception's text even though sensitive data is on."""
-        if not span.is_recording():
-            return
+        try:
+            if span.is_recording():
+                self._mark_failed(span, speller, error, private)
+        except Exception as failure:
+            self.complain(failure)
+
+    def _mark_failed(self, span: Span, speller: Speller, error: BaseException, private: bool) -> None:
         error_type = speller.attributes({"error_type": type(error)})
         exception = exception_fields(error, None if private else self.payloads)
         message = exception.get("exception.message")
-        span.set_attributes(error_type)
+        span.set_attributes(self._with_copies(error_type))
         span.set_status(StatusCode.ERROR, message)
         if (events := speller.shape.events) is not None:
-            details = dict.fromkeys([events.error_type_key], error_type["error.type"])
+            details = self._with_copies({events.error_type_key: error_type["error.type"]})
             span.add_event(events.error, details if message is None else {**details, events.error_message_key: message})
         if message is not None:
             span.add_event("exception", exception)
+
+    def _with_copies(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        return attributes if self._copies is None else attributes | self._copies(attributes)
 
     def complain(self, error: Exception) -> None:
         """Once a session, since a broken processor would raise for every span."""
@@ -82,6 +106,12 @@ class Emitter:
             )
 
 
-@lru_cache(maxsize=8)
-def _tracer_of(provider: trace.TracerProvider, scope: str, version: str | None) -> Tracer:
-    return provider.get_tracer(scope, version)
+@once_per_provider
+def _tracer_of(provider: trace.TracerProvider, scope: str, version: str | None) -> Any:
+    try:
+        if isinstance(provider, QuickProvider):
+            return provider.quick(scope, version)
+        return provider.get_tracer(scope, version)
+    except Exception as error:
+        log_failure("The tracer provider", type(error).__name__)
+        return trace.NoOpTracer()

@@ -1,36 +1,45 @@
 """The OpenTelemetry side of a log record. It uses the logs API alone, so it works with any provider."""
 
 import logging
-from functools import lru_cache
 from time import time_ns
 from typing import Any
 
-from opentelemetry import logs, trace
-from opentelemetry.logs import Logger, LoggerProvider, NoOpLogger, SeverityNumber
+from opentelemetry import trace
 
+from twinflow._telemetry.logs import log_failure
 from twinflow._telemetry.payloads import Payloads, exception_fields
+from twinflow._telemetry.providers import QuickProvider, is_stand_in, logs_module, once_per_provider
 from twinflow._telemetry.settings import Settings
-from twinflow._telemetry.stand_ins import is_stand_in
 from twinflow._version import __version__
 
+logs = logs_module("opentelemetry.{_}logs")
+
 _SEVERITIES = {
-    logging.DEBUG: SeverityNumber.DEBUG,
-    logging.INFO: SeverityNumber.INFO,
-    logging.WARNING: SeverityNumber.WARN,
-    logging.ERROR: SeverityNumber.ERROR,
-    logging.CRITICAL: SeverityNumber.FATAL,
+    logging.DEBUG: logs.SeverityNumber.DEBUG,
+    logging.INFO: logs.SeverityNumber.INFO,
+    logging.WARNING: logs.SeverityNumber.WARN,
+    logging.ERROR: logs.SeverityNumber.ERROR,
+    logging.CRITICAL: logs.SeverityNumber.FATAL,
 }
 
 
-def find_logger() -> Logger | None:
+def find_logger() -> Any:
     """None while the application has no logger provider."""
     return _logger_of(logs.get_logger_provider())
 
 
-@lru_cache(maxsize=4)
-def _logger_of(provider: LoggerProvider) -> Logger | None:
-    logger = None if is_stand_in(provider) else provider.get_logger("twinflow", __version__)
-    return None if isinstance(logger, NoOpLogger) else logger
+@once_per_provider
+def _logger_of(provider: Any) -> Any:
+    if is_stand_in(provider):
+        return None
+    try:
+        logger = (provider.quick if isinstance(provider, QuickProvider) else provider.get_logger)(
+            "twinflow", __version__
+        )
+    except Exception as error:
+        log_failure("The logger provider", type(error).__name__)
+        return None
+    return None if isinstance(logger, logs.NoOpLogger) else logger
 
 
 def current_ids() -> dict[str, str]:
@@ -55,7 +64,7 @@ def vetted(
     return payloads.text("log.event", str(event)), vetted
 
 
-def emit(logger: Logger, level: int, event: str, fields: dict[str, Any], *, is_named: bool) -> None:
+def emit(logger: Any, level: int, event: str, fields: dict[str, Any], *, is_named: bool) -> None:
     """Only the engine's events are named: a handler's text may differ every time."""
     severity = _SEVERITIES[level]
     logger.emit(

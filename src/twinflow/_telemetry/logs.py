@@ -39,7 +39,7 @@ class Log:
     def __init__(self, settings: Settings | None, bound: Fields) -> None:
         self._settings = settings
         self._bound = bound
-        self._exporter = None if settings is None else _opentelemetry().find_logger()
+        self._exporter = None if settings is None or settings.spans_only else _opentelemetry().find_logger()
         structlog = sys.modules.get("structlog")
         # Another thread may be halfway through importing it.
         is_configured = getattr(structlog, "is_configured", bool)()
@@ -60,8 +60,10 @@ class Log:
             with suppress(Exception):
                 ids = {} if self._settings is None else _opentelemetry().current_ids()
                 self._show(level, str(event), {**fields, **self._bound, **ids}, error)
-        if self._settings is not None and self._exports(level) and not (is_shown and self._is_bridged(level)):
+        if self._settings is not None and self._exports(level):
             with suppress(Exception):
+                if is_shown and self._is_bridged(level):
+                    return
                 if not is_engines:
                     event, fields = _opentelemetry().vetted(self._settings, event, fields, error)
                 _opentelemetry().emit(self._exporter, level, event, {**fields, **self._bound}, is_named=is_engines)
@@ -88,8 +90,13 @@ class Log:
             _LOGGER.log(level, _as_line(event, fields), exc_info=error, extra=extra | {"event": event})
 
     def _is_bridged(self, level: int) -> bool:
-        """Whether the application's own `logging` handler takes the record to OpenTelemetry."""
-        logger = _LOGGER if self._structlog is None else self._structlog._logger
+        """Whether a structlog processor or `logging` handler of the application takes the record to OpenTelemetry."""
+        logger: Any = _LOGGER
+        if self._structlog is not None:
+            config = sys.modules["structlog"].get_config()
+            if any(map(_is_bridge, config["processors"])):
+                return True
+            logger = config["logger_factory"]("twinflow")
         if not isinstance(logger, logging.Logger) or not logger.isEnabledFor(level):
             return False
         while logger is not None:
@@ -126,6 +133,12 @@ def log_notice(event: str, detail: str) -> None:
     Log(None, {}).event(WARNING, event, detail=detail)
 
 
+@cache
+def log_failure(culprit: str, error_type: str) -> None:
+    """Once for each cause, since a broken provider would raise in every run."""
+    log_notice("telemetry.failed", f"{culprit} raised {error_type}. The workflow goes on, but its telemetry has gaps.")
+
+
 def handler_logger(graph: Graph, session_id: str, executor_id: str) -> FilteringBoundLogger:
     import structlog
 
@@ -159,8 +172,8 @@ def _word(value: object) -> str:
     return value if type(value) is str and _is_bare(value) else repr(value)
 
 
-def _is_bridge(handler: logging.Handler) -> bool:
-    return any(base.__module__.startswith("opentelemetry.") for base in type(handler).__mro__)
+def _is_bridge(handler: object) -> bool:
+    return any(base.__module__.startswith(("opentelemetry.", "logfire.")) for base in type(handler).__mro__)
 
 
 @cache

@@ -1,11 +1,11 @@
 """Workflow metrics. They come from what the engine reports, so no profile, sampler or span option changes them."""
 
+import os
 import re
-import threading
 from collections.abc import Callable, Iterator, Sized
-from functools import cache, lru_cache
+from functools import lru_cache
 from time import perf_counter
-from weakref import WeakKeyDictionary
+from weakref import WeakSet
 
 from opentelemetry import metrics
 from opentelemetry.metrics import CallbackOptions, Histogram, MeterProvider, NoOpMeterProvider, Observation
@@ -13,12 +13,12 @@ from opentelemetry.metrics import CallbackOptions, Histogram, MeterProvider, NoO
 from twinflow._core.call import Call
 from twinflow._core.findings import Halt
 from twinflow._core.messages import Verdict
-from twinflow._telemetry.logs import log_notice
-from twinflow._telemetry.stand_ins import is_stand_in
+from twinflow._telemetry.logs import log_failure
+from twinflow._telemetry.providers import QuickProvider, is_stand_in, once_per_provider
 from twinflow._telemetry.type_names import qualified_name_of
 from twinflow._version import __version__
 
-Attributes = dict[str, str | bool]
+Attributes = dict[str, str | int]
 
 _MINUTE, _HOUR, _DAY = 60, 3600, 86_400
 WORK_BUCKETS = (
@@ -60,11 +60,16 @@ class Instruments:
     """
 
     def __init__(self, provider: MeterProvider) -> None:
-        meter = provider.get_meter("twinflow", __version__)
+        self._is_quick = isinstance(provider, QuickProvider)
+        meter = (provider.quick if isinstance(provider, QuickProvider) else provider.get_meter)("twinflow", __version__)
+        self._process: Attributes = {}
         self._workflows: dict[str | None, WorkflowMetrics] = {}
 
         def seconds(name: str, description: str, buckets: tuple[float, ...] = WORK_BUCKETS) -> Histogram:
-            return meter.create_histogram(name, "s", description, explicit_bucket_boundaries_advisory=buckets)
+            made: Histogram = meter.create_histogram(
+                name, "s", description, explicit_bucket_boundaries_advisory=buckets
+            )
+            return made
 
         def observe(
             create: Callable[..., object],
@@ -75,7 +80,11 @@ class Instruments:
         ) -> None:
             def callback(_: CallbackOptions) -> list[Observation]:
                 workflows = list(self._workflows.values())
-                return [Observation(value, each.named | more) for each in workflows for value, more in read(each)]
+                return [
+                    Observation(value, each.named | more | self._process)
+                    for each in workflows
+                    for value, more in read(each)
+                ]
 
             create(name, [callback], unit, description)
 
@@ -88,6 +97,14 @@ class Instruments:
         observe(total, "twinflow.messages.routed", "{message}", "Verdicts of edges.", WorkflowMetrics.read_routes)
         observe(level, "twinflow.requests.pending", "{request}", "Unanswered requests.", WorkflowMetrics.read_pending)
         observe(level, "twinflow.sessions.open", "{session}", "Sessions in this process.", WorkflowMetrics.read_open)
+
+    def restart_in_child(self) -> None:
+        """What has been counted so far is the parent's to report."""
+        if self._workflows and not self._is_quick:
+            # The application's readers remember the parent's sums, and would take a fall to zero as a negative delta.
+            self._process = {"process.pid": os.getpid()}
+        for workflow in self._workflows.values():
+            workflow.reset()
 
     def of_workflow(self, name: str | None) -> "WorkflowMetrics":
         name = _stable(name) if name else None
@@ -104,6 +121,9 @@ class WorkflowMetrics:
     def __init__(self, instruments: Instruments, name: str | None) -> None:
         self._instruments = instruments
         self.named: Attributes = {} if name is None else {"gen_ai.workflow.name": name}
+        self.reset()
+
+    def reset(self) -> None:
         self._runs: dict[tuple[str, bool], int] = {}
         self._routes = dict.fromkeys(_DELIVERY_STATUS.values(), 0)
         self.sessions: dict[object, Sized] = {}
@@ -154,33 +174,39 @@ def _record(histogram: Histogram, seconds: float, attributes: Attributes) -> Non
     try:
         histogram.record(seconds, attributes)
     except Exception as error:
-        _complain(type(error).__name__)
-
-
-@cache
-def _complain(error_type: str) -> None:
-    log_notice(
-        "telemetry.failed", f"The meter provider raised {error_type}. The workflow goes on, without that metric."
-    )
+        log_failure("The meter provider", type(error).__name__)
 
 
 def _failed_with(error: Exception) -> Attributes:
     return {"error.type": qualified_name_of(type(error))}
 
 
-_INSTRUMENTS: WeakKeyDictionary[MeterProvider, Instruments | None] = WeakKeyDictionary()
-_FIRST_USE = threading.Lock()  # A meter keeps only the first callback that it is given for a name.
+_INSTRUMENTS: WeakSet[Instruments] = WeakSet()
+
+
+@once_per_provider  # A meter keeps only the first callback that it is given for a name.
+def _instruments_of(provider: MeterProvider) -> Instruments | None:
+    if isinstance(provider, NoOpMeterProvider) or is_stand_in(provider):
+        return None
+    try:
+        instruments = Instruments(provider)
+    except Exception as error:
+        log_failure("The meter provider", type(error).__name__)
+        return None
+    _INSTRUMENTS.add(instruments)
+    return instruments
 
 
 def workflow_metrics(name: str | None) -> WorkflowMetrics | None:
     """None while the application has no meter provider."""
-    provider = metrics.get_meter_provider()
-    try:
-        instruments = _INSTRUMENTS[provider]
-    except KeyError:
-        with _FIRST_USE:
-            if provider not in _INSTRUMENTS:
-                is_real = not isinstance(provider, NoOpMeterProvider) and not is_stand_in(provider)
-                _INSTRUMENTS[provider] = Instruments(provider) if is_real else None
-        instruments = _INSTRUMENTS[provider]
+    instruments = _instruments_of(metrics.get_meter_provider())
     return None if instruments is None else instruments.of_workflow(name)
+
+
+def _restart_in_child() -> None:
+    for instruments in list(_INSTRUMENTS):
+        instruments.restart_in_child()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_restart_in_child)

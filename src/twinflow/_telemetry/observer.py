@@ -14,7 +14,7 @@ from twinflow._telemetry.build_span import observe_build
 from twinflow._telemetry.emitter import Emitter
 from twinflow._telemetry.metrics import WorkflowMetrics
 from twinflow._telemetry.privacy import private_hosts
-from twinflow._telemetry.run_report import RunReport
+from twinflow._telemetry.run_report import RunReport, report_span_failure
 from twinflow._telemetry.run_spans import RunSpans, SessionSpans
 from twinflow._telemetry.settings import Settings
 from twinflow._telemetry.step_spans import StepSpans
@@ -44,7 +44,11 @@ class _SessionSignals:
 
     def run_started(self, session: Session, causes: Sequence[Origin]) -> RunObserver:
         # The span comes first: under `twinflow run`, starting it is what installs the other providers.
-        spans = self._spans.run_started(causes)
+        try:
+            spans = self._spans.run_started(causes)
+        except Exception as error:
+            report_span_failure(error)
+            spans = None
         report = RunReport(self._settings, session.graph, session.id, self._nested)
         if report.metrics is not None and not self._nested:
             self._counted_in = report.metrics
@@ -60,15 +64,16 @@ class _SessionSignals:
 
 
 class _RunSignals:
-    def __init__(self, spans: RunSpans, report: RunReport) -> None:
+    def __init__(self, spans: RunSpans | None, report: RunReport) -> None:
         self._spans = spans
         self._report = report
         self._began = perf_counter()
-        self.steps = report.steps(spans.steps)
+        self.steps = report.steps(None if spans is None else spans.steps)
 
     def checkpoint_saved(self, checkpoint_id: str, seconds: float) -> None:
         self._report.checkpoint_saved(checkpoint_id, seconds)
 
     def halted(self, halt: Halt, checkpoint_id: str | None) -> None:
         self._report.halted(halt, perf_counter() - self._began, checkpoint_id)
-        self._spans.halted(halt, checkpoint_id)
+        if self._spans is not None:
+            self._spans.halted(halt, checkpoint_id)

@@ -1,6 +1,6 @@
 """The mark on a message or request that names the span it came from."""
 
-from opentelemetry.trace import Link, SpanContext, TraceFlags
+from opentelemetry.trace import Link, Span, SpanContext, TraceFlags
 
 from twinflow._core.messages import Origin
 
@@ -8,12 +8,21 @@ from twinflow._core.messages import Origin
 class SpanOrigin(Link):
     """In this process an origin is the link itself. Anywhere else it is a W3C `traceparent`."""
 
+    send: Span | None = None
+    """The span itself, where it will be a parent: some samplers read their parent's attributes."""
+
     def __str__(self) -> str:
         context = self.context
         return f"00-{context.trace_id:032x}-{context.span_id:016x}-{context.trace_flags:02x}"
 
 
-def link_to(origin: Origin) -> Link:
+def origin_of(span: Span) -> SpanOrigin | None:
+    """None for a span that could not be made."""
+    context = span.get_span_context()
+    return SpanOrigin(context) if context.is_valid else None
+
+
+def link_to(origin: Origin) -> SpanOrigin:
     if type(origin) is SpanOrigin:
         return origin
     _, trace_id, span_id, flags = str(origin).split("-")

@@ -10,7 +10,7 @@ from twinflow._core.findings import Failure, Halt
 from twinflow._core.graph import Graph
 from twinflow._core.messages import Message, Request, Route, Verdict
 from twinflow._core.observer import StepObserver
-from twinflow._telemetry.logs import Log, session_log
+from twinflow._telemetry.logs import Log, log_failure, session_log
 from twinflow._telemetry.metrics import WorkflowMetrics, workflow_metrics
 from twinflow._telemetry.payloads import Payloads, exception_fields
 from twinflow._telemetry.privacy import private_hosts
@@ -27,14 +27,14 @@ class RunReport:
         self._settings = settings
         self._graph = graph
         self._nested = nested
-        self.metrics = workflow_metrics(graph.name)
+        self.metrics = None if settings.spans_only else workflow_metrics(graph.name)
         self._log = session_log(settings, graph, session_id)
         self._is_logged = self._log.takes(INFO)
 
     def steps(self, spans: StepObserver | None) -> StepObserver | None:
-        """The observer of each message: `spans` itself, unless there is something to add."""
-        if not self._is_logged and self.metrics is None:
-            return spans
+        """The observer of each message, or None if no signal has anything to say about one."""
+        if spans is None and not self._is_logged and self.metrics is None:
+            return None
         return _StepSignals(spans, self.metrics, self._log if self._is_logged else None, self._nested)
 
     def started(self, superstep: int) -> None:
@@ -70,7 +70,13 @@ class RunReport:
         self._log.event(ERROR, "run.failed", executor_id=failure.executor_id, **details, nested=self._nested)
 
 
+def report_span_failure(error: Exception) -> None:
+    log_failure("A span", type(error).__name__)
+
+
 class _StepSignals:
+    """It stands between the engine and the spans, which are a vendor's objects and may raise from any method."""
+
     def __init__(
         self, spans: StepObserver | None, metrics: WorkflowMetrics | None, log: Log | None, nested: bool
     ) -> None:
@@ -82,7 +88,10 @@ class _StepSignals:
 
     def handling(self, call: Call, value: Any) -> None:
         if self._spans is not None:
-            self._spans.handling(call, value)
+            try:
+                self._spans.handling(call, value)
+            except Exception as failure:
+                report_span_failure(failure)
         if self._metrics is not None:
             self._began[call] = perf_counter()
 
@@ -90,10 +99,17 @@ class _StepSignals:
         if self._metrics is not None:
             self._metrics.handled(call, self._began.pop(call), error)
         if self._spans is not None:
-            self._spans.handled(call, result, error)
+            try:
+                self._spans.handled(call, result, error)
+            except Exception as failure:
+                report_span_failure(failure)
 
     def sending(self, call: Call, message: Message) -> Any:
-        return None if self._spans is None else self._spans.sending(call, message)
+        try:
+            return None if self._spans is None else self._spans.sending(call, message)
+        except Exception as failure:
+            report_span_failure(failure)
+            return None
 
     def sent(self, call: Call, token: Any, error: BaseException | None) -> None:
         if self._spans is not None:
@@ -101,7 +117,10 @@ class _StepSignals:
 
     def asked(self, call: Call, request: Request) -> None:
         if self._spans is not None:
-            self._spans.asked(call, request)
+            try:
+                self._spans.asked(call, request)
+            except Exception as failure:
+                report_span_failure(failure)
         if self._log is not None:
             self._log.event(
                 INFO, "request.asked", executor_id=request.executor_id, request_id=request.id, nested=self._nested
@@ -109,7 +128,10 @@ class _StepSignals:
 
     def routed(self, message: Message, route: Route, verdict: Verdict, released: Sequence[Message] = ()) -> None:
         if self._spans is not None:
-            self._spans.routed(message, route, verdict, released)
+            try:
+                self._spans.routed(message, route, verdict, released)
+            except Exception as failure:
+                report_span_failure(failure)
         if self._metrics is not None:
             self._metrics.routed(verdict)
         if message.answers is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import os
 from collections.abc import Sequence
 
 from opentelemetry import context, trace
@@ -30,6 +31,10 @@ def end_open_spans() -> None:
         spans.abandon()
 
 
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_OPEN.clear)  # They are the parent's to end.
+
+
 def _keep_open(spans: SessionSpans | RunSpans, tracer: Tracer) -> None:
     global _latest_tracer
     _OPEN[spans] = True
@@ -43,7 +48,7 @@ def _keep_open(spans: SessionSpans | RunSpans, tracer: Tracer) -> None:
 def _finish(emitter: Emitter, span: Span, speller: Speller, *, completed: bool) -> None:
     events = speller.shape.events
     if events is not None and (completed or events.completed_after_error):
-        span.add_event(events.completed)
+        emitter.event(span, events.completed)
     emitter.end(span)
 
 
@@ -61,7 +66,7 @@ class SessionSpans:
         self._failed = False
         if self.has_spans and (speller := emitter.spellers.get("session")) is not None:
             self.span = _start(emitter, speller, self.facts, None, ())
-            if self.span.is_recording():
+            if emitter.is_recording(self.span):
                 _keep_open(self, emitter.tracer)
 
     def run_started(self, causes: Sequence[Origin]) -> RunSpans:
@@ -83,10 +88,10 @@ class SessionSpans:
 def _start(
     emitter: Emitter, speller: Speller, facts: Facts, parent: context.Context | None, causes: Sequence[Origin]
 ) -> Span:
-    links = list({str(origin): link_to(origin) for origin in causes}.values()) if causes else ()
+    links = [each for each in {str(origin): link_to(origin) for origin in causes}.values() if each.context.is_valid]
     span = emitter.start(speller, facts, parent, links)
     if speller.shape.events is not None:
-        span.add_event(speller.shape.events.started)
+        emitter.event(span, speller.shape.events.started)
     return span
 
 
@@ -102,17 +107,18 @@ class RunSpans:
         if session.has_spans:
             if session.span is not None:
                 self.context = trace.set_span_in_context(session.span, self.context)
-            if session.span is None or session.span.is_recording():
+            if session.span is None or emitter.is_recording(session.span):
                 self._span = _start(emitter, emitter.spellers["run"], session.facts, self.context, causes)
                 self.context = trace.set_span_in_context(self._span, self.context)
-            self._token = context.attach(self.context)
         above = trace.get_current_span(self.context)
-        unsampled = not above.is_recording() and (
+        unsampled = not emitter.is_recording(above) and (
             session.has_spans or (session.nested and above.get_span_context().is_valid)
         )
         self.steps = None if unsampled else StepSpans(emitter, session.graph, self.context, session.private)
         if not unsampled:
             _keep_open(self, emitter.tracer)
+        if session.has_spans:
+            self._token = context.attach(self.context)
 
     def halted(self, halt: Halt, checkpoint_id: str | None) -> None:
         if self._token is not None:
@@ -133,8 +139,8 @@ class RunSpans:
         facts: Facts = {
             "outcome": halt.outcome,
             "checkpoint_id": checkpoint_id,
-            "stalled_joins": [join for join, _ in waits] if waits else None,
-            "stalled_sources": [source for _, source in waits] if waits else None,
+            "stalled_joins": tuple(join for join, _ in waits) if waits else None,
+            "stalled_sources": tuple(source for _, source in waits) if waits else None,
         }
         emitter.add(span, speller, facts)
         if halt.failure is not None:

@@ -51,11 +51,12 @@ class OptionKeywords(TypedDict, total=False):
 
 @frozen(eq=False)
 class Settings:
-    """`tracer` is None for the global provider."""
+    """`tracer` is None for the global provider. With `spans_only`, the other global providers get nothing."""
 
     profile: Profile
     options: WorkflowTelemetryOptions
     tracer: Tracer | TracerProvider | None = None
+    spans_only: bool = False
 
 
 def read_flag(name: str) -> bool | None:
@@ -93,6 +94,8 @@ class GlobalSwitch:
     """The setting of every workflow that has none of its own."""
 
     def __init__(self) -> None:
+        self.copy_attributes: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+        """Gives more attributes for each workflow span and event, for an exporter that drops some of ours."""
         self.reset()
 
     def reset(self) -> None:

@@ -12,7 +12,7 @@ from twinflow._core.graph import Graph
 from twinflow._core.messages import Message, Origin, Request, Route, Verdict
 from twinflow._telemetry.definitions import GroupIds
 from twinflow._telemetry.emitter import Emitter
-from twinflow._telemetry.origins import SpanOrigin, link_to
+from twinflow._telemetry.origins import link_to, origin_of
 from twinflow.profiles import Fact
 
 
@@ -35,7 +35,7 @@ class StepSpans:
         self._group_ids = GroupIds(graph) if "edge_id" in spellers["route"].uses else None
         self._routes_under_sends = spellers["route"].shape.parent == "send"
         self._spells_static_types = emitter.profile.runtime == "dotnet"
-        self._open: dict[Span, bool] = {}
+        self._open: dict[Call, Span] = {}
 
     def handling(self, call: Call, value: Any) -> None:
         if self._handle is None:
@@ -51,7 +51,7 @@ class StepSpans:
         if message.source is not None:
             facts["sources"] = (message.source,)
         elif message.parts is not None:
-            links, facts["sources"] = _links(message.parts, self._send is None), message.sources
+            links, facts["sources"] = _links(message.parts, self._send is None), tuple(message.sources)
         if message.answers is not None:
             facts["request_id"], facts["request_wait"] = message.answers.id, message.waited
         if call.stage.attempt > 1:
@@ -61,17 +61,17 @@ class StepSpans:
         span = self._emitter.start(self._handle, facts, self._context, links, known)
         context = set_span_in_context(span, self._context)
         attach(context)
-        self._open[span] = True
+        self._open[call] = span
         call.observed = (span, context, [])
 
     def handled(self, call: Call, result: Any, error: BaseException | None) -> None:
-        if self._handle is None or not self._open.pop(call.observed[0], False):
+        if self._handle is None or self._open.pop(call, None) is None:
             return
         span, _, asked = call.observed
         emitter, executor_id = self._emitter, call.turn.executor_id
         if asked:
             first = asked[0] if call.message.answers is None else None
-            emitter.add(span, self._handle, {"requests_asked": asked, "request_id": first})
+            emitter.add(span, self._handle, {"requests_asked": tuple(asked), "request_id": first})
         if self._payloads is not None and executor_id not in self._private:
             output = call.stage.actors[executor_id].reported_output(result, call)
             if output is not None:
@@ -84,7 +84,7 @@ class StepSpans:
 
     def sending(self, call: Call, message: Message) -> Span | None:
         if self._send is None:
-            message.origin = None if call.observed is None else SpanOrigin(call.observed[0].get_span_context())
+            message.origin = None if call.observed is None else origin_of(call.observed[0])
             return None
         value = message.value
         known = self._send_type(_static_type(value, message) if self._spells_static_types else type(value))
@@ -93,7 +93,9 @@ class StepSpans:
             facts["content"] = self._payloads.json("content", value)
         parent = self._context if call.observed is None else call.observed[1]
         span = self._emitter.start(self._send, facts, parent, (), known)
-        message.origin = SpanOrigin(span.get_span_context())
+        origin = message.origin = origin_of(span)
+        if origin is not None and self._routes_under_sends:
+            origin.send = span
         return span
 
     def sent(self, call: Call, token: Span | None, error: BaseException | None) -> None:
@@ -104,8 +106,7 @@ class StepSpans:
 
     def asked(self, call: Call, request: Request) -> None:
         asker = get_current_span(self._context) if call.observed is None else call.observed[0]
-        if asker.get_span_context().is_valid:
-            request.origin = SpanOrigin(asker.get_span_context())
+        request.origin = origin_of(asker)
         if call.observed is not None:
             call.observed[2].append(request.id)
 
@@ -133,7 +134,10 @@ class StepSpans:
 
     def _below(self, origin: Origin) -> Context:
         """The send as a parent, unless it belongs to an earlier trace: a resumed run keeps its spans in its own."""
-        send = link_to(origin).context
+        link = link_to(origin)
+        if link.send is not None:
+            return set_span_in_context(link.send, self._context)
+        send = link.context
         if isinstance(origin, str):
             here = get_current_span(self._context).get_span_context()
             if here.is_valid and here.trace_id != send.trace_id:
@@ -142,7 +146,7 @@ class StepSpans:
 
     def abandon(self) -> None:
         while self._open and self._handle is not None:
-            span, _ = self._open.popitem()
+            _, span = self._open.popitem()
             self._emitter.add(span, self._handle, {"outcome": "cancelled"})
             self._emitter.end(span)
 
@@ -150,7 +154,7 @@ class StepSpans:
 def _links(messages: Sequence[Message], origins_repeat: bool) -> list[Link]:
     """One link to each send. With send spans disabled, several messages may have the same span as their origin."""
     origins = dict.fromkeys([message.origin for message in messages if message.origin is not None])
-    links = list(map(link_to, origins))
+    links: list[Link] = list(map(link_to, origins))
     return list({link.context.span_id: link for link in links}.values()) if origins_repeat else links
 
 

@@ -1,5 +1,6 @@
 """Turn telemetry on, and send it somewhere. Importing this package does not load the OpenTelemetry SDK."""
 
+from twinflow.observability._azure import azure_monitor_options
 from twinflow.observability._configure import configure_otel_providers, flush_otel_providers
 from twinflow.observability._resource import create_metric_views, create_resource
 from twinflow.observability._switch import (
@@ -16,6 +17,7 @@ from twinflow.observability._switch import (
 __all__ = [
     "OBSERVABILITY_SETTINGS",
     "WorkflowTelemetryOptions",
+    "azure_monitor_options",
     "clr_name",
     "configure_otel_providers",
     "create_metric_views",

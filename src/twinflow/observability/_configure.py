@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from twinflow._telemetry.settings import read_flag
-from twinflow.observability._environment import load_env_file, read_number
-from twinflow.observability._otlp import SIGNALS, OtlpArguments, OtlpTarget, Signal, find_target, local_grpc_target
+from twinflow.observability._environment import is_sdk_disabled, load_env_file, read_number
+from twinflow.observability._otlp import SIGNALS, OtlpArguments, Signal, local_grpc_target
 from twinflow.observability._resource import create_resource
 from twinflow.observability._switch import enable_instrumentation
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from opentelemetry.sdk.metrics.view import View
     from opentelemetry.sdk.trace.export import SpanExporter
 
-    from twinflow.observability._providers import Outlet, Providers
+    from twinflow.observability._providers import Providers
 
 _logger = logging.getLogger("twinflow.export")
 _lock = threading.RLock()
@@ -49,17 +49,21 @@ def configure_otel_providers(
 
     A signal goes over OTLP if it has an endpoint, to the console if that is asked for, and to each of `exporters` that
     takes it. A provider that the application has installed is kept, and gains the destinations that this call names.
-    A second call adds what is new. Everything is flushed at exit.
+    A second call adds what is new. Everything is flushed at exit and on SIGTERM. With `OTEL_SDK_DISABLED=true`,
+    nothing is set up.
 
     `enable_sensitive_data`, `profile` and `options` are those of `enable_instrumentation`.
 
     Raises:
         ValueError: an argument or environment variable is malformed. No provider has been changed.
-        ModuleNotFoundError: the OTLP exporter is not installed.
+        ModuleNotFoundError: the `otlp` extra is needed, and is not installed.
     """
-    from twinflow.observability._providers import callers_outlet, console_outlet
+    from twinflow.observability._outlets import callers_outlet, console_outlet, otlp_outlet, standard_outlets
 
     load_env_file(env_file_path, env_file_encoding)
+    if is_sdk_disabled():
+        enable_instrumentation(enable_sensitive_data=enable_sensitive_data, profile=profile, **options)
+        return
     arguments = OtlpArguments(otlp_endpoint, otlp_protocol, otlp_headers, otlp_timeout, otlp_compression)
     console = read_flag("ENABLE_CONSOLE_EXPORTERS") if enable_console_exporters is None else enable_console_exporters
     port = vs_code_extension_port or read_number("VS_CODE_EXTENSION_PORT", highest=65535)
@@ -67,29 +71,32 @@ def configure_otel_providers(
 
     with _lock:
         providers = _providers()
-        targets = [target for signal in SIGNALS if (target := find_target(signal, arguments))]
-        # An application's provider most likely exports to the environment's endpoint already.
-        left_alone = [each for each in targets if providers.is_applications(each.signal) and not otlp_endpoint]
-        targets = [target for target in targets if target not in left_alone]
-        targets += [local_grpc_target(signal, port) for signal in SIGNALS if port]
-        outlets = [callers_outlet(exporter) for exporter in exporters or ()]
+        outlets = [outlet for signal in SIGNALS for outlet in standard_outlets(signal, arguments)]
+        # An application's provider most likely exports where the environment says already.
+        left_alone = [each for each in outlets if providers.is_applications(each.signal) and not otlp_endpoint]
+        outlets = [outlet for outlet in outlets if outlet not in left_alone]
+        outlets += [otlp_outlet(local_grpc_target(signal, port)) for signal in SIGNALS if port]
+        outlets += [callers_outlet(exporter) for exporter in exporters or ()]
         outlets += [console_outlet(signal) for signal in SIGNALS if console]
-        outlets += _otlp_outlets(targets, providers)
-        providers.check(outlets)
+        prepared = providers.prepare(outlets)
         enable_instrumentation(enable_sensitive_data=enable_sensitive_data, profile=profile, **options)
 
         if any(service := (service_name, service_version, resource_attributes)):
             providers.warn_if_too_late("the service's name and attributes", service, SIGNALS)
         if views:
             providers.warn_if_too_late("views", views, ["metrics"])
-        for target in left_alone:
-            _warn_of_own_provider(target.signal, target.label)
-        for outlet in outlets:
-            providers.add(outlet, resource, views or ())
+        for outlet in left_alone:
+            _warn_of_own_provider(outlet.signal, outlet.label)
+        for outlet, exporter in prepared:
+            providers.add(outlet, exporter, resource, views or ())
+        providers.flush_at_end()
 
 
 def flush_otel_providers(timeout: float = 30.0) -> bool:
-    """Export all that `configure_otel_providers` has queued. True if it arrived within `timeout` seconds."""
+    """Export all that `configure_otel_providers` has queued. True if it arrived within `timeout` seconds.
+
+    It blocks, so from a coroutine call it through `asyncio.to_thread`.
+    """
     return _providers().flush(timeout)
 
 
@@ -98,18 +105,6 @@ def _providers() -> "Providers":
     from twinflow.observability._providers import Providers
 
     return Providers()
-
-
-def _otlp_outlets(targets: list[OtlpTarget], providers: "Providers") -> "list[Outlet]":
-    """An endpoint that is already in use gets a new exporter only if this call says how to reach it."""
-    from twinflow.observability._providers import Outlet
-
-    return [
-        Outlet(target.signal, target.endpoint.rstrip("/"), target.label, target.create_exporter(), replaces=True)
-        for target in targets
-        if not providers.has(target.signal, target.endpoint.rstrip("/"))
-        or target.arguments != OtlpArguments(target.arguments.endpoint)
-    ]
 
 
 def _warn_of_own_provider(signal: Signal, label: str) -> None:

@@ -2,44 +2,65 @@
 
 import logging
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from opentelemetry.sdk.logs import LogRecordProcessor, ReadableLogRecord, ReadWriteLogRecord
-from opentelemetry.sdk.logs.export import LogRecordExporter, LogRecordExportResult
-from opentelemetry.sdk.metrics.export import (
-    MetricExporter,
-    MetricExportResult,
-    MetricsData,
-    PeriodicExportingMetricReader,
-)
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
-from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
+from twinflow._telemetry.providers import logs_module
 from twinflow.observability._environment import read_number
 from twinflow.observability._otlp import Signal
-from twinflow.observability._queue import ExportQueue, Limits
+from twinflow.observability._queue import PART_SIZE, RECORD_SIZE, VALUE_SIZE, ExportQueue, Limits
+from twinflow.observability._sender import OtlpSender
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk import logs as sdk_logs
+else:
+    sdk_logs = logs_module("opentelemetry.sdk.{_}logs")
 
 _logger = logging.getLogger("twinflow.export")
 
-# What encoding adds to the text of a record, of a link or event, and of an attribute.
-_RECORD_SIZE, _PART_SIZE, _VALUE_SIZE = 128, 48, 32
+_NOUNS = {"traces": "spans", "metrics": "metric collections", "logs": "log records"}
+# Each request has to win the interpreter's lock back several times, so only large ones keep up with a busy workflow.
+_OTLP_LIMITS = Limits(batch_items=8192, batch_size=3_000_000)
 
 
-class SpanDestination(SpanProcessor):
-    def __init__(self, exporter: SpanExporter, label: str) -> None:
+class Destination:
+    """An exporter of any signal, and its queue."""
+
+    def __init__(self, signal: Signal, exporter: Any, label: str) -> None:
         self.exporter = exporter
-        self.queue = ExportQueue(self._export, lambda: self.exporter.shutdown(), "spans", label, limits_of("traces"))
-        self._warned_of_links = False
+        self.is_otlp = isinstance(exporter, OtlpSender)
+        self.queue: ExportQueue[Any] = ExportQueue(
+            self._export,
+            exporter.shutdown,
+            _NOUNS[signal],
+            label,
+            limits_of(signal, _OTLP_LIMITS if self.is_otlp else Limits()),
+            lambda: self.is_otlp and exporter.is_unreachable,
+        )
 
-    def _export(self, batch: list[ReadableSpan]) -> bool:
-        return self.exporter.export(batch) is not SpanExportResult.FAILURE
+    def _export(self, batch: Any) -> bool:
+        # Each signal has an enumeration of results of its own.
+        return getattr(self.exporter.export(batch), "name", None) != "FAILURE"
+
+    def force_flush(self, timeout_millis: float = 30_000) -> bool:
+        return self.queue.flush(timeout_millis / 1000)
+
+    def shutdown(self, timeout_millis: float = 30_000, **_: Any) -> None:
+        self.queue.close()
+
+
+class SpanDestination(Destination, SpanProcessor):
+    def __init__(self, exporter: Any, label: str) -> None:
+        super().__init__("traces", exporter, label)
+        self._warned_of_links = False
 
     def on_end(self, span: ReadableSpan) -> None:
         if span.context is None or not span.context.trace_flags.sampled:
             return
-        size = _RECORD_SIZE + _size_of_attributes(span.attributes) + _PART_SIZE * len(span.links)
+        size = RECORD_SIZE + _size_of_attributes(span.attributes) + PART_SIZE * len(span.links)
         for event in span.events:
-            size += _PART_SIZE + _size_of_attributes(event.attributes)
+            size += PART_SIZE + _size_of_attributes(event.attributes)
         self.queue.put(span, size)
         if span.dropped_links and not self._warned_of_links:
             self._warned_of_links = True
@@ -49,75 +70,29 @@ class SpanDestination(SpanProcessor):
                 span.dropped_links,
             )
 
-    def force_flush(self, timeout_millis: int = 30_000) -> bool:
-        return self.queue.flush(timeout_millis / 1000)
 
-    def shutdown(self) -> None:
-        self.queue.close()
+class LogDestination(Destination, sdk_logs.LogRecordProcessor):
+    def __init__(self, exporter: Any, label: str) -> None:
+        super().__init__("logs", exporter, label)
 
-
-class LogDestination(LogRecordProcessor):
-    def __init__(self, exporter: LogRecordExporter, label: str) -> None:
-        self.exporter = exporter
-        self.queue = ExportQueue(
-            self._export, lambda: self.exporter.shutdown(), "log records", label, limits_of("logs")
-        )
-
-    def _export(self, batch: list[ReadableLogRecord]) -> bool:
-        return self.exporter.export(batch) is not LogRecordExportResult.FAILURE
-
-    def on_emit(self, log_record: ReadWriteLogRecord) -> None:
-        record = log_record.log_record
+    def on_emit(self, log_record: "sdk_logs.ReadWriteLogRecord") -> None:
+        record, scope = log_record.log_record, log_record.instrumentation_scope
         assert log_record.resource is not None
-        readable = ReadableLogRecord(record, log_record.resource, log_record.instrumentation_scope, log_record.limits)
-        self.queue.put(readable, _RECORD_SIZE + _size_of([record.body]) + _size_of_attributes(record.attributes))
-
-    def force_flush(self, timeout_millis: int = 30_000) -> bool:
-        return self.queue.flush(timeout_millis / 1000)
-
-    def shutdown(self, timeout_millis: float = 30_000, **_: Any) -> None:
-        self.queue.close()
+        readable = sdk_logs.ReadableLogRecord(record, log_record.resource, scope, log_record.limits)
+        self.queue.put(readable, RECORD_SIZE + _size_of([record.body]) + _size_of_attributes(record.attributes))
 
 
-class MetricDestination(MetricExporter):
-    """What a periodic reader exports to. With a queue between, collecting never waits for the receiver."""
-
-    def __init__(self, exporter: MetricExporter, label: str) -> None:
-        # The SDK's readers take these from an exporter by the same private names.
-        super().__init__(exporter._preferred_temporality, exporter._preferred_aggregation)
-        self.exporter = exporter
-        self.queue = ExportQueue(
-            self._export, lambda: self.exporter.shutdown(), "metric collections", label, limits_of("metrics")
-        )
-        self.reader = PeriodicExportingMetricReader(self)
-
-    def _export(self, batch: list[MetricsData]) -> bool:
-        return self.exporter.export(batch[0]) is not MetricExportResult.FAILURE
-
-    def export(self, metrics_data: MetricsData, timeout_millis: float = 10_000, **_: Any) -> MetricExportResult:
-        self.queue.put(metrics_data, 0)
-        return MetricExportResult.SUCCESS
-
-    def force_flush(self, timeout_millis: float = 10_000) -> bool:
-        return self.queue.flush(timeout_millis / 1000)
-
-    def shutdown(self, timeout_millis: float = 30_000, **_: Any) -> None:
-        self.queue.close()
-
-
-Destination = SpanDestination | LogDestination | MetricDestination
-
-
-def limits_of(signal: Signal) -> Limits:
+def limits_of(signal: Signal, default: Limits) -> Limits:
     """The standard variables of the SDK's batch processors hold for ours too."""
     if signal == "metrics":
         return Limits(queue_items=16, batch_items=1)
-    prefix, default = "OTEL_BSP" if signal == "traces" else "OTEL_BLRP", Limits()
+    prefix = "OTEL_BSP" if signal == "traces" else "OTEL_BLRP"
     queue_items = read_number(f"{prefix}_MAX_QUEUE_SIZE") or default.queue_items
     delay = read_number(f"{prefix}_SCHEDULE_DELAY", lowest=0)
     return Limits(
         queue_items=queue_items,
         batch_items=min(read_number(f"{prefix}_MAX_EXPORT_BATCH_SIZE") or default.batch_items, queue_items),
+        batch_size=default.batch_size,
         delay_seconds=default.delay_seconds if delay is None else delay / 1000,
     )
 
@@ -125,7 +100,7 @@ def limits_of(signal: Signal) -> Limits:
 def _size_of(values: Iterable[object]) -> int:
     size = 0
     for value in values:
-        size += _VALUE_SIZE
+        size += VALUE_SIZE
         if isinstance(value, (str, bytes)):
             size += len(value)
         elif isinstance(value, (tuple, list)):

@@ -9,6 +9,15 @@ def read_text(name: str) -> str | None:
     return os.environ.get(name) or None
 
 
+def read_word(name: str) -> str:
+    """One of a fixed set of values, whose case does not matter. It is empty if the variable is not set."""
+    return os.environ.get(name, "").strip().lower()
+
+
+def is_sdk_disabled() -> bool:
+    return read_word("OTEL_SDK_DISABLED") == "true"
+
+
 def read_number(name: str, *, lowest: int = 1, highest: int | None = None) -> int | None:
     text = read_text(name)
     if text is None:

@@ -1,31 +1,28 @@
-"""Choose and check each signal's OTLP exporter.
+"""Where and how each signal goes over OTLP, from the arguments and OpenTelemetry's standard variables."""
 
-The standard variables are looked at only to learn whether to export and over which protocol, and to refuse what could
-never work. The exporters read their values themselves.
-"""
-
-import importlib
+import functools
+import logging
+import math
 import re
 from collections.abc import Mapping
-from typing import Any, Literal
-from urllib.parse import urlsplit
+from pathlib import Path
+from typing import Literal
+from urllib.parse import unquote, urlsplit
 
 from attrs import field, frozen
 
-from twinflow.observability._environment import read_text
+from twinflow.observability._environment import read_text, read_word
 
 Signal = Literal["traces", "metrics", "logs"]
 SIGNALS: tuple[Signal, ...] = ("traces", "metrics", "logs")
 
+_logger = logging.getLogger("twinflow.export")
+
 _TRANSPORTS = {"grpc": "grpc", "http/protobuf": "http", "http": "http"}
-_EXPORTERS = {
-    "traces": ("trace_exporter", "OTLPSpanExporter"),
-    "metrics": ("metric_exporter", "OTLPMetricExporter"),
-    "logs": ("log_exporter", "OTLPLogExporter"),
-}
-_COMPRESSIONS = {"none": "NoCompression", "gzip": "Gzip", "deflate": "Deflate"}
-_HTTP_PORT = 4318
-_METRIC_POINTS_PER_REQUEST = 1000  # Keeps histograms, with their exemplars, below gRPC's message limit.
+_COMPRESSIONS = ("none", "gzip", "deflate")
+_GRPC_PORT, _HTTP_PORT = 4317, 4318
+_SHORTEST_MILLISECONDS = 100
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 @frozen
@@ -39,90 +36,144 @@ class OtlpArguments:
     compression: str | None = None
 
     def __attrs_post_init__(self) -> None:
-        if self.compression is not None and self.compression.lower() not in _COMPRESSIONS:
-            raise ValueError(f"otlp_compression is {self.compression!r}. Choose one of: {', '.join(_COMPRESSIONS)}.")
+        _check_compression("otlp_compression", self.compression)
         if self.timeout is not None and not (isinstance(self.timeout, int | float) and self.timeout > 0):
             raise ValueError(f"otlp_timeout is {self.timeout!r}. Give a number of seconds above zero.")
         if not isinstance(self.headers, Mapping | None):
             raise TypeError("otlp_headers must be a dict, such as {'authorization': 'Bearer ...'}.")
-        for name, value in (self.headers or {}).items():
-            # The transports refuse these only when they export, and then log the value, which is often a secret.
-            if not (isinstance(value, str) and value.isascii() and value.isprintable() and value == value.strip()):
-                raise ValueError(
-                    f"The value of {name!r} in otlp_headers must be printable ASCII text, "
-                    "with no line break and no space at either end."
-                )
+        _check_headers("otlp_headers", self.headers or {})
 
 
 @frozen
 class OtlpTarget:
-    """Where one signal goes."""
+    """Where one signal goes. An HTTP `endpoint` includes the signal's path, and `timeout` is in seconds."""
 
     signal: Signal
     transport: str
     endpoint: str = field(repr=False)
-    from_argument: bool
-    arguments: OtlpArguments
+    label: str
+    headers: Mapping[str, str] = field(factory=dict, repr=False)
+    timeout: float | None = None
+    compression: str = "none"
+    insecure: bool = False
+    certificate: str | None = None
+    client_key: str | None = None
+    client_certificate: str | None = None
 
-    @property
-    def label(self) -> str:
-        return f"{_without_secrets(self.endpoint)} over {'gRPC' if self.transport == 'grpc' else 'HTTP'}"
 
-    def create_exporter(self) -> Any:
-        from twinflow.observability._replies import CheckedExporter
-
-        package = f"opentelemetry.exporter.otlp.proto.{self.transport}"
-        module_name, class_name = _EXPORTERS[self.signal]
-        try:
-            module = importlib.import_module(f"{package}.{module_name}")
-        except ImportError as error:
-            raise ModuleNotFoundError(
-                f"Exporting to {self.label} needs an exporter that is not installed. "
-                f"Run: pip install opentelemetry-exporter-otlp-proto-{self.transport}, "
-                'or in a clone of twinflow: pip install ".[otlp]"',
-                name=package,
-            ) from error
-        given = self.arguments
-        endpoint = self.endpoint if self.from_argument else None
-        if endpoint and self.transport == "http":
-            endpoint = f"{endpoint.rstrip('/')}/v1/{self.signal}"
-        exporter = getattr(module, class_name)(
-            endpoint=endpoint,
-            # gRPC accepts lower-case names only, and HTTP does not mind.
-            headers={name.lower(): value for name, value in given.headers.items()} if given.headers else None,
-            timeout=given.timeout,
-            compression=module.Compression[_COMPRESSIONS[given.compression.lower()]] if given.compression else None,
-            **({"max_export_batch_size": _METRIC_POINTS_PER_REQUEST} if self.signal == "metrics" else {}),
-        )
-        return CheckedExporter(exporter, self.transport)
+def exporter_names(signal: Signal) -> list[str] | None:
+    """What `OTEL_TRACES_EXPORTER` or its like lists, or None if it is not set."""
+    names = [name.strip() for name in read_word(f"OTEL_{signal.upper()}_EXPORTER").split(",") if name.strip()]
+    return None if not names else [] if "none" in names else list(dict.fromkeys(names))
 
 
 def find_target(signal: Signal, arguments: OtlpArguments) -> OtlpTarget | None:
-    """None if the signal has no endpoint, or is switched off. A signal's own variable wins over a general setting."""
+    """None if the signal does not go over OTLP. Its own endpoint or protocol wins over a general setting."""
+    names = exporter_names(signal)
+    if names is not None and "otlp" not in names:
+        return None
     protocol_source, protocol = _setting(signal, "protocol", arguments.protocol)
     transport = _TRANSPORTS.get(protocol.strip().lower()) if protocol else None
     if protocol and transport is None:
         raise ValueError(f"{protocol_source} is {protocol!r}. Choose 'grpc' or 'http/protobuf'.")
     source, endpoint = _setting(signal, "endpoint", arguments.endpoint)
-    if not endpoint or (read_text(f"OTEL_{signal.upper()}_EXPORTER") or "").strip().lower() == "none":
+    if not endpoint and names is None:
         return None
+    endpoint = endpoint or f"http://localhost:{_HTTP_PORT if transport == 'http' else _GRPC_PORT}"
+    is_base = signal.upper() not in source
     try:
-        transport = _check_endpoint(endpoint, transport, is_base=signal.upper() not in source)
+        transport = _check_endpoint(endpoint, transport, is_base=is_base)
     except ValueError as problem:
         raise ValueError(f"{source} is {_without_secrets(endpoint)!r}: {problem}.") from None
-    return OtlpTarget(signal, transport, endpoint, source == "otlp_endpoint", arguments)
+    label = f"{_without_secrets(endpoint)} over {'gRPC' if transport == 'grpc' else 'HTTP'}"
+    if transport == "http" and is_base:
+        url = urlsplit(endpoint)
+        endpoint = url._replace(path=f"{url.path.rstrip('/')}/v1/{signal}").geturl()
+    return OtlpTarget(
+        signal,
+        transport,
+        endpoint,
+        label,
+        # gRPC accepts lower-case names only, and HTTP does not mind.
+        {name.lower(): value for name, value in {**_headers(signal), **(arguments.headers or {})}.items()},
+        arguments.timeout or _timeout(*_setting(signal, "timeout")),
+        _check_compression("otlp_compression", arguments.compression)
+        if arguments.compression
+        else _check_compression(*_setting(signal, "compression")),
+        (_setting(signal, "insecure")[1] or "").strip().lower() == "true",
+        *(_file(*_setting(signal, name)) for name in ("certificate", "client_key", "client_certificate")),
+    )
 
 
 def local_grpc_target(signal: Signal, port: int) -> OtlpTarget:
-    return OtlpTarget(signal, "grpc", f"http://localhost:{port}", True, OtlpArguments())
+    endpoint = f"http://localhost:{port}"
+    return OtlpTarget(signal, "grpc", endpoint, f"{endpoint} over gRPC")
 
 
-def _setting(signal: Signal, name: str, argument: str | None) -> tuple[str, str | None]:
+def _setting(signal: Signal, name: str, argument: str | None = None) -> tuple[str, str | None]:
     """Where a setting came from, and its value."""
     own, general = f"OTEL_EXPORTER_OTLP_{signal}_{name}".upper(), f"OTEL_EXPORTER_OTLP_{name}".upper()
     if value := read_text(own):
         return own, value
     return (f"otlp_{name}", argument) if argument else (general, read_text(general))
+
+
+def _check_compression(source: str, text: str | None) -> str:
+    name = (text or "none").strip().lower()
+    if name not in _COMPRESSIONS:
+        raise ValueError(f"{source} is {text!r}. Choose one of: {', '.join(_COMPRESSIONS)}.")
+    return name
+
+
+def _headers(signal: Signal) -> dict[str, str]:
+    source, text = _setting(signal, "headers")
+    pairs = [pair.partition("=") for pair in (text or "").split(",") if pair.strip()]
+    if not all(equals for _, equals, _ in pairs):
+        raise ValueError(f"{source} must be a list such as name=value,other=value. Write a comma in a value as %2C.")
+    headers = {unquote(name).strip(): unquote(value).strip() for name, _, value in pairs}
+    _check_headers(source, headers)
+    return headers
+
+
+def _check_headers(source: str, headers: Mapping[str, str]) -> None:
+    # The transports refuse these only when they export, and then quote the value, which is often a secret.
+    for name, value in headers.items():
+        if not _HEADER_NAME.fullmatch(name):
+            raise ValueError(f"A name in {source} is empty, or holds a space, a colon or a quote. Give the bare name.")
+        if not (isinstance(value, str) and value.isascii() and value.isprintable() and value == value.strip()):
+            raise ValueError(
+                f"The value of {name!r} in {source} must be printable ASCII text, "
+                "with no line break and no space at either end."
+            )
+
+
+def _timeout(source: str, text: str | None) -> float | None:
+    """The specification says milliseconds. Python's exporters read seconds, so that is what a small number means."""
+    if text is None:
+        return None
+    if not re.fullmatch(r"\d+(\.\d*)?", text.strip(), re.ASCII):
+        raise ValueError(f"{source} is {text!r}. Set it to a number of milliseconds, such as 10000, or unset it.")
+    number = float(text)
+    if 0 < number < _SHORTEST_MILLISECONDS:
+        _warn_of_seconds(source, number)
+        return number
+    return number / 1000 or math.inf
+
+
+@functools.cache
+def _warn_of_seconds(source: str, seconds: float) -> None:
+    _logger.warning(
+        "%s is in milliseconds, but %g is too few for a request, so it is taken as seconds. Set it to %g.",
+        source,
+        seconds,
+        seconds * 1000,
+    )
+
+
+def _file(source: str, path: str | None) -> str | None:
+    if path is not None and not Path(path).exists():
+        raise ValueError(f"{source} is {path!r}, but there is no such file.")
+    return path
 
 
 def _check_endpoint(endpoint: str, transport: str | None, *, is_base: bool) -> str:

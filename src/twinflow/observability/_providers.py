@@ -2,80 +2,38 @@
 
 import atexit
 import logging
-import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
-from attrs import frozen
-from opentelemetry import logs, metrics, trace
-from opentelemetry.sdk.logs import LoggerProvider
-from opentelemetry.sdk.logs.export import ConsoleLogRecordExporter, LogRecordExporter
-from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import (
-    ConsoleMetricExporter,
-    MetricExporter,
-    MetricReader,
-)
+from opentelemetry import metrics, trace
+from opentelemetry.sdk.metrics.export import MetricReader
 from opentelemetry.sdk.metrics.view import View
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import SpanLimits, TracerProvider
-from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SpanExporter
 
+from twinflow._telemetry.providers import QuickProvider, is_stand_in, logs_module
 from twinflow._telemetry.run_spans import end_open_spans
-from twinflow._telemetry.stand_ins import is_stand_in
-from twinflow.observability._destinations import (
-    Destination,
-    LogDestination,
-    MetricDestination,
-    SpanDestination,
-    limits_of,
-)
-from twinflow.observability._environment import read_text
-from twinflow.observability._otlp import Signal
+from twinflow.observability._destinations import Destination, LogDestination, SpanDestination, limits_of
+from twinflow.observability._metric_destination import MetricDestination, read_settings
+from twinflow.observability._otlp import SIGNALS, Signal
+from twinflow.observability._outlets import Outlet
+from twinflow.observability._queue import Limits
+from twinflow.observability._quick_logs import QuickLoggerProvider
+from twinflow.observability._quick_metrics import QuickMeterProvider
+from twinflow.observability._quick_spans import QuickTracerProvider
+from twinflow.observability._sigterm import flush_on_sigterm
 
 _logger = logging.getLogger("twinflow.export")
-
-MAX_LINKS = 50_000
-"""A fan-in has one link for each message. This many still fit in one gRPC message."""
+_logs = logs_module("opentelemetry.{_}logs")
 
 _GLOBAL_PROVIDER: dict[Signal, Callable[[], Any]] = {
     "traces": trace.get_tracer_provider,
     "metrics": metrics.get_meter_provider,
-    "logs": logs.get_logger_provider,
+    "logs": _logs.get_logger_provider,
 }
-_SDK_PROVIDER = {"traces": TracerProvider, "metrics": MeterProvider, "logs": LoggerProvider}
-_CONSOLE_EXPORTER = {"traces": ConsoleSpanExporter, "metrics": ConsoleMetricExporter, "logs": ConsoleLogRecordExporter}
-
-
-@frozen
-class Outlet:
-    """An exporter to add. One whose signal and `identity` have been added before is ignored, unless it `replaces`."""
-
-    signal: Signal
-    identity: Hashable
-    label: str
-    exporter: Any
-    replaces: bool = False
-
-
-def console_outlet(signal: Signal) -> Outlet:
-    return Outlet(signal, "console", "the console", _CONSOLE_EXPORTER[signal](out=sys.stdout))
-
-
-def callers_outlet(exporter: object) -> Outlet:
-    kinds: dict[Signal, Any] = {
-        "traces": SpanExporter,
-        "metrics": (MetricExporter, MetricReader),
-        "logs": LogRecordExporter,
-    }
-    for signal, kind in kinds.items():
-        if isinstance(exporter, kind):
-            return Outlet(signal, id(exporter), type(exporter).__name__, exporter)
-    given = f"the class {exporter.__name__}" if isinstance(exporter, type) else f"a {type(exporter).__name__}"
-    raise TypeError(
-        f"exporters holds {given}. Give instances of SpanExporter, MetricExporter, MetricReader or LogRecordExporter."
-    )
+_ADD_METHOD = {"traces": "add_span_processor", "metrics": "add_metric_reader", "logs": "add_log_record_processor"}
+_APPLICATIONS_FLUSH_MILLISECONDS = 5000
 
 
 class _HashedResource(Resource):
@@ -93,20 +51,17 @@ class Providers:
     """Installs a provider for a signal when its first outlet arrives, unless the application has installed one."""
 
     def __init__(self) -> None:
-        self._own: set[Signal] = set()
         self._asked: list[object] = []
-        self._outlets: dict[tuple[Signal, Hashable], Outlet] = {}
+        self._exporters: dict[tuple[Signal, Hashable], Any] = {}
         self._destinations: list[Destination] = []
         self._readers: list[MetricReader] = []
-
-    def has(self, signal: Signal, identity: Hashable) -> bool:
-        return (signal, identity) in self._outlets
+        self._callers_readers: list[MetricReader] = []
 
     def is_installed(self, signal: Signal) -> bool:
         return not is_stand_in(_GLOBAL_PROVIDER[signal]())
 
     def is_applications(self, signal: Signal) -> bool:
-        return self.is_installed(signal) and signal not in self._own
+        return self.is_installed(signal) and not isinstance(_GLOBAL_PROVIDER[signal](), QuickProvider)
 
     def warn_if_too_late(self, what: str, setting: object, signals: Iterable[Signal]) -> None:
         """A provider takes its resource and views only when it is made. Asking again for the same is harmless."""
@@ -121,81 +76,101 @@ class Providers:
                 " and ".join(installed),
             )
 
-    def check(self, outlets: Iterable[Outlet]) -> None:
-        """Raise now what `add` would raise halfway."""
+    def prepare(self, outlets: Iterable[Outlet]) -> list[tuple[Outlet, Any]]:
+        """The outlets that change something, each with its exporter. It raises now what `add` would raise halfway."""
+        prepared: dict[tuple[Signal, Hashable], tuple[Outlet, Any]] = {}
         for outlet in outlets:
-            limits_of(outlet.signal)
-            provider = _GLOBAL_PROVIDER[outlet.signal]()
-            if self.is_installed(outlet.signal) and not isinstance(provider, _SDK_PROVIDER[outlet.signal]):
+            limits_of(outlet.signal, Limits())
+            if outlet.signal == "metrics":
+                read_settings()
+            provider, key = _GLOBAL_PROVIDER[outlet.signal](), (outlet.signal, outlet.identity)
+            if self.is_installed(outlet.signal) and not hasattr(provider, _ADD_METHOD[outlet.signal]):
                 raise RuntimeError(
                     f"Cannot export {outlet.signal} to {outlet.label}: the application has installed a "
                     f"{type(provider).__name__}, which takes no exporters. Export through that provider, "
-                    "and call enable_instrumentation() in place of configure_otel_providers()."
+                    f"and name no destination for {outlet.signal} here."
                 )
+            if key not in prepared and (outlet.replaces or key not in self._exporters):
+                prepared[key] = (outlet, outlet.make_exporter())
+        return list(prepared.values())
 
-    def add(self, outlet: Outlet, resource: Resource, views: Sequence[View]) -> None:
-        if self.has(outlet.signal, outlet.identity):
+    def add(self, outlet: Outlet, exporter: Any, resource: Resource, views: Sequence[View]) -> None:
+        signal = outlet.signal
+        if (earlier := self._exporters.setdefault((signal, outlet.identity), exporter)) is not exporter:
             if outlet.replaces:
-                self._replace(outlet)
+                earlier.transport = exporter.transport  # What is still queued goes the new way too.
             return
-        if not self.is_installed(outlet.signal):
-            self._install(outlet.signal, _HashedResource(resource), views)
-        provider = _GLOBAL_PROVIDER[outlet.signal]()
-        destination: Destination | None = None
-        if outlet.signal == "traces":
-            provider.add_span_processor(destination := SpanDestination(outlet.exporter, outlet.label))
-        elif outlet.signal == "logs":
-            provider.add_log_record_processor(destination := LogDestination(outlet.exporter, outlet.label))
+        if not self.is_installed(signal):
+            self._install(signal, _HashedResource(resource), views)
+        provider = _GLOBAL_PROVIDER[signal]()
+        if isinstance(exporter, MetricReader):
+            provider.add_metric_reader(exporter)
+            self._readers.append(exporter)
+            self._callers_readers.append(exporter)
+        elif signal == "metrics":
+            self.watch(MetricDestination(exporter, outlet.label, provider, self._readers))
         else:
-            reader = outlet.exporter
-            if not isinstance(reader, MetricReader):
-                destination = MetricDestination(outlet.exporter, outlet.label)
-                reader = destination.reader
-            provider.add_metric_reader(reader)
-            self._readers.append(reader)
-        self._outlets[outlet.signal, outlet.identity] = outlet
-        if destination is not None:
-            self._destinations.append(destination)
+            destination = (SpanDestination if signal == "traces" else LogDestination)(exporter, outlet.label)
+            if destination.is_otlp and isinstance(provider, QuickTracerProvider | QuickLoggerProvider):
+                provider.add_otlp(destination, destination.queue)  # type: ignore[arg-type]
+            else:
+                getattr(provider, _ADD_METHOD[signal])(destination)
+            self.watch(destination)
+
+    def watch(self, destination: Destination) -> None:
+        """Flush it and shut it down with the rest."""
+        self._destinations.append(destination)
+        self.flush_at_end()
+
+    def flush_at_end(self) -> None:
         # Exit hooks run last to first. Ours must precede the providers', which wait for each destination in turn.
         atexit.unregister(self.shut_down)
         atexit.register(self.shut_down)
-
-    def _replace(self, outlet: Outlet) -> None:
-        """Put a new exporter behind an outlet that has been added. What is still queued goes to the new one."""
-        old = self._outlets[outlet.signal, outlet.identity].exporter
-        destination = next(destination for destination in self._destinations if destination.exporter is old)
-        destination.exporter, destination.queue.label = outlet.exporter, outlet.label
-        self._outlets[outlet.signal, outlet.identity] = outlet
+        flush_on_sigterm(self._gather, self._deliver_before_death)
 
     def _install(self, signal: Signal, resource: Resource, views: Sequence[View]) -> None:
         if signal == "traces":
-            limits = SpanLimits(max_links=None if read_text("OTEL_SPAN_LINK_COUNT_LIMIT") else MAX_LINKS)
-            trace.set_tracer_provider(TracerProvider(resource=resource, span_limits=limits))
+            trace.set_tracer_provider(QuickTracerProvider(resource))
         elif signal == "logs":
-            logs.set_logger_provider(LoggerProvider(resource))
+            _logs.set_logger_provider(QuickLoggerProvider(resource))
         else:
             # The SDK flushes only the readers in the list that it was given, so that list is the one we add to.
-            metrics.set_meter_provider(MeterProvider(self._readers, resource, views=views, shutdown_on_exit=False))
-        self._own.add(signal)
+            metrics.set_meter_provider(QuickMeterProvider(self._readers, resource, views))
 
     def flush(self, seconds: float) -> bool:
         deadline = monotonic() + seconds
-        for reader in self._open_readers():
+        for destination in self._destinations:
+            destination.queue.hurry()
+        for reader in self._callers_readers:
             reader.collect()
+        for metric_destination in self._metric_destinations():
+            metric_destination.collect()
         flushed = [destination.queue.flush(max(0, deadline - monotonic())) for destination in self._destinations]
         return all(flushed)
 
     def shut_down(self) -> None:
+        self._gather()
+        self._deliver()
+
+    def _gather(self) -> None:
         end_open_spans()
+        for metric_destination in self._metric_destinations():
+            metric_destination.collect_last()
         for destination in self._destinations:
             destination.queue.begin_exit()
-        for reader in self._open_readers():
-            reader.shutdown()
+
+    def _deliver(self) -> None:
+        while self._callers_readers:
+            self._callers_readers.pop().shutdown()
         for destination in self._destinations:
             destination.queue.close()
 
-    def _open_readers(self) -> list[MetricReader]:
-        closed = [
-            each.reader for each in self._destinations if isinstance(each, MetricDestination) and each.queue.closed
-        ]
-        return [reader for reader in self._readers if reader not in closed]
+    def _deliver_before_death(self) -> None:
+        """The application's own providers count on their exit hooks, which will not run."""
+        for signal in filter(self.is_applications, SIGNALS):
+            with suppress(Exception):
+                _GLOBAL_PROVIDER[signal]().force_flush(_APPLICATIONS_FLUSH_MILLISECONDS)
+        self._deliver()
+
+    def _metric_destinations(self) -> list[MetricDestination]:
+        return [each for each in self._destinations if isinstance(each, MetricDestination)]

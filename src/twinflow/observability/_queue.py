@@ -11,31 +11,37 @@ import threading
 import weakref
 from collections import Counter, deque
 from collections.abc import Callable
-from time import monotonic, thread_time
+from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
+from time import monotonic, sleep
 from typing import Any, Generic, TypeVar
 
 from attrs import frozen
-from opentelemetry import context
 
 Item = TypeVar("Item")
 
 _logger = logging.getLogger("twinflow.export")
 
-EXIT_STALL_SECONDS = 3.0
-"""How long exit waits for a delivery, beyond twice the time that the last one took."""
+EXIT_STALL_SECONDS = 20.0
+"""How long a receiver may be slow or busy before exit gives up on it. Kubernetes allows 30 s for the whole stop."""
+EXIT_ABSENT_SECONDS = 3.0
+"""How long exit waits for a receiver that cannot be reached, or that had stalled long before."""
 EXIT_SECONDS = 60.0
 """How long exit waits in all, for a receiver that keeps taking batches. A full queue needs 550 records a second."""
+RECORD_SIZE, PART_SIZE, VALUE_SIZE = 128, 48, 32
+"""What encoding adds to the text of a record, of a link or event, and of an attribute."""
 _REPORT_EVERY_SECONDS = 60.0
-_MAX_PATIENCE_SECONDS = 0.5
+_DUE_ITEMS = 1024
 _ADVICE = "Check the endpoint and its protocol. If the receiver is slow, call flush_otel_providers() before exit."
 
 
-class RejectedError(Exception):
-    """The receiver took a batch, but for `count` of its records."""
+class LossError(Exception):
+    """`count` of a batch's records did not arrive. `cause` follows a number, and `detail` is a sentence."""
 
-    def __init__(self, count: int, reason: str) -> None:
+    def __init__(self, count: int, cause: str, detail: str) -> None:
         self.count = count
-        self.reason = reason
+        self.cause = cause
+        self.detail = detail
 
 
 @frozen
@@ -52,9 +58,7 @@ class Limits:
 class ExportQueue(Generic[Item]):
     """Hands items to `export` in batches, on a thread of its own.
 
-    Encoding a span takes longer than making one, and both need the GIL, so a busy workflow outruns even an instant
-    receiver. When the queue is full, the producer therefore waits, but only on credit: each delivered batch earns twice
-    the CPU time that it took. That keeps up with a healthy receiver, while a slow one earns little and a dead one none.
+    `put` never waits for the exporter, since it runs on the event loop: what does not fit is dropped, and counted.
     """
 
     def __init__(
@@ -64,12 +68,16 @@ class ExportQueue(Generic[Item]):
         noun: str,
         label: str,
         limits: Limits,
+        is_unreachable: Callable[[], bool] = bool,
     ) -> None:
+        self._is_unreachable = is_unreachable
         self._export = export
         self._shut_down = shut_down
         self._noun = noun
         self.label = label
         self._limits = limits
+        self._due_items = min(limits.batch_items, _DUE_ITEMS, limits.queue_items)
+        self._crowded = limits.queue_items * 3 // 4
         self.closed = False
         self._start()
         _QUEUES.add(self)
@@ -86,33 +94,41 @@ class ExportQueue(Generic[Item]):
         self._undelivered_since = math.inf
         self._delivery_seconds = 0.0
         self._exit_began: float | None = None
-        self._patience = 0.0
         self._lost: Counter[str] = Counter()
-        self._rejection = ""
+        self._detail = ""
         self._reported = self._lost_at_flush = 0
         self._next_report = 0.0
         threading.Thread(target=self._drain, name=f"twinflow export of {self._noun}", daemon=True).start()
 
     def put(self, item: Item, size: int) -> None:
+        limits = self._limits
         with self._lock:
-            if self.closed:
-                cause = "made after shutdown"
-            elif self._has_room() or self._wait_for_room():
+            count, before = len(self._items) + 1, self._size
+            if is_kept := count <= limits.queue_items and before < limits.queue_size and not self.closed:
                 self._items.append((item, size))
                 self._size += size
                 self._accepted += 1
-                if len(self._items) == 1 or self._has_batch():
+                if count == 1 or count == self._due_items or before < limits.batch_size <= before + size:
                     self._work.notify()
-                return
             else:
-                cause = "did not fit in the queue"
-            self._lost[cause] += 1
-        self._report()
+                self._lost["made after shutdown" if self.closed else "did not fit in the queue"] += 1
+        if not is_kept:
+            self._report()
+        elif count > self._crowded:
+            # An exporter that encodes more slowly than a busy workflow makes spans needs more than half of the GIL.
+            sleep(0)
+
+    def hurry(self) -> int:
+        """Start exporting what is queued now. Returns how many items have been accepted so far."""
+        with self._lock:
+            self._wanted = self._accepted
+            self._work.notify()
+            return self._wanted
 
     def flush(self, seconds: float) -> bool:
         """Export what is queued now. True if that was done in time, and nothing was lost since the last flush."""
         with self._lock:
-            target = self._hurry()
+            target = self.hurry()
             in_time = self._progress.wait_for(lambda: self._settled >= target or self.closed, seconds)
             lost_before, self._lost_at_flush = self._lost_at_flush, self._lost.total()
             return in_time and self._lost_at_flush == lost_before
@@ -120,18 +136,22 @@ class ExportQueue(Generic[Item]):
     def begin_exit(self) -> None:
         """Start the clock for `close`, so that several queues can run out their time side by side."""
         with self._lock:
-            self._hurry()
+            self.hurry()
             self._exit_began = self._exit_began or monotonic()
 
     def close(self) -> None:
         self.begin_exit()
+        # Not what arrives from now on, or a busy daemon thread would hold up exit.
+        target = self._accepted
+        if not self._wait_at_exit(target, EXIT_ABSENT_SECONDS) and self._seconds_left() > 0:
+            # Said now, because a process manager may not wait for the total.
+            _logger.warning(
+                "telemetry.delayed: exit waits for %s to take %d %s.", self.label, target - self._settled, self._noun
+            )
+            self._wait_at_exit(target, EXIT_SECONDS)
         with self._lock:
             if self.closed:
                 return
-            # Not what arrives from now on, or a busy daemon thread would hold up exit.
-            target = self._accepted
-            while self._settled < target and (seconds := self._seconds_left()) > 0:
-                self._progress.wait(min(seconds, EXIT_STALL_SECONDS))
             if unsent := self._accepted - self._settled:
                 self._lost["unsent at shutdown"] += unsent
             self.closed = True
@@ -144,39 +164,30 @@ class ExportQueue(Generic[Item]):
         except Exception:
             _logger.exception("Could not shut down the exporter of %s to %s.", self._noun, self.label)
 
+    def _wait_at_exit(self, target: int, seconds: float) -> bool:
+        """Whether nothing is left to wait for."""
+        until = monotonic() + seconds
+        with self._lock:
+            while self._settled < target and not self.closed:
+                if (left := min(self._seconds_left(), until - monotonic())) <= 0:
+                    return False
+                self._progress.wait(min(left, 0.1))
+        return True
+
     def _seconds_left(self) -> float:
         assert self._exit_began is not None
-        stalled = max(self._undelivered_since, self._exit_began) + EXIT_STALL_SECONDS + 2 * self._delivery_seconds
-        return min(stalled, self._exit_began + EXIT_SECONDS) - monotonic()
-
-    def _hurry(self) -> int:
-        self._wanted = self._accepted
-        self._work.notify()
-        return self._wanted
-
-    def _has_room(self) -> bool:
-        return len(self._items) < self._limits.queue_items and self._size < self._limits.queue_size
-
-    def _has_batch(self) -> bool:
-        return len(self._items) >= self._limits.batch_items or self._size >= self._limits.batch_size
+        least = max(self._undelivered_since, self._exit_began) + min(EXIT_ABSENT_SECONDS, EXIT_STALL_SECONDS)
+        stalled = self._undelivered_since + EXIT_STALL_SECONDS + 2 * self._delivery_seconds
+        until = least if self._is_unreachable() else max(least, stalled)
+        return min(until, self._exit_began + EXIT_SECONDS) - monotonic()
 
     def _is_due(self) -> bool:
         hurried = self._wanted > self._settled or self._exit_began is not None
-        return hurried or self._has_batch()
-
-    def _wait_for_room(self) -> bool:
-        if self._patience <= 0:
-            return False
-        began = monotonic()
-        has_room = self._progress.wait_for(self._has_room, self._patience)
-        self._patience -= monotonic() - began
-        return has_room
+        return hurried or len(self._items) >= self._due_items or self._size >= self._limits.batch_size
 
     def _drain(self) -> None:
-        # Keeps an instrumented HTTP or gRPC client from tracing the export itself.
-        context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
         while batch := self._next_batch():
-            count, began, cpu_before = len(batch), monotonic(), thread_time()
+            count, began = len(batch), monotonic()
             lost, cause = self._send(batch)
             del batch
             with self._lock:
@@ -184,10 +195,7 @@ class ExportQueue(Generic[Item]):
                     return
                 if lost:
                     self._lost[cause] += lost
-                if lost == count:
-                    self._patience = 0.0
-                else:
-                    self._patience = min(self._patience + 2 * (thread_time() - cpu_before), _MAX_PATIENCE_SECONDS)
+                if lost < count:
                     self._undelivered_since, self._delivery_seconds = math.inf, monotonic() - began
             self._report()  # Outside the lock, because a log handler may take locks of its own, or make spans.
             with self._lock:
@@ -197,11 +205,12 @@ class ExportQueue(Generic[Item]):
     def _send(self, batch: list[Item]) -> tuple[int, str]:
         """How many items were lost, and why."""
         try:
-            return (0, "") if self._export(batch) else (len(batch), "refused or undeliverable")
-        except RejectedError as rejected:
-            self._rejection = rejected.reason
-            # Metrics are rejected by the point, and queued by the collection.
-            return min(rejected.count, len(batch)), "rejected by the receiver"
+            with _untraced():
+                return (0, "") if self._export(batch) else (len(batch), "refused or undeliverable")
+        except LossError as loss:
+            self._detail = loss.detail
+            # Metrics are lost by the point, and queued by the collection.
+            return min(loss.count, len(batch)), loss.cause
         except Exception as error:
             return len(batch), f"failed with {type(error).__name__} in the exporter"
 
@@ -220,7 +229,6 @@ class ExportQueue(Generic[Item]):
                 room -= size
                 self._size -= size
             self._undelivered_since = min(self._undelivered_since, monotonic())
-            self._progress.notify_all()
         return batch
 
     def _report(self) -> None:
@@ -233,9 +241,19 @@ class ExportQueue(Generic[Item]):
             self._noun,
             self.label,
             ", ".join(f"{count} {cause}" for cause, count in list(self._lost.items())),
-            f"The receiver said: {self._rejection!r:.300}" if self._rejection else _ADVICE,
+            self._detail or _ADVICE,
         )
 
+
+def _find_suppression() -> Callable[[], AbstractContextManager[object]]:
+    """What keeps an instrumented HTTP or gRPC client from tracing the export. Every instrumentation brings it."""
+    try:
+        return import_module("opentelemetry.instrumentation.utils").suppress_instrumentation  # type: ignore[no-any-return]
+    except ImportError:
+        return nullcontext
+
+
+_untraced = _find_suppression()
 
 _QUEUES: "weakref.WeakSet[ExportQueue[Any]]" = weakref.WeakSet()
 

@@ -1,5 +1,6 @@
 """The parts of a provider, for applications that build their own."""
 
+import functools
 import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -36,7 +37,13 @@ def create_resource(
 
 def create_metric_views() -> "list[View]":
     """Views that keep the metrics of workflows and agents, and drop all others."""
+    return list(default_views())
+
+
+@functools.cache
+def default_views() -> "tuple[View, ...]":
+    """Always the same objects, because a view cannot be asked what it does, and these leave our metrics as they are."""
     from opentelemetry.sdk.metrics.view import DropAggregation, View
 
     kept = [View(instrument_name=prefix + "*") for prefix in ("twinflow", "gen_ai", "agent_framework")]
-    return [*kept, View(instrument_name="*", aggregation=DropAggregation())]
+    return (*kept, View(instrument_name="*", aggregation=DropAggregation()))

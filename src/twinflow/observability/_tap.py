@@ -13,12 +13,13 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, Tracer, TracerProvider
 
-from twinflow._telemetry.stand_ins import is_stand_in
-from twinflow.observability._configure import _lock, _otlp_outlets, _providers
+from twinflow._telemetry.providers import is_stand_in
+from twinflow.observability._configure import _lock, _providers
 from twinflow.observability._destinations import SpanDestination
-from twinflow.observability._environment import read_text
-from twinflow.observability._otlp import SIGNALS, OtlpArguments, find_target
-from twinflow.observability._providers import MAX_LINKS
+from twinflow.observability._environment import is_sdk_disabled, read_text
+from twinflow.observability._given_ids import MAX_LINKS
+from twinflow.observability._otlp import SIGNALS, OtlpArguments
+from twinflow.observability._outlets import standard_outlets
 from twinflow.observability._resource import create_resource
 from twinflow.profiles import PROFILES
 
@@ -26,29 +27,29 @@ _BUILD_SPANS = frozenset(profile.spans["build"].name for profile in PROFILES.val
 
 
 class SpanTap(SpanProcessor):
-    """Hands each span to `started`, and exports to the environment's OTLP endpoint. It changes the process for good.
+    """Hands each span to `started`, and exports where the environment says. It changes the process for good.
 
     Raises:
         ValueError: an environment variable is malformed.
-        ModuleNotFoundError: the OTLP exporter is not installed.
+        ModuleNotFoundError: the `otlp` extra is needed, and is not installed.
     """
 
     def __init__(self, started: Callable[[ReadableSpan], None]) -> None:
         self._started = started
         self._resource = create_resource()
-        targets = [target for signal in SIGNALS if (target := find_target(signal, OtlpArguments()))]
-        outlets = _otlp_outlets(targets, _providers())
-        _providers().check(outlets)
-        self._put_off = [outlet for outlet in outlets if outlet.signal != "traces"]
+        signals = () if is_sdk_disabled() else SIGNALS
+        outlets = _providers().prepare(each for signal in signals for each in standard_outlets(signal, OtlpArguments()))
+        self._put_off = [(outlet, exporter) for outlet, exporter in outlets if outlet.signal != "traces"]
         self._exports_spans = len(self._put_off) < len(outlets)
 
         # The SDK's default of 128 would cut the links of a wide fan-in, whoever makes the provider.
         os.environ["OTEL_SPAN_LINK_COUNT_LIMIT"] = read_text("OTEL_SPAN_LINK_COUNT_LIMIT") or str(MAX_LINKS)
         self._listen_to_new_providers()
         fallback = TracerProvider(resource=self._resource)
-        for outlet in outlets:
+        for outlet, exporter in outlets:
             if outlet.signal == "traces":
-                fallback.add_span_processor(SpanDestination(outlet.exporter, outlet.label))
+                fallback.add_span_processor(destination := SpanDestination(exporter, outlet.label))
+                _providers().watch(destination)
         _stand_in_for_the_global_provider(fallback)
 
     @property
@@ -64,10 +65,9 @@ class SpanTap(SpanProcessor):
     def _export_metrics_and_logs(self) -> None:
         """Put off until work begins: by then, an application that sets up providers of its own has done so."""
         with _lock:
-            while self._put_off:
-                outlet = self._put_off.pop()
-                if not _providers().is_installed(outlet.signal):
-                    _providers().add(outlet, self._resource, ())
+            put_off, self._put_off = self._put_off, []
+            for outlet, exporter in [each for each in put_off if not _providers().is_installed(each[0].signal)]:
+                _providers().add(outlet, exporter, self._resource, ())
 
     def _listen_to_new_providers(self) -> None:
         initialize = TracerProvider.__init__
@@ -97,9 +97,12 @@ class _EarlyTracer(trace.Tracer):
         self._proxy = proxy
         self._fallback = fallback
 
+    @property
+    def tracer(self) -> trace.Tracer:
+        return self._fallback if is_stand_in(trace.get_tracer_provider()) else self._proxy
+
     def start_span(self, *arguments: Any, **keywords: Any) -> trace.Span:
-        tracer = self._fallback if is_stand_in(trace.get_tracer_provider()) else self._proxy
-        return tracer.start_span(*arguments, **keywords)
+        return self.tracer.start_span(*arguments, **keywords)
 
     # The SDK's calls `start_span` on each entry, so a function that was decorated on import switches too.
     start_as_current_span: Any = Tracer.start_as_current_span

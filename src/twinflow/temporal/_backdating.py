@@ -1,36 +1,45 @@
 """Spans that begin in one process and end in another, or that happened a while ago.
 
-OpenTelemetry cannot hand a span over. So a span is first started where no processor sees it, which settles its ids and
-whether it is sampled. When it ends, it is made again with those ids and its first start time, and exported once.
+OpenTelemetry cannot hand a span over. So when a span begins, only its ids and its sampling are settled. When it ends,
+it is made with those and its true start time, and exported once.
 """
 
 from collections.abc import Sequence
-from copy import copy
 from time import time_ns
-from typing import Any, cast
+from typing import Any
 
+from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.sdk.trace import SpanProcessor, Tracer
-from opentelemetry.sdk.trace.id_generator import IdGenerator
-from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON
-from opentelemetry.trace import Link, NonRecordingSpan, Span, SpanContext, SpanKind
+from opentelemetry.sdk.trace import Tracer
+from opentelemetry.trace import Link, NonRecordingSpan, Span, SpanContext, SpanKind, TraceFlags
 
 from twinflow._core.wire import Json
 from twinflow._telemetry.origins import SpanOrigin, link_to
+from twinflow._telemetry.providers import is_stand_in, once_per_provider
+from twinflow.observability._given_ids import settle, span_limits, start_as
+
+_MOST_WRAPPERS = 4
 
 
-class _GivenIds(IdGenerator):
-    def __init__(self, context: SpanContext) -> None:
-        self._context = context
+def sdk_tracer_behind(tracer: Any) -> Tracer | None:
+    """Wrappers, such as Logfire's and our own, have the tracer that they wrap as `tracer`."""
+    for _ in range(_MOST_WRAPPERS):
+        if isinstance(tracer, Tracer):
+            return tracer
+        if isinstance(tracer, trace.ProxyTracer) and not is_stand_in(provider := trace.get_tracer_provider()):
+            tracer = _resolved(tracer, id(provider))
+        else:
+            tracer = getattr(tracer, "tracer", None)
+    return None
 
-    def generate_span_id(self) -> int:
-        return self._context.span_id
 
-    def generate_trace_id(self) -> int:
-        return self._context.trace_id
-
-    def is_trace_id_random(self) -> bool:
-        return self._context.trace_flags.random_trace_id
+@once_per_provider
+def _resolved(proxy: trace.ProxyTracer, _: int) -> trace.Tracer | None:
+    """A tracer that was got before the provider was installed tells its scope only through a span. That never ends."""
+    sampled = NonRecordingSpan(SpanContext(1, 1, False, TraceFlags(TraceFlags.SAMPLED)))
+    span = proxy.start_span("twinflow.probe", trace.set_span_in_context(sampled, Context()))
+    scope = getattr(span, "instrumentation_scope", None)
+    return scope and trace.get_tracer(scope.name, scope.version, schema_url=scope.schema_url)
 
 
 class _TimedSpan(NonRecordingSpan):
@@ -63,23 +72,22 @@ class PinningTracer:
 
     def __init__(self, tracer: Tracer) -> None:
         self.pins: Json = {}
-        """By span name: the `traceparent` and the start time."""
+        """By span name: the `traceparent`, the start time, and any attributes that the sampler added."""
         self.exports = False
         self._tracer = tracer
 
     def start_span(
         self, name: str, context: Context | None, kind: SpanKind, attributes: Any, links: Sequence[Link]
     ) -> Span:
-        tracer, start = copy(self._tracer), time_ns()
-        if name in self.pins:
-            origin, start = self.pins[name]
-            pinned = link_to(origin).context
-            tracer.id_generator = _GivenIds(pinned)
-            tracer.sampler = ALWAYS_ON if pinned.trace_flags.sampled else ALWAYS_OFF
-        if not self.exports:
-            tracer.span_processor = cast(Any, SpanProcessor())
-        span = tracer.start_span(name, context, kind, attributes, links, start)
-        self.pins[name] = [str(SpanOrigin(span.get_span_context())), start]
+        if name not in self.pins:
+            settled, sampled = settle(self._tracer, name, context, kind, attributes, links)
+            added = {key: value for key, value in sampled.items() if key not in attributes}
+            self.pins[name] = [str(SpanOrigin(settled)), time_ns(), *([added] if added else [])]
+        origin, start, *more = self.pins[name]
+        pinned, state = link_to(origin).context, trace.get_current_span(context).get_span_context().trace_state
+        own = SpanContext(pinned.trace_id, pinned.span_id, False, pinned.trace_flags, state)
+        arguments = (name, context, kind, attributes | dict(*more), links, start)
+        span = start_as(own, self._tracer, span_limits(), *arguments, exports=self.exports)
         return _TimedSpan(span, start, None)
 
 

@@ -13,7 +13,7 @@ from typing import Any, cast
 from attrs import evolve
 from opentelemetry import context
 from opentelemetry.sdk.trace import Tracer
-from opentelemetry.trace import NonRecordingSpan, get_current_span, set_span_in_context
+from opentelemetry.trace import NonRecordingSpan, SpanContext, get_current_span, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from twinflow._core.findings import Halt
@@ -24,10 +24,11 @@ from twinflow._core.wire import Json
 from twinflow._telemetry.emitter import Emitter
 from twinflow._telemetry.logs import log_mishap
 from twinflow._telemetry.observer import RunReport, observe_steps
+from twinflow._telemetry.run_report import report_span_failure
 from twinflow._telemetry.run_spans import SessionSpans
 from twinflow._telemetry.settings import Settings, settings_for
 from twinflow.profiles import get_profile
-from twinflow.temporal._backdating import BackdatingTracer, PinningTracer
+from twinflow.temporal._backdating import BackdatingTracer, PinningTracer, sdk_tracer_behind
 from twinflow.temporal._exceptions import revive_error
 from twinflow.temporal._protocol import load_halt, load_mishap
 
@@ -49,8 +50,11 @@ class _SpanElsewhere(NonRecordingSpan):
 
 
 @contextmanager
-def _under(carrier: dict[str, str]) -> Iterator[None]:
+def _under(carrier: dict[str, str], *, is_own: bool = False) -> Iterator[None]:
     above = get_current_span(_W3C.extract(carrier)).get_span_context()
+    if is_own:
+        # Some samplers, as Azure's does, decide anew below a remote parent, which would leave holes in the run.
+        above = SpanContext(above.trace_id, above.span_id, False, above.trace_flags, above.trace_state)
     token = context.attach(set_span_in_context(_SpanElsewhere(above), context.Context()))
     try:
         yield
@@ -59,10 +63,11 @@ def _under(carrier: dict[str, str]) -> Iterator[None]:
 
 
 def _sdk_tracer(settings: Settings) -> Tracer | None:
-    tracer = Emitter(settings).tracer
-    # A tracer that was got before the provider was installed is a proxy.
-    tracer = getattr(tracer, "_tracer", tracer)
-    return tracer if isinstance(tracer, Tracer) else None
+    try:
+        return sdk_tracer_behind(Emitter(settings).tracer)
+    except Exception as error:
+        report_span_failure(error)
+        return None
 
 
 class RunSignals:
@@ -101,7 +106,7 @@ class RunSignals:
     def steps(self, tracer: Any = None) -> Iterator[StepObserver | None]:
         """Makes the run's span the current one."""
         settings, trace = self._settings, self._trace
-        with _under({} if trace is None else trace["under"]):
+        with _under({} if trace is None else trace["under"], is_own=True):
             if settings is None or trace is None:
                 yield None
             else:

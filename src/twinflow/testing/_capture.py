@@ -81,20 +81,25 @@ class SpanCapture:
 
 
 @contextmanager
-def capture_spans(profile: str | None = None, **options: Unpack[CaptureOptions]) -> Iterator[SpanCapture]:
+def capture_spans(
+    profile: str | None = None, *, spans_only: bool = False, **options: Unpack[CaptureOptions]
+) -> Iterator[SpanCapture]:
     """Trace every workflow that is built or started in this block, or in a task that it starts, into memory.
 
     A workflow keeps its own profile and options, or the global ones, except for those given here.
     One whose telemetry is off is traced as `enable_instrumentation()` would trace it.
+    With `spans_only`, its metrics and log records are kept from the global providers too.
     """
     capture = SpanCapture()
-    fallback = Settings(choose_profile(profile, "python"), WorkflowTelemetryOptions(**options), capture.tracer_provider)
+    fallback = Settings(
+        choose_profile(profile, "python"), WorkflowTelemetryOptions(**options), capture.tracer_provider, spans_only
+    )
 
     def redirect(own: Settings | None) -> Settings:
         if own is None:
             return fallback
         chosen = own.profile if profile is None else fallback.profile
-        return Settings(chosen, evolve(own.options, **options), capture.tracer_provider)
+        return Settings(chosen, evolve(own.options, **options), capture.tracer_provider, spans_only)
 
     token = OVERRIDE.set(redirect)
     try:

@@ -1,0 +1,150 @@
+"""Collects metrics at intervals into an `ExportQueue`, so that collecting never waits for the receiver."""
+
+import logging
+import math
+import os
+import threading
+import uuid
+import weakref
+from dataclasses import replace
+from typing import Any, cast
+
+from opentelemetry.sdk.metrics import Counter, Histogram, MeterProvider, ObservableCounter
+from opentelemetry.sdk.metrics.export import (
+    AggregationTemporality,
+    ConsoleMetricExporter,
+    MetricExporter,
+    MetricReader,
+    MetricsData,
+    PeriodicExportingMetricReader,
+)
+from opentelemetry.sdk.metrics.view import ExponentialBucketHistogramAggregation
+from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, Resource
+
+from twinflow.observability._destinations import Destination
+from twinflow.observability._environment import read_number, read_word
+from twinflow.observability._quick_metrics import QuickMeterProvider, Tally
+
+_logger = logging.getLogger("twinflow.export")
+
+_TEMPORALITY = "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE"
+_AGGREGATION = "OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION"
+_DELTAS: dict[str, tuple[type, ...]] = {
+    "cumulative": (),
+    "delta": (Counter, Histogram, ObservableCounter),
+    "lowmemory": (Counter, Histogram),
+}
+_EXPLICIT, _EXPONENTIAL = "explicit_bucket_histogram", "base2_exponential_bucket_histogram"
+_COLLECTING = threading.RLock()
+"""Held across a fork, or the child could inherit the SDK's locks in the hands of a thread that it does not have."""
+
+
+def read_settings() -> tuple[float, dict[type, AggregationTemporality], bool]:
+    """The seconds between collections, what goes over OTLP as deltas, and whether histograms are exponential."""
+    temporality, aggregation = read_word(_TEMPORALITY) or "cumulative", read_word(_AGGREGATION) or _EXPLICIT
+    for name, word, words in (
+        (_TEMPORALITY, temporality, _DELTAS),
+        (_AGGREGATION, aggregation, (_EXPLICIT, _EXPONENTIAL)),
+    ):
+        if word not in words:
+            raise ValueError(f"{name} is {word!r}. Choose one of: {', '.join(words)}.")
+    is_never = read_word("OTEL_METRIC_EXPORT_INTERVAL") in ("inf", "infinity")
+    seconds = threading.TIMEOUT_MAX if is_never else (read_number("OTEL_METRIC_EXPORT_INTERVAL") or 60_000) / 1000
+    return seconds, dict.fromkeys(_DELTAS[temporality], AggregationTemporality.DELTA), aggregation == _EXPONENTIAL
+
+
+class MetricDestination(Destination):
+    """It is its reader's exporter. `readers` is the list that the provider flushes, which it keeps its reader in."""
+
+    def __init__(self, exporter: Any, label: str, provider: MeterProvider, readers: list[MetricReader]) -> None:
+        super().__init__("metrics", exporter, label)
+        self._provider = provider
+        self._readers = readers
+        self._interval, deltas, is_exponential = read_settings()
+        self._preferences = exporter
+        self._tally: Tally | None = None
+        self._instance: Resource | None = None
+        self._is_restarting = False
+        if self.is_otlp:
+            aggregation: Any = {Histogram: ExponentialBucketHistogramAggregation()} if is_exponential else None
+            self._preferences = ConsoleMetricExporter(preferred_temporality=deltas, preferred_aggregation=aggregation)
+            if isinstance(provider, QuickMeterProvider) and provider.can_tally and not is_exponential:
+                self._tally = Tally(deltas.get(Histogram, AggregationTemporality.CUMULATIVE))
+                provider.tallies.append(self._tally)
+        self._start()
+        _DESTINATIONS.add(self)
+
+    def __getattr__(self, name: str) -> Any:
+        # A reader asks its exporter which temporality and aggregation it prefers.
+        return getattr(vars(self).get("_preferences"), name)
+
+    def _start(self) -> None:
+        self._reader = PeriodicExportingMetricReader(cast(MetricExporter, self), math.inf)
+        if self._tally is not None:
+            cast(QuickMeterProvider, self._provider).add_tallied_reader(self._reader)
+        else:
+            self._provider.add_metric_reader(self._reader)
+        self._readers.append(self._reader)
+        self._stopped = threading.Event()
+        threading.Thread(target=self._tick, name="twinflow collection of metrics", daemon=True).start()
+
+    def _tick(self) -> None:
+        while not self._stopped.wait(self._interval):
+            self.collect()
+
+    def collect(self) -> None:
+        try:
+            with _COLLECTING:
+                if not self._stopped.is_set():
+                    self._reader.collect()
+        except Exception:
+            _logger.exception("Could not collect metrics for %s.", self.queue.label)
+
+    def collect_last(self) -> None:
+        self.collect()
+        self._stopped.set()
+
+    def export(self, data: MetricsData, **_: Any) -> None:
+        if self._tally is not None:
+            data = self._tally.merged_into(data)
+        if self._instance is not None:
+            groups = data.resource_metrics
+            data = MetricsData([replace(group, resource=self._instance.merge(group.resource)) for group in groups])
+        self.queue.put(data, 0)
+
+    def _export(self, batch: list[MetricsData]) -> bool:
+        return super()._export(batch if self.is_otlp else batch[0])
+
+    def shutdown(self, timeout_millis: float = 30_000, **_: Any) -> None:
+        if not self._is_restarting:
+            self.collect_last()
+            self.queue.close()
+
+    def restart_in_child(self) -> None:
+        """The SDK keeps its sums for each reader, so a new reader starts from zero."""
+        if self._stopped.is_set():
+            return
+        self._is_restarting = True
+        self._provider.remove_metric_reader(self._reader)
+        self._is_restarting = False
+        self._readers.remove(self._reader)
+        if self._tally is not None:
+            self._tally.reset()
+        # Two processes must not write one series. Newer SDKs give the child an id themselves, and theirs wins.
+        self._instance = Resource({SERVICE_INSTANCE_ID: str(uuid.uuid4())})
+        self._start()
+
+
+_DESTINATIONS: "weakref.WeakSet[MetricDestination]" = weakref.WeakSet()
+
+
+def _restart_in_child() -> None:
+    _COLLECTING.release()
+    for destination in list(_DESTINATIONS):
+        destination.restart_in_child()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_COLLECTING.acquire, after_in_parent=_COLLECTING.release, after_in_child=_restart_in_child
+    )

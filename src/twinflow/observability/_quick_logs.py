@@ -1,0 +1,85 @@
+"""Log records that are plain tuples, for a provider whose every destination is our own OTLP sender."""
+
+import os
+from operator import length_hint
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from opentelemetry.context import Context
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import SpanContext, get_current_span
+
+from twinflow._telemetry.providers import QuickProvider, logs_module
+from twinflow.observability._queue import RECORD_SIZE, VALUE_SIZE, ExportQueue
+from twinflow.observability._quick_spans import are_plain
+
+if TYPE_CHECKING:
+    from opentelemetry import logs
+    from opentelemetry.sdk import logs as sdk_logs
+else:
+    logs, sdk_logs = logs_module("opentelemetry.{_}logs"), logs_module("opentelemetry.sdk.{_}logs")
+
+_MAX_ATTRIBUTES = 128
+_LIMITS = (
+    "OTEL_ATTRIBUTE_COUNT_LIMIT",
+    "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT",
+    "OTEL_LOGRECORD_ATTRIBUTE_COUNT_LIMIT",
+    "OTEL_LOGRECORD_ATTRIBUTE_VALUE_LENGTH_LIMIT",
+)
+
+
+class QuickLog(NamedTuple):
+    source: "QuickLogger"
+    at: int
+    context: SpanContext
+    severity: "logs.SeverityNumber"
+    body: str
+    attributes: dict[str, Any]
+    event_name: str | None
+
+
+class QuickLoggerProvider(sdk_logs.LoggerProvider, QuickProvider):
+    """Its own loggers are the SDK's. `queues` is None if there is a processor or a limit that needs SDK records."""
+
+    def __init__(self, resource: Resource) -> None:
+        self.queues: list[ExportQueue[Any]] | None = None if any(map(os.environ.get, _LIMITS)) else []
+        super().__init__(resource)
+
+    def add_log_record_processor(self, log_record_processor: "sdk_logs.LogRecordProcessor") -> None:
+        self.queues = None
+        super().add_log_record_processor(log_record_processor)
+
+    def add_otlp(self, processor: "sdk_logs.LogRecordProcessor", queue: ExportQueue[Any]) -> None:
+        super().add_log_record_processor(processor)
+        if self.queues is not None:
+            self.queues.append(queue)
+
+    def quick(self, name: str, version: str | None) -> "QuickLogger":
+        return QuickLogger(self, InstrumentationScope(name, version))
+
+
+class QuickLogger:
+    """For the engine alone, which gives it a dict that it may keep."""
+
+    def __init__(self, provider: QuickLoggerProvider, scope: InstrumentationScope) -> None:
+        self._provider = provider
+        self._scope = scope
+        self._logger = provider.get_logger(scope.name, scope.version)
+
+    def emit(self, *, timestamp: int, severity_number: Any, body: str, attributes: dict[str, Any], **more: Any) -> None:
+        queues = self._provider.queues
+        if queues is None or len(attributes) > _MAX_ATTRIBUTES or not are_plain(attributes):
+            self._logger.emit(
+                timestamp=timestamp, severity_number=severity_number, body=body, attributes=attributes, **more
+            )
+            return
+        context = get_current_span().get_span_context()
+        record = QuickLog(self, timestamp, context, severity_number, body, attributes, more["event_name"])
+        size = RECORD_SIZE + len(body) + VALUE_SIZE * len(attributes) + sum(map(length_hint, attributes.values()))
+        for queue in queues:
+            queue.put(record, size)
+
+    def blank(self) -> "sdk_logs.ReadableLogRecord":
+        """An empty record with this logger's resource and scope."""
+        record = logs.LogRecord(context=Context(), body="", severity_number=logs.SeverityNumber.INFO)
+        return sdk_logs.ReadableLogRecord(record, self._provider.resource, self._scope)

@@ -1,0 +1,223 @@
+"""Spans that are plain records, for a provider whose every destination is our own OTLP sender.
+
+An SDK span takes locks and checks every value, and its encoder builds a message for each attribute. A quick span holds
+only what needs none of that: plain attributes, bare links and bare events, within the provider's limits. Asked for
+anything more, it becomes an SDK span with the same ids, so the SDK's rules are not written a second time.
+"""
+
+from collections.abc import Mapping, Sequence
+from operator import length_hint
+from sys import maxsize
+from time import time_ns
+from typing import Any, cast
+
+from opentelemetry.context import Context
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, Tracer, TracerProvider
+from opentelemetry.trace import (
+    INVALID_SPAN_CONTEXT,
+    Link,
+    NonRecordingSpan,
+    Span,
+    SpanContext,
+    SpanKind,
+    get_current_span,
+    set_span_in_context,
+)
+
+from twinflow._telemetry.providers import QuickProvider
+from twinflow.observability._given_ids import scope_of, settle, span_limits, start_as
+from twinflow.observability._queue import PART_SIZE, RECORD_SIZE, VALUE_SIZE, ExportQueue
+
+
+def are_plain(attributes: Mapping[str, Any]) -> bool:
+    """Whether the SDK would keep them as they are, and nobody can change them later."""
+    for key, value in attributes.items():
+        kind = type(value)
+        is_plain = (
+            kind in (str, bool, float)
+            or (kind is int and -(2**63) <= value < 2**63)
+            or (kind is tuple and all(type(item) is str for item in value))
+        )
+        if not (is_plain and type(key) is str and key and key.isascii()):
+            return False
+    return True
+
+
+def longest_text(attributes: Mapping[str, Any]) -> int:
+    texts = (text for value in attributes.values() for text in (value if type(value) is tuple else (value,)))
+    return max(map(length_hint, texts), default=0)
+
+
+class QuickTracerProvider(TracerProvider, QuickProvider):
+    """Its own tracers are the SDK's. `queues` is None once it has a processor that needs the SDK's spans."""
+
+    def __init__(self, resource: Resource) -> None:
+        self.queues: list[ExportQueue[Any]] | None = []
+        self.limits = span_limits()
+        super().__init__(resource=resource, span_limits=self.limits)
+        self._standard_sampler = self.sampler
+
+    def add_span_processor(self, span_processor: SpanProcessor) -> None:
+        self.queues = None
+        super().add_span_processor(span_processor)
+
+    def add_otlp(self, processor: SpanProcessor, queue: ExportQueue[Any]) -> None:
+        super().add_span_processor(processor)
+        if self.queues is not None:
+            self.queues.append(queue)
+
+    def quick(self, name: str, version: str | None) -> Any:
+        tracer = self.get_tracer(name, version)
+        is_standard = isinstance(tracer, Tracer) and tracer.sampler is self._standard_sampler
+        return QuickTracer(self, cast(Tracer, tracer)) if is_standard else tracer
+
+
+class QuickTracer:
+    """For the emitter alone, which gives it plain attributes in a dict that it may keep, and bare, valid links."""
+
+    def __init__(self, provider: QuickTracerProvider, tracer: Tracer) -> None:
+        self.provider = provider
+        self.tracer = tracer
+        limits = provider.limits
+        self.max_attributes, self.max_links, self.max_events = (
+            maxsize if limit is None else limit
+            for limit in (limits.max_span_attributes, limits.max_links, limits.max_events)
+        )
+        self.max_length = limits.max_span_attribute_length
+        self._new_span_id = tracer.id_generator.generate_span_id
+
+    def start_span(
+        self,
+        name: str,
+        context: Context | None,
+        kind: SpanKind,
+        attributes: dict[str, Any],
+        links: Sequence[Link],
+        start_time: int | None = None,
+    ) -> Span:
+        if self.provider.queues is None:
+            return self.tracer.start_span(name, context, kind, attributes, links, start_time)
+        parent = get_current_span(context)
+        span = QuickSpan()
+        if type(parent) is QuickSpan and parent.source is self:
+            # Each sampler that the standard variables can name keeps the children of a span that it kept.
+            span.trace, span.span_id, span.parent_id = parent.trace, self._new_span_id(), parent.span_id
+        else:
+            own, _ = settle(self.tracer, name, context, kind, attributes, links)
+            if not own.trace_flags.sampled:
+                return NonRecordingSpan(own)
+            above = parent.get_span_context()
+            span.trace = span.own_context = own
+            span.span_id, span.parent_id = own.span_id, above.span_id if above.is_valid else 0
+            span.is_parent_remote = above.is_remote
+        span.source, span.label, span.role = self, name, kind
+        span.fields, span.causes = attributes, links
+        span.began = start_time or time_ns()
+        return span
+
+    def blank(self) -> ReadableSpan:
+        """An empty span with this tracer's resource and scope."""
+        resource, scope = self.tracer.resource, scope_of(self.tracer)
+        return ReadableSpan("", INVALID_SPAN_CONTEXT, resource=resource, instrumentation_scope=scope)
+
+
+class QuickSpan(Span):
+    """Its fields avoid the names of the SDK's, such as `attributes`, which `__getattr__` gets from an SDK span."""
+
+    source: QuickTracer
+    trace: SpanContext
+    """The context of the first quick span above it, for the trace's id, flags and state."""
+    span_id: int
+    parent_id: int
+    label: str
+    role: SpanKind
+    fields: dict[str, Any]
+    causes: Sequence[Link]
+    began: int
+    ended = 0
+    is_parent_remote = False
+    moments: tuple[tuple[str, int], ...] = ()
+    own_context: SpanContext | None = None
+    _sdks: Span | None = None
+
+    def get_span_context(self) -> SpanContext:
+        if self.own_context is None:
+            trace = self.trace
+            self.own_context = SpanContext(trace.trace_id, self.span_id, False, trace.trace_flags, trace.trace_state)
+        return self.own_context
+
+    def is_recording(self) -> bool:
+        return not self.ended
+
+    def set_attributes(self, attributes: Mapping[str, Any]) -> None:
+        if self._sdks is None and not self.ended and are_plain(attributes):
+            self.fields.update(attributes)
+        else:
+            self._as_sdks().set_attributes(attributes)
+
+    def set_attribute(self, key: str, value: Any) -> None:
+        self.set_attributes({key: value})
+
+    def add_event(self, name: str, attributes: Any = None, timestamp: int | None = None) -> None:
+        is_bare = not attributes and type(name) is str and len(self.moments) < min(self.source.max_events, 128)
+        if self._sdks is None and not self.ended and is_bare:
+            self.moments += ((name, timestamp or time_ns()),)
+        else:
+            self._as_sdks().add_event(name, attributes, timestamp)
+
+    def add_link(self, context: SpanContext, attributes: Any = None) -> None:
+        self._as_sdks().add_link(context, attributes)
+
+    def update_name(self, name: str) -> None:
+        self._as_sdks().update_name(name)
+
+    def set_status(self, status: Any, description: str | None = None) -> None:
+        self._as_sdks().set_status(status, description)
+
+    def record_exception(self, *arguments: Any, **keywords: Any) -> None:
+        self._as_sdks().record_exception(*arguments, **keywords)
+
+    def end(self, end_time: int | None = None) -> None:
+        if self.ended:
+            return
+        source, fields, links = self.source, self.fields, len(self.causes)
+        queues = source.provider.queues
+        if (
+            queues is None
+            or self._sdks is not None
+            or len(fields) > source.max_attributes
+            or links > source.max_links
+            or (source.max_length is not None and longest_text(fields) > source.max_length)
+        ):
+            span, self.ended = self._as_sdks(), end_time or time_ns()
+            span.end(self.ended)
+            return
+        self.ended = end_time or time_ns()
+        size = RECORD_SIZE + PART_SIZE * links + VALUE_SIZE * len(fields) + sum(map(length_hint, fields.values()))
+        for queue in queues:
+            queue.put(self, size)
+
+    def __getattr__(self, name: str) -> Any:
+        # Instrumentations read the current span's `name`, `attributes` or `resource`, which the API does not promise.
+        if name.startswith("_") or not hasattr(ReadableSpan, name):
+            raise AttributeError(name)
+        return getattr(self._as_sdks(), name)
+
+    def _as_sdks(self) -> Span:
+        if self._sdks is None:
+            trace, source = self.trace, self.source
+            above = SpanContext(
+                trace.trace_id, self.parent_id, self.is_parent_remote, trace.trace_flags, trace.trace_state
+            )
+            parent = set_span_in_context(NonRecordingSpan(above), Context())
+            arguments = (self.label, parent, self.role, self.fields, self.causes, self.began)
+            span = start_as(
+                self.get_span_context(), source.tracer, source.provider.limits, *arguments, exports=not self.ended
+            )
+            for name, at in self.moments:
+                span.add_event(name, None, at)
+            if self.ended:
+                span.end(self.ended)
+            self._sdks = span
+        return self._sdks

@@ -1,0 +1,69 @@
+"""Gets the last records out when SIGTERM ends the process, which runs no exit hook.
+
+Only the signal's default action is replaced: the process still dies of SIGTERM, a little later. An application's own
+handler is left to decide. But servers such as uvicorn shut down, put the default back and raise the signal again, so we
+have to notice when a handler is taken away. We therefore stand in front of it, with an object that only the `signal`
+module holds, and look again as soon as that object is let go.
+"""
+
+import os
+import signal
+import threading
+import weakref
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+_LOCK_WAIT_SECONDS = 1.0
+
+Step = Callable[[], None]
+
+
+def flush_on_sigterm(gather: Step, deliver: Step) -> None:
+    """`gather` queues what is left, and `deliver` waits for it to arrive. Only the main thread can set a handler."""
+    # In a container's first process, SIGTERM has no default action.
+    if threading.current_thread() is not threading.main_thread() or os.getpid() == 1:
+        return
+    current = signal.getsignal(signal.SIGTERM)
+    if isinstance(current, _Guard):
+        current.steps[:] = gather, deliver
+    elif current is signal.SIG_DFL or callable(current):
+        guard = _Guard(current, [gather, deliver])
+        guard.watch = weakref.finalize(guard, _look_again, guard.steps)
+        guard.watch.atexit = False
+        signal.signal(signal.SIGTERM, guard)
+
+
+def _look_again(steps: list[Step]) -> None:
+    flush_on_sigterm(*steps)
+
+
+class _Guard:
+    watch: "weakref.finalize[Any, Any]"
+
+    def __init__(self, behind: Any, steps: list[Step]) -> None:
+        self._behind = behind
+        self.steps = steps
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if callable(self._behind):
+            self._behind(number, frame)
+        # A later handler that calls the one it replaced would not have called the default.
+        elif id(signal.getsignal(signal.SIGTERM)) == id(self):
+            self.watch.detach()
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A second SIGTERM ends the wait.
+            gathered = threading.Event()
+            last = threading.Thread(target=self._finish, args=(gathered,), name="twinflow last export")
+            last.start()
+            # The code that the signal interrupted may hold a lock that gathering needs. If so, it has to go on.
+            if gathered.wait(_LOCK_WAIT_SECONDS):
+                last.join()
+
+    def _finish(self, gathered: threading.Event) -> None:
+        gather, deliver = self.steps
+        try:
+            gather()
+            gathered.set()
+            deliver()
+        finally:
+            os.kill(os.getpid(), signal.SIGTERM)
