@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from typing import TYPE_CHECKING, Any
 
 from twinflow._core.actor import Actor
@@ -16,10 +16,15 @@ from twinflow._core.turn import Turn
 if TYPE_CHECKING:
     from twinflow._core.stage import Stage
 
+STAND_IN: ContextVar[Callable[[Actor, Turn, Stage], Actor] | None] = ContextVar("twinflow.stand_in", default=None)
+"""Lets a replay choose who plays a turn."""
+
 
 def play_turn(turn: Turn, stage: Stage) -> Coroutine[Any, Any, None]:
     """The host must run the result under a context of its own."""
     actor = stage.actors[turn.executor_id]
+    if (stand_in := STAND_IN.get()) is not None:
+        actor = stand_in(actor, turn, stage)
     if len(turn.inbox) == 1 and not actor.has_turn_hooks:
         return _handle(actor, Call(stage, turn, turn.inbox[0]))
     return _handle_inbox(actor, turn, stage)
