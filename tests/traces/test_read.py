@@ -13,7 +13,6 @@ from opentelemetry.trace import Link, SpanKind, Status, StatusCode
 from tests.traces.formats import jaeger, protobuf_json
 from tests.traces.recorded import FILES, TRACES, named, real, release_of
 from twinflow.traces import TraceError, check, detect_profile, diff, from_sdk, read_spans, write_otlp_json_lines
-from twinflow.traces import _read as reading
 
 TEXT_FILES = [path for path in FILES if path.suffix != ".pb"]
 DOTNET_CONSOLE = (TRACES / "dotnet-chain-named.console.txt").read_text()
@@ -197,8 +196,8 @@ def test_bad_input_is_named_with_its_place_and_cause(case, tmp_path):
 
 
 def test_missing_file_or_folder(tmp_path):
-    for path in (tmp_path / "absent.pb", tmp_path):
-        with pytest.raises(TraceError, match="cannot be read"):
+    for path, cause in ((tmp_path / "absent.pb", "cannot be read"), (tmp_path, "folder with no files")):
+        with pytest.raises(TraceError, match=cause):
             read_spans(path)
 
 
@@ -208,9 +207,9 @@ def test_gzip_bomb_is_refused_before_it_is_unpacked():
         read(bomb)
 
 
-@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_SPANS"])
+@pytest.mark.parametrize("limit", ["_packing.MAX_BYTES", "MAX_SPANS"])
 def test_limits(limit, monkeypatch):
-    monkeypatch.setattr(reading, limit, 10)
+    monkeypatch.setattr(f"twinflow.traces._read.{limit}", 10)
     for source in (TRACES / "dotnet-nested.pb", io.BytesIO(PROTOBUF)):
         with pytest.raises(TraceError, match="past the limit"):
             read_spans(source)

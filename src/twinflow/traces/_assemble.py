@@ -7,6 +7,7 @@ from twinflow.traces._errors import TraceError
 from twinflow.traces._facts import Build, Handling, Message, Routing, Run
 from twinflow.traces._graph import parse_definition
 from twinflow.traces._readings import Reading
+from twinflow.traces._span import SpanKey
 from twinflow.traces._type_names import FLAT_HOST, RESPONSE_WRAPPER, bare
 from twinflow.traces._vocabulary import INFERRED, marked
 
@@ -17,13 +18,14 @@ Node = Build | Run | Handling | Message | Routing
 
 
 class Assembly:
-    def __init__(self, readings: list[Reading]) -> None:
+    def __init__(self, by_key: dict[SpanKey, Reading]) -> None:
+        readings = by_key.values()
         self.nodes: dict[Reading, Node | None] = {reading: _linkable(reading) for reading in readings}
         self.builds: list[Build] = []
         self.runs: dict[Run, Reading] = {}
         """Every run, with its own reading or else the first one in it."""
         self.linked: dict[Routing, list[Message]] = {}
-        self._by_key = {reading.span.key: reading for reading in readings}
+        self._by_key = by_key
         self._spanless: dict[str, Run] = {}
         self._latest_spanless: Run | None = None
         self._idle_hosts: dict[Run, deque[Handling]] = defaultdict(deque)
@@ -203,6 +205,7 @@ def _linkable(reading: Reading) -> Handling | Message | None:
             type=told.get("message_type"),
             named_target=told.get("named_target"),
             content=told.get("content"),
+            target_is_lost="lost" in told and "message.target_id" in told["lost"],
         )
     if reading.operation == "handle":
         return Handling(

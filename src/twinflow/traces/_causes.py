@@ -7,7 +7,6 @@ from twinflow.profiles import EdgeKind, Verdict
 from twinflow.traces._facts import Handling, Message, Routing, Run, StalledJoin
 from twinflow.traces._graph import Edge
 from twinflow.traces._span import Span, SpanKey
-from twinflow.traces._type_names import RESPONSE_WRAPPER, RESPONSE_WRAPPER_TYPE, bare
 
 FAN_OUTS: frozenset[EdgeKind] = frozenset({"fan_out", "multi_select", "switch"})
 
@@ -62,6 +61,8 @@ def settle_routings(run: Run, linked: Mapping[Routing, list[Message]], joins: Jo
     taken: Counter[tuple[Hashable, ...]] = Counter()
     for routing in run.routings:
         if routing.is_external:
+            if routing.target is None and run.graph:
+                routing.target = run.graph.entrances.get(routing.edge_id)
             if len(routing.kinds) > 1:
                 is_answer = routing.target in answered if run.handlings else not is_first and not run.outer
                 is_answer = is_answer or bool(run.graph and routing.target != run.graph.start)
@@ -83,7 +84,6 @@ def settle_routings(run: Run, linked: Mapping[Routing, list[Message]], joins: Jo
             replayed = joins.release(routing)
             routing.released = messages if len(messages) > 1 and len(messages) >= len(replayed) else replayed
     _find_targets_by_receivers(run)
-    _mark_wrappers(run)
 
 
 def _releases(routing: Routing) -> bool:
@@ -172,19 +172,6 @@ def _find_targets_by_receivers(run: Run) -> None:
                 learned[routing.edge_id] = message.named_target or message.receivers[0].executor
     for routing in unplaced:
         routing.target = learned.get(routing.edge_id)
-
-
-def _mark_wrappers(run: Run) -> None:
-    ports = {handling.executor for handling in run.handlings if handling.is_port}
-    ports.update(run.graph.ports if run.graph else ())
-    sent: Counter[str | None] = Counter()
-    for message in run.messages:
-        if message.type:
-            message.is_wrapper = bare(message.type) == RESPONSE_WRAPPER
-        elif message.source in ports:
-            message.is_wrapper = sent[message.source] % 2 == 0
-            message.type = RESPONSE_WRAPPER_TYPE if message.is_wrapper else None
-        sent[message.source] += 1
 
 
 def settle_causes(run: Run) -> None:

@@ -11,6 +11,7 @@ from twinflow.traces._facts import Build, Facts, Handling, Run, Session
 from twinflow.traces._graph import Graph
 from twinflow.traces._memory import collector_paused
 from twinflow.traces._outcomes import settle_outcome, settle_requests
+from twinflow.traces._protocols import mark_forwarded, mark_wrappers
 from twinflow.traces._readings import Reading, read_workflow_spans
 from twinflow.traces._span import Span
 from twinflow.traces._vocabulary import as_profile
@@ -32,13 +33,16 @@ def extract_facts(spans: Iterable[Span], profile: Profile | str | None = None) -
         for run, reading in assembly.runs.items():
             catalogue.identify(run, reading.span.start_ns)
             set_aside_retries(run, supersteps)
+        _find_unmarked_answers(assembly.runs, readings)
         sessions = _sessions(assembly.runs, supersteps)
         for session in sessions:
             joins = Joins()
             for top in session.runs:
                 for run in top.with_nested():
                     settle_routings(run, assembly.linked, joins, is_first=top is session.runs[0])
+                    mark_wrappers(run)
                     settle_causes(run)
+                    mark_forwarded(run)
                     number_steps(run, supersteps)
                 top.stalled = joins.stalled()
             settle_requests(session)
@@ -47,14 +51,25 @@ def extract_facts(spans: Iterable[Span], profile: Profile | str | None = None) -
         return Facts(sessions, assembly.builds, assembly.nodes)
 
 
+def _find_unmarked_answers(runs: dict[Run, Reading], readings: dict[Handling, Reading]) -> None:
+    """Where a format has lost the kind of a Python message, one from outside for any but the start is an answer."""
+    starts: dict[str | None, str] = {}
+    for run in runs:
+        for handling in run.handlings:
+            if handling.trigger is None and "message.payload_type" in readings[handling].told.get("lost", ()):
+                start = run.graph.start if run.graph else starts.setdefault(run.workflow_id, handling.executor)
+                if handling.executor != start and readings[handling].profile.runtime == "python":
+                    handling.trigger = "response"
+
+
 def _sessions(runs: dict[Run, Reading], supersteps: dict[Handling, int]) -> list[Session]:
     sessions: list[Session] = []
     by_id: dict[str, Session] = {}
     last_ran: dict[tuple[str | None, str | None], Session] = {}
-    for run, reading in runs.items():
-        if run.outer:
-            run.session = run.outer.session
-            continue
+    # Of runs that a coarse clock has start together, one that takes an answer is the later.
+    outermost = sorted((run for run in runs if not run.outer), key=lambda run: (runs[run].start_ns, _is_answered(run)))
+    for run in outermost:
+        reading = runs[run]
         session_id = reading.told.get("session_id")
         if session_id is None and run.span is None and reading.above:
             session_id = reading.above.told.get("session_id")
@@ -74,7 +89,13 @@ def _sessions(runs: dict[Run, Reading], supersteps: dict[Handling, int]) -> list
             last_ran.update({(key, handling.executor): session for key in workflows for handling in run.handlings})
         run.session = session
         session.runs.append(run)
+    for run in runs:
+        run.session = run.top.session
     return sessions
+
+
+def _is_answered(run: Run) -> bool:
+    return bool(run.handlings) and run.handlings[0].trigger == "response"
 
 
 def _is_ours(run: Run, reading: Reading, supersteps: dict[Handling, int]) -> bool:

@@ -45,19 +45,15 @@ class Message:
     """Whether this is the `ExternalResponse` that a .NET port sends ahead of the answer itself."""
     content: str | None = None
     """Its JSON, if the trace has payloads."""
+    is_forwarded: bool = False
+    """Whether with this a .NET agent passes on what it was given, ahead of its reply."""
+    target_is_lost: bool = False
+    """Whether the format has lost `named_target`."""
 
     @property
     def is_turn_token(self) -> bool:
         # Real .NET names a type only where the message is handled, and a last agent's token never is.
         return bare(self.type) == TURN_TOKEN if self.type else (self.content or "").startswith('{"EmitEvents":')
-
-    @property
-    def is_forwarded(self) -> bool:
-        """Whether a .NET agent passes on with this what it was given. Its reply and a turn token come after."""
-        sender = self.sender
-        if sender is None or len(sender.sent) < 3 or sender.sent[0] is not self:
-            return False
-        return bare(sender.executor_type or "") == AGENT_HOSTS[0] and bare(sender.message_type or "") == TURN_TOKEN
 
 
 @define(eq=False, repr=False)

@@ -51,6 +51,8 @@ class Graph:
     """Whether no outputs are named, which in Python makes everybody's yields outputs."""
     port_types: Mapping[str, tuple[str, str]] = field(factory=dict)
     """The C# types of each port's request and response."""
+    entrances: Mapping[str | None, str] = field(factory=dict)
+    """The executor that each of Python's internal edges leads to, by the edge's id."""
 
     @cached_property
     def edges_by_id(self) -> Mapping[str | None, Edge]:
@@ -117,9 +119,11 @@ def _from_dotnet(data: Any) -> Graph:
 
 def _from_python(data: Any) -> Graph:
     edges: list[Edge] = []
+    entrances: dict[str | None, str] = {}
     for group in data["edge_groups"]:
         kind, pairs = _PYTHON_KINDS[group["type"]], group["edges"]
         if kind == "input":
+            entrances.update((str(group["id"]), str(pair["target_id"])) for pair in pairs)
             continue
         condition = pairs[0].get("condition_name") or group.get("selection_func_name")
         edges.append(
@@ -143,6 +147,7 @@ def _from_python(data: Any) -> Graph:
         intermediates=tuple(map(str, data.get("intermediate_executors") or ())),
         nested={name: _from_python(e["workflow"]) for name, e in executors.items() if e.get("workflow")},
         id=str(data["id"]) if "id" in data else None,
+        entrances=entrances,
         all_give_outputs=data.get("output_executors") is None,
     )
 

@@ -1,12 +1,15 @@
 """Workflow spans with what they tell, in the order in which they happened."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from itertools import groupby
+from operator import attrgetter
 
 from attrs import define
 
 from twinflow.profiles import PROFILES, Operation, Profile
 from twinflow.traces._detect import detect_profiles
 from twinflow.traces._errors import NoWorkflowSpansError
+from twinflow.traces._order import untie
 from twinflow.traces._span import Span, SpanKey
 from twinflow.traces._vocabulary import TRANSLATED_FROM, Told, operation_of, tell
 
@@ -19,6 +22,8 @@ class Reading:
     told: Told
     above: "Reading | None" = None
     """The nearest workflow span above this one. A user's spans may lie between."""
+    start_ns: int = -1
+    """The span's start, or its parent's if a clock that is off puts it before that."""
 
     @property
     def origin(self) -> Profile:
@@ -26,41 +31,63 @@ class Reading:
         return PROFILES.get(str(self.span.attributes.get(TRANSLATED_FROM)), self.profile)
 
 
-def read_workflow_spans(spans: Iterable[Span], profile: Profile | None) -> list[Reading]:
-    """Each workflow span once, by start time, and after its parent even where clocks are coarse or apart."""
-    by_key = {span.key: span for span in spans}
-    profiles = {} if profile else detect_profiles(by_key.values())
-    readings: dict[SpanKey, Reading] = {}
-    told_by: dict[tuple[int, str, Operation], Told] = {}
-    for key, span in by_key.items():
+def read_workflow_spans(spans: Iterable[Span], profile: Profile | None) -> dict[SpanKey, Reading]:
+    """Each workflow span once, by start time, and after its causes even where clocks are coarse or apart."""
+    by_key = {(span.trace_id, span.span_id): span for span in spans}
+    # The readers share attributes between spans, so most of the work is done once for many.
+    kinds = [(id(span.attributes), span.name, id(span.emitter), span.status) for span in by_key.values()]
+    examples = dict(zip(kinds, by_key.values(), strict=True))
+    profiles = {} if profile else detect_profiles(examples.values())
+    meanings: dict[Hashable, tuple[Operation, Profile, Told]] = {}
+    for kind, span in examples.items():
         if operation := operation_of(span):
             followed = profile or profiles[span.emitter]
-            shared = id(span.attributes), followed.name, operation
-            if shared not in told_by:
-                shape = followed.spans.get(operation) or PROFILES["dotnet"].spans[operation]
-                told_by[shared] = tell(shape, span.attributes)
-            readings[key] = Reading(span, operation, followed, told_by[shared])
+            shape = followed.spans.get(operation) or PROFILES["dotnet"].spans[operation]
+            meanings[kind] = operation, followed, tell(shape, span.attributes)
+    readings = {
+        key: Reading(span, *meaning)
+        for (key, span), meaning in zip(by_key.items(), map(meanings.get, kinds), strict=True)
+        if meaning
+    }
     if not readings:
         raise NoWorkflowSpansError(len(by_key))
-    places = _place(by_key, readings)
-    return [readings[key] for key in sorted(readings, key=places.__getitem__)]
+    _find_parents(by_key, readings)
+    return {(reading.span.trace_id, reading.span.span_id): reading for reading in _in_order(readings.values())}
 
 
-def _place(spans: Mapping[SpanKey, Span], readings: Mapping[SpanKey, Reading]) -> dict[SpanKey, tuple[int, int]]:
-    """Set each reading's `above`, and give each span a start and a depth. A cycle of parents is cut anywhere."""
-    places: dict[SpanKey, tuple[int, int]] = {}
-    nearest: dict[SpanKey | None, Reading | None] = {}
-    for first in readings:
-        chain: dict[SpanKey, Span] = {}
+def _in_order(readings: Iterable[Reading]) -> list[Reading]:
+    start = attrgetter("start_ns")
+    ordered = sorted(readings, key=start)
+    if len(set(map(start, ordered))) == len(ordered):
+        return ordered
+    groups = (list(group) for _, group in groupby(ordered, start))
+    return [reading for group in groups for reading in (untie(group) if len(group) > 1 else group)]
+
+
+def _find_parents(spans: Mapping[SpanKey, Span], readings: Mapping[SpanKey, Reading]) -> None:
+    """Set each reading's `above` and `start_ns`. A cycle of parents is cut anywhere."""
+    nearest: dict[SpanKey, Reading | None] = {}
+    # Exporters write a span after its children, so backwards a parent is mostly placed already.
+    for first, reading in reversed(list(readings.items())):
+        if reading.start_ns >= 0:
+            continue
+        span = reading.span
+        above = readings.get((first[0], span.parent_id or ""))
+        if above and above.start_ns >= 0:
+            reading.above, reading.start_ns = above, max(above.start_ns, span.start_ns)
+            continue
+        chain: dict[SpanKey, None] = {}
         top: SpanKey | None = first
-        while top and top in spans and top not in places and top not in chain:
-            chain[top] = spans[top]
+        above = None
+        while top and top in spans and top not in chain:
+            if top in nearest or (top in readings and readings[top].start_ns >= 0):
+                above = readings.get(top) or nearest[top]
+                break
+            chain[top] = None
             top = spans[top].parent_key
-        start, depth = places.get(top, (0, 0)) if top else (0, 0)
-        above = nearest.get(top)
-        for key, span in reversed(chain.items()):
-            start, depth = places[key] = max(start, span.start_ns), depth + 1
-            if reading := readings.get(key):
-                reading.above, above = above, reading
-            nearest[key] = above
-    return places
+        for key in reversed(chain):
+            if placed := readings.get(key):
+                placed.above, placed.start_ns = above, max(above.start_ns if above else 0, placed.span.start_ns)
+                above = placed
+            else:
+                nearest[key] = above

@@ -27,6 +27,13 @@ class Entry:
     """False for what may be an output, where the trace does not show who gives outputs."""
     is_forwarded: bool = False
 
+    @property
+    def is_in_order(self) -> bool:
+        """Whether the trace shows its place among the values of its handler. A coarse clock hides that of a send."""
+        if self.handling is None or self.role != "sent":
+            return self.handling is not None
+        return len({message.span.start_ns for message in self.handling.sent if message.span}) == len(self.handling.sent)
+
 
 @define(eq=False)
 class Transcript:

@@ -21,18 +21,23 @@ from twinflow.traces._span import Attributes, Span
 from twinflow.traces._type_names import from_clr
 
 # What `translate` adds to a span: the profile it came from, and which attributes are guessed or left out.
+# A reader adds the last too, for what a format has lost.
 TRANSLATED_FROM = "twinflow.translated_from"
 INFERRED = "twinflow.inferred"
 UNKNOWN = "twinflow.unknown"
 
 Told = dict[Fact | str, Any]
-"""Facts by name. One spelled by a table is the set of all that the value can mean. Edges add `target_id`."""
+"""Facts by name. One spelled by a table is the set of all that the value can mean. Edges add `target_id`.
+
+`lost` holds what the span lists as unknown.
+"""
 
 LIST_FACTS = frozenset({"sources", "targets", "dropped_targets", "requests_asked", "stalled_joins", "stalled_sources"})
 _NUMBER_FACTS: Mapping[Fact, tuple[type, ...]] = {"superstep": (int,), "attempt": (int,), "request_wait": (float, int)}
 
 _ATTRIBUTES = [a for profile in PROFILES.values() for shape in profile.spans.values() for a in shape.attributes]
 LIST_KEYS = frozenset({INFERRED, UNKNOWN, *(a.key for a in _ATTRIBUTES if a.fact in LIST_FACTS)})
+NUMBER_KEYS = {a.key: _NUMBER_FACTS[a.fact][0] for a in _ATTRIBUTES if a.fact in _NUMBER_FACTS}
 BOOLEAN_KEYS = frozenset(a.key for a in _ATTRIBUTES if True in a.fixed_values)
 
 _KNOWN_KEYS = frozenset({TRANSLATED_FROM, UNKNOWN, *(a.key for a in _ATTRIBUTES)})
@@ -47,13 +52,18 @@ _TELLTALES: Mapping[Operation, tuple[str, ...]] = {
     "session": ("workflow.id", TRANSLATED_FROM),
     "run": ("workflow.id", TRANSLATED_FROM),
     "handle": ("executor.id",),
-    "send": ("message.type", "message.source_id", TRANSLATED_FROM),
+    "send": ("message.type", "message.source_id", TRANSLATED_FROM, UNKNOWN),
     "route": ("edge_group.type",),
 }
 
 
 def as_profile(profile: Profile | str) -> Profile:
     return get_profile(profile) if isinstance(profile, str) else profile
+
+
+def operation_named(name: str) -> Operation | None:
+    """What a workflow span of this name reports."""
+    return _OPERATIONS.get(name.partition(" ")[0])
 
 
 def operation_of(span: Span) -> Operation | None:
@@ -91,6 +101,11 @@ def marked(attributes: Attributes, mark: str) -> tuple[str, ...]:
     return tuple(map(str, keys)) if isinstance(keys, tuple) else ()
 
 
+def with_unknown(attributes: Attributes, *lost: str) -> Attributes:
+    """The attributes, with these keys listed under `UNKNOWN`. `links` and `events` can be lost too."""
+    return {**attributes, UNKNOWN: tuple(dict.fromkeys([*marked(attributes, UNKNOWN), *lost]))} if lost else attributes
+
+
 def has_right_type(attribute: Attribute, value: Any) -> bool:
     if attribute.fact in LIST_FACTS:
         return isinstance(value, tuple) and all(isinstance(item, str) for item in value)
@@ -123,6 +138,8 @@ def tell(shape: SpanShape, attributes: Attributes) -> Told:
                 told[attribute.fact] = from_clr(value)
             case _:
                 told[attribute.fact] = value
+    if lost := marked(attributes, UNKNOWN):
+        told["lost"] = lost
     return told
 
 

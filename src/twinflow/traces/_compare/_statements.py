@@ -50,7 +50,7 @@ class Teller:
                         number,
                         outermost_step(run, sent_in(run, [message])),
                         self._name(message.source),
-                        self._name(message.named_target) or "",
+                        None if message.target_is_lost else self._name(message.named_target) or "",
                         type=_bare(message.type),
                         aside=_aside(message) or ("unrouted" if unrouted else ""),
                     )

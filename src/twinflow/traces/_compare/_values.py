@@ -89,7 +89,7 @@ class Values:
         """One handler's sends and outputs have an order. Those of several have none that both runtimes share."""
         if role not in ("sent", "output") or len(ours) < 2:
             return False
-        return all(side[0].handling and len({entry.handling for entry in side}) == 1 for side in (ours, theirs))
+        return all(len({entry.handling for entry in side}) == 1 and side[0].is_in_order for side in (ours, theirs))
 
     def _same(self, one: Entry, other: Entry) -> bool:
         return self._mismatch(one, other) is None

@@ -15,6 +15,7 @@ MALFORMED = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
 """What taking apart a document of the wrong shape can raise."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_TIME_SPAN = re.compile(r"(?:(\d+)\.)?(\d+):(\d+):(\d+)(?:\.(\d+))?")
 _CACHE_SIZE = 20_000
 _Key = TypeVar("_Key", bound=Hashable)
 _Value = TypeVar("_Value")
@@ -78,6 +79,14 @@ def iso_time(written: str) -> int:
     seconds = (moment.replace(microsecond=0, tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(seconds=1)
     fraction = re.search(r"\.(\d+)", written)
     return checked_time(seconds * 10**9 + nanoseconds(fraction[1] if fraction else ""))
+
+
+def time_span(written: str) -> int:
+    """The nanoseconds of a duration as .NET writes it."""
+    if not (parts := _TIME_SPAN.fullmatch(written.strip())):
+        raise ValueError(f"{written[:40]!r} is not a duration")
+    days, hours, minutes, seconds = (int(part or 0) for part in parts.groups()[:4])
+    return (((days * 24 + hours) * 60 + minutes) * 60 + seconds) * 10**9 + nanoseconds(parts[5] or "")
 
 
 def nanoseconds(fraction: str) -> int:

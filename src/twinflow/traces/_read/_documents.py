@@ -7,13 +7,13 @@ from typing import Any
 
 import orjson
 
-from twinflow.traces._read import _jaeger, _otlp_json, _python_console
 from twinflow.traces._read._common import MALFORMED, BadInputError, describe
-from twinflow.traces._span import Emitter, Span
+from twinflow.traces._read._layouts import Layouts
+from twinflow.traces._span import Span
 
 _BEGINNING = re.compile(
     r"""\{\s*"(?:
-        (?:resourceSpans|resource_spans)"\s*:
+        resource(?:Spans|_spans|Metrics|_metrics|Logs|_logs)"\s*:
         | batches"\s*:\s*\[\s*\{\s*"resource"
         | data"\s*:\s*\[\s*\{\s*"traceID"
         | name"\s*:\s*"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+",\s*"context"\s*:\s*\{\s*"trace_id"
@@ -24,34 +24,18 @@ _UNCLOSED = re.compile(r'^\{\s*(?:"[^{}]*+\{?[^{}]*+)?\Z', re.MULTILINE)
 # What is left of a span when a log's start is cut off, or a document's first bytes are damaged.
 _REMAINS = re.compile(r'"(?:startTimeUnixNano|start_time_unix_nano)"\s*:|"kind"\s*:\s*"SpanKind\.')
 _ONE_VALUE = re.compile(r'\s*(?:\{\s*"|\[\s*\{)')
+# Exports that are nothing but JSON, unlike a console's output. Their keys may come in any order.
+_EXPORT = re.compile(r'"(?:tables|records|OperationId|operation_Id|iKey|totalCount|localEndpoint|durationMs|info)"\s*:')
+_NEXT = re.compile(r"\S")
 UNDECODABLE = re.compile("[\udc80-\udcff]")
 
 
-def read(text: str) -> Iterator[list[Span]]:
-    emitters: dict[Emitter, Emitter] = {}
-    otlp = _otlp_json.Reader(emitters)
+def read(text: str, layouts: Layouts) -> Iterator[list[Span]]:
     for position, document in _documents(text):
         try:
-            for part in document if isinstance(document, list) else [document]:
-                yield from _spans(part, otlp, emitters)
+            yield from layouts.spans(document)
         except (*MALFORMED, RecursionError) as error:
             raise BadInputError(f"{line_at(text, position)}: a span cannot be read: {describe(error)}.") from None
-
-
-def _spans(document: Any, otlp: _otlp_json.Reader, emitters: dict[Emitter, Emitter]) -> Iterator[list[Span]]:
-    if not isinstance(document, dict):
-        return
-    if isinstance(document.get("result"), dict):  # Jaeger's query API wraps OTLP so.
-        document = document["result"]
-    if document.keys() & {"resourceSpans", "resource_spans", "batches"}:
-        yield from otlp.batches(document)
-    elif "context" in document and "start_time" in document:
-        yield [_python_console.span(document, emitters)]
-    else:
-        traces = document["data"] if isinstance(document.get("data"), list) else [document]
-        for trace in traces:
-            if isinstance(trace, dict) and "traceID" in trace and "spans" in trace:
-                yield _jaeger.spans(trace, emitters)
 
 
 def _documents(text: str) -> Iterator[tuple[int, Any]]:
@@ -59,7 +43,8 @@ def _documents(text: str) -> Iterator[tuple[int, Any]]:
         yield 0, whole
         return
     decoder, end, line_end = json.JSONDecoder(), 0, -1
-    while found := _BEGINNING.search(text, end):
+    is_export = _ONE_VALUE.match(text) and _EXPORT.search(text, 0, 20_000) and not _BEGINNING.search(text, 0, 20_000)
+    while found := (_NEXT if is_export else _BEGINNING).search(text, end):
         start, document = found.start(), None
         _refuse_remains(text, end, start)
         if start > line_end:

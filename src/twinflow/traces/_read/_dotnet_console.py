@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from itertools import chain, pairwise
-from typing import Any
 
 from attrs import define, field
 
@@ -14,12 +13,12 @@ from twinflow.traces._read._common import (
     describe,
     hex_id,
     iso_time,
-    nanoseconds,
     parent_id,
+    time_span,
 )
 from twinflow.traces._read._documents import line_at, refuse_undecodable
-from twinflow.traces._span import KINDS, STATUSES, Emitter, Event, Link, Span
-from twinflow.traces._vocabulary import BOOLEAN_KEYS
+from twinflow.traces._read._retyping import retyped
+from twinflow.traces._span import KINDS, STATUSES, Attributes, Emitter, Event, Link, Span
 
 _BEGINNING = re.compile(r"Activity\.TraceId: {2,}(?=\w)")
 _LINE = re.compile(
@@ -31,7 +30,6 @@ _LINE = re.compile(
     re.MULTILINE | re.VERBOSE,
 )
 _BLANK_LINE = re.compile(r"\n[ \r]*\n")
-_DURATION = re.compile(r"(?:(\d+)\.)?(\d+):(\d+):(\d+)(?:\.(\d+))?")
 _KINDS = {kind.title(): kind for kind in KINDS}
 _STATUSES = {status.title(): status for status in STATUSES}
 _SCOPE, _RESOURCE = "Instrumentation scope", "Resource associated with Activity"
@@ -44,7 +42,7 @@ class _Block:
     fields: dict[str, str] = field(factory=dict)
     sections: dict[str, list[tuple[str, list[str]]]] = field(factory=dict)
 
-    def pairs(self, section: str) -> dict[str, Any]:
+    def pairs(self, section: str) -> Attributes:
         return _pairs([item for item, _ in self.sections.get(section, ())])
 
 
@@ -81,7 +79,7 @@ def _block(text: str, start: int, end: int) -> _Block:
 def _span(block: _Block, emitters: dict[Emitter, Emitter]) -> Span:
     fields, scope = block.fields, block.pairs(_SCOPE)
     start = iso_time(fields["StartTime"].strip())
-    end = checked_time(start + _duration(fields["Duration"]))
+    end = checked_time(start + time_span(fields["Duration"]))
     if not scope and _RESOURCE not in fields:
         raise ValueError("it ends before its scope and resource")
     emitter = Emitter(
@@ -114,19 +112,6 @@ def _span(block: _Block, emitters: dict[Emitter, Emitter]) -> Span:
     )
 
 
-def _pairs(items: list[str]) -> dict[str, Any]:
-    """Everything is printed as text, so only the attributes that a profile knows get their type back."""
-    pairs: dict[str, Any] = {}
-    for item in items:
-        key, found, value = f"{item} ".partition(": ")
-        if found:
-            value = value.rstrip()
-            pairs[key] = {"true": True, "false": False}.get(value.lower(), value) if key in BOOLEAN_KEYS else value
-    return pairs
-
-
-def _duration(written: str) -> int:
-    if not (parts := _DURATION.fullmatch(written.strip())):
-        raise ValueError(f"{written[:40]!r} is not a duration")
-    days, hours, minutes, seconds = (int(part or 0) for part in parts.groups()[:4])
-    return (((days * 24 + hours) * 60 + minutes) * 60 + seconds) * 10**9 + nanoseconds(parts[5] or "")
+def _pairs(items: list[str]) -> Attributes:
+    split = (f"{item} ".partition(": ") for item in items)
+    return retyped({key: value.rstrip() for key, found, value in split if found})

@@ -1,12 +1,10 @@
 """The JSON that Jaeger's UI downloads, in which OTLP's other fields have become tags."""
 
-import json
-from contextlib import suppress
 from typing import Any
 
 from twinflow.traces._read._common import MALFORMED, checked_time, hex_id, in_span, plain_value, text
+from twinflow.traces._read._retyping import retyped
 from twinflow.traces._span import KINDS, Emitter, Event, Link, Span, Status
-from twinflow.traces._vocabulary import LIST_KEYS
 
 Json = dict[str, Any]
 _KINDS = {kind.lower(): kind for kind in KINDS}
@@ -47,7 +45,7 @@ def _span(span: Json, resources: dict[str, Json], emitters: dict[Emitter, Emitte
         tuple(links),
         emitters.setdefault(emitter, emitter),
         text(span["operationName"]),
-        tags,
+        retyped(tags),
         kind,
         tuple(_event(log) for log in span.get("logs") or ()),
         status,
@@ -80,7 +78,4 @@ def _tags(listed: Any) -> Json:
 
 def _value(tag: Json) -> Any:
     value: Any = tag.get("value")
-    if tag["key"] in LIST_KEYS and isinstance(value, str):  # Jaeger has no arrays, and keeps their JSON.
-        with suppress(ValueError):
-            value = json.loads(value)
     return float(value) if tag.get("type") == "float64" else plain_value(value)

@@ -18,6 +18,7 @@ from twinflow.traces._read._common import (
     parent_id,
     text,
 )
+from twinflow.traces._read._retyping import retyped
 from twinflow.traces._span import KINDS, NO_ATTRIBUTES, STATUSES, Attributes, Emitter, Event, Kind, Link, Span, Status
 
 Json = dict[str, Any]
@@ -30,7 +31,7 @@ _NOTHING: Json = {}
 class Reader:
     def __init__(self, emitters: dict[Emitter, Emitter]) -> None:
         self._emitters = emitters
-        self._attributes = Decoded[bytes, Attributes](lambda raw: _attributes(orjson.loads(raw)))
+        self._attributes = Decoded[bytes, Attributes](lambda raw: _span_attributes(orjson.loads(raw)))
         self._trace_ids = Decoded[str, str](lambda written: hex_id(written, 32))
         self._parent_ids = Decoded(parent_id)
         self._names = Decoded[Any, str](text)
@@ -106,6 +107,12 @@ def _counts(attributes: Any, events: Any, links: Any) -> tuple[int, int, int]:
 def _event(event: Json) -> Event:
     time = checked_time(int(event.get("timeUnixNano") or 0))
     return Event(text(event.get("name") or ""), time, _attributes(event.get("attributes")))
+
+
+def _span_attributes(pairs: Any) -> Attributes:
+    """Aspire writes every value as text."""
+    attributes = _attributes(pairs)
+    return retyped(attributes) if all(isinstance(value, str) for value in attributes.values()) else attributes
 
 
 def _attributes(pairs: Any, depth: int = 0) -> Attributes:
