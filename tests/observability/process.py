@@ -19,23 +19,26 @@ from twinflow.observability import _configure
 SETTINGS = ("OTEL_", "ENABLE_", "TWINFLOW_PROFILE", "VS_CODE_EXTENSION_PORT")
 
 
-def run_python(source, environment=None):
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(SETTINGS)}
+def environment_with(settings):
+    return {name: value for name, value in os.environ.items() if not name.startswith(SETTINGS)} | (settings or {})
+
+
+def run_python(source, environment=None, *, status=0):
     done = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(source)],
-        env=inherited | (environment or {}),
+        env=environment_with(environment),
         capture_output=True,
         text=True,
         timeout=60,
     )
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == status, done.stderr
     return done
 
 
 @contextlib.contextmanager
-def listening(protocol):
+def listening(protocol, **options):
     """A receiver that outlives this process's providers, whose last export comes as they shut down."""
-    with Receiver(protocol) as receiver:
+    with Receiver(protocol, **options) as receiver:
         try:
             yield receiver
         finally:

@@ -1,7 +1,9 @@
 """An OTLP receiver on loopback, for HTTP and gRPC and all three signals."""
 
 import gzip
+import ssl
 import threading
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -33,13 +35,17 @@ def value_of(value):
 class Receiver:
     """Keeps each request's bytes. With `mood` "hanging" it never answers, and with "refusing" it rejects all.
 
-    "unavailable" refuses in the way that makes a gRPC client reconnect.
+    "unavailable" asks for the request to be sent again, and so does a receiver that has `busy_for` requests left.
+    A request of more than `most_bytes` is too large.
+    `tls` is the files of a certificate and its key, which clients must show too.
     `reply` is the body of each answer, and `status` the HTTP status of one that accepts.
     """
 
-    def __init__(self, protocol, mood="healthy"):
+    def __init__(self, protocol, mood="healthy", *, port=0, most_bytes=4 * 1024 * 1024, tls=None):
         self.protocol = protocol
         self.mood = mood
+        self.port, self.most_bytes, self.tls = port, most_bytes, tls
+        self.busy_for, self.delay, self.attempts = 0, 0, 0
         self.reply, self.status = b"", 200
         self.bodies = {signal: [] for signal in GRPC_SERVICES}
         self.headers = []
@@ -47,7 +53,7 @@ class Receiver:
 
     def __enter__(self):
         self.port = self._serve_grpc() if self.protocol == "grpc" else self._serve_http()
-        self.endpoint = f"http://127.0.0.1:{self.port}"
+        self.endpoint = f"{'https' if self.tls else 'http'}://127.0.0.1:{self.port}"
         self.environment = {"OTEL_EXPORTER_OTLP_ENDPOINT": self.endpoint, "OTEL_EXPORTER_OTLP_PROTOCOL": self.protocol}
         return self
 
@@ -74,6 +80,17 @@ class Receiver:
         scopes = [scope for group in self._resource_metrics() for scope in group.scope_metrics]
         return {metric.name: metric for scope in scopes for metric in scope.metrics}
 
+    def points(self, name):
+        """Every data point of that metric that has arrived, each with its resource's attributes."""
+        return [
+            (attributes_of(group.resource), point)
+            for group in self._resource_metrics()
+            for scope in group.scope_metrics
+            for metric in scope.metrics
+            if metric.name == name
+            for point in getattr(metric, metric.WhichOneof("data")).data_points
+        ]
+
     @property
     def logs(self):
         return [log for group in self._resource_logs() for scope in group.scope_logs for log in scope.log_records]
@@ -89,13 +106,19 @@ class Receiver:
         return [x for body in self.bodies["logs"] for x in ExportLogsServiceRequest.FromString(body).resource_logs]
 
     def _accept(self, signal, body, headers):
-        if self.mood == "hanging":
-            self._stopped.wait()
+        """The HTTP status."""
+        self.attempts += 1
+        self._stopped.wait(None if self.mood == "hanging" else self.delay)
+        if self.mood == "unavailable" or self.busy_for:
+            self.busy_for = max(self.busy_for - 1, 0)
+            return 503
         if self.mood != "healthy" or signal not in self.bodies:
-            return False
+            return 400
+        if len(body) > self.most_bytes:
+            return 413
         self.bodies[signal].append(body)
         self.headers.append({name.lower(): value for name, value in headers})
-        return True
+        return self.status
 
     def _serve_http(self):
         receiver = self
@@ -105,10 +128,13 @@ class Receiver:
 
             def do_POST(self):
                 body = self.rfile.read(int(self.headers["content-length"]))
-                if self.headers["content-encoding"] == "gzip":
-                    body = gzip.decompress(body)
-                accepted = receiver._accept(self.path.removeprefix("/v1/"), body, self.headers.items())
-                self.send_response(receiver.status if accepted else 400)
+                body = {"gzip": gzip.decompress, "deflate": zlib.decompress, None: bytes}[
+                    self.headers["content-encoding"]
+                ](body)
+                if receiver._stopped.is_set():
+                    raise ConnectionAbortedError
+                # A proxy is sent the whole URL.
+                self.send_response(receiver._accept(self.path.partition("/v1/")[2], body, self.headers.items()))
                 self.send_header("content-length", str(len(receiver.reply)))
                 self.end_headers()
                 self.wfile.write(receiver.reply)
@@ -116,7 +142,12 @@ class Receiver:
             def log_message(self, *_):
                 pass
 
-        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        server = ThreadingHTTPServer(("127.0.0.1", self.port), Handler)
+        if self.tls:
+            context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=self.tls[0])
+            context.load_cert_chain(*self.tls)
+            context.verify_mode = ssl.CERT_REQUIRED
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         server.handle_error = lambda *_: None  # Clients hang up on a hanging receiver.
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         self._stop = lambda: (server.shutdown(), server.server_close())
@@ -125,19 +156,23 @@ class Receiver:
     def _serve_grpc(self):
         def export_of(signal):
             def export(body, context):
-                if not self._accept(signal, body, context.invocation_metadata()):
-                    code = "UNAVAILABLE" if self.mood == "unavailable" else "INVALID_ARGUMENT"
+                if (status := self._accept(signal, body, context.invocation_metadata())) != 200:
+                    code = "UNAVAILABLE" if status == 503 else "INVALID_ARGUMENT"
                     context.abort(grpc.StatusCode[code], "refused")
                 return self.reply
 
             return {"Export": grpc.unary_unary_rpc_method_handler(export)}
 
-        # The message limit stays at gRPC's default of 4 MiB, as in a collector.
-        server = grpc.server(ThreadPoolExecutor(4))
+        server = grpc.server(ThreadPoolExecutor(4), options=[("grpc.max_receive_message_length", self.most_bytes)])
         server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(name, export_of(signal)) for signal, name in GRPC_SERVICES.items()]
         )
-        port = server.add_insecure_port("localhost:0")
+        if self.tls:
+            certificate, key = (path.read_bytes() for path in self.tls)
+            credentials = grpc.ssl_server_credentials([(key, certificate)], certificate, require_client_auth=True)
+            port = server.add_secure_port(f"localhost:{self.port}", credentials)
+        else:
+            port = server.add_insecure_port(f"localhost:{self.port}")
         server.start()
         self._stop = lambda: server.stop(None).wait()
         return port

@@ -144,7 +144,7 @@ ROOT = Path(__file__).parents[2]
 def test_the_manuals_examples_of_export_run():
     """The doc tests share one process, so they cannot run a block that installs a provider."""
     manual = (ROOT / "docs/export.md").read_text(encoding="utf-8")
-    to_an_endpoint, to_an_exporter = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    to_an_endpoint, to_an_exporter, _ = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     assert run_python(to_an_exporter).stderr == ""
     with Receiver("grpc") as receiver:
         set_up, replaced = re.subn("http://localhost:4317", receiver.endpoint, to_an_endpoint)
@@ -161,4 +161,9 @@ def test_the_manual_lists_every_metric_and_event():
     metrics = re.findall(r'(?:seconds\(|observe\(\w+, )"(\w+\.[\w.]+)"', sources)
     events = re.findall(r'(?:\.event\(\s*[A-Z]+,|log_notice\(|\.hint\([^"]*?,)\s*"([a-z_.]+)"', sources)
     manual = (ROOT / "docs/metrics-and-logs.md").read_text(encoding="utf-8")
-    assert set(re.findall(r"^\| `(\w+\.[\w.]+)` \|", manual, re.MULTILINE)) == {*metrics, *events, "telemetry.lost"}
+    assert set(re.findall(r"^\| `(\w+\.[\w.]+)` \|", manual, re.MULTILINE)) == {
+        *metrics,
+        *events,
+        "telemetry.lost",
+        "telemetry.delayed",
+    }

@@ -67,11 +67,14 @@ def vetted(
 def emit(logger: Any, level: int, event: str, fields: dict[str, Any], *, is_named: bool) -> None:
     """Only the engine's events are named: a handler's text may differ every time."""
     severity = _SEVERITIES[level]
-    logger.emit(
-        timestamp=time_ns(),
-        severity_number=severity,
-        severity_text=severity.name,
-        body=event,
-        attributes=fields,
-        event_name=event if is_named else None,
-    )
+    try:
+        logger.emit(
+            timestamp=time_ns(),
+            severity_number=severity,
+            severity_text=severity.name,
+            body=event,
+            attributes=fields,
+            event_name=event if is_named else None,
+        )
+    except Exception as error:
+        log_failure("The logger provider", type(error).__name__)

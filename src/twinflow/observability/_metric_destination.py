@@ -4,7 +4,6 @@ import logging
 import math
 import os
 import threading
-import uuid
 import weakref
 from dataclasses import replace
 from typing import Any, cast
@@ -19,7 +18,7 @@ from opentelemetry.sdk.metrics.export import (
     PeriodicExportingMetricReader,
 )
 from opentelemetry.sdk.metrics.view import ExponentialBucketHistogramAggregation
-from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, Resource
+from opentelemetry.sdk.resources import Resource, ServiceInstanceIdResourceDetector
 
 from twinflow.observability._destinations import Destination
 from twinflow.observability._environment import read_number, read_word
@@ -109,7 +108,7 @@ class MetricDestination(Destination):
             data = self._tally.merged_into(data)
         if self._instance is not None:
             groups = data.resource_metrics
-            data = MetricsData([replace(group, resource=self._instance.merge(group.resource)) for group in groups])
+            data = MetricsData([replace(group, resource=group.resource.merge(self._instance)) for group in groups])
         self.queue.put(data, 0)
 
     def _export(self, batch: list[MetricsData]) -> bool:
@@ -130,8 +129,8 @@ class MetricDestination(Destination):
         self._readers.remove(self._reader)
         if self._tally is not None:
             self._tally.reset()
-        # Two processes must not write one series. Newer SDKs give the child an id themselves, and theirs wins.
-        self._instance = Resource({SERVICE_INSTANCE_ID: str(uuid.uuid4())})
+        # Two processes must not write one series. Only newer SDKs give the child this id themselves.
+        self._instance = ServiceInstanceIdResourceDetector().detect()
         self._start()
 
 

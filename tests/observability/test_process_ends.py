@@ -1,0 +1,147 @@
+"""SIGTERM and fork, in real processes."""
+
+import signal
+import socket
+import subprocess
+import sys
+import textwrap
+
+import pytest
+import requests
+
+from tests.observability.process import environment_with, run_python
+from tests.observability.receiver import attributes_of
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows has neither SIGTERM nor fork.")
+
+SHOP = """
+import asyncio, os, signal, sys
+from twinflow import WorkflowBuilder, WorkflowContext, executor
+from twinflow.observability import configure_otel_providers, flush_otel_providers
+
+@executor
+async def work(seconds: float, ctx: WorkflowContext) -> None:
+    if seconds:
+        os.kill(os.getpid(), signal.SIGTERM)
+        await asyncio.sleep(seconds)
+
+async def order(seconds=0.0):
+    await WorkflowBuilder(start_executor=work, name="orders").build().run(seconds)
+
+async def app(scope, receive, send):
+    await order(0.3 if scope["path"] == "/last" else 0.0)
+    await send({"type": "http.response.start", "status": 200})
+    await send({"type": "http.response.body"})
+"""
+NEVER_ON_ITS_OWN = {"OTEL_BSP_SCHEDULE_DELAY": "600000", "OTEL_BLRP_SCHEDULE_DELAY": "600000"}
+
+
+def run_shop(source, receiver, status=0):
+    return run_python(SHOP + textwrap.dedent(source), receiver.environment | NEVER_ON_ITS_OWN, status=status)
+
+
+def outcomes(receiver):
+    return [attributes_of(span)["twinflow.outcome"] for span in receiver.spans if span.name == "workflow.run"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["-m", "uvicorn", "shop:app", "--lifespan", "off", "--fd"],
+        ["-c", "import shop, sys, uvicorn; uvicorn.run(shop.app, lifespan='off', fd=int(sys.argv[1]))"],
+    ],
+    ids=["configured under uvicorn's handler", "configured before it"],
+)
+def test_uvicorns_graceful_stop_loses_nothing(http_receiver, tmp_path, command):
+    (tmp_path / "shop.py").write_text(SHOP + "configure_otel_providers()")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server = subprocess.Popen(
+            [sys.executable, *command, str(listener.fileno())],
+            cwd=tmp_path,
+            env=environment_with(http_receiver.environment | NEVER_ON_ITS_OWN),
+            pass_fds=[listener.fileno()],
+        )
+        try:
+            # The last request is still being served when the signal comes.
+            for path in [""] * 9 + ["last"]:
+                assert requests.get(f"http://127.0.0.1:{listener.getsockname()[1]}/{path}", timeout=30).ok
+            assert server.wait(30) == -signal.SIGTERM
+        finally:
+            server.kill()
+    assert outcomes(http_receiver) == ["completed"] * 10
+    assert (len(http_receiver.spans), len(http_receiver.logs)) == (40, 20)
+    assert [point.as_int for _, point in http_receiver.points("twinflow.runs")] == [10]
+
+
+def test_a_script_dies_of_sigterm_once_its_unfinished_run_is_exported(receiver):
+    done = run_shop("configure_otel_providers(); asyncio.run(order(60.0)); print('went on')", receiver, -signal.SIGTERM)
+    assert (done.stdout, done.stderr, outcomes(receiver)) == ("", "", ["cancelled"])
+
+
+def test_the_applications_handler_decides_even_if_it_calls_the_one_before_it(http_receiver):
+    source = """
+        configure_otel_providers()
+        earlier = signal.signal(signal.SIGTERM, lambda *given: (print("handled"), earlier(*given)))
+        asyncio.run(order(0.01))
+    """
+    assert run_shop(source, http_receiver).stdout == "handled\n"
+    assert outcomes(http_receiver) == ["completed"]
+
+
+def test_sigterm_flushes_the_applications_provider_too(http_receiver):
+    source = """
+        from opentelemetry import trace
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk.trace import TracerProvider, export
+
+        trace.set_tracer_provider(provider := TracerProvider())
+        provider.add_span_processor(export.BatchSpanProcessor(OTLPSpanExporter()))
+        configure_otel_providers()
+        asyncio.run(order(60.0))
+    """
+    run_shop(source, http_receiver, -signal.SIGTERM)
+    assert outcomes(http_receiver) == ["cancelled"]
+
+
+def test_a_forked_child_reports_only_its_own_counts(receiver):
+    source = """
+        from opentelemetry import metrics
+
+        configure_otel_providers()
+        sales = metrics.get_meter("shop").create_counter("sales")
+        for _ in range(3):
+            asyncio.run(order())
+            sales.add(1)
+        flush_otel_providers()
+        if child := os.fork():
+            sys.exit(os.waitpid(child, 0)[1])
+        asyncio.run(order())
+        sales.add(1)
+    """
+    run_shop(source, receiver)
+    assert len(outcomes(receiver)) == 4
+    for name in ("twinflow.runs", "twinflow.executor.duration", "sales"):
+        latest = {resource.get("service.instance.id"): point for resource, point in receiver.points(name)}
+        assert sorted(getattr(point, "count", 0) or point.as_int for point in latest.values()) == [1, 3], name
+
+
+def test_under_the_applications_provider_a_child_counts_in_series_of_its_own(http_receiver):
+    source = """
+        from opentelemetry import metrics
+        from opentelemetry.sdk.metrics import MeterProvider, ObservableCounter, export
+        from twinflow.observability import enable_instrumentation
+
+        reader = export.InMemoryMetricReader({ObservableCounter: export.AggregationTemporality.DELTA})
+        metrics.set_meter_provider(MeterProvider([reader]))
+        enable_instrumentation()
+
+        def report(runs):
+            for _ in range(runs):
+                asyncio.run(order())
+            found = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+            print([x.value for each in found if each.name == "twinflow.runs" for x in each.data.data_points], flush=True)
+
+        report(3)
+        os.waitpid(child, 0) if (child := os.fork()) else report(1)
+    """
+    assert run_shop(source, http_receiver).stdout.split() == ["[3]", "[1]"]
