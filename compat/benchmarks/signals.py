@@ -15,12 +15,12 @@ import time
 from typing import Any
 
 from opentelemetry import trace
-from opentelemetry.sdk.logs.export import LogRecordExporter
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider, sampling
 from opentelemetry.sdk.trace.export import SpanExporter
 
 from tests.observability.receiver import Receiver
+from tests.observability.sdk_logs import log_export
 from twinflow import WorkflowBuilder, WorkflowContext, executor
 from twinflow.observability import configure_otel_providers, flush_otel_providers
 
@@ -42,7 +42,7 @@ class DiscardSpans(Discard, SpanExporter):
     pass
 
 
-class DiscardLogs(Discard, LogRecordExporter):
+class DiscardLogs(Discard, log_export.LogRecordExporter):
     pass
 
 

@@ -139,7 +139,8 @@ def test_under_the_applications_provider_a_child_counts_in_series_of_its_own(htt
             for _ in range(runs):
                 asyncio.run(order())
             found = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
-            print([x.value for each in found if each.name == "twinflow.runs" for x in each.data.data_points], flush=True)
+            (counter,) = [metric for metric in found if metric.name == "twinflow.runs"]
+            print([point.value for point in counter.data.data_points], flush=True)
 
         report(3)
         os.waitpid(child, 0) if (child := os.fork()) else report(1)

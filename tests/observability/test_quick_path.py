@@ -1,6 +1,7 @@
 """What the quick path sends is what the SDK would have sent."""
 
 import asyncio
+import enum
 import itertools
 import os
 import random
@@ -16,7 +17,7 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.metrics.view import ExplicitBucketHistogramAggregation, View
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
@@ -36,7 +37,7 @@ from twinflow.observability import (
 from twinflow.observability._destinations import SpanDestination
 from twinflow.observability._encoding import encode_logs, encoder_of
 from twinflow.observability._given_ids import span_limits
-from twinflow.observability._quick_spans import QuickSpan, QuickTracerProvider
+from twinflow.observability._quick_spans import QuickTracerProvider
 from twinflow.testing import build_workflow, play
 from twinflow.testing._script import decode
 from twinflow.testing.strategies import profiles, telemetry_options
@@ -128,8 +129,8 @@ def test_our_bytes_decode_to_the_spans_that_the_sdks_encoder_gives(scenario, pro
     assert ours == sdks
     if not environment:
         # Or the SDK would have been compared with itself.
-        engines = [span for span in records if type(span) is QuickSpan or span.instrumentation_scope.name != "user"]
-        assert all(type(span) is QuickSpan or not span.status.is_ok for span in engines)
+        sdk_spans = [span for span in records if isinstance(span, ReadableSpan)]
+        assert all(span.instrumentation_scope.name == "user" or not span.status.is_ok for span in sdk_spans)
 
 
 def change_a_list_afterwards(span):
@@ -170,6 +171,14 @@ def test_a_handler_can_do_to_its_span_all_that_the_sdk_allows(api, use):
     ours, sdks, _ = both_ways(work)
     assert len(ours) > 7
     assert ours == sdks
+
+
+async def test_a_name_that_is_no_plain_text_goes_through_the_sdk(api, http_receiver):
+    configure_otel_providers(otlp_endpoint=http_receiver.endpoint, otlp_protocol="http")
+    await api.run(chain(api, finish, name=enum.StrEnum("Names", ["orders"]).orders), "x")
+    assert flush_otel_providers()
+    assert [attributes_of(x)["workflow.name"] for x in http_receiver.spans if x.name == "workflow.run"] == ["orders"]
+    assert [attributes_of(log)["workflow"] for log in http_receiver.logs] == ["orders"] * 2
 
 
 async def test_a_processor_added_in_the_middle_of_a_run_gets_real_spans_and_none_is_lost(api, http_receiver):

@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 from twinflow._telemetry.providers import logs_module
 from twinflow.observability._environment import read_number
 from twinflow.observability._otlp import Signal
-from twinflow.observability._queue import PART_SIZE, RECORD_SIZE, VALUE_SIZE, ExportQueue, Limits
+from twinflow.observability._queue import ExportQueue, Limits
 from twinflow.observability._sender import OtlpSender
 
 if TYPE_CHECKING:
@@ -19,6 +19,8 @@ else:
 
 _logger = logging.getLogger("twinflow.export")
 
+# What encoding adds to the text of a record, of a link or event, and of an attribute.
+_RECORD_SIZE, _PART_SIZE, _VALUE_SIZE = 128, 48, 32
 _NOUNS = {"traces": "spans", "metrics": "metric collections", "logs": "log records"}
 # Each request has to win the interpreter's lock back several times, so only large ones keep up with a busy workflow.
 _OTLP_LIMITS = Limits(batch_items=8192, batch_size=3_000_000)
@@ -58,9 +60,9 @@ class SpanDestination(Destination, SpanProcessor):
     def on_end(self, span: ReadableSpan) -> None:
         if span.context is None or not span.context.trace_flags.sampled:
             return
-        size = RECORD_SIZE + _size_of_attributes(span.attributes) + PART_SIZE * len(span.links)
+        size = _RECORD_SIZE + _size_of_attributes(span.attributes) + _PART_SIZE * len(span.links)
         for event in span.events:
-            size += PART_SIZE + _size_of_attributes(event.attributes)
+            size += _PART_SIZE + _size_of_attributes(event.attributes)
         self.queue.put(span, size)
         if span.dropped_links and not self._warned_of_links:
             self._warned_of_links = True
@@ -79,7 +81,7 @@ class LogDestination(Destination, sdk_logs.LogRecordProcessor):
         record, scope = log_record.log_record, log_record.instrumentation_scope
         assert log_record.resource is not None
         readable = sdk_logs.ReadableLogRecord(record, log_record.resource, scope, log_record.limits)
-        self.queue.put(readable, RECORD_SIZE + _size_of([record.body]) + _size_of_attributes(record.attributes))
+        self.queue.put(readable, _RECORD_SIZE + _size_of([record.body]) + _size_of_attributes(record.attributes))
 
 
 def limits_of(signal: Signal, default: Limits) -> Limits:
@@ -100,7 +102,7 @@ def limits_of(signal: Signal, default: Limits) -> Limits:
 def _size_of(values: Iterable[object]) -> int:
     size = 0
     for value in values:
-        size += VALUE_SIZE
+        size += _VALUE_SIZE
         if isinstance(value, (str, bytes)):
             size += len(value)
         elif isinstance(value, (tuple, list)):

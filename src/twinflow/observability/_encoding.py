@@ -1,24 +1,31 @@
-"""Turns a batch into one OTLP request. The SDK's records go through the SDK's encoder, and our quick ones through this.
+"""Records and requests as OTLP. The SDK's records go through the SDK's encoder, and our quick ones through this.
 
 Protobuf merges two encoded messages of one type if their bytes are joined. So each attribute, which most records
-share with many others, is encoded once as a record that holds nothing else, and a record is merged from those parts.
+share with many others, is encoded once as a record that holds nothing else, and a record is joined from such parts.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any, Protocol
 
 from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, SpanFlags, Status
+from opentelemetry.trace import Link, SpanContext
 
 from twinflow._telemetry.providers import logs_module
 from twinflow.observability._otlp import Signal
-from twinflow.observability._quick_logs import QuickLog
-from twinflow.observability._quick_spans import QuickSpan
 
 encode_logs = logs_module("opentelemetry.exporter.otlp.proto.common.{_}log_encoder").encode_logs
+
+LEVELS = {
+    "traces": ("resource_spans", "scope_spans", "spans"),
+    "logs": ("resource_logs", "scope_logs", "log_records"),
+    "metrics": ("resource_metrics", "scope_metrics", "metrics", "data_points"),
+}
+"""The fields that lead from a request to its records."""
 
 _MOST_PARTS, _LONGEST_KEPT = 20_000, 256
 _LOCAL: int = SpanFlags.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK
@@ -26,135 +33,130 @@ _REMOTE: int = _LOCAL | SpanFlags.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
 _FIELDS = {str: "string_value", bool: "bool_value", int: "int_value", float: "double_value"}
 
 
+class Source(Protocol):
+    """A tracer or logger. A quick record is a tuple that begins with its source."""
+
+    def blank(self) -> Any:
+        """An empty SDK record with this source's resource and scope."""
+
+
+QuickSpanRecord = tuple[Source, bytes, int, int, int, int, Sequence[Link], Sequence[tuple[str, int]]]
+"""The bytes that `span_parts` gave, its id, its parent's or 0, its start, its end, its links and its events."""
+QuickLogRecord = tuple[Source, bytes, int, SpanContext]
+"""The bytes that `log_parts` gave, its time, and the span that was current."""
+
+
 class _AttributeParts(dict[tuple[str, Any, type], bytes]):
-    """By key, value and type, since `True == 1`."""
+    """By key, value and type, since `True == 1`. A value that is not plain raises."""
 
     def __init__(self, message_type: Any) -> None:
         self._message_type = message_type
-        self.begin_batch()
-
-    def begin_batch(self) -> None:
-        if len(self) > _MOST_PARTS:
-            self.clear()
-        # A message's memory grows with each write until it is let go.
-        self._record = self._message_type()
-        self._pair = self._record.attributes.add()
-        self._value = self._pair.value
 
     def __missing__(self, attribute: tuple[str, Any, type]) -> bytes:
         key, value, kind = attribute
-        self._pair.key = key
+        record = self._message_type()
+        holder = record.attributes.add(key=key).value
         if kind is tuple:
-            self._value.array_value.Clear()
-            self._value.array_value.SetInParent()
+            holder.array_value.SetInParent()
+            add = holder.array_value.values.add
             for text in value:
-                self._value.array_value.values.add(string_value=_unicode(text))
+                add(string_value=text)
         else:
-            setattr(self._value, _FIELDS[kind], _unicode(value) if kind is str and not value.isascii() else value)
-        part: bytes = self._record.SerializeToString()
+            setattr(holder, _FIELDS[kind], value)
+        part: bytes = record.SerializeToString()
         if len(part) <= _LONGEST_KEPT and kind is not float:
+            if len(self) >= _MOST_PARTS:
+                self.clear()
             self[attribute] = part
         return part
 
-    def of(self, attributes: dict[str, Any]) -> bytes:
-        values = attributes.values()
-        return b"".join(map(self.__getitem__, zip(attributes, values, map(type, values))))  # noqa: B905
+
+_span_part = _AttributeParts(Span).__getitem__
+_log_part = _AttributeParts(LogRecord).__getitem__
 
 
-class _Encoder:
-    """For one thread."""
-
-    def __init__(self, quick_type: Any, message_type: Any, encode_sdks: Callable[[list[Any]], Any]) -> None:
-        self._quick_type = quick_type
-        self._encode_sdks = encode_sdks
-        self._attributes = _AttributeParts(message_type)
-
-    def __call__(self, batch: Sequence[Any]) -> Any:
-        self._attributes.begin_batch()
-        sdks, by_source = [], dict[Any, list[Any]]()
-        for record in batch:
-            if record.__class__ != self._quick_type:
-                sdks.append(record)
-            elif record.source in by_source:
-                by_source[record.source].append(record)
-            else:
-                by_source[record.source] = [record]
-        request = self._encode_sdks(sdks)
-        for source, records in by_source.items():
-            # The SDK writes the resource and the scope, around a blank record that is then taken out.
-            self._add(request, self._encode_sdks([source.blank()]), records)
-        return request
-
-    def _add(self, request: Any, frame: Any, records: Iterable[Any]) -> None:
-        raise NotImplementedError
-
-
-class _SpanEncoder(_Encoder):
-    def _add(self, request: Any, frame: Any, records: Iterable[QuickSpan]) -> None:
-        request.MergeFrom(frame)
-        spans = request.resource_spans[-1].scope_spans[0].spans
-        del spans[:]
-        add, attributes_of = spans.add, self._attributes.of
-        trace, trace_id, shared = None, b"", b""
-        for record in records:
-            if record.trace is not trace:
-                trace = record.trace
-                trace_id = trace.trace_id.to_bytes(16)
-                shared = Span(trace_id=trace_id, trace_state=trace.trace_state.to_header()).SerializeToString()
-            span = add()
-            span.MergeFromString(shared + _head(record.label, record.role.name) + attributes_of(record.fields))
-            span.span_id = record.span_id.to_bytes(8)
-            span.start_time_unix_nano = record.began
-            span.end_time_unix_nano = record.ended
-            if record.parent_id:
-                span.parent_span_id = record.parent_id.to_bytes(8)
-                if record.is_parent_remote:
-                    span.flags = _REMOTE
-            for link in record.causes:
-                context = link.context
-                span.links.add(
-                    trace_id=context.trace_id.to_bytes(16),
-                    span_id=context.span_id.to_bytes(8),
-                    flags=_REMOTE if context.is_remote else _LOCAL,
-                )
-            for name, at in record.moments:
-                span.events.add(name=_unicode(name), time_unix_nano=at)
-
-
-class _LogEncoder(_Encoder):
-    def _add(self, request: Any, frame: Any, records: Iterable[QuickLog]) -> None:
-        request.MergeFrom(frame)
-        logs = request.resource_logs[-1].scope_logs[0].log_records
-        del logs[:]
-        for _, at, context, severity, body, attributes, event_name in records:
-            log = logs.add(
-                time_unix_nano=at,
-                observed_time_unix_nano=at,
-                severity_number=severity.value,
-                severity_text=severity.name,
-                event_name=event_name,
-            )
-            log.body.string_value = body
-            log.MergeFromString(self._attributes.of(attributes))
-            if context.is_valid:
-                log.trace_id, log.span_id = context.trace_id.to_bytes(16), context.span_id.to_bytes(8)
-                log.flags = context.trace_flags
-
-
-def encoder_of(signal: Signal) -> Callable[[Sequence[Any]], Any]:
-    if signal == "traces":
-        return _SpanEncoder(QuickSpan, Span, encode_spans)
-    if signal == "logs":
-        return _LogEncoder(QuickLog, LogRecord, encode_logs)
-    return lambda batch: encode_metrics(*batch)
+def trace_part(context: SpanContext) -> bytes:
+    """What the spans below this one share with it."""
+    shared = Span(trace_id=context.trace_id.to_bytes(16), trace_state=context.trace_state.to_header())
+    return shared.SerializeToString()
 
 
 @lru_cache(maxsize=4096)
-def _head(name: str, kind: str) -> bytes:
-    span = Span(name=_unicode(name), kind=Span.SpanKind.Value(f"SPAN_KIND_{kind}"), flags=_LOCAL, status=Status())
-    return span.SerializeToString()
+def _span_head(name: str, is_producer: bool, is_parent_remote: bool) -> bytes:
+    kind = Span.SPAN_KIND_PRODUCER if is_producer else Span.SPAN_KIND_INTERNAL
+    return Span(
+        name=name, kind=kind, flags=_REMOTE if is_parent_remote else _LOCAL, status=Status()
+    ).SerializeToString()
 
 
-def _unicode(text: str) -> str:
-    """Protobuf refuses a lone surrogate, such as an undecodable file name holds."""
-    return text.encode(errors="replace").decode()
+def span_parts(trace: bytes, name: str, is_producer: bool, is_parent_remote: bool, attributes: dict[str, Any]) -> bytes:
+    """All of a span but its ids, times, links and events, which are quicker to encode a batch at a time."""
+    parts = [trace, _span_head(name, is_producer, is_parent_remote)]
+    for key, value in attributes.items():
+        parts.append(_span_part((key, value, type(value))))
+    return b"".join(parts)
+
+
+@lru_cache(maxsize=256)
+def _log_head(severity: Any, body: str, event_name: str | None) -> bytes:
+    head = LogRecord(severity_number=severity.value, severity_text=severity.name, event_name=event_name or "")
+    head.body.string_value = body
+    return head.SerializeToString()
+
+
+def log_parts(severity: Any, body: str, event_name: str | None, attributes: dict[str, Any]) -> bytes:
+    parts = [_log_part((key, value, type(value))) for key, value in attributes.items()]
+    return b"".join([_log_head(severity, body, event_name), *parts])
+
+
+def _add_spans(spans: Any, records: list[QuickSpanRecord]) -> None:
+    add = spans.add
+    for _, parts, span_id, parent_id, began, ended, links, events in records:
+        span = add()
+        span.MergeFromString(parts)
+        span.span_id = span_id.to_bytes(8)
+        span.start_time_unix_nano = began
+        span.end_time_unix_nano = ended
+        if parent_id:
+            span.parent_span_id = parent_id.to_bytes(8)
+        for link in links:
+            context, encoded = link.context, span.links.add()
+            encoded.trace_id = context.trace_id.to_bytes(16)
+            encoded.span_id = context.span_id.to_bytes(8)
+            encoded.flags = _REMOTE if context.is_remote else _LOCAL
+        for name, at in events:
+            event = span.events.add()
+            event.name, event.time_unix_nano = name, at
+
+
+def _add_logs(logs: Any, records: list[QuickLogRecord]) -> None:
+    for _, parts, at, context in records:
+        log = logs.add()
+        log.MergeFromString(parts)
+        log.time_unix_nano = log.observed_time_unix_nano = at
+        if context.is_valid:
+            log.trace_id, log.span_id = context.trace_id.to_bytes(16), context.span_id.to_bytes(8)
+            log.flags = context.trace_flags
+
+
+def encoder_of(signal: Signal) -> Callable[[Sequence[Any]], Any]:
+    """What turns a batch into one request."""
+    return (lambda batch: encode_metrics(*batch)) if signal == "metrics" else partial(_request, signal)
+
+
+def _request(signal: Signal, batch: Sequence[Any]) -> Any:
+    encode_sdks: Any = encode_spans if signal == "traces" else encode_logs
+    add_quick = _add_spans if signal == "traces" else _add_logs
+    resources, scopes, records = LEVELS[signal]
+    sdks: list[Any] = []
+    by_source = defaultdict[Source, list[Any]](list)
+    for record in batch:
+        (by_source[record[0]] if type(record) is tuple else sdks).append(record)
+    request = encode_sdks(sdks)
+    for source, quick in by_source.items():
+        # The SDK writes the resource and the scope, around a blank record that is then taken out.
+        request.MergeFrom(encode_sdks([source.blank()]))
+        encoded = getattr(getattr(getattr(request, resources)[-1], scopes)[0], records)
+        del encoded[:]
+        add_quick(encoded, quick)
+    return request

@@ -28,8 +28,6 @@ EXIT_ABSENT_SECONDS = 3.0
 """How long exit waits for a receiver that cannot be reached, or that had stalled long before."""
 EXIT_SECONDS = 60.0
 """How long exit waits in all, for a receiver that keeps taking batches. A full queue needs 550 records a second."""
-RECORD_SIZE, PART_SIZE, VALUE_SIZE = 128, 48, 32
-"""What encoding adds to the text of a record, of a link or event, and of an attribute."""
 _REPORT_EVERY_SECONDS = 60.0
 _DUE_ITEMS = 1024
 _ADVICE = "Check the endpoint and its protocol. If the receiver is slow, call flush_otel_providers() before exit."
@@ -87,7 +85,8 @@ class ExportQueue(Generic[Item]):
         self._lock = threading.RLock()
         self._work = threading.Condition(self._lock)
         self._progress = threading.Condition(self._lock)
-        self._items: deque[tuple[Item, int]] = deque()
+        self._items: deque[Item] = deque()
+        self._sizes: deque[int] = deque()
         self._size = 0
         # Counts of items since the start. Those between `_settled` and `_accepted` are queued or being exported.
         self._accepted = self._settled = self._wanted = 0
@@ -105,7 +104,8 @@ class ExportQueue(Generic[Item]):
         with self._lock:
             count, before = len(self._items) + 1, self._size
             if is_kept := count <= limits.queue_items and before < limits.queue_size and not self.closed:
-                self._items.append((item, size))
+                self._sizes.append(size)
+                self._items.append(item)
                 self._size += size
                 self._accepted += 1
                 if count == 1 or count == self._due_items or before < limits.batch_size <= before + size:
@@ -223,8 +223,8 @@ class ExportQueue(Generic[Item]):
             self._work.wait_for(self._is_due, limits.delay_seconds)
             room = limits.batch_size
             # An item that is larger than a batch goes alone, so that it takes no others with it if it is refused.
-            while self._items and len(batch) < limits.batch_items and (not batch or self._items[0][1] <= room):
-                item, size = self._items.popleft()
+            while self._items and len(batch) < limits.batch_items and (not batch or self._sizes[0] <= room):
+                item, size = self._items.popleft(), self._sizes.popleft()
                 batch.append(item)
                 room -= size
                 self._size -= size

@@ -1,17 +1,16 @@
-"""Log records that are plain tuples, for a provider whose every destination is our own OTLP sender."""
+"""Log records that go straight to bytes, for a provider whose every destination is our own OTLP sender."""
 
 import os
-from operator import length_hint
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import SpanContext, get_current_span
+from opentelemetry.trace import get_current_span
 
 from twinflow._telemetry.providers import QuickProvider, logs_module
-from twinflow.observability._queue import RECORD_SIZE, VALUE_SIZE, ExportQueue
-from twinflow.observability._quick_spans import are_plain
+from twinflow.observability._encoding import log_parts
+from twinflow.observability._queue import ExportQueue
 
 if TYPE_CHECKING:
     from opentelemetry import logs
@@ -26,16 +25,6 @@ _LIMITS = (
     "OTEL_LOGRECORD_ATTRIBUTE_COUNT_LIMIT",
     "OTEL_LOGRECORD_ATTRIBUTE_VALUE_LENGTH_LIMIT",
 )
-
-
-class QuickLog(NamedTuple):
-    source: "QuickLogger"
-    at: int
-    context: SpanContext
-    severity: "logs.SeverityNumber"
-    body: str
-    attributes: dict[str, Any]
-    event_name: str | None
 
 
 class QuickLoggerProvider(sdk_logs.LoggerProvider, QuickProvider):
@@ -59,7 +48,7 @@ class QuickLoggerProvider(sdk_logs.LoggerProvider, QuickProvider):
 
 
 class QuickLogger:
-    """For the engine alone, which gives it a dict that it may keep."""
+    """For the engine alone, whose every record has a text for its body."""
 
     def __init__(self, provider: QuickLoggerProvider, scope: InstrumentationScope) -> None:
         self._provider = provider
@@ -68,18 +57,20 @@ class QuickLogger:
 
     def emit(self, *, timestamp: int, severity_number: Any, body: str, attributes: dict[str, Any], **more: Any) -> None:
         queues = self._provider.queues
-        if queues is None or len(attributes) > _MAX_ATTRIBUTES or not are_plain(attributes):
-            self._logger.emit(
-                timestamp=timestamp, severity_number=severity_number, body=body, attributes=attributes, **more
-            )
-            return
-        context = get_current_span().get_span_context()
-        record = QuickLog(self, timestamp, context, severity_number, body, attributes, more["event_name"])
-        size = RECORD_SIZE + len(body) + VALUE_SIZE * len(attributes) + sum(map(length_hint, attributes.values()))
-        for queue in queues:
-            queue.put(record, size)
+        if queues is not None and len(attributes) <= _MAX_ATTRIBUTES:
+            context = get_current_span().get_span_context()
+            try:
+                parts = log_parts(severity_number, body, more["event_name"], attributes)
+            except (KeyError, TypeError, ValueError):
+                pass  # A value that is not plain.
+            else:
+                for queue in queues:
+                    queue.put((self, parts, timestamp, context), len(parts))
+                return
+        self._logger.emit(
+            timestamp=timestamp, severity_number=severity_number, body=body, attributes=attributes, **more
+        )
 
     def blank(self) -> "sdk_logs.ReadableLogRecord":
-        """An empty record with this logger's resource and scope."""
         record = logs.LogRecord(context=Context(), body="", severity_number=logs.SeverityNumber.INFO)
         return sdk_logs.ReadableLogRecord(record, self._provider.resource, self._scope)

@@ -3,6 +3,8 @@
 An SDK span takes locks and checks every value, and its encoder builds a message for each attribute. A quick span holds
 only what needs none of that: plain attributes, bare links and bare events, within the provider's limits. Asked for
 anything more, it becomes an SDK span with the same ids, so the SDK's rules are not written a second time.
+
+Its attributes are encoded as it ends. Bytes take less memory, and give the garbage collector no work.
 """
 
 from collections.abc import Mapping, Sequence
@@ -26,11 +28,15 @@ from opentelemetry.trace import (
 )
 
 from twinflow._telemetry.providers import QuickProvider
+from twinflow.observability._encoding import span_parts, trace_part
 from twinflow.observability._given_ids import scope_of, settle, span_limits, start_as
-from twinflow.observability._queue import PART_SIZE, RECORD_SIZE, VALUE_SIZE, ExportQueue
+from twinflow.observability._queue import ExportQueue
+
+_PRODUCER = SpanKind.PRODUCER  # A profile's spans are this or INTERNAL.
+_IDS_SIZE = 40
 
 
-def are_plain(attributes: Mapping[str, Any]) -> bool:
+def _are_plain(attributes: Mapping[str, Any]) -> bool:
     """Whether the SDK would keep them as they are, and nobody can change them later."""
     for key, value in attributes.items():
         kind = type(value)
@@ -44,7 +50,7 @@ def are_plain(attributes: Mapping[str, Any]) -> bool:
     return True
 
 
-def longest_text(attributes: Mapping[str, Any]) -> int:
+def _longest_text(attributes: Mapping[str, Any]) -> int:
     texts = (text for value in attributes.values() for text in (value if type(value) is tuple else (value,)))
     return max(map(length_hint, texts), default=0)
 
@@ -74,7 +80,7 @@ class QuickTracerProvider(TracerProvider, QuickProvider):
 
 
 class QuickTracer:
-    """For the emitter alone, which gives it plain attributes in a dict that it may keep, and bare, valid links."""
+    """For the emitter alone, which gives it attributes in a dict that it may keep, and bare, valid links."""
 
     def __init__(self, provider: QuickTracerProvider, tracer: Tracer) -> None:
         self.provider = provider
@@ -84,6 +90,7 @@ class QuickTracer:
             maxsize if limit is None else limit
             for limit in (limits.max_span_attributes, limits.max_links, limits.max_events)
         )
+        self.max_events = min(self.max_events, 128)  # Each one more copies them all.
         self.max_length = limits.max_span_attribute_length
         self._new_span_id = tracer.id_generator.generate_span_id
 
@@ -108,7 +115,7 @@ class QuickTracer:
             if not own.trace_flags.sampled:
                 return NonRecordingSpan(own)
             above = parent.get_span_context()
-            span.trace = span.own_context = own
+            span.trace, span.own_context = (own, trace_part(own)), own
             span.span_id, span.parent_id = own.span_id, above.span_id if above.is_valid else 0
             span.is_parent_remote = above.is_remote
         span.source, span.label, span.role = self, name, kind
@@ -117,7 +124,6 @@ class QuickTracer:
         return span
 
     def blank(self) -> ReadableSpan:
-        """An empty span with this tracer's resource and scope."""
         resource, scope = self.tracer.resource, scope_of(self.tracer)
         return ReadableSpan("", INVALID_SPAN_CONTEXT, resource=resource, instrumentation_scope=scope)
 
@@ -126,8 +132,8 @@ class QuickSpan(Span):
     """Its fields avoid the names of the SDK's, such as `attributes`, which `__getattr__` gets from an SDK span."""
 
     source: QuickTracer
-    trace: SpanContext
-    """The context of the first quick span above it, for the trace's id, flags and state."""
+    trace: tuple[SpanContext, bytes]
+    """The context of the first quick span above it, for the trace's id, flags and state; and those as bytes."""
     span_id: int
     parent_id: int
     label: str
@@ -143,7 +149,7 @@ class QuickSpan(Span):
 
     def get_span_context(self) -> SpanContext:
         if self.own_context is None:
-            trace = self.trace
+            trace, _ = self.trace
             self.own_context = SpanContext(trace.trace_id, self.span_id, False, trace.trace_flags, trace.trace_state)
         return self.own_context
 
@@ -151,7 +157,7 @@ class QuickSpan(Span):
         return not self.ended
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
-        if self._sdks is None and not self.ended and are_plain(attributes):
+        if self._sdks is None and not self.ended and _are_plain(attributes):
             self.fields.update(attributes)
         else:
             self._as_sdks().set_attributes(attributes)
@@ -160,8 +166,8 @@ class QuickSpan(Span):
         self.set_attributes({key: value})
 
     def add_event(self, name: str, attributes: Any = None, timestamp: int | None = None) -> None:
-        is_bare = not attributes and type(name) is str and len(self.moments) < min(self.source.max_events, 128)
-        if self._sdks is None and not self.ended and is_bare:
+        is_bare = not attributes and type(name) is str and name.isascii()
+        if self._sdks is None and not self.ended and is_bare and len(self.moments) < self.source.max_events:
             self.moments += ((name, timestamp or time_ns()),)
         else:
             self._as_sdks().add_event(name, attributes, timestamp)
@@ -181,22 +187,27 @@ class QuickSpan(Span):
     def end(self, end_time: int | None = None) -> None:
         if self.ended:
             return
-        source, fields, links = self.source, self.fields, len(self.causes)
+        source, fields, ended = self.source, self.fields, end_time or time_ns()
         queues = source.provider.queues
         if (
-            queues is None
-            or self._sdks is not None
-            or len(fields) > source.max_attributes
-            or links > source.max_links
-            or (source.max_length is not None and longest_text(fields) > source.max_length)
+            queues is not None
+            and self._sdks is None
+            and len(fields) <= source.max_attributes
+            and len(self.causes) <= source.max_links
+            and (source.max_length is None or _longest_text(fields) <= source.max_length)
         ):
-            span, self.ended = self._as_sdks(), end_time or time_ns()
-            span.end(self.ended)
-            return
-        self.ended = end_time or time_ns()
-        size = RECORD_SIZE + PART_SIZE * links + VALUE_SIZE * len(fields) + sum(map(length_hint, fields.values()))
-        for queue in queues:
-            queue.put(self, size)
+            try:
+                parts = span_parts(self.trace[1], self.label, self.role is _PRODUCER, self.is_parent_remote, fields)
+            except (KeyError, TypeError, ValueError):
+                pass  # Such as a workflow's name that is an enumeration's member, or is not Unicode.
+            else:
+                self.ended = ended
+                record = (source, parts, self.span_id, self.parent_id, self.began, ended, self.causes, self.moments)
+                for queue in queues:
+                    queue.put(record, len(parts) + _IDS_SIZE * (1 + len(self.causes)))
+                return
+        span, self.ended = self._as_sdks(), ended
+        span.end(ended)
 
     def __getattr__(self, name: str) -> Any:
         # Instrumentations read the current span's `name`, `attributes` or `resource`, which the API does not promise.
@@ -206,7 +217,7 @@ class QuickSpan(Span):
 
     def _as_sdks(self) -> Span:
         if self._sdks is None:
-            trace, source = self.trace, self.source
+            trace, source = self.trace[0], self.source
             above = SpanContext(
                 trace.trace_id, self.parent_id, self.is_parent_remote, trace.trace_flags, trace.trace_state
             )

@@ -13,7 +13,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from twinflow.observability._encoding import encoder_of
+from twinflow.observability._encoding import LEVELS, encoder_of
 from twinflow.observability._otlp import OtlpTarget
 from twinflow.observability._queue import LossError
 from twinflow.observability._transports import Reply, Transport, transport_to
@@ -25,12 +25,7 @@ RETRY_SECONDS = 300.0
 _FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_ASKED_PAUSE = 0.1, 2.0, 60.0
 _DEFAULT_TIMEOUT, _LONGEST_TIMEOUT = 10.0, 86_400.0
 _WARN_AFTER_SECONDS, _WARN_EVERY_SECONDS = 1.0, 60.0
-_MOST_BYTES, _FEWEST_BYTES = 4_000_000, 16_000  # gRPC servers accept 4 MiB.
-_LEVELS = {
-    "traces": ("resource_spans", "scope_spans", "spans"),
-    "logs": ("resource_logs", "scope_logs", "log_records"),
-    "metrics": ("resource_metrics", "scope_metrics", "metrics", "data_points"),
-}
+_MOST_BYTES, _FEWEST_BYTES = 4_000_000, 2000  # gRPC servers accept 4 MiB.
 _jitter: Callable[[float, float], float] = random.SystemRandom().uniform
 
 Loss = tuple[int, str, str]
@@ -44,7 +39,7 @@ class OtlpSender:
         self.transport = transport_to(target)
         self.is_unreachable = False
         self._encode = encoder_of(target.signal)
-        self._levels = _LEVELS[target.signal]
+        self._levels = LEVELS[target.signal]
         self._most_bytes = _MOST_BYTES
         self._next_warning = 0.0
         self._closed = threading.Event()
