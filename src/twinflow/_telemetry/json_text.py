@@ -164,7 +164,20 @@ def _members(value: Any) -> Iterable[tuple[Any, Any]] | None:
     else:
         state: Any = object.__getstate__(value)  # A dict, or that and a dict of the slots.
         fields = {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}
-    return [(name, item) for name, item in fields.items() if not name.startswith("_")]
+    public = [(name, item) for name, item in fields.items() if not name.startswith("_")]
+    return [member for member in public if _says_something(*member)] if _is_chat_type(cls) else public
+
+
+def _is_chat_type(cls: type) -> bool:
+    """Whether it is upstream's `Message`, `Content`, `AgentResponse` or the like, found without importing them."""
+    return any(str(base.__module__).startswith("agent_framework.") for base in cls.__mro__)
+
+
+def _says_something(name: str, value: Any) -> bool:
+    """A `Content` has some forty fields and uses two, and the raw form repeats the provider's whole response."""
+    if name == "raw_representation" or value is None:
+        return False
+    return name not in ("additional_properties", "informational_only") or bool(value)
 
 
 def _placeholder(value: Any) -> str:
