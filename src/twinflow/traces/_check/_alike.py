@@ -31,5 +31,11 @@ class Alike:
         return bool(self.told.get("edge_kind", frozenset()) & {"input", "response"})
 
     @property
+    def may_be_functional(self) -> bool:
+        """A functional workflow has no graph, and so no id. Its run is its only span."""
+        attributes = self.attributes
+        return self.operation == "run" and "gen_ai.workflow.name" in attributes and "workflow.id" not in attributes
+
+    @property
     def is_join(self) -> bool:
         return bool(self.told.get("edge_kind") == {"fan_in"})

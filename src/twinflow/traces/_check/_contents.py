@@ -64,7 +64,7 @@ def _attributes(alike: Alike) -> Iterator[Fault]:
         if not alike.shape.attribute(key):
             yield "foreign-attribute", f"{key} on {name} belongs to another profile."
     for unknown in alike.unknown:
-        yield "not-known", f"The trace that was translated did not tell the {unknown} of {name}."
+        yield "not-known", f"The {unknown} of {name} was lost in an export or a translation."
     if "definition" in alike.told:
         yield from _definition(alike)
 
@@ -75,6 +75,7 @@ def _may_lack(alike: Alike, attribute: Attribute) -> bool:
         attribute.key in alike.unknown
         or (alike.operation, attribute.key) in profile.omitted_attributes
         or (alike.operation == "build" and alike.failed)
+        or (attribute.key == "workflow.id" and alike.may_be_functional)
         or (attribute.fact == "verdict" and alike.is_join and "join_release_status" in profile.gaps)
     )
 

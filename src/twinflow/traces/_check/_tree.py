@@ -30,6 +30,9 @@ class Tree:
                 self._check_failure_rises(alike)
             if alike.shape.links_to_sends:
                 self._check_links(alike)
+            if alike.may_be_functional and "workflow.id" not in alike.unknown:
+                graphs = [span for span in alike.spans if span.key in self._parents_of_steps]
+                self._findings.add("missing-attribute", f"{alike.shape.name} lacks workflow.id.", graphs)
         self._check_unlinked_handlings()
 
     def _check_parents(self, alike: Alike) -> None:
@@ -167,7 +170,7 @@ class Tree:
                 joined.add(alike.told.get("target_id"))
             elif alike.operation == "handle" and "superstep" not in alike.told and "links" not in alike.unknown:
                 unlinked[alike.told.get("executor_id")].extend((alike, s) for s in alike.spans if not s.links)
-        for executor, handlings in unlinked.items() if entries else ():
+        for executor, handlings in unlinked.items() if entries and None not in entries else ():
             for alike, span in handlings[entries[executor] :]:
                 excused = (
                     executor in joined or "send" not in self._operations or span.trace_id not in self._traces_with_input
@@ -195,6 +198,10 @@ class Tree:
             for span in alike.spans if alike.operation in ("handle", "send") else ():
                 senders[span.trace_id].add(alike.told.get("executor_id") or alike.told.get("source_id"))
         return senders
+
+    @cached_property
+    def _parents_of_steps(self) -> set[SpanKey | None]:
+        return {s.parent_key for alike in self._alikes if alike.operation in ("handle", "route") for s in alike.spans}
 
     @cached_property
     def _sending_handlings(self) -> set[SpanKey | None]:
