@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.traces import scenes
 from tests.twins import Flow, output
 from twinflow.cli._tree import print_tree
 from twinflow.testing import capture_spans
@@ -69,8 +70,8 @@ def test_text_from_spans_stays_text():
 async def test_drops_and_stalls_are_named(api, profile):
     flow = Flow(api).edge("a", "b").edge("a", "c", lambda n: False).join(["b", "c"], "d")
     text = await tree_of(flow, profile)
-    assert "a -> c: dropped condition false" in text
-    assert "b -> d: buffered" in text
+    assert "a -> c: dropped: the edge's condition was false" in text
+    assert "b -> d: held by the join" in text
     assert "STALLED; the join into d waits for c" in text
     assert text.endswith("1 run (1 stalled), 1 drop.\n")
 
@@ -78,7 +79,7 @@ async def test_drops_and_stalls_are_named(api, profile):
 @either_profile
 async def test_a_target_that_cannot_take_a_fanned_out_message_is_named(api, profile):
     flow = Flow(api).step("text", output, accepts=str).step("b", output).fan_out("a", ["b", "text"])
-    assert "a -> b: dropped for text (type mismatch)" in await tree_of(flow, profile)
+    assert "a -> b: dropped for text: there is no handler for that type" in await tree_of(flow, profile)
 
 
 @either_profile
@@ -100,6 +101,20 @@ async def test_an_answer_points_at_its_question_and_is_no_drop(api, profile):
     assert re.search(rf"answered after .*; <- #{asked}\n", text)
     assert "waiting for an answer at person" in text
     assert text.endswith("2 runs (1 waiting, 1 completed).\n")
+
+
+def test_a_healthy_group_chat_has_no_drops_and_its_listeners_are_marked():
+    text = printed(scenes.agents("group-chat"))
+    assert text.endswith("1 run (1 completed).\n")
+    assert "-> lawyer: not meant for it: it was addressed to 'critic'" in text
+    assert len(re.findall(r"executor.process lawyer .* listened", text)) == 4
+
+
+def test_a_handoff_that_waits_for_its_user():
+    text = printed(scenes.agents("handoff-waiting-plain"))
+    assert "waiting for its user's reply at billing" in text
+    assert re.search(r"executor.process triage .* handed off to billing", text)
+    assert text.endswith("1 run (1 waiting).\n")
 
 
 def test_an_excerpt_keeps_the_failure_and_the_slow_span_and_counts_the_rest():

@@ -1,8 +1,9 @@
 import pytest
 from attrs import evolve
 
+from tests.traces import scenes
 from tests.traces.recorded import RELEASES, changed, real, recorded, recordings, scenarios
-from twinflow.traces import TraceError, explain
+from twinflow.traces import TraceError, explain, extract_facts
 
 
 def said(spans, topic, **options):
@@ -29,7 +30,7 @@ def test_without_a_definition_it_says_what_it_cannot_know():
 
 def test_failures():
     assert said(real("python-raise-later"), "outcome")[0] == "The workflow failed: 'b' raised RuntimeError."
-    assert "'x' raised" in said(recorded("nested-raises", "python-1.26"), "outcome")[0]
+    assert "'x' (inside 'sub') raised" in said(recorded("nested-raises", "python-1.26"), "outcome")[0]
     assert "on an edge from 'a'" in said(recorded("condition-raises", "dotnet-1.17"), "outcome")[0]
     assert "failed to build" in said(recorded("build-unreachable", "python-1.26"), "outcome")[0]
 
@@ -96,7 +97,17 @@ def test_every_idle_executor_and_dropped_message_is_accounted_for(release):
         assert {text.split("'")[1] for text in said(spans, "not_run")} == idle, scenario
         assert not any("incomplete" in text for text in said(spans, "not_run")), scenario
         drops = sum(str(span.attributes.get("edge_group.delivery_status")).startswith("dropped") for span in spans)
-        assert sum(int(text.split()[0].replace("A", "1")) for text in said(spans, "dropped")) == drops, scenario
+        told = sum(int(text.split()[0].replace("A", "1")) for text in said(spans, "dropped"))
+        assert told == drops - not_meant_for_their_edge(spans), scenario
+
+
+def not_meant_for_their_edge(spans):
+    """A port's wrapper, and a message that was addressed to the end of another edge and got there."""
+    routings = [routing for run in extract_facts(spans).runs for routing in run.routings if routing.is_drop]
+    return sum(
+        bool(r.message and (r.message.is_wrapper or (r.verdicts == {"target_mismatch"} and r.message.receivers)))
+        for r in routings
+    )
 
 
 def timed(spans, **times):
@@ -130,3 +141,66 @@ def test_a_short_report_keeps_the_worst_sessions():
     assert report[0].startswith("3 sessions: ")
     assert "The workflow failed: 'b' raised RuntimeError." in report
     assert report[-1] == "... and 2 more sessions."
+
+
+either_profile = pytest.mark.parametrize("profile", ["dotnet", "python"])
+
+
+def outcomes(spans):
+    return [account.outcome for account in explain(spans).accounts]
+
+
+@either_profile
+def test_a_join_that_awaits_an_approval_is_not_stuck(api, profile):
+    spans = scenes.approval(api, profile)
+    assert said(spans, "join") == [
+        "The join into 'ship' is half filled: it has a message from 'price' and still waits for 'approve'."
+    ]
+    assert said(spans, "not_run") == [
+        "'ship' did not run: its join still waits for 'approve'; 'approve' is waiting for an answer."
+    ]
+
+
+@either_profile
+def test_an_executor_that_was_cancelled_is_said_to_have_been(api, profile):
+    assert said(scenes.cancelled(api, profile), "not_run") == ["'c' did not run: 'b' was cancelled."]
+
+
+@either_profile
+def test_a_sub_workflow_has_its_own_joins_and_reasons(api, profile):
+    spans = scenes.nested_stall(api, profile)
+    assert said(spans, "join") == [
+        "The join into 'd' (inside 'sub') is stuck: it has a message from 'b' and still waits for 'c'."
+    ]
+    assert said(spans, "not_run") == [
+        "'c' did not run: 'sub' has a stuck join inside.",
+        "'d' did not run: 'c' did not run.",
+        "'c' did not run (inside 'sub'): a message from 'a' was dropped, because the edge's condition was false.",
+        "'d' did not run (inside 'sub'): its join still waits for 'c'; 'c' did not run.",
+    ]
+
+
+def test_a_wait_in_a_sub_workflow_is_not_the_outer_executors():
+    spans = scenes.nested_wait()
+    assert "'c' (inside 'sub')" in said(spans, "outcome")[0]
+    assert said(spans, "not_run")[1] == "'d' did not run (inside 'sub'): 'c' is waiting for an answer."
+    assert said(spans, "not_run")[0].startswith("'d' did not run: 'sub' is waiting")
+
+
+def test_a_real_python_run_that_may_be_waiting_is_not_called_completed():
+    spans = recorded("request-unanswered", "python-1.26")
+    assert outcomes(spans) == ["halted"]
+    assert "still open at 'ask'" in said(spans, "limit")[0]
+    assert "or is waiting for an answer" in said(spans, "not_run")[0]
+
+
+def test_a_run_whose_span_has_not_come_is_unfinished_and_nobody_in_it_is_idle():
+    spans = [s for s in real("python-chain-named") if s.name not in ("invoke_workflow orders", "executor.process c")]
+    assert (outcomes(spans), said(spans, "not_run")) == (["unfinished"], [])
+
+
+def test_of_a_wide_joins_sources_the_one_that_failed_is_named_first():
+    assert said(scenes.wide(), "not_run") == [
+        "'merge' did not run: 'shard_171' failed; "
+        "'shard_000' sent a message, but the run failed first (and likewise 256 others)."
+    ]

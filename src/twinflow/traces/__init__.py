@@ -13,6 +13,7 @@ from twinflow.traces._queries import QueryHit, QueryReport, check_queries
 from twinflow.traces._read import read_spans
 from twinflow.traces._sdk import from_sdk
 from twinflow.traces._span import Emitter, Event, Link, Span
+from twinflow.traces._stats import ExecutorStats, FailureGroup, SessionStats, Stats, Totals, stats
 from twinflow.traces._translate import Remark, Translation, translate
 from twinflow.traces._view import render_page, write_page
 from twinflow.traces._write import write_otlp_json_lines
@@ -26,9 +27,11 @@ __all__ = [
     "Difference",
     "Emitter",
     "Event",
+    "ExecutorStats",
     "Explanation",
     "Facts",
     "Failure",
+    "FailureGroup",
     "Finding",
     "Handling",
     "Link",
@@ -41,8 +44,11 @@ __all__ = [
     "Run",
     "Sentence",
     "Session",
+    "SessionStats",
     "Span",
     "StalledJoin",
+    "Stats",
+    "Totals",
     "TraceError",
     "TranslatingExporter",
     "Translation",
@@ -58,6 +64,7 @@ __all__ = [
     "profile_changes",
     "read_spans",
     "render_page",
+    "stats",
     "translate",
     "write_otlp_json_lines",
     "write_page",

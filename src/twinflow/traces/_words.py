@@ -1,8 +1,8 @@
 """Small helpers for sentences."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-_NAMED = 8
+_NAMED, _NAMED_IN_A_LABEL = 8, 4
 
 
 def quoted(name: str | None) -> str:
@@ -17,12 +17,24 @@ def listed(names: Iterable[str | None]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
+def some(names: Sequence[str]) -> str:
+    """`a, b, c, d and 7 more`, for a label."""
+    others = len(names) - _NAMED_IN_A_LABEL
+    return ", ".join(names[:_NAMED_IN_A_LABEL]) + (f" and {others:,} more" if others > 0 else "")
+
+
+def inside(path: Sequence[str]) -> str:
+    """Where an executor of a sub-workflow is, to follow its name."""
+    return f" (inside '{'/'.join(path)}')" if path else ""
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def duration(nanoseconds: float) -> str:
-    for unit, size in (("days", 86_400e9), ("h", 3600e9), ("min", 60e9), ("s", 1e9)):
-        if nanoseconds >= size * (1 if unit == "s" else 2):
-            return f"{nanoseconds / size:,.1f} {unit}"
-    return f"{nanoseconds / 1e6:.{2 if nanoseconds < 1e6 else 1}f} ms"
+    if nanoseconds < 1e9:
+        return f"{nanoseconds / 1e6:.2f} ms" if nanoseconds < 1e6 else f"{nanoseconds / 1e6:.1f} ms"
+    units = ("days", 86_400e9), ("h", 3600e9), ("min", 60e9)
+    unit, size = next(((unit, size) for unit, size in units if nanoseconds >= 2 * size), ("s", 1e9))
+    return f"{nanoseconds / size:,.1f} {unit}"

@@ -11,31 +11,38 @@ from twinflow.profiles import Profile
 from twinflow.traces._errors import TraceError
 from twinflow.traces._explain._absence import Absences
 from twinflow.traces._explain._drops import dropped_messages
-from twinflow.traces._explain._ending import limits, outcome, stuck_joins
+from twinflow.traces._explain._ending import half_filled_join, limits, outcome, path_of
+from twinflow.traces._explain._speakers import agent_totals, describe_reply
 from twinflow.traces._explain._timing import critical_paths, waits_for_people
-from twinflow.traces._extract import extract_facts
-from twinflow.traces._facts import Facts, Session
+from twinflow.traces._facts import Build
 from twinflow.traces._memory import collector_paused
 from twinflow.traces._outcomes import error_type
-from twinflow.traces._scopes import scopes_of
 from twinflow.traces._span import Span
+from twinflow.traces._states import ENDINGS, Standing, Survey
 from twinflow.traces._words import counted, listed
 
-__all__ = ["Account", "Explanation", "Sentence", "account", "explain"]
+__all__ = ["Account", "Explanation", "Sentence", "explain", "failed_build", "story"]
 
-Topic = Literal["outcome", "join", "not_run", "dropped", "critical_path", "people", "limit", "why"]
-_URGENCY = ("failed", "stalled", "cancelled", "waiting", None, "completed")
+Topic = Literal["outcome", "agents", "reply", "join", "not_run", "dropped", "critical_path", "people", "limit", "why"]
 
 
 @frozen
 class Sentence:
+    """One statement. Where it is about one executor, `executor` is its id and `inside` lists the hosts above it."""
+
     topic: Topic
     text: str
+    inside: tuple[str, ...] = ()
+    executor: str | None = None
 
 
 @frozen
 class Account:
-    """What happened in one session, or in a build that failed."""
+    """What happened in one session, or in a build that failed.
+
+    `outcome` is `completed`, `halted`, `waiting`, `stalled`, `cancelled`, `failed` or `unfinished`, or None where the
+    trace does not say.
+    """
 
     workflow: str | None
     session_id: str | None
@@ -46,6 +53,8 @@ class Account:
 
 @frozen
 class Explanation:
+    """An account of each session. `str()` gives the report of `twinflow explain --all`."""
+
     accounts: tuple[Account, ...]
 
     def __str__(self) -> str:
@@ -57,7 +66,8 @@ class Explanation:
         if len(accounts) > 1:
             tally = Counter(found.outcome or "unknown" for found in self.accounts)
             yield f"{counted(len(accounts), 'session')}: {', '.join(f'{n:,} {name}' for name, n in tally.items())}."
-        shown = sorted(sorted(accounts, key=lambda pair: _URGENCY.index(pair[1].outcome))[:most], key=lambda p: p[0])
+        worst = sorted(accounts, key=lambda pair: ENDINGS.index(pair[1].outcome or "unknown"))[:most]
+        shown = sorted(worst, key=lambda pair: pair[0])
         for number, found in shown:
             if len(accounts) > 1:
                 yield from ("", f"Session {number} (trace {found.trace_id}):")
@@ -73,63 +83,78 @@ class Explanation:
 
 
 def explain(spans: Iterable[Span], *, why: str | None = None, profile: Profile | str | None = None) -> Explanation:
-    """The outcome of each session, with its stuck joins, idle executors, dropped messages, critical path and waits.
+    """The outcome of each session, with its agents, stuck joins, idle executors, drops, critical path and waits.
 
-    With `why`, only why that executor did not run, or what made it run.
+    With `why`, only why that executor did not run, or what made it run. The spans' `profile` is detected unless given.
+    Raises `TraceError` if there is no workflow span, or no executor of that name.
     """
     with collector_paused():
-        facts = extract_facts(spans, profile)
+        survey = Survey(spans, profile)
         if why is not None:
-            return Explanation(tuple(_answers(facts, why)))
-        accounts = [*_failed_builds(facts), *(account(session) for session in facts.sessions)]
+            return Explanation(tuple(_answers(survey, why)))
+        accounts = [Account(b.name, None, b.span.trace_id, "failed", (failed_build(b),)) for b in survey.failed_builds]
+        accounts += [_account(standing, story(standing)) for standing in survey.standings]
     if not accounts:
+        builds = survey.facts.builds
         sentence = Sentence("limit", "A workflow was built, but the trace holds no run of it.")
-        accounts.append(Account(facts.builds[0].name if facts.builds else None, None, None, None, (sentence,)))
+        accounts.append(Account(builds[0].name if builds else None, None, None, None, (sentence,)))
     return Explanation(tuple(accounts))
 
 
-def account(session: Session) -> Account:
-    scopes = scopes_of(session)
-    parts: dict[Topic, Iterable[str]] = {
-        "outcome": outcome(session),
-        "join": stuck_joins(session),
-        "not_run": (text for scope in scopes for text in Absences(session, scope).of_all()),
-        "dropped": (text for scope in scopes for text in dropped_messages(scope)),
-        "people": waits_for_people(session),
-        "critical_path": critical_paths(session),
-        "limit": limits(session),
-    }
-    return _account(session, [Sentence(topic, text) for topic, texts in parts.items() for text in texts])
+def story(standing: Standing) -> Iterator[Sentence]:
+    """All that there is to say of a session, how it ended first."""
+    path = path_of(standing, standing.failure) if standing.failure else ()
+    for text in outcome(standing):
+        yield Sentence("outcome", text, path)
+    for text in agent_totals(standing):
+        yield Sentence("agents", text)
+    for reply in standing.replies:
+        executor = reply.handling.executor if reply.handling else None
+        yield Sentence("reply", describe_reply(standing, reply), reply.run.path, executor)
+    for path, joins in standing.joins.items():
+        for join in joins.values():
+            yield Sentence("join", half_filled_join(standing, path, join), path, join.target)
+    has_ended = standing.ending != "unfinished"
+    for scope in standing.scopes if has_ended else ():
+        if scope.graph and not scope.graph.executors.keys() <= scope.handlings.keys():
+            for executor, text in Absences(standing, scope).of_all():
+                yield Sentence("not_run", text, scope.path, executor)
+    for scope in standing.scopes:
+        for text in dropped_messages(scope):
+            yield Sentence("dropped", text, scope.path)
+    for text in waits_for_people(standing.session):
+        yield Sentence("people", text)
+    for text in critical_paths(standing) if has_ended else ():
+        yield Sentence("critical_path", text)
+    for text in limits(standing):
+        yield Sentence("limit", text)
 
 
-def _account(session: Session, sentences: list[Sentence]) -> Account:
-    first = session.runs[0]
-    return Account(first.name, session.id, first.trace_id, session.runs[-1].outcome, tuple(sentences))
+def failed_build(build: Build) -> Sentence:
+    detail = f": {build.span.status_message}" if build.span.status_message else "."
+    return Sentence("outcome", f"A workflow failed to build, with {error_type(build.span) or 'an error'}{detail}")
 
 
-def _failed_builds(facts: Facts) -> Iterator[Account]:
-    for build in facts.builds:
-        if build.span.status == "ERROR":
-            detail = f": {build.span.status_message}" if build.span.status_message else "."
-            text = f"A workflow failed to build, with {error_type(build.span) or 'an error'}{detail}"
-            yield Account(build.name, None, build.span.trace_id, "failed", (Sentence("outcome", text),))
+def _account(standing: Standing, sentences: Iterable[Sentence]) -> Account:
+    first, ending = standing.session.runs[0], None if standing.ending == "unknown" else standing.ending
+    return Account(first.name, standing.session.id, first.trace_id, ending, tuple(sentences))
 
 
-def _answers(facts: Facts, executor: str) -> Iterator[Account]:
+def _answers(survey: Survey, executor: str) -> Iterator[Account]:
     known: set[str] = set()
     answered = False
-    for session in facts.sessions:
-        absences = [Absences(session, scope) for scope in scopes_of(session)]
-        known.update(name for absence in absences for name in absence.executors)
-        asked = [absence for absence in absences if executor in absence.executors]
+    for standing in survey.standings:
+        absences = {scope.path: Absences(standing, scope) for scope in standing.scopes}
+        known.update(name for absence in absences.values() for name in absence.executors)
+        paths = [path for path, absence in absences.items() if executor in absence.executors]
         # With no definition, an executor that left no mark may still be in the workflow.
-        asked = asked or [absence for absence in absences[:1] if not session.runs[0].graph]
-        if texts := [text for absence in asked for text in absence.why(executor)]:
+        paths = paths or [()] * (not standing.session.runs[0].graph)
+        if sentences := [Sentence("why", text, path) for path in paths for text in absences[path].why(executor)]:
             answered = True
-            yield _account(session, [Sentence("why", text) for text in texts])
+            yield _account(standing, sentences)
     if answered:
         return
-    built = [graph for build in facts.builds if build.graph for graph in build.graph.with_nested()]
+    built = [graph for build in survey.facts.builds if build.graph for graph in build.graph.with_nested()]
     if not any(executor in graph.executors for graph in built):
         known.update(name for graph in built for name in graph.executors)
         close = get_close_matches(executor, known) or sorted(known)

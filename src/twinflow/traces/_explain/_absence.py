@@ -1,17 +1,25 @@
 """Why an executor did not run."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from twinflow.traces._explain._drops import drop_reason, inside
-from twinflow.traces._facts import Routing, Session
+from twinflow.traces._facts import Routing
 from twinflow.traces._graph import Edge
+from twinflow.traces._routes import drop_reason, fate_of
 from twinflow.traces._scopes import Scope
-from twinflow.traces._words import counted, listed, quoted
+from twinflow.traces._states import Standing
+from twinflow.traces._words import counted, inside, listed, quoted
 
 _REASONS = 4
+_HINDRANCES = {
+    "failed": "failed",
+    "cancelled": "was cancelled",
+    "listened": "only listened",
+    "waiting": "is waiting, since a request inside it is open",
+    "stuck": "has a stuck join inside",
+}
 
 
 class _Split(NamedTuple):
@@ -22,26 +30,37 @@ class _Split(NamedTuple):
     chosen: str
 
 
+def _rarest_first(reasons: dict[str, str]) -> Iterator[str]:
+    """By source. Of a wide join's many, the one that differs is the news, and those that read alike are told once."""
+    alike = defaultdict(list)
+    for source, reason in reasons.items():
+        alike[reason.replace(f"'{source}'", "", 1)].append(reason)
+    for same in sorted(alike.values(), key=len):
+        yield from same if len(same) < 3 else [f"{same[0]} (and likewise {len(same) - 1:,} others)"]
+
+
 class Absences:
-    def __init__(self, session: Session, scope: Scope) -> None:
-        self._session, self._scope = session, scope
-        self._last = session.runs[-1]
-        self._stalled = {join.target: join for join in self._last.stalled}
+    def __init__(self, standing: Standing, scope: Scope) -> None:
+        self._standing, self._session, self._scope = standing, standing.session, scope
+        self._stalled = standing.joins.get(scope.path, {})
         self._distinct: dict[tuple[str, Edge], list[Routing]] = {}
         self._splits: dict[Routing, _Split] = {}
         self._has_routings = any(scope.routings.values())
+        self._can_tell = standing.can_tell_idle(scope)
+
+    @cached_property
+    def executors(self) -> Collection[str]:
+        scope = self._scope
         targets = (routing.target for routings in scope.routings.values() for routing in routings)
         seen = [*scope.handlings, *scope.messages, *scope.routings, *targets]
-        self.executors = dict.fromkeys(filter(None, [*(scope.graph.executors if scope.graph else ()), *seen]))
-        # With no executor spans nobody is known to have been idle, unless nothing at all was handled.
-        nothing_ran = self._last.outcome == "failed"
-        self._can_tell = bool(scope.handlings) or (nothing_ran and not self._has_routings and not scope.messages)
+        return dict.fromkeys(filter(None, [*(scope.graph.executors if scope.graph else ()), *seen]))
 
-    def of_all(self) -> Iterator[str]:
+    def of_all(self) -> Iterator[tuple[str, str]]:
+        """Each executor that did not run, with the sentence that says why."""
         if self._scope.graph and self._can_tell:
             for executor in self._scope.graph.executors:
                 if executor not in self._scope.handlings and executor in self._ahead:
-                    yield self._sentence(executor)[0]
+                    yield executor, self._sentence(executor)[0]
 
     @cached_property
     def _ahead(self) -> Collection[str]:
@@ -60,12 +79,16 @@ class Absences:
     def why(self, executor: str) -> Iterator[str]:
         """The reason, then the reasons behind that one, back to the first cause."""
         if handlings := self._scope.handlings.get(executor):
+            handlings = [handling for handling in handlings if not self._standing.listened(handling)]
+            if not handlings:
+                yield f"'{executor}' only listened{inside(self._scope.path)}: it was never asked to speak."
+                return
             senders = [message.source for handling in handlings for message in handling.inputs]
             triggers = {handling.trigger for handling in handlings}
             causes = ["the input"] * ("input" in triggers) + ["an answer"] * ("response" in triggers)
             causes += [f"messages from {listed(senders)}"] if senders else []
             times = counted(len(handlings), "time")
-            yield f"'{executor}' did run{inside(self._scope)}: {times}, on {' and '.join(causes)}."
+            yield f"'{executor}' did run{inside(self._scope.path)}: {times}, on {' and '.join(causes)}."
             return
         if not self._can_tell:
             yield f"The trace has no executor spans, so it cannot say whether '{executor}' ran."
@@ -79,7 +102,7 @@ class Absences:
 
     def _sentence(self, executor: str) -> tuple[str, list[str]]:
         """Why it did not run, and those of its sources that are to blame because they did not run either."""
-        graph, subject = self._scope.graph, f"'{executor}' did not run{inside(self._scope)}"
+        graph, subject = self._scope.graph, f"'{executor}' did not run{inside(self._scope.path)}"
         if graph is None:
             return f"{subject}: {self._without_definition(executor)}.", []
         reasons: list[str] = []
@@ -94,7 +117,9 @@ class Absences:
                 sources = tuple(source for source in join.missing if source in graph.executors)
                 reasons.append(f"its join still waits for {listed(sources)}")
             idle.extend(source for source in sources if source not in self._scope.handlings)
-            reasons.extend(self._reason(s, edge, executor) for s in sources if s in self._scope.handlings)
+            reasons += _rarest_first(
+                {s: self._reason(s, edge, executor) for s in sources if s in self._scope.handlings}
+            )
         if idle:
             reasons.append(f"{listed(idle)} did not run")
         reasons = list(dict.fromkeys(reasons)) or ["no edge leads to it"]
@@ -120,18 +145,24 @@ class Absences:
                 return f"a message from '{source}' was on its way, but {self._interruption()}"
         if routings:
             return "; ".join(dict.fromkeys(self._passed_by(routing, edge, source, executor) for routing in routings))
-        if any(handling.failed for handling in self._scope.handlings[source]):
-            return f"'{source}' failed"
+        kind, path = self._standing.state_of(self._scope, source).kind, self._scope.path
+        if kind == "waiting" and (path, source) in self._standing.waits:
+            return f"'{source}' is waiting for {self._standing.waits[path, source]}"
+        if kind in _HINDRANCES and (kind not in ("waiting", "stuck") or self._scope.handlings[source][-1].nested):
+            return f"'{source}' {_HINDRANCES[kind]}"
         if self._scope.messages.get(source):
             unrouted = (
                 self._interruption() if self._has_routings else "the trace has no edge spans to say where it went"
             )
             return f"'{source}' sent a message, but {unrouted}"
-        if source in self._last.waiting_on:
-            return f"'{source}' is waiting for an answer"
         if not self._has_routings and not self._scope.messages:
             return f"'{source}' ran, and the trace has no send or edge spans to say what it sent"
-        return f"'{source}' ran but sent nothing" + ", or failed" * self._session.hides_failures
+        if self._session.engine == "twinflow":
+            return f"'{source}' ran but sent nothing"
+        if self._standing.ending == "cancelled":
+            return f"the run was cancelled before '{source}' sent anything"
+        unseen = "failed" if self._session.hides_failures else "is waiting for an answer"
+        return f"'{source}' ran but sent nothing" + f", or {unseen}" * (self._standing.ending != "failed")
 
     def _routings(self, source: str, edge: Edge) -> list[Routing]:
         """One for each different thing that the edge did, since a loop can repeat them very often."""
@@ -146,12 +177,13 @@ class Absences:
 
     def _passed_by(self, routing: Routing, edge: Edge, source: str, executor: str) -> str:
         message, split = routing.message, self._split(routing, edge)
-        if routing.is_drop or executor in split.refused:
+        if fate_of(routing) == "dropped" or executor in split.refused:
             return f"a message from '{source}' was dropped, because {drop_reason(routing)}"
         if routing.verdicts == {"buffered"}:
             return f"its join held a message from '{source}'"
-        if message and message.named_target not in (None, executor):
-            return f"'{source}' addressed its message to {quoted(message.named_target)}"
+        if fate_of(routing) == "passed" or (message and message.named_target not in (None, executor)):
+            named = message.named_target if message else None
+            return f"'{source}' addressed its message to {quoted(named) if named else 'another executor'}"
         if not split.chosen and not (message and message.span is None):
             return f"the edge from '{source}' delivered a message, but {self._interruption()}"
         others = split.chosen or "another target"
@@ -170,8 +202,8 @@ class Absences:
         return self._splits[routing]
 
     def _interruption(self) -> str:
-        if self._last.outcome in ("failed", "cancelled"):
-            return f"the run {'failed' if self._last.outcome == 'failed' else 'was cancelled'} first"
+        if self._standing.ending in ("failed", "cancelled"):
+            return f"the run {'failed' if self._standing.ending == 'failed' else 'was cancelled'} first"
         if self._session.hides_failures:
             return "the run ended first, which on .NET means that it failed or was cancelled"
         return "the run halted first, or the trace is incomplete"

@@ -2,84 +2,150 @@
 
 from collections.abc import Iterator
 
-from twinflow.traces._facts import Failure, Run, Session
-from twinflow.traces._words import counted, duration, listed, quoted
+from twinflow.traces._facts import Failure, Run, Session, StalledJoin
+from twinflow.traces._span import Span
+from twinflow.traces._states import Path, Standing
+from twinflow.traces._words import counted, duration, inside, listed, quoted
+
+_ENDINGS = {
+    "stalled": "stalled: nothing was left to run, but a join still held messages.",
+    "cancelled": "was cancelled, or its stream was abandoned.",
+    "completed": "completed.",
+    "halted": "came to a halt.",
+    "unfinished": "has not finished: it is still running, or its process died, or its run span was lost.",
+    "unknown": "has no run span to say how it ended: that was switched off, or had not ended yet.",
+}
 
 
-def outcome(session: Session) -> Iterator[str]:
-    last = session.runs[-1]
+def outcome(standing: Standing) -> Iterator[str]:
+    session, last = standing.session, standing.last
     subject = f"Workflow '{last.name}'" if last.name else "The workflow"
-    match last.outcome:
-        case "failed":
-            yield f"{subject} failed: {_failure(last.failure)}"
-        case "stalled":
-            yield f"{subject} stalled: nothing was left to run, but a join still held messages."
-        case "waiting":
-            yield f"{subject} is waiting for an answer{f' to {listed(last.waiting_on)}' if last.waiting_on else ''}."
-        case "cancelled":
-            yield f"{subject} was cancelled, or its stream was abandoned."
-        case "completed":
-            yield f"{subject} {'came to a halt' if session.hides_failures else 'completed'}."
-        case None:
-            yield f"{subject} has no run span to say how it ended: that was switched off, or had not ended yet."
+    if standing.ending == "failed":
+        yield f"{subject} failed: {_failure(standing, standing.failure)}"
+    elif standing.ending == "waiting":
+        yield f"{subject} is waiting for {_requests(standing) or 'an answer'}{_doubt(standing)}."
+    elif standing.ending == "stalled" and standing.waits:
+        yield f"{subject} stalled: nothing was left to run, and nothing can give {_requests(standing)}."
+    else:
+        yield f"{subject} {_ENDINGS[standing.ending]}"
     for number, run in enumerate(session.runs[:-1], 1):
-        if run.outcome == "failed":
-            yield f"Run {number} of the session failed: {_failure(run.failure)}"
-    runs = list(session.all_runs())
-    if handlings := [handling for run in runs for handling in run.handlings]:
-        executors = {(handling.run.path, handling.executor) for handling in handlings}
-        busy = sum(run.span.end_ns - run.span.start_ns for run in session.runs if run.span)
-        over = f" over {len(session.runs):,} runs" if len(session.runs) > 1 else ""
-        times = f" {len(handlings):,} times in all" if len(handlings) > len(executors) else ""
-        yield f"{counted(len(executors), 'executor')} ran{times}{f', in {duration(busy)}' if busy else ''}{over}."
-    if retried := [handling for run in runs for handling in run.retried]:
+        if failure := standing.failure_of(run):
+            yield f"Run {number} of the session failed: {_failure(standing, failure)}"
+    yield from _work(standing)
+    if retried := [handling for run in session.all_runs() for handling in run.retried]:
         attempts = counted(len(retried), "earlier attempt")
         yield f"{listed(handling.executor for handling in retried)} had to be tried again ({attempts})."
 
 
-def _failure(failure: Failure | None) -> str:
+def busy_ns(session: Session) -> int:
+    """How long its runs took, without the pauses between them."""
+    total = 0
+    for run in session.runs:
+        spans = [run.span] if run.span else _steps(run)
+        if spans:
+            total += max(0, max([span.end_ns for span in spans]) - min([span.start_ns for span in spans]))
+    return total
+
+
+def path_of(standing: Standing, failure: Failure) -> Path:
+    """The sub-workflow in which a failure began."""
+    for run in standing.session.all_runs() if len(standing.scopes) > 1 else ():
+        spans = _steps(run)
+        spans += [reply.span for reply in standing.replies if reply.run is run]
+        if any(span is failure.span for span in spans):
+            return run.path
+    return ()
+
+
+def _steps(run: Run) -> list[Span]:
+    return [handling.span for handling in run.handlings] + [routing.span for routing in run.routings]
+
+
+def _work(standing: Standing) -> Iterator[str]:
+    handled = [handlings for scope in standing.scopes for handlings in scope.handlings.values()]
+    counts = [count for handlings in handled if (count := len(handlings) - sum(map(standing.listened, handlings)))]
+    if counts:
+        runs, busy = len(standing.session.runs), busy_ns(standing.session)
+        times = f" {sum(counts):,} times in all" if sum(counts) > len(counts) else ""
+        over = f" over {runs:,} runs" if runs > 1 else ""
+        yield f"{counted(len(counts), 'executor')} ran{times}{f', in {duration(busy)}' if busy else ''}{over}."
+
+
+def _requests(standing: Standing) -> str:
+    askers: dict[tuple[str, Path], list[str]] = {}
+    for (path, executor), awaited in standing.waits.items():
+        askers.setdefault((awaited, path), []).append(executor)
+    return ", and for ".join(
+        f"{awaited} {'to' if awaited in ('an answer', _USER) else 'at'} {listed(executors)}{inside(path)}"
+        for (awaited, path), executors in askers.items()
+    )
+
+
+_USER = "its user's reply"
+
+
+def _doubt(standing: Standing) -> str:
+    is_guess = standing.session.engine != "twinflow" and _USER in standing.waits.values()
+    return ", unless its termination condition ended it: real Python records neither" if is_guess else ""
+
+
+def _failure(standing: Standing, failure: Failure | None) -> str:
     if failure is None:
         return "the trace does not say where."
-    error = failure.error_type or "an exception"
+    error, who = failure.error_type or "an exception", quoted(failure.executor) + inside(path_of(standing, failure))
     where = {
-        "executor": f"{quoted(failure.executor)} raised {error}",
-        "edge": f"a condition or selector on an edge from {quoted(failure.executor)} raised {error}",
-        "run": f"the run raised {error}, and no executor's span shows it",
+        "executor": f"{who} raised {error}",
+        "edge": f"a condition or selector on an edge from {who} raised {error}",
+        "run": f"the run raised {error}" + ", and no executor's span shows it" * (not _is_functional(standing.last)),
     }[failure.place]
     return f"{where} ({failure.span.status_message[:300]})." if failure.span.status_message else f"{where}."
 
 
-def stuck_joins(session: Session) -> Iterator[str]:
-    for join in session.runs[-1].stalled:
-        subject = f"The join into '{join.target}'" if join.target else "A join"
-        has = f"it has a message from {listed(join.arrived)} and" if join.arrived else "it"
-        missing = listed(join.missing) if join.missing else "a source that the trace does not name"
-        state = "is half filled" if session.runs[-1].outcome == "waiting" else "is stuck"
-        yield f"{subject} {state}: {has} still waits for {missing}."
+def half_filled_join(standing: Standing, path: Path, join: StalledJoin) -> str:
+    subject = (f"The join into '{join.target}'" if join.target else "A join") + inside(path)
+    has = f"it has a message from {listed(join.arrived)} and" if join.arrived else "it"
+    missing = listed(join.missing) if join.missing else "a source that the trace does not name"
+    return (
+        f"{subject} is {'stuck' if standing.ending == 'stalled' else 'half filled'}: {has} still waits for {missing}."
+    )
 
 
-def limits(session: Session) -> Iterator[str]:
-    last, runs = session.runs[-1], list(session.all_runs())
-    if session.hides_failures and last.outcome != "failed":
+def limits(standing: Standing) -> Iterator[str]:
+    session, last, ending = standing.session, standing.last, standing.ending
+    if _is_functional(last):
+        pause = ", or whether it paused for an answer" if ending == "completed" and session.engine == "python" else ""
+        yield f"A functional workflow has no spans for its steps, so the trace cannot say which ran{pause}."
+        return
+    if session.hides_failures and ending not in ("failed", "unfinished"):
         yield (
             "The trace cannot say whether the run failed: real .NET marks no executor's failure, "
             "so a failed run looks like a completed one. Look for ExecutorFailedEvent in the run's events."
         )
         if suspects := _suspects(last):
             yield f"If an executor failed, it was one in the last superstep: {listed(suspects)}."
-    elif last.outcome in ("completed", "stalled") and "waiting" in last.possible_outcomes:
-        yield "The trace cannot say whether a request is still open: real Python records nothing until the answer."
+    elif ending in ("completed", "halted", "stalled") and "waiting" in last.possible_outcomes:
+        silent = listed(standing.silent_ends())
+        where = f" at {silent}, where a message stopped" if silent else ""
+        yield (
+            f"The trace cannot say whether a request is still open{where}: "
+            "real Python records nothing until the answer."
+        )
     if last.may_have_ignored_input:
         yield "The run is empty: .NET ignored an input of the wrong type, or its inner spans were all off."
     if session.is_resumed:
         yield "The trace begins after the input, as it does after a resume, so it cannot say what ran before."
     if not session.runs[0].graph:
         yield "The trace has no workflow.definition for this run, so it cannot say which executors did not run."
-    has_handlings, has_routings = any(run.handlings for run in runs), any(run.routings for run in runs)
-    if has_routings and not has_handlings:
+    has_handlings = any(scope.handlings for scope in standing.scopes)
+    has_routings = any(scope.routings for scope in standing.scopes)
+    if has_routings and not has_handlings and ending != "unfinished":
         yield "The trace has no executor spans, so it cannot say which executors ran or for how long."
     if has_handlings and not has_routings:
         yield "The trace has no edge spans, so it cannot say which messages were dropped."
+
+
+def _is_functional(run: Run) -> bool:
+    return bool(run.span and run.name) and not (run.workflow_id or run.handlings or run.routings or run.messages)
 
 
 def _suspects(run: Run) -> list[str]:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from twinflow.traces._facts import Handling, Run, Session
-from twinflow.traces._words import duration, listed
+from twinflow.traces._states import Standing
+from twinflow.traces._words import duration, inside, listed
 
 _HOPS = 8
 
@@ -15,33 +16,34 @@ def waits_for_people(session: Session) -> Iterator[str]:
     for run in session.all_runs():
         for handling in run.handlings:
             if handling.trigger == "response":
-                waits[handling.executor].append(handling.waited_seconds)
-    for executor, seconds in waits.items():
+                waits[f"'{handling.executor}'{inside(run.path)}"].append(handling.waited_seconds)
+    for who, seconds in waits.items():
         known = [wait * 1e9 for wait in seconds if wait is not None]
         if not known:
-            yield f"'{executor}' got an answer, but the trace does not show when it asked."
+            yield f"{who} got an answer, but the trace does not show when it asked."
         elif len(known) == 1:
-            yield f"'{executor}' waited {duration(known[0])} for a person's answer."
+            yield f"{who} waited {duration(known[0])} for a person's answer."
         else:
             total, longest = duration(sum(known)), duration(max(known))
-            yield f"'{executor}' waited {total} for {len(known):,} answers from people, and {longest} for the slowest."
+            yield f"{who} waited {total} for {len(known):,} answers from people, and {longest} for the slowest."
 
 
-def critical_paths(session: Session) -> Iterator[str]:
+def critical_paths(standing: Standing) -> Iterator[str]:
+    session = standing.session
     for number, run in enumerate(session.runs, 1):
         if run.handlings:
-            yield _describe(run, f" of run {number}" if len(session.runs) > 1 else "")
+            yield _describe(standing, run, f" of run {number}" if len(session.runs) > 1 else "")
 
 
-def _describe(run: Run, which: str) -> str:
+def _describe(standing: Standing, run: Run, which: str) -> str:
     if any(handling.step is None for handling in run.handlings):
         return f"The trace cannot show the critical path{which}, since it does not tie every executor to its sender."
-    path = critical_path(run)
-    working = sum(_end(handling) - handling.span.start_ns for handling in path)
-    hops = [f"'{handling.executor}' ({duration(_end(handling) - handling.span.start_ns)})" for handling in path]
+    path = critical_path(standing, run)
+    working = sum(end_of(handling) - handling.span.start_ns for handling in path)
+    hops = [f"'{handling.executor}' ({duration(end_of(handling) - handling.span.start_ns)})" for handling in path]
     route = ", ".join(hops)
     if len(hops) > _HOPS:
-        slowest = max(range(len(path)), key=lambda hop: _end(path[hop]) - path[hop].span.start_ns)
+        slowest = max(range(len(path)), key=lambda hop: end_of(path[hop]) - path[hop].span.start_ns)
         ends = f"from '{path[0].executor}' to '{path[-1].executor}'"
         route = f"{len(path):,} steps long, {ends}, and its slowest is {hops[slowest]}"
     sentence = f"The critical path{which} is {route}: {duration(working)} of work"
@@ -52,31 +54,34 @@ def _describe(run: Run, which: str) -> str:
     return f"{sentence}, and {duration(lost.total())} lost at superstep barriers, waiting for {laggards}."
 
 
-def critical_path(run: Run) -> list[Handling]:
+def critical_path(standing: Standing, run: Run) -> list[Handling]:
     """From the handling that ended last, back through the sender that each had to wait for."""
-    path = [max(run.handlings, key=_end)]
+    workers = [handling for handling in run.handlings if not standing.listened(handling)] if standing.replies else []
+    path = [max(workers or run.handlings, key=end_of)]
     while True:
         last = path[-1]
         messages = last.release.released if last.release else last.inputs
         senders = [m.sender for m in messages if m.sender and m.run is run and (m.sender.step or 0) < (last.step or 0)]
         if not senders:
             return path[::-1]
-        path.append(max(senders, key=lambda sender: (sender.step or 0, _end(sender))))
+        path.append(max(senders, key=lambda sender: (sender.step or 0, end_of(sender))))
 
 
 def _lost_at_barriers(run: Run, path: list[Handling]) -> Counter[str]:
     """A message waits for its whole superstep to end. This is that wait, by the executor that ended last."""
     last_of_step: dict[int | None, Handling] = {}
-    for handling in sorted(run.handlings, key=_end):
+    for handling in sorted(run.handlings, key=end_of):
         last_of_step[handling.step] = handling
     lost: Counter[str] = Counter()
     for handling, following in pairwise(path):
         slowest = last_of_step[handling.step]
-        lost[slowest.executor] += min(_end(slowest), following.span.start_ns) - _end(handling)
+        lost[slowest.executor] += min(end_of(slowest), following.span.start_ns) - end_of(handling)
     return +lost
 
 
-def _end(handling: Handling) -> int:
+def end_of(handling: Handling) -> int:
     """Real .NET ends a host's span before the workflow inside it has begun."""
-    inside = (inner.span.end_ns for nested in handling.nested if nested.is_flat for inner in nested.handlings)
-    return max(handling.span.end_ns, max(inside, default=0))
+    if not handling.nested:
+        return handling.span.end_ns
+    ends = (inner.span.end_ns for nested in handling.nested if nested.is_flat for inner in nested.handlings)
+    return max(handling.span.end_ns, max(ends, default=0))

@@ -9,50 +9,74 @@ from importlib.resources import files
 from string import Template
 
 from twinflow.traces._errors import TraceError
-from twinflow.traces._extract import extract_facts
 from twinflow.traces._files import write_whole
 from twinflow.traces._memory import collector_paused
 from twinflow.traces._span import Span
-from twinflow.traces._view._chapters import Chapters
+from twinflow.traces._states import Survey
+from twinflow.traces._stats._digest import digests
+from twinflow.traces._view._book import Book
+from twinflow.traces._view._layout import Json
+from twinflow.traces._view._overview import overview
 
-__all__ = ["render_page", "write_page"]
+__all__ = ["as_json", "page", "render_page", "write_page"]
 
-MAX_SPANS = 200_000
-_SCRIPTS = ("dom.js", "graph.js", "timeline.js", "details.js", "page.js")
+MAX_SPANS = 500_000
+MAX_CHARACTERS = 400_000_000
+"""A browser cannot hold a string of much more."""
+_SCRIPTS = ("dom", "book", "sources", "panes", "graph", "payload", "timeline", "details", "conversation")
+_SCRIPTS_OF_VIEWS = ("chart", "table", "overview", "session", "page")
 
 
 def render_page(spans: Iterable[Span], *, title: str = "Trace") -> str:
-    """The page, with the graph coloured by what happened, beside a timeline with the links drawn."""
+    """The page of `twinflow view`: an overview of all sessions, and each one's graph, story, timeline and agents.
+
+    It holds all the spans' attributes, and so any payloads. Raises `TraceError` if there is no workflow span, or past
+    500,000 spans or 400 MB.
+    """
     spans = list(spans)
     if len(spans) > MAX_SPANS:
         raise TraceError(f"{len(spans):,} spans are past a page's limit of {MAX_SPANS:,}. Export a shorter period.")
     with collector_paused():
-        facts = extract_facts(spans)
-        chapters = Chapters(spans, facts)
-        data = {
-            "title": title,
-            "profiles": facts.profiles,
-            "chapters": chapters.all(),
-            "attributes": chapters.attributes,
-        }
-    script, style = "\n".join(map(_asset, _SCRIPTS)), _asset("page.css")
+        survey = Survey(spans)
+        book, found = Book(survey), dict(digests(survey))
+        for owner, digest in found.items():
+            book.add(owner, digest, survey.members[owner])
+        if others := survey.members.get(None, []):
+            book.add_others(others)
+        about = {"title": title, "profiles": survey.facts.profiles, "spans": len(survey.by_key), "others": len(others)}
+        text = page(about | overview(list(found.values())), book.as_json())
+    if len(text) > MAX_CHARACTERS:
+        raise TraceError(f"The page would be past its limit of {MAX_CHARACTERS // 10**6} MB. Export a shorter period.")
+    return text
+
+
+def write_page(spans: Iterable[Span], path: str | os.PathLike[str], *, title: str = "Trace") -> None:
+    """Write the page of `render_page` to a file. A failure leaves no partial file."""
+    write_whole(path, [render_page(spans, title=title).encode()])
+
+
+def page(front: Json | None, book: Json | None) -> str:
+    """With no data, the page asks the server that it came from."""
+    script = "\n".join(_asset(f"{name}.js") for name in (*_SCRIPTS, *_SCRIPTS_OF_VIEWS))
+    style = _asset("page.css")
     return Template(_asset("page.html")).substitute(
-        # The trace's text is only ever in this JSON, which cannot close its element, and is shown as text nodes.
-        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+        overview=as_json(front),
+        book=as_json(book),
         script=script,
         style=style,
         script_hash=_hash(script),
         style_hash=_hash(style),
+        connect="'none'" if front else "'self'",
     )
 
 
-def write_page(spans: Iterable[Span], path: str | os.PathLike[str], *, title: str = "Trace") -> None:
-    """Write the page to a file. A failure leaves no partial file."""
-    write_whole(path, [render_page(spans, title=title).encode()])
+def as_json(data: object) -> str:
+    """The trace's text is only ever in this JSON, which cannot close its element, and is shown as text nodes."""
+    return json.dumps(data, separators=(",", ":"), check_circular=False).replace("<", "\\u003c")
 
 
 def _asset(name: str) -> str:
-    return files(__name__).joinpath(name).read_text(encoding="utf-8")
+    return files(__name__).joinpath("assets", name).read_text(encoding="utf-8")
 
 
 def _hash(text: str) -> str:

@@ -1,78 +1,147 @@
-"""Places a directed graph in layers, top to bottom."""
+"""Where a graph's boxes and lines go. graphlay places and routes them; this decides their sizes, and what to fold."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from itertools import pairwise
-from statistics import fmean
+import unicodedata
+from collections import Counter, defaultdict, deque
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
+from math import ceil, sqrt
+from typing import Any, NamedTuple
 
-Pair = tuple[str, str]
-Point = tuple[float, int]
-"""A place across, in node widths from the middle, and a layer."""
+import graphlay
 
-_BEND_WIDTH = 0.25
-_MAX_BENDS = 20_000
+Json = dict[str, Any]
+Pair = tuple[int, int]
 
+FOLD_FROM = 9
+"""This many executors with the same place in the graph become one box."""
+# The time to route grows with about the fourth power of a box's lines, and more than linearly with them all.
+_MOST_LINES_AT_A_BOX, _MOST_LINES, _MOST_BENDS = 80, 2_500, 60_000
+_REFINEMENTS = 12
 
-def lay_out(nodes: Sequence[str], pairs: Iterable[Pair]) -> tuple[dict[str, Point], dict[Pair, list[Point]]]:
-    """Each node's place, and the bends that lead an edge past the layers between its ends."""
-    following: dict[str, list[str]] = defaultdict(list)
-    for source, target in pairs:
-        following[source].append(target)
-    order = _forward_order(nodes, following)
-    rank = {node: place for place, node in enumerate(order)}
-    forward = [(s, t) for s in order for t in following[s] if rank[s] < rank[t]]
-    layer_of = dict.fromkeys(nodes, 0)
-    for source, target in forward:
-        layer_of[target] = max(layer_of[target], layer_of[source] + 1)
-
-    layers: dict[int, list[Hashable]] = defaultdict(list)
-    for node in nodes:
-        layers[layer_of[node]].append(node)
-    above: dict[Hashable, list[Hashable]] = defaultdict(list)
-    bends: dict[Pair, list[tuple[Pair, int]]] = {}
-    budget = _MAX_BENDS
-    for pair in forward:
-        between = range(layer_of[pair[0]] + 1, layer_of[pair[1]])
-        budget -= len(between)
-        bends[pair] = [(pair, layer) for layer in between] if budget >= 0 else []
-        for bend in bends[pair]:
-            layers[bend[1]].append(bend)
-        for upper, lower in pairwise([pair[0], *bends[pair], pair[1]]):
-            above[lower].append(upper)
-
-    across: dict[Hashable, float] = {}
-    for _, members in sorted(layers.items()):
-        wishes = {member: fmean(across[upper] for upper in above[member]) if above[member] else 0 for member in members}
-        across.update(_spread(wishes))
-    places = {node: (across[node], layer_of[node]) for node in nodes}
-    return places, {pair: [(across[bend], bend[1]) for bend in chain] for pair, chain in bends.items()}
+# In pixels. The page measures each name in the reader's font, and wraps and scales it to fit its box.
+_LETTER, _LINE, _PADDING, _LEAST_WIDTH, _BASE_HEIGHT = 8, 16, 20, 136, 28
+_LETTERS_A_LINE, _MOST_NAME_LINES = 24, 8
+_GAP, _HEADER, _FOLDED = 8, 34, (210, 62)
+_OPTIONS = {
+    "direction": "topbottom",
+    "spacing": {"layer_gap": 44, "node_gap": 22, "dummy_gap": 18, "port_gap": 14, "stub": 12},
+    "coords": {"branch_style": "symmetric"},
+    "cycles": {"strategy": "follow_flow"},
+    "limits": {"max_dummies": _MOST_BENDS},
+}
 
 
-def _forward_order(nodes: Sequence[str], following: dict[str, list[str]]) -> list[str]:
-    """An order in which only the edges that close a loop point backwards."""
-    finished: list[str] = []
-    seen: set[str] = set()
-    for root in nodes:
-        stack = [] if root in seen else [(root, iter(following[root]))]
-        seen.add(root)
-        while stack:
-            node, targets = stack[-1]
-            if (target := next((t for t in targets if t not in seen), None)) is None:
-                finished.append(node)
-                stack.pop()
-            else:
-                seen.add(target)
-                stack.append((target, iter(following[target])))
-    return finished[::-1]
+class Shape(NamedTuple):
+    """A graph as far as its drawing depends on it. The start comes first, and pairs are places in `ids`."""
+
+    ids: tuple[str, ...]
+    pairs: tuple[Pair, ...]
 
 
-def _spread(wishes: dict[Hashable, float]) -> dict[Hashable, float]:
-    """Put each as near as it can be to where it wishes, without overlap."""
-    placed: dict[Hashable, float] = {}
-    edge = float("-inf")
-    for member in sorted(wishes, key=wishes.__getitem__):
-        half = (1 if isinstance(member, str) else _BEND_WIDTH) / 2
-        placed[member] = max(wishes[member], edge + half)
-        edge = placed[member] + half
-    drift = fmean(placed[member] - wishes[member] for member in placed)
-    return {member: round(place - drift, 3) for member, place in placed.items()}
+@lru_cache(maxsize=256)
+def drawing(shape: Shape) -> Json:
+    """`boxes` lists the executors of each box. There is a layout with all of them folded, and one with all open."""
+    boxes = _boxes(shape, _REFINEMENTS)
+    if _hubs(_lines(shape, boxes)):
+        boxes = _boxes(shape, 0)
+    lines = _lines(shape, boxes)
+    hubs = _hubs(lines)
+    drawn = [line for line in lines if hubs.isdisjoint(line)]
+    cells = [_cell([shape.ids[member] for member in box]) for box in boxes]
+    folded = [cell if len(box) == 1 else _FOLDED for box, cell in zip(boxes, cells, strict=True)]
+    opened = [cell if len(box) == 1 else _grid(len(box), cell) for box, cell in zip(boxes, cells, strict=True)]
+    try:
+        drawn = drawn if len(drawn) <= _MOST_LINES else []
+        layouts = [_layout(sizes, drawn) for sizes in ([folded] if folded == opened else [folded, opened])]
+    except graphlay.GraphlayError:
+        drawn = []
+        layouts = [_layout(sizes, drawn) for sizes in (folded, opened)]
+    grid = {"gap": _GAP, "header": _HEADER}
+    return {
+        **shape._asdict(),
+        "boxes": boxes,
+        "cells": cells,
+        "grid": grid,
+        "lines": drawn,
+        "undrawn": len(lines) - len(drawn),
+        "layouts": layouts,
+    }
+
+
+def _boxes(shape: Shape, refinements: int) -> list[list[int]]:
+    """Executors are alike if they are equally far from the start, and then if their neighbours are alike."""
+    before: list[list[int]] = [[] for _ in shape.ids]
+    after: list[list[int]] = [[] for _ in shape.ids]
+    for source, target in shape.pairs:
+        after[source].append(target)
+        before[target].append(source)
+    kinds = _depths(after)
+    for _ in range(refinements):
+        numbers: dict[Hashable, int] = {}
+        neighbours = (
+            [frozenset(kinds[other] for other in side[n]) for side in (before, after)] for n in range(len(kinds))
+        )
+        kinds = [
+            numbers.setdefault((kind, *sides), len(numbers)) for kind, sides in zip(kinds, neighbours, strict=True)
+        ]
+    sizes, boxes = Counter(kinds), defaultdict(list)
+    for node, kind in enumerate(kinds):
+        boxes[kind, None if sizes[kind] >= FOLD_FROM else node].append(node)
+    return list(boxes.values())
+
+
+def _depths(after: list[list[int]]) -> list[int]:
+    """Without a definition the start is not known to reach everything, so the rest begin again from the top."""
+    depths: dict[int, int] = {}
+    for root in range(len(after)):
+        waiting = deque([] if root in depths else [root])
+        depths.setdefault(root, min(root, 1))
+        while waiting:
+            for target in after[source := waiting.popleft()]:
+                if target not in depths:
+                    depths[target] = depths[source] + 1
+                    waiting.append(target)
+    return [depths[node] for node in range(len(after))]
+
+
+def _lines(shape: Shape, boxes: list[list[int]]) -> list[Pair]:
+    box_of = {member: number for number, box in enumerate(boxes) for member in box}
+    return list(dict.fromkeys((box_of[source], box_of[target]) for source, target in shape.pairs))
+
+
+def _hubs(lines: list[Pair]) -> set[int]:
+    return {
+        box for box, count in Counter(end for line in lines for end in line).items() if count > _MOST_LINES_AT_A_BOX
+    }
+
+
+def _cell(names: Sequence[str]) -> tuple[int, int]:
+    letters = max(sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in name[:500]) for name in names)
+    lines = max(1, ceil(letters / _LETTERS_A_LINE))
+    width = min(ceil(letters / lines) + 3 * (lines > 1), _LETTERS_A_LINE + 3) * _LETTER + _PADDING
+    return max(_LEAST_WIDTH, width), _BASE_HEIGHT + _LINE * min(lines, _MOST_NAME_LINES)
+
+
+def _grid(count: int, cell: tuple[int, int]) -> tuple[int, int]:
+    width, height = cell[0] + _GAP, cell[1] + _GAP
+    columns = max(2, round(sqrt(count * 1.3 * height / width)))
+    return columns * width + _GAP, ceil(count / columns) * height + _HEADER
+
+
+def _layout(sizes: Sequence[tuple[int, int]], lines: Sequence[Pair]) -> Json:
+    graph = graphlay.Graph()
+    for width, height in sizes:
+        graph.node(width=width, height=height)
+    for source, target in lines:
+        graph.edge(source, target)
+    placed = graphlay.layout(graph, options={**_OPTIONS, "effort": "balanced" if len(lines) < 60 else "fast"})
+    low, high = placed.bounds["min"], placed.bounds["max"]
+
+    def point(at: Json) -> tuple[float, float]:
+        return round(at["x"] - low["x"], 1), round(at["y"] - low["y"], 1)
+
+    return {
+        "size": point(high),
+        "boxes": [(*point(node["center"]), node["size"]["width"], node["size"]["height"]) for node in placed.nodes],
+        "lines": [[point(at) for at in edge["points"]] for edge in placed.edges],
+    }

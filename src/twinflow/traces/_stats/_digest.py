@@ -1,0 +1,152 @@
+"""All that the totals need of one session, as plain data that keeps no span alive."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from attrs import define, field, frozen
+
+from twinflow.traces._explain._ending import busy_ns, path_of
+from twinflow.traces._explain._timing import end_of
+from twinflow.traces._facts import Build, Run
+from twinflow.traces._graph import Graph
+from twinflow.traces._outcomes import error_type
+from twinflow.traces._span import Span
+from twinflow.traces._states import Ending, Path, Standing, Survey
+from twinflow.traces._stats._traffic import Traffic, traffic_in
+
+_MESSAGE_LENGTH = 300
+
+
+@frozen
+class SessionStats:
+    """One session, or one build that failed.
+
+    `key` is what the page's address calls it: its first trace's id, with a number where a trace holds several.
+    `started_ms` counts from the epoch. `duration_ms` leaves out the pauses between its runs. `note` says where it
+    failed, stalled or waits.
+    """
+
+    key: str
+    workflow: str
+    session_id: str | None
+    outcome: Ending
+    started_ms: float
+    duration_ms: float
+    spans: int
+    tokens: int
+    note: str
+
+
+class Fault(NamedTuple):
+    executor: str | None
+    error: str
+    message: str
+
+
+@define
+class Usage:
+    durations_ns: list[int] = field(factory=list)
+    failures: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+@define
+class ScopeDigest:
+    graph: Graph | None
+    traffic: Traffic
+    usage: dict[str, Usage]
+
+
+@define(eq=False)
+class Digest:
+    session: SessionStats
+    faults: list[Fault]
+    scopes: dict[Path, ScopeDigest]
+
+
+def digests(survey: Survey) -> Iterator[tuple[Standing | Build, Digest]]:
+    in_trace: Counter[str] = Counter()
+    for owner, spans in survey.members.items():
+        if owner is None:
+            continue
+        trace_id = (owner.session.runs[0].trace_id if isinstance(owner, Standing) else None) or spans[0].trace_id
+        in_trace[trace_id] += 1
+        key = trace_id if in_trace[trace_id] == 1 else f"{trace_id}-{in_trace[trace_id]}"
+        yield owner, _of_session(key, owner, spans) if isinstance(owner, Standing) else _of_build(key, owner, spans)
+
+
+def _of_build(key: str, build: Build, spans: list[Span]) -> Digest:
+    span = build.span
+    fault = Fault(None, f"{error_type(span) or 'an error'}, while building", span.status_message[:_MESSAGE_LENGTH])
+    times = span.start_ns / 1e6, max(0, span.end_ns - span.start_ns) / 1e6
+    return Digest(
+        SessionStats(key, build.name or "unnamed", None, "failed", *times, len(spans), 0, _told(fault)), [fault], {}
+    )
+
+
+def _of_session(key: str, standing: Standing, spans: list[Span]) -> Digest:
+    session, faults = standing.session, []
+    for run in session.runs:
+        if failure := standing.failure_of(run):
+            executor = failure.executor and "/".join((*path_of(standing, failure), failure.executor))
+            faults.append(
+                Fault(executor, failure.error_type or "an error", failure.span.status_message[:_MESSAGE_LENGTH])
+            )
+    first = session.runs[0]
+    summary = SessionStats(
+        key,
+        _workflow_name(first),
+        session.id,
+        standing.ending,
+        (first.span.start_ns if first.span else min(span.start_ns for span in spans)) / 1e6,
+        busy_ns(session) / 1e6,
+        len(spans),
+        sum([reply.input_tokens + reply.output_tokens for reply in standing.replies]),
+        _note(standing, faults),
+    )
+    scopes = {
+        scope.path: ScopeDigest(scope.graph, traffic_in(standing, scope), defaultdict(Usage))
+        for scope in standing.scopes
+    }
+    for scope in standing.scopes:
+        for executor, handlings in scope.handlings.items():
+            usage = scopes[scope.path].usage[executor]
+            usage.durations_ns = [max(0, end_of(h) - h.span.start_ns) for h in handlings if not standing.listened(h)]
+            usage.failures = sum(map(standing.failed, handlings))
+    for reply in standing.replies:
+        # An attempt that was replaced still spent its tokens, and its sub-workflow may have no scope.
+        usage = scopes.get(reply.run.path, scopes[()]).usage[
+            reply.handling.executor if reply.handling else reply.speaker
+        ]
+        usage.input_tokens += reply.input_tokens
+        usage.output_tokens += reply.output_tokens
+        if reply.handling is None:  # The agent stands in for an executor.
+            usage.durations_ns.append(max(0, reply.span.end_ns - reply.span.start_ns))
+            usage.failures += reply.failed
+    return Digest(summary, faults, scopes)
+
+
+def _workflow_name(run: Run) -> str:
+    """Unnamed workflows are told apart by their ends, since an id changes with each build."""
+    if run.name:
+        return run.name
+    if run.graph:
+        last = next((name for name in reversed(list(run.graph.executors)) if name != run.graph.start), None)
+        return f"unnamed ({run.graph.start} to {last})" if last else f"unnamed ({run.graph.start})"
+    return f"unnamed (from {run.handlings[0].executor})" if run.handlings else "unnamed"
+
+
+def _note(standing: Standing, faults: list[Fault]) -> str:
+    if standing.ending == "failed":
+        return _told(faults[-1]) if faults else ""
+    if standing.ending == "stalled" and (targets := [t for joins in standing.joins.values() for t in joins if t]):
+        return f"the join into {targets[0]} is stuck"
+    for (_, executor), awaited in standing.waits.items():
+        return f"{executor} awaits {awaited}"
+    return f"after a failed run: {_told(faults[-1])}" if faults else ""
+
+
+def _told(fault: Fault) -> str:
+    return ": ".join(filter(None, fault))
