@@ -27,7 +27,7 @@ LEVELS = {
 }
 """The fields that lead from a request to its records."""
 
-_MOST_PARTS, _LONGEST_KEPT = 20_000, 256
+_MOST_PARTS, _LONGEST_KEPT, _MOST_WRITTEN = 20_000, 256, 50_000
 _LOCAL: int = SpanFlags.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK
 _REMOTE: int = _LOCAL | SpanFlags.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
 _FIELDS = {str: "string_value", bool: "bool_value", int: "int_value", float: "double_value"}
@@ -51,19 +51,30 @@ class _AttributeParts(dict[tuple[str, Any, type], bytes]):
 
     def __init__(self, message_type: Any) -> None:
         self._message_type = message_type
+        self._spare: list[tuple[Any, Any, Any, int]] = []
+        """Records with one attribute, which cost more to make than to fill. A thread takes one out while it writes."""
 
     def __missing__(self, attribute: tuple[str, Any, type]) -> bytes:
         key, value, kind = attribute
-        record = self._message_type()
-        holder = record.attributes.add(key=key).value
+        try:
+            record, pair, holder, written = self._spare.pop()
+        except IndexError:
+            record = self._message_type()
+            pair = record.attributes.add()
+            holder, written = pair.value, 0
+        pair.key = key
         if kind is tuple:
+            holder.ClearField("array_value")
             holder.array_value.SetInParent()
             add = holder.array_value.values.add
             for text in value:
-                add(string_value=text)
+                add().string_value = text
         else:
             setattr(holder, _FIELDS[kind], value)
         part: bytes = record.SerializeToString()
+        # A message holds on to all that was ever written to it.
+        if (written := written + len(part)) < _MOST_WRITTEN:
+            self._spare.append((record, pair, holder, written))
         if len(part) <= _LONGEST_KEPT and kind is not float:
             if len(self) >= _MOST_PARTS:
                 self.clear()

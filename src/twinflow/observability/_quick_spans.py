@@ -41,11 +41,12 @@ def _are_plain(attributes: Mapping[str, Any]) -> bool:
     for key, value in attributes.items():
         kind = type(value)
         is_plain = (
-            kind in (str, bool, float)
+            kind is str
+            or kind in (bool, float)
             or (kind is int and -(2**63) <= value < 2**63)
             or (kind is tuple and all(type(item) is str for item in value))
         )
-        if not (is_plain and type(key) is str and key and key.isascii()):
+        if not (is_plain and type(key) is str and key):
             return False
     return True
 
