@@ -77,13 +77,27 @@ def test_an_outage_of_15_seconds_at_exit_loses_nothing(http_receiver, monkeypatc
     assert "telemetry.lost" not in caplog.text
 
 
-def test_a_receiver_that_is_slower_than_the_default_timeout_is_waited_for(receiver, monkeypatch):
-    monkeypatch.setattr(_sender, "_DEFAULT_TIMEOUT", 0.2)
-    receiver.delay = 0.3
-    export_to(receiver)
+def test_a_request_that_times_out_is_sent_again(receiver):
+    receiver.mood = "hanging"
+    export_to(receiver, otlp_timeout=0.3)
     make_spans(5)
+    while not receiver.attempts:
+        flush_otel_providers(0.05)
+    receiver.mood = "healthy"
     assert flush_otel_providers()
     assert len({span.span_id for span in receiver.spans}) == 5
+
+
+def test_frequent_collections_outlast_an_outage(http_receiver):
+    http_receiver.mood = "unavailable"
+    export_to(http_receiver)
+    counter = metrics.get_meter("test").create_counter("count")
+    for _ in range(40):
+        counter.add(1)
+        flush_otel_providers(0)
+    http_receiver.mood = "healthy"
+    assert flush_otel_providers()
+    assert [point.as_int for _, point in http_receiver.points("count")] == [*range(1, 41), 40]
 
 
 @PROTOCOLS

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+from opentelemetry import trace
 
 from tests.observability.process import listening, run_python
 from tests.observability.receiver import Receiver
@@ -102,6 +103,7 @@ async def scatter_the_canary(api):
 async def test_by_default_no_exported_byte_holds_the_canary(api, http_receiver, profile):
     export_to(http_receiver, profile=profile)
     await scatter_the_canary(api)
+    assert trace.get_tracer_provider().queues, "This is the quick path."
     assert all(http_receiver.bodies.values())
     assert {"run.failed", "message.lost", "request.answered"} <= {log.event_name for log in http_receiver.logs}
     assert CANARY.encode() not in http_receiver.exported_bytes

@@ -6,8 +6,9 @@ import os
 
 import pytest
 import requests
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry import trace
 
+from tests.observability.process import listening
 from tests.observability.workflows import diamond
 from twinflow.observability import configure_otel_providers, flush_otel_providers
 
@@ -16,35 +17,32 @@ URL = os.environ.get("TWINFLOW_TEST_MLFLOW_URL")
 pytestmark = pytest.mark.skipif(not URL, reason="Start MLflow with .ci/mlflow, and set TWINFLOW_TEST_MLFLOW_URL.")
 
 
-def number(id):
-    return int.from_bytes(base64.b64decode(id or ""))
+def raw(id):
+    return base64.b64decode(id or "")
 
 
 @pytest.mark.parametrize("profile", ["dotnet", "python"])
 def test_spans_parents_and_links_come_back(api, profile):
     os.environ["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"] = f"{URL}/v1/traces"
     os.environ["OTEL_EXPORTER_OTLP_TRACES_HEADERS"] = "x-mlflow-experiment-id=0"
-    configure_otel_providers(profile=profile, exporters=[local := InMemorySpanExporter()])
-    asyncio.run(api.run(diamond(api, 3), "x"))
-    assert flush_otel_providers()
+    configure_otel_providers(profile=profile)
+    # A second OTLP destination shows what was sent. An exporter in memory would take the spans off the quick path.
+    with listening("grpc") as local:
+        configure_otel_providers(vs_code_extension_port=local.port)
+        assert len(trace.get_tracer_provider().queues) == 2
+        asyncio.run(api.run(diamond(api, 3), "x"))
+        assert flush_otel_providers()
 
-    sent = [span for span in local.get_finished_spans() if span.name != "workflow.build"]
-    (trace_id,) = {span.context.trace_id for span in sent}
-    reply = requests.get(f"{URL}/api/3.0/mlflow/traces/get", {"trace_id": f"tr-{trace_id:032x}"}, timeout=30)
+    sent = [span for span in local.spans if span.name != "workflow.build"]
+    (trace_id,) = {span.trace_id for span in sent}
+    reply = requests.get(f"{URL}/api/3.0/mlflow/traces/get", {"trace_id": f"tr-{trace_id.hex()}"}, timeout=30)
     reply.raise_for_status()
     assert {
-        number(span["span_id"]): (
+        raw(span["span_id"]): (
             span["name"],
-            number(span.get("parent_span_id")),
-            [number(link["span_id"]) for link in span.get("links", ())],
+            raw(span.get("parent_span_id")),
+            [raw(link["span_id"]) for link in span.get("links", ())],
         )
         for span in reply.json()["trace"]["spans"]
-    } == {
-        span.context.span_id: (
-            span.name,
-            span.parent.span_id if span.parent else 0,
-            [link.context.span_id for link in span.links],
-        )
-        for span in sent
-    }
+    } == {span.span_id: (span.name, span.parent_span_id, [link.span_id for link in span.links]) for span in sent}
     assert max(len(span.links) for span in sent) == 3

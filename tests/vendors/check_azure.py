@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.observability.receiver import Receiver
 from tests.vendors.offline import ON_TEMPORAL, ORDERS, run_offline
 
 MANUAL = (Path(__file__).parents[2] / "docs/application-insights.md").read_text(encoding="utf-8")
@@ -111,6 +112,15 @@ def test_the_default_sampler_keeps_or_drops_a_run_whole_and_weighs_its_spans_ali
             traces.setdefault(span["ai.operation.id"], []).append(span["rate"])
     assert 0 < len(traces) < 300
     assert {(len(rates), len(set(rates))) for rates in traces.values()} == {(7, 1)}
+
+
+def test_our_own_export_beside_azures_is_not_traced_by_its_instrumentation_of_requests(ingest):
+    with Receiver("http/protobuf") as receiver:
+        both = f"configure_otel_providers(otlp_endpoint={receiver.endpoint!r}, otlp_protocol='http')"
+        flush = "from twinflow.observability import flush_otel_providers; assert flush_otel_providers()"
+        spans = ingest(set_up(), both, ORDERS, flush)["RemoteDependencyData"]
+    assert sorted(span.name for span in receiver.spans) == sorted(span["name"] for span in spans)
+    assert "POST" not in " ".join(span["name"] for span in spans)
 
 
 def test_a_session_on_temporal_is_one_trace(ingest):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 Made = TypeVar("Made")
 
 _UNDERSCORE = "" if find_spec("opentelemetry.logs") else "_"
-_REMEMBERED = 64
+_REMEMBERED = 8
 
 
 def logs_module(name: str) -> Any:

@@ -87,7 +87,7 @@ class LogDestination(Destination, sdk_logs.LogRecordProcessor):
 def limits_of(signal: Signal, default: Limits) -> Limits:
     """The standard variables of the SDK's batch processors hold for ours too."""
     if signal == "metrics":
-        return Limits(queue_items=16, batch_items=1)
+        return Limits(queue_items=1024, batch_items=1)
     prefix = "OTEL_BSP" if signal == "traces" else "OTEL_BLRP"
     queue_items = read_number(f"{prefix}_MAX_QUEUE_SIZE") or default.queue_items
     delay = read_number(f"{prefix}_SCHEDULE_DELAY", lowest=0)

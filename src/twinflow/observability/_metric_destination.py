@@ -34,6 +34,7 @@ _DELTAS: dict[str, tuple[type, ...]] = {
     "lowmemory": (Counter, Histogram),
 }
 _EXPLICIT, _EXPONENTIAL = "explicit_bucket_histogram", "base2_exponential_bucket_histogram"
+_POINT_SIZE = 1000
 _COLLECTING = threading.RLock()
 """Held across a fork, or the child could inherit the SDK's locks in the hands of a thread that it does not have."""
 
@@ -109,7 +110,8 @@ class MetricDestination(Destination):
         if self._instance is not None:
             groups = data.resource_metrics
             data = MetricsData([replace(group, resource=group.resource.merge(self._instance)) for group in groups])
-        self.queue.put(data, 0)
+        metrics = (each for group in data.resource_metrics for scope in group.scope_metrics for each in scope.metrics)
+        self.queue.put(data, _POINT_SIZE * sum(len(metric.data.data_points) for metric in metrics))
 
     def _export(self, batch: list[MetricsData]) -> bool:
         return super()._export(batch if self.is_otlp else batch[0])

@@ -23,7 +23,8 @@ _logger = logging.getLogger("twinflow.export")
 RETRY_SECONDS = 300.0
 """How long one request is tried, so that one which can never be delivered does not hold up the rest for good."""
 _FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_ASKED_PAUSE = 0.1, 2.0, 60.0
-_DEFAULT_TIMEOUT, _LONGEST_TIMEOUT = 10.0, 86_400.0
+# A receiver often takes a request that it is slow to answer, so giving up early sends its records twice.
+_DEFAULT_TIMEOUT, _LONGEST_TIMEOUT = 30.0, 86_400.0
 _WARN_AFTER_SECONDS, _WARN_EVERY_SECONDS = 1.0, 60.0
 _MOST_BYTES, _FEWEST_BYTES = 4_000_000, 2000  # gRPC servers accept 4 MiB.
 _jitter: Callable[[float, float], float] = random.SystemRandom().uniform
@@ -83,14 +84,12 @@ class OtlpSender:
         return [loss for half in halves for loss in self._deliver(half)]
 
     def _send(self, body: bytes) -> Reply:
-        began, pause, patience = monotonic(), _FIRST_PAUSE, _DEFAULT_TIMEOUT
+        began, pause = monotonic(), _FIRST_PAUSE
         while not self._closed.is_set():
-            reply = self.transport.send(body, min(self.transport.target.timeout or patience, _LONGEST_TIMEOUT))
+            reply = self.transport.send(body, min(self.transport.target.timeout or _DEFAULT_TIMEOUT, _LONGEST_TIMEOUT))
             self.is_unreachable = reply.outcome == "unreachable"
-            if reply.outcome not in ("busy", "slow", "unreachable") or monotonic() - began > RETRY_SECONDS:
+            if reply.outcome not in ("busy", "unreachable") or monotonic() - began > RETRY_SECONDS:
                 return reply
-            if reply.outcome == "slow":
-                patience *= 2  # A receiver that always needs longer would get the same request again and again.
             self._warn_of_delay(reply, monotonic() - began)
             self._closed.wait(max(pause * _jitter(0.7, 1), min(reply.retry_after, _LONGEST_ASKED_PAUSE)))
             pause = min(2 * pause, _LONGEST_PAUSE)

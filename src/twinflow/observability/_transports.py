@@ -19,6 +19,7 @@ from twinflow.observability._environment import read_text
 from twinflow.observability._otlp import OtlpTarget
 
 _USER_AGENT = f"twinflow/{__version__}"
+_CONNECT_SECONDS = 10.0
 _WEB_PAGE = re.compile(rb"\s*<(!doctype )?html", re.IGNORECASE)
 _GRPC_METHODS = {
     "traces": "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
@@ -32,9 +33,9 @@ _GRPC_RETRIES = ("CANCELLED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LO
 
 @frozen
 class Reply:
-    """What came of a request. After `busy`, `slow` or `unreachable`, it is worth sending again."""
+    """What came of a request. After `busy` or `unreachable`, it is worth sending again."""
 
-    outcome: Literal["accepted", "refused", "too large", "busy", "slow", "unreachable"]
+    outcome: Literal["accepted", "refused", "too large", "busy", "unreachable"]
     reason: str = ""
     body: bytes = b""
     retry_after: float = 0.0
@@ -89,13 +90,13 @@ class HttpTransport(Transport):
                 target.endpoint,
                 body,
                 headers=headers,
-                timeout=seconds,
+                timeout=(min(seconds, _CONNECT_SECONDS), seconds),
                 allow_redirects=False,
                 verify=target.certificate,
                 cert=target.client_certificate and (target.client_certificate, target.client_key),
             )
         except requests.ReadTimeout:
-            return Reply("slow", f"no answer in {seconds:g} s")
+            return Reply("busy", f"no answer in {seconds:g} s")
         except requests.RequestException as error:
             return Reply("unreachable", _root_cause(error))
         status = reply.status_code
@@ -128,7 +129,7 @@ class GrpcTransport(Transport):
             code, details, delay = error.code().name, error.details() or "", _retry_delay(error)
         reason = f"{code}: {details}"
         if code == "DEADLINE_EXCEEDED":
-            return Reply("slow", f"no answer in {seconds:g} s")
+            return Reply("busy", f"no answer in {seconds:g} s")
         # gRPC has one code for a server that is absent and one that is busy, and one for a size and a quota.
         if code == "UNAVAILABLE" and re.search("failed to connect|resol(ving|ution)", details):
             return Reply("unreachable", reason)
