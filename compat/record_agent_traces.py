@@ -100,6 +100,11 @@ async def approval_waiting(model):
     await SequentialBuilder(participants=[clerk, model.agent("editor")]).build().run("Refund order A-17.")
 
 
+async def review_waiting(model):
+    builder = SequentialBuilder(participants=[model.agent("writer", "Ride further."), model.agent("editor")])
+    await builder.with_request_info(agents=["writer"]).build().run("Find a slogan for our e-bike.")
+
+
 async def concurrent(model):
     agents = [model.agent(name, f"No objection from {name}.") for name in ("legal", "finance", "security")]
     await ConcurrentBuilder(participants=agents).build().run("May we launch on Monday?")
@@ -189,7 +194,7 @@ async def functional_failed(model):
 
 
 SCENES = (
-    *(sequential, sequential_refused, approval_waiting, concurrent, group_chat),
+    *(sequential, sequential_refused, approval_waiting, review_waiting, concurrent, group_chat),
     *(handoff_waiting, handoff_answered, magentic, functional, functional_failed),
 )
 ALSO_WITHOUT_PAYLOADS = (approval_waiting, group_chat, handoff_waiting)

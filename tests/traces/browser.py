@@ -1,5 +1,6 @@
 """Real Chromium, for the tests of the page."""
 
+import re
 import shutil
 
 import pytest
@@ -51,6 +52,7 @@ def show(offline_page, tmp_path):
 
     yield open_page
     assert trouble == []
+    assert not re.search(r"\[object |undefined|NaN", page.inner_text("body"))
 
 
 def nodes(page):

@@ -64,6 +64,17 @@ def test_one_that_finished_is_not_waiting_and_lost_nothing(name):
     assert said(agents(name), "dropped", "not_run") == []
 
 
+def test_a_reply_that_a_person_is_to_review():
+    assert said(agents("review-waiting"), "outcome")[0] == (
+        "Workflow 'Sequential' is waiting for an answer to 'agent_request_info_executor' (inside 'writer')."
+    )
+
+
+def test_a_users_own_executor_is_not_taken_for_upstreams_by_its_name():
+    spans = changed(agents("approval-waiting"), "executor.process clerk", {"executor.type": "ClerkAgentExecutor"})
+    assert said(spans, "outcome")[0] == "Workflow 'Sequential' came to a halt."
+
+
 def test_a_model_that_refused():
     assert said(agents("sequential-refused"), "reply")[1] == "At T, 'editor' failed after T with ChatClientException."
 

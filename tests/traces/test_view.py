@@ -164,6 +164,12 @@ def test_a_conversation_reads_as_one(show):
     assert page.locator(".edge.handoff").count() == 2
 
 
+def test_a_managers_instruction_is_not_the_users(show):
+    said = conversation(show(scenes.agents("magentic")))
+    assert said[:2] == ["user", "How did sales change?"]
+    assert said[said.index("researcher") - 2 :][:2] == ["manager, to researcher", "Your turn, researcher."]
+
+
 def test_without_payloads_it_still_shows_who_spoke(show):
     page = show(scenes.agents("handoff-waiting-plain"))
     assert conversation(page) == ["triage", "triage handed off to billing", "billing", "look_up_order()"]
@@ -210,6 +216,11 @@ CROSSINGS = """() => {
   const crosses = (line) => Array.from({ length: 200 }, (_, i) => along(line, i / 199)).some(isInside);
   return [...document.querySelectorAll(".edge .line")].filter(crosses).length;
 }"""
+END_OF_TEXT = """(element) => {
+  const range = new Range();
+  range.selectNode(element.lastChild);
+  return range.getBoundingClientRect().right;
+}"""
 
 
 def overlap(a, b):
@@ -242,6 +253,10 @@ def test_long_and_non_latin_names_neither_collide_nor_look_alike(show):
         shown.append("".join(node.locator(".name").all_text_contents()))
     assert shown[1:6] == scenes.LONG_NAMES[:5]
     assert len(set(shown)) == len(shown)
+    for name in scenes.LONG_NAMES[:4]:
+        label = page.locator(".row.handle .label", has_text=name)
+        end = label.locator(".clipped").evaluate(END_OF_TEXT)
+        assert end <= label.bounding_box()["x"] + label.bounding_box()["width"]
 
 
 def test_a_wide_fan_out_folds_and_the_graph_zooms_pans_and_fits(show):
@@ -256,6 +271,9 @@ def test_a_wide_fan_out_folds_and_the_graph_zooms_pans_and_fits(show):
     assert failed.bounding_box()["x"] == pytest.approx(before["x"] + 40, abs=1)
     page.locator("#graph-panel").get_by_label("Zoom the graph in").click()
     assert failed.bounding_box()["width"] > before["width"] * 1.3
+    page.locator("#graph-panel").get_by_label("Enlarge the graph").click()
+    assert page.locator("#graph-panel").bounding_box()["width"] == 1400
+    page.keyboard.press("Escape")
     page.locator("#graph-panel").get_by_label("Fit the graph").click()
     for box in page.locator(".node rect").evaluate_all(BOXES):
         assert panel["x"] <= box["left"] < box["right"] <= panel["x"] + panel["width"]

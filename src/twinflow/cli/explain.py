@@ -2,6 +2,7 @@
 
 import click
 
+from twinflow.cli._collector import never_collecting
 from twinflow.cli._trace_options import fields, files_argument, json_option, report, working
 from twinflow.traces import explain
 
@@ -13,6 +14,7 @@ _SHOWN = 20
 @click.option("--why", metavar="EXECUTOR", help="Say only why this executor did not run.")
 @click.option("--all", "in_full", is_flag=True, help=f"Print more than {_SHOWN} sessions, or sentences on a topic.")
 @json_option
+@never_collecting()
 def command(files: tuple[str, ...], why: str | None, in_full: bool, as_json: bool) -> None:
     """Say in plain sentences what happened in a trace.
 

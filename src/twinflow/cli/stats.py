@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import click
 from rich.cells import cell_len
 
+from twinflow.cli._collector import never_collecting
 from twinflow.cli._terminal import safe
 from twinflow.cli._trace_options import fields, files_argument, json_option, report, working
 from twinflow.traces import Stats, Totals, stats
@@ -24,6 +25,7 @@ _Columns = Sequence[str]
 @click.option("--search", metavar="TEXT", help="Count only the sessions with this in a name, id, error or payload.")
 @click.option("--all", "in_full", is_flag=True, help="Print every row of every table.")
 @json_option
+@never_collecting()
 def command(
     files: tuple[str, ...], workflow: str | None, outcome: str | None, search: str | None, in_full: bool, as_json: bool
 ) -> None:

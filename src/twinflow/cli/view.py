@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
+from twinflow.cli._collector import never_collecting
 from twinflow.cli._terminal import echo
 from twinflow.cli._trace_options import STDIO, working, writing
 from twinflow.traces import write_page
@@ -50,7 +51,7 @@ def command(
     if not files or output is None:
         raise click.UsageError("Give FILE... and -o OUT.html, or --listen.")
     title = ", ".join(Path(name).name for name in files if name != STDIO) or "Trace"
-    with working() as work:
+    with never_collecting(), working() as work:
         spans = work.read(files, "Drawing")
         with writing(output, files):
             write_page(spans, output, title=title)

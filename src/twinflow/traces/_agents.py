@@ -2,21 +2,30 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Literal
 
 from attrs import define, field
 
 from twinflow.traces._facts import Facts, Handling, Run, Session
 from twinflow.traces._span import Span, SpanKey
+from twinflow.traces._type_names import bare
 
 Role = Literal["agent", "model", "tool"]
+Part = Literal["agent", "handoff", "hub", "planner", "reviewer"]
 
 _ROLES: dict[object, Role] = {
     "invoke_agent": "agent",
     "execute_tool": "tool",
     **dict.fromkeys(("chat", "text_completion", "generate_content", "embeddings"), "model"),
 }
-_AGENT_EXECUTORS = ("AgentExecutor", "AIAgentHostExecutor")
+_PARTS: dict[str, Part] = {
+    **dict.fromkeys(("AgentExecutor", "MagenticAgentExecutor", "AIAgentHostExecutor"), "agent"),
+    **dict.fromkeys(("GroupChatOrchestrator", "AgentBasedGroupChatOrchestrator"), "hub"),
+    "HandoffAgentExecutor": "handoff",
+    "MagenticOrchestrator": "planner",
+    "AgentRequestInfoExecutor": "reviewer",
+}
 
 
 @define(eq=False)
@@ -53,12 +62,18 @@ def tool_name(span: Span) -> str:
     return str(span.attributes.get("gen_ai.tool.name") or span.name.partition(" ")[2])
 
 
+def part_of(handling: Handling) -> Part | None:
+    """The part that one of upstream's own executors plays. A user's class may have any name, and do anything."""
+    return _part(handling.executor_type)
+
+
+@lru_cache(maxsize=1024)
+def _part(executor_type: str | None) -> Part | None:
+    return _PARTS.get(bare(executor_type or ""))
+
+
 def hosts_agent(handling: Handling) -> bool:
-    return (handling.executor_type or "").endswith(_AGENT_EXECUTORS)
-
-
-def can_hand_off(handling: Handling) -> bool:
-    return (handling.executor_type or "").endswith("HandoffAgentExecutor")
+    return part_of(handling) in ("agent", "handoff")
 
 
 def find_replies(spans: Sequence[Span], facts: Facts) -> dict[Session, list[Reply]]:

@@ -1,6 +1,6 @@
 """How a run ended, as far as its trace shows."""
 
-from collections import defaultdict, deque
+from collections import deque
 from itertools import pairwise
 
 from twinflow.traces._facts import OUTCOMES, Failure, Handling, Outcome, Run, Session, StalledJoin
@@ -76,26 +76,22 @@ def _unmarked_outcome(run: Run) -> tuple[Outcome, frozenset[Outcome]]:
 
 def settle_requests(session: Session) -> None:
     """Pair each answer with the handling that asked, and note who still waits when each run ends."""
-    open_requests: dict[tuple[tuple[str, ...], str], deque[Handling]] = defaultdict(deque)
-    last_handling: dict[tuple[tuple[str, ...], str], Handling] = {}
+    open_requests: dict[tuple[str, ...], dict[str, deque[Handling]]] = {}
+    last_handlings: dict[tuple[str, ...], dict[str, Handling]] = {}
     for run in session.all_runs():
+        waiting, latest = open_requests.setdefault(run.path, {}), last_handlings.setdefault(run.path, {})
         for handling in run.handlings:
-            who = run.path, handling.executor
-            if handling.trigger == "response":
-                waiting = open_requests[who]
+            executor, is_answer = handling.executor, handling.trigger == "response"
+            if is_answer:
                 # Real Python records no request, so the executor's latest handling is the best guess.
-                earlier = last_handling.get(who)
-                asker = waiting.popleft() if waiting else earlier
+                asker = waiting[executor].popleft() if waiting.get(executor) else latest.get(executor)
                 handling.asker = handling.asker or asker
                 if handling.asker and handling.waited_seconds is None:
                     handling.waited_seconds = max(0, handling.span.start_ns - handling.asker.span.end_ns) / 1e9
-            open_requests[who].extend(
-                [handling] * (len(handling.asked) or handling.is_port * (handling.trigger != "response"))
-            )
-            if not open_requests[who]:
-                del open_requests[who]
-            last_handling[who] = handling
-        run.waiting_on = [executor for path, executor in open_requests if path == run.path]
+            if asked := len(handling.asked) or (not is_answer and handling.is_port):
+                waiting.setdefault(executor, deque()).extend([handling] * asked)
+            latest[executor] = handling
+        run.waiting_on = [executor for executor, requests in waiting.items() if requests]
     for run, following in pairwise(session.runs):
         answered = [handling.executor for handling in following.handlings if handling.trigger == "response"]
         answered += [

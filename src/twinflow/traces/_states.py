@@ -1,11 +1,11 @@
 """How a session stands, and each executor in it. `explain`, `stats`, `view` and the tree of `run` all ask here."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple, get_args
 
 from twinflow.profiles import Profile
-from twinflow.traces._agents import Reply, can_hand_off, find_replies, hosts_agent
+from twinflow.traces._agents import Reply, find_replies, hosts_agent, part_of
 from twinflow.traces._extract import extract_facts
 from twinflow.traces._facts import Build, Failure, Handling, Run, Session, StalledJoin
 from twinflow.traces._outcomes import error_type
@@ -90,12 +90,14 @@ class Standing:
         self._replies: dict[Handling | None, list[Reply]] = {}
         for reply in replies:
             self._replies.setdefault(reply.handling, []).append(reply)
-        self._shows_work = bool(replies) or any(scope.messages for scope in self.scopes)
+        self.listenings = self._find_listenings()
         self.failure = self.failure_of(last)
         self.waits: dict[tuple[Path, str], Awaited] = {}
         """Who has a request open, and for what."""
         if not self.failure and last.outcome != "cancelled":
             self._find_waits()
+        self.silent_ends = self._find_silent_ends()
+        """Executors that may have asked: real Python shows nothing of a request, but the message stops there."""
         self.ending = self._ending()
         self.joins = self._place_joins() if last.stalled else {}
         """The half-filled joins of each workflow."""
@@ -128,14 +130,12 @@ class Standing:
 
     def listened(self, handling: Handling) -> bool:
         """Whether an agent was only told what others had said, with no call of its model."""
-        if handling.sent or handling in self._replies or not (hosts_agent(handling) and self._shows_work):
-            return False
-        return not (handling.failed or handling.cancelled or handling.asked or handling.trigger == "response")
+        return handling in self.listenings
 
     def handoff(self, handling: Handling) -> str | None:
         """The executor to which an agent handed the conversation."""
-        for message in reversed(handling.sent) if can_hand_off(handling) else ():
-            speakers = (h.executor for h in message.receivers if can_hand_off(h) and not self.listened(h))
+        for message in reversed(handling.sent) if part_of(handling) == "handoff" else ():
+            speakers = (h.executor for h in message.receivers if part_of(h) == "handoff" and not self.listened(h))
             if target := message.named_target or next(speakers, None):
                 return target
         return None
@@ -169,6 +169,13 @@ class Standing:
         """With no executor spans nobody is known to have been idle, unless nothing at all was handled."""
         return bool(scope.handlings) or (self.ending == "failed" and not scope.routings and not scope.messages)
 
+    def _find_listenings(self) -> set[Handling]:
+        agents = [own for scope in self.scopes for own in scope.handlings.values() if hosts_agent(own[0])]
+        if not agents or not (self.replies or any(scope.messages for scope in self.scopes)):
+            return set()
+        quiet = (h for own in agents for h in own if not (h.sent or h.asked or h in self._replies))
+        return {h for h in quiet if not (h.failed or h.cancelled or h.trigger == "response")}
+
     def _find_waits(self) -> None:
         last = self.last
         if last.outcome != "completed":
@@ -186,10 +193,12 @@ class Standing:
 
     def _awaited_by(self, handling: Handling) -> Awaited | None:
         """Upstream records no agent's request, but an agent that asks leaves out what it would send next."""
+        if part_of(handling) == "reviewer" and handling.trigger != "response":
+            return "an answer"
         replies = [reply for reply in self.replies_in(handling) if not reply.is_nested]
         if not replies or replies[-1].failed:
             return None
-        if _is_magentic(handling):
+        if part_of(handling) == "planner":
             has_only_planned = len(replies) == len(self.replies) == 2 and handling.trigger != "response"
             return "a review of its plan" if has_only_planned and self._sends_are_traced and not handling.sent else None
         if not hosts_agent(handling) or self.handoff(handling):
@@ -200,10 +209,10 @@ class Standing:
             )
         if not any(message.span and message.span.start_ns >= replies[-1].span.start_ns for message in handling.sent):
             return "a tool's approval"
-        return "its user's reply" if can_hand_off(handling) and not replies[-1].ends_in_tool_call else None
+        return "its user's reply" if part_of(handling) == "handoff" and not replies[-1].ends_in_tool_call else None
 
     def _may_hide_handoff(self, handling: Handling) -> bool:
-        return can_hand_off(handling) and not self._sends_are_traced
+        return part_of(handling) == "handoff" and not self._sends_are_traced
 
     @cached_property
     def _sends_are_traced(self) -> bool:
@@ -222,20 +231,21 @@ class Standing:
             return "unfinished" if awaits_parent else "unknown"
         if self.waits and self.session.engine != "twinflow":
             return "waiting"
-        if last.outcome == "completed" and (self.session.hides_failures or any(self.silent_ends())):
+        if last.outcome == "completed" and (self.session.hides_failures or self.silent_ends):
             return "halted"
         return last.outcome
 
-    def silent_ends(self) -> Iterator[str]:
-        """Executors that may have asked: real Python shows nothing of a request, but the message stops there."""
+    def _find_silent_ends(self) -> list[str]:
         if "waiting" not in self.last.possible_outcomes or self.session.hides_failures:
-            return
-        for scope in self.scopes:
-            for executor, handlings in scope.handlings.items():
-                latest = handlings[-1]
-                leads_on = scope.graph and executor in scope.graph.edges_from
-                if leads_on and not latest.sent and not latest.nested and not _is_orchestrated(latest):
-                    yield executor
+            return []
+        return [
+            executor
+            for scope in self.scopes
+            for executor, handlings in scope.handlings.items()
+            if not (handlings[-1].sent or handlings[-1].nested)
+            and (scope.graph and executor in scope.graph.edges_from)
+            and not _has_finished(handlings[-1])
+        ]
 
     def _place_joins(self) -> dict[Path, dict[str | None, StalledJoin]]:
         """A run lists the joins of its sub-workflows too: ours as `host/target`, and upstream's by target alone."""
@@ -263,15 +273,10 @@ class Standing:
         return path, prefixes[path]
 
 
-def _is_orchestrated(handling: Handling) -> bool:
-    """An agent or a hub that falls silent has finished, but a plan that was just revised may be up for review again."""
-    if _is_magentic(handling):
-        return handling.trigger != "response"
-    return hosts_agent(handling) or (handling.executor_type or "").endswith("Orchestrator")
-
-
-def _is_magentic(handling: Handling) -> bool:
-    return (handling.executor_type or "").endswith("MagenticOrchestrator")
+def _has_finished(handling: Handling) -> bool:
+    """An orchestration's executor that falls silent is done, but a plan that was just revised may be up for review."""
+    part = part_of(handling)
+    return part is not None and not (part == "planner" and handling.trigger == "response")
 
 
 def _held(scope: Scope) -> dict[str | None, list[str]]:

@@ -30,11 +30,11 @@ class _Split(NamedTuple):
     chosen: str
 
 
-def _rarest_first(reasons: dict[str, str]) -> Iterator[str]:
-    """By source. Of a wide join's many, the one that differs is the news, and those that read alike are told once."""
+def _rarest_first(reasons: list[tuple[str, str]]) -> Iterator[str]:
+    """Of many sources' reasons, the one that differs is the news, and those that read alike are told once."""
     alike = defaultdict(list)
-    for source, reason in reasons.items():
-        alike[reason.replace(f"'{source}'", "", 1)].append(reason)
+    for source, reason in dict.fromkeys(reasons):
+        alike[reason.replace(f"'{source}'", "")].append(reason)
     for same in sorted(alike.values(), key=len):
         yield from same if len(same) < 3 else [f"{same[0]} (and likewise {len(same) - 1:,} others)"]
 
@@ -106,6 +106,7 @@ class Absences:
         if graph is None:
             return f"{subject}: {self._without_definition(executor)}.", []
         reasons: list[str] = []
+        by_source: list[tuple[str, str]] = []
         idle: list[str] = []
         if executor not in self._ahead:
             return f"{subject} in this trace, which begins after the input. It may have run before.", []
@@ -117,9 +118,8 @@ class Absences:
                 sources = tuple(source for source in join.missing if source in graph.executors)
                 reasons.append(f"its join still waits for {listed(sources)}")
             idle.extend(source for source in sources if source not in self._scope.handlings)
-            reasons += _rarest_first(
-                {s: self._reason(s, edge, executor) for s in sources if s in self._scope.handlings}
-            )
+            by_source += [(s, self._reason(s, edge, executor)) for s in sources if s in self._scope.handlings]
+        reasons += _rarest_first(by_source)
         if idle:
             reasons.append(f"{listed(idle)} did not run")
         reasons = list(dict.fromkeys(reasons)) or ["no edge leads to it"]

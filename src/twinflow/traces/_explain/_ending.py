@@ -41,9 +41,10 @@ def busy_ns(session: Session) -> int:
     """How long its runs took, without the pauses between them."""
     total = 0
     for run in session.runs:
-        spans = [run.span] if run.span else _steps(run)
-        if spans:
-            total += max(0, max([span.end_ns for span in spans]) - min([span.start_ns for span in spans]))
+        if run.span:
+            total += max(0, run.span.end_ns - run.span.start_ns)
+        elif spans := _steps(run):
+            total += max(0, max(span.end_ns for span in spans) - min(span.start_ns for span in spans))
     return total
 
 
@@ -63,7 +64,9 @@ def _steps(run: Run) -> list[Span]:
 
 def _work(standing: Standing) -> Iterator[str]:
     handled = [handlings for scope in standing.scopes for handlings in scope.handlings.values()]
-    counts = [count for handlings in handled if (count := len(handlings) - sum(map(standing.listened, handlings)))]
+    if standing.listenings:
+        handled = [work for handlings in handled if (work := [h for h in handlings if not standing.listened(h)])]
+    counts = list(map(len, handled))
     if counts:
         runs, busy = len(standing.session.runs), busy_ns(standing.session)
         times = f" {sum(counts):,} times in all" if sum(counts) > len(counts) else ""
@@ -124,8 +127,8 @@ def limits(standing: Standing) -> Iterator[str]:
         if suspects := _suspects(last):
             yield f"If an executor failed, it was one in the last superstep: {listed(suspects)}."
     elif ending in ("completed", "halted", "stalled") and "waiting" in last.possible_outcomes:
-        silent = listed(standing.silent_ends())
-        where = f" at {silent}, where a message stopped" if silent else ""
+        silent = standing.silent_ends
+        where = f" at {listed(silent)}, where a message stopped" if silent else ""
         yield (
             f"The trace cannot say whether a request is still open{where}: "
             "real Python records nothing until the answer."

@@ -1,6 +1,6 @@
 """Where the time went: the critical path of each run, and the waits for people."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -36,47 +36,46 @@ def critical_paths(standing: Standing) -> Iterator[str]:
 
 
 def _describe(standing: Standing, run: Run, which: str) -> str:
-    if any(handling.step is None for handling in run.handlings):
+    if None in [handling.step for handling in run.handlings]:
         return f"The trace cannot show the critical path{which}, since it does not tie every executor to its sender."
     path = critical_path(standing, run)
-    working = sum(end_of(handling) - handling.span.start_ns for handling in path)
-    hops = [f"'{handling.executor}' ({duration(end_of(handling) - handling.span.start_ns)})" for handling in path]
-    route = ", ".join(hops)
-    if len(hops) > _HOPS:
-        slowest = max(range(len(path)), key=lambda hop: end_of(path[hop]) - path[hop].span.start_ns)
+    lengths = [end_of(handling) - handling.span.start_ns for handling in path]
+    if len(path) > _HOPS:
+        slowest = f"'{path[lengths.index(max(lengths))].executor}' ({duration(max(lengths))})"
         ends = f"from '{path[0].executor}' to '{path[-1].executor}'"
-        route = f"{len(path):,} steps long, {ends}, and its slowest is {hops[slowest]}"
-    sentence = f"The critical path{which} is {route}: {duration(working)} of work"
-    lost = _lost_at_barriers(run, path)
+        route = f"{len(path):,} steps long, {ends}, and its slowest is {slowest}"
+    else:
+        route = ", ".join([f"'{hop.executor}' ({duration(length)})" for hop, length in zip(path, lengths, strict=True)])
+    sentence = f"The critical path{which} is {route}: {duration(sum(lengths))} of work"
+    lost = _lost_at_barriers(run, path) if len(path) < len(run.handlings) else {}
     if not lost:
         return f"{sentence}, and no time lost at superstep barriers."
-    laggards = listed(executor for executor, _ in lost.most_common())
-    return f"{sentence}, and {duration(lost.total())} lost at superstep barriers, waiting for {laggards}."
+    laggards = listed(sorted(lost, key=lost.__getitem__, reverse=True))
+    return f"{sentence}, and {duration(sum(lost.values()))} lost at superstep barriers, waiting for {laggards}."
 
 
 def critical_path(standing: Standing, run: Run) -> list[Handling]:
     """From the handling that ended last, back through the sender that each had to wait for."""
-    workers = [handling for handling in run.handlings if not standing.listened(handling)] if standing.replies else []
-    path = [max(workers or run.handlings, key=end_of)]
-    while True:
-        last = path[-1]
-        messages = last.release.released if last.release else last.inputs
+    workers = [h for h in run.handlings if not standing.listened(h)] if standing.listenings else None
+    path = [last := max(workers or run.handlings, key=end_of)]
+    while messages := last.release.released if last.release else last.inputs:
         senders = [m.sender for m in messages if m.sender and m.run is run and (m.sender.step or 0) < (last.step or 0)]
         if not senders:
-            return path[::-1]
-        path.append(max(senders, key=lambda sender: (sender.step or 0, end_of(sender))))
+            break
+        last = senders[0] if len(senders) == 1 else max(senders, key=lambda sender: (sender.step or 0, end_of(sender)))
+        path.append(last)
+    return path[::-1]
 
 
-def _lost_at_barriers(run: Run, path: list[Handling]) -> Counter[str]:
+def _lost_at_barriers(run: Run, path: list[Handling]) -> dict[str, int]:
     """A message waits for its whole superstep to end. This is that wait, by the executor that ended last."""
-    last_of_step: dict[int | None, Handling] = {}
-    for handling in sorted(run.handlings, key=end_of):
-        last_of_step[handling.step] = handling
-    lost: Counter[str] = Counter()
+    last_of_step = {handling.step: handling for handling in sorted(run.handlings, key=end_of)}
+    lost: dict[str, int] = {}
     for handling, following in pairwise(path):
         slowest = last_of_step[handling.step]
-        lost[slowest.executor] += min(end_of(slowest), following.span.start_ns) - end_of(handling)
-    return +lost
+        if slowest is not handling and (wait := min(end_of(slowest), following.span.start_ns) - end_of(handling)) > 0:
+            lost[slowest.executor] = lost.get(slowest.executor, 0) + wait
+    return lost
 
 
 def end_of(handling: Handling) -> int:

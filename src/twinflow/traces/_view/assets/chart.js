@@ -47,7 +47,7 @@ class Chart {
       layers.get(chosen.has(session) ? session.outcome : "faint").add(`M${dot.x},${dot.y}h0`);
       if (chosen.has(session)) this.dots.push(dot);
     }
-    const times = ticks(from, to, Math.floor(across / 110));
+    const times = ticks(from, to, across / (to - from > 8.64e7 || to - from < 1e4 ? 90 : 65));
     const label = (time) => to - from > 8.64e7 ? dateAndTime(time).slice(5, 16) : clock(time).slice(0, times.step < 1e3 ? 12 : times.step < 6e4 ? 8 : 5);
     this.ring = svg("circle", { class: "ring", r: 0 });
     refill(this.canvas,

@@ -2,7 +2,7 @@
 function showConversation(chapter, select) {
   const said = new Map(), colours = new Map(), textOf = (parts) => parts.filter((part) => part.kind === "text").map((part) => part.text).join("");
   const heardBy = new Map();
-  let hasWords = false;
+  let hasWords = false, previous;
 
   const newcomers = (reply, messages) => {
     const counts = new Map(), isWhole = messages.some((message) => message.role === "assistant");
@@ -22,7 +22,16 @@ function showConversation(chapter, select) {
     const row = chapter.rows[reply.row], values = row.attributes;
     const [heard, spoken] = ["input", "output"].map((way) => chatMessages(parsed(values.get(`gen_ai.${way}.messages`))) ?? []);
     const news = newcomers(reply, heard), parts = spoken.flatMap((message) => message.parts);
-    heardBy.set(reply.speaker, new Set([...heardBy.get(reply.speaker) ?? [], ...heard.map((message) => textOf(message.parts))]));
+    const asked = news.map(({ parts: own }, i) => {
+      const isOpening = reply === chapter.replies[0] && i === 0;
+      if (reply.prompted && !isOpening) return folded(`Prompt to ${reply.speaker}`, () => bubble("user", "prompt", own), false, "prompt");
+      // A manager's instruction reaches its agent in the role of a user.
+      const manager = previous?.prompted && previous.text.includes(textOf(own)) && previous.speaker;
+      return bubble("user", manager ? `${manager}, to ${reply.speaker}` : "user", own);
+    });
+    previous = { ...reply, text: textOf(parts) };
+    if (!heardBy.has(reply.speaker)) heardBy.set(reply.speaker, new Set());
+    for (const message of heard) heardBy.get(reply.speaker).add(textOf(message.parts));
     for (const { parts: own } of spoken) said.set(textOf(own), (said.get(textOf(own)) ?? 0) + 1);
     hasWords ||= heard.length + spoken.length > 0;
     if (!colours.has(reply.speaker)) colours.set(reply.speaker, `voice-${colours.size % 6}`);
@@ -31,8 +40,7 @@ function showConversation(chapter, select) {
     element.classList.add(colours.get(reply.speaker));
     element.dataset.row = reply.row;
     return [
-      news.map(({ parts: own }) => reply.prompted
-        ? folded(`Prompt to ${reply.speaker}`, () => bubble("user", "prompt", own), false, "prompt") : bubble("user", "user", own)),
+      asked,
       element,
       reply.handoff && html("p", { class: "handed handoff" }, `${reply.speaker} handed off to ${reply.handoff}`),
     ];

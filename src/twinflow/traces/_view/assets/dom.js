@@ -11,7 +11,7 @@ function fill(element, attributes, children) {
     else if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (value !== undefined) element.setAttribute(name, value);
   }
-  for (const child of children.flat(3)) if (child) element.append(child);
+  for (const child of children.flat(Infinity)) if (child) element.append(child);
   return element;
 }
 
@@ -21,6 +21,12 @@ const button = (text, onclick, attributes = {}) => html("button", { type: "butto
 const badge = (word, text = word) => html("span", { class: `badge ${word}` }, text);
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 const px = (value) => `${value}px`;
+
+// Names often differ only at their ends, so one that is too long for its place loses its middle.
+function clipped(text, classes = "") {
+  const letters = text.length > 18 ? [...text] : [], end = /[\p{M}\p{sc=Arabic}\p{sc=Hebrew}]/u.test(text) ? "" : letters.slice(-8).join("");
+  return html("span", { class: `clipped ${classes}` }, html("span", {}, text.slice(0, text.length - end.length)), end);
+}
 
 const NUMBERS = new Intl.NumberFormat("en");
 const number = (value) => NUMBERS.format(value);

@@ -1,12 +1,15 @@
 // An edge that met several fates takes the colour of the first.
 const FATES = ["failed", "handoff", "delivered", "held", "dropped", "heard"];
 const KINDS = ["failed", "stuck", "cancelled", "waiting", "ran", "listened", "idle", "unknown"];
-const LEAST_READABLE = 0.55, GRAPH_MARGIN = 16, SUBGRAPH_HEADING = 54;
+const LEAST_READABLE = 0.5, GRAPH_MARGIN = 16, SUBGRAPH_HEADING = 54;
 
 // The graphs of a workflow and its sub-workflows, on one sheet that zooms and pans.
 class GraphView {
   constructor(panel, onPick) {
-    this.onPick = onPick;
+    this.onPick = (...picked) => {
+      if (panel.classList.contains("enlarged")) panel.querySelector(".enlarge").click();  // It covers what the pick shows.
+      onPick(...picked);
+    };
     this.sheet = svg("g", {});
     this.canvas = svg("svg", { class: "graph", tabindex: -1 }, this.sheet);
     this.note = html("p", { class: "note" });
@@ -14,7 +17,11 @@ class GraphView {
     panel.querySelector(".bar").append(this.folder, html("span", { class: "buttons" },
       button("−", () => this.zoom(1 / 1.4), { "aria-label": "Zoom the graph out" }),
       button("+", () => this.zoom(1.4), { "aria-label": "Zoom the graph in" }),
-      button("Fit", () => this.fit(), { "aria-label": "Fit the graph" })));
+      button("Fit", () => this.fit(), { "aria-label": "Fit the graph" })),
+      button("⤢", ({ target }) => {
+        this.isMoved = false;
+        target.setAttribute("aria-pressed", panel.classList.toggle("enlarged"));
+      }, { class: "enlarge", "aria-label": "Enlarge the graph", title: "Fill the window", "aria-pressed": false }));
     this.legend = html("ul", { class: "legend", "aria-label": "Edge colours" });
     panel.append(this.canvas, this.note, this.legend);
     this.canvas.addEventListener("wheel", (event) => this.wheel(event), { passive: false });

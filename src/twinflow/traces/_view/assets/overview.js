@@ -12,7 +12,7 @@ class OverviewView {
     this.address = address;
     const optional = (count) => count ? number(count) : "", numeric = (title, value, show, classes = "") =>
       ({ title, value, show: (item) => show(value(item)), classes: `numeric ${classes}` });
-    const workflow = { title: "Workflow", value: (item) => item.workflow, classes: "name" };
+    const workflow = { title: "Workflow", value: (item) => item.workflow, show: (item) => clipped(item.workflow), classes: "name" };
     this.sessions = new Table(byId("sessions"), [
       // Within one outcome, the latest comes first.
       { title: "Outcome", value: (s) => OUTCOMES.indexOf(s.outcome) * 1e14 - s.started_ms, show: (s) => badge(s.outcome), classes: "outcome" },
@@ -28,14 +28,14 @@ class OverviewView {
     });
     this.failures = new Table(byId("failures"), [
       numeric("Count", (group) => group.sessions.length, number), { ...workflow, classes: "name optional" },
-      { title: "Executor", value: (group) => group.executor ?? "", classes: "name" },
+      { title: "Executor", value: (group) => group.executor ?? "", show: (group) => clipped(group.executor ?? ""), classes: "name" },
       { title: "Error", value: (group) => group.error, show: (group) => [html("b", { class: "failed" }, group.error), ` ${group.message}`], classes: "prose" },
     ], {
       linkOf: (group) => address.with({ ...FILTERS, failure: failureKey(group) === address.get("failure") ? null : failureKey(group) }),
       isCurrent: (group) => failureKey(group) === address.get("failure"), sort: "-Count",
     });
     this.executors = new Table(byId("executors"), [
-      { title: "Executor", value: (e) => e.executor, classes: "prose" },
+      { title: "Executor", value: (e) => e.executor, show: (e) => clipped(e.executor), classes: "prose" },
       numeric("Count", (e) => e.count, number), numeric("Failed", (e) => e.failures, optional, "failed"),
       numeric("Median", (e) => e.median_ms, duration), numeric("p95", (e) => e.p95_ms, duration),
       numeric("Total", (e) => e.total_ms, duration, "optional"),
@@ -81,6 +81,7 @@ class OverviewView {
       `${counted(data.others, "other span")}${matches?.has("others") ? ", with a match" : ""}`;
     byId("failures-panel").hidden = !failures.length;
     byId("failures-panel").style.setProperty("--lines", Math.min(failures.length, 5));
+    byId("executors-panel").style.setProperty("--lines", clamp(executors.length, 1, 12));
     this.failures.show(failures, { hidden: [(workflow || data.workflows.length < 2) && "Workflow"] });
     this.executors.show(executors, { hidden: [!drawn?.tokens && "Tokens", !executors.some((e) => e.failures) && "Failed"] });
     for (const element of document.querySelectorAll(".of-workflow")) element.textContent = drawn ? `${drawn.name}, ${counted(drawn.sessions, "session")}` : "";

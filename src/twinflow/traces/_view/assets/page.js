@@ -132,6 +132,7 @@ class Page {
       event.preventDefault();
       byId("search").focus();
     }
+    if (event.key === "Escape" && document.querySelector(".enlarged")) return document.querySelector(".enlarged .enlarge").click();
     const link = byId({ Escape: "back", "[": "previous", "]": "next" }[event.key]);
     if (link?.checkVisibility()) link.click();
   }

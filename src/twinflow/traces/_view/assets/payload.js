@@ -23,7 +23,7 @@ function folded(summary, body, isOpen = false, classes = "") {
 function inBatches(items, show, from = 0) {
   const rest = items.length - from - ITEMS_AT_ONCE;
   const more = rest > 0 && button(`${number(rest)} more`, () =>
-    more.replaceWith(...inBatches(items, show, from + ITEMS_AT_ONCE).flat(3).filter(Boolean)), { class: "link" });
+    more.replaceWith(...inBatches(items, show, from + ITEMS_AT_ONCE).flat(Infinity).filter(Boolean)), { class: "link" });
   return [...items.slice(from, from + ITEMS_AT_ONCE).map(show), more];
 }
 
@@ -106,7 +106,10 @@ function bubble(role, heading, parts, ...footer) {
   const answered = new Set(parts.filter((part) => part.kind === "call").map((part) => part.id));
   const said = parts.filter((part) => part.kind === "text").map((part) => part.text).join("");
   const shown = (part) => {
-    if (part.kind === "text") return isStructured(part.text) ? formatted(part.text) : html("div", {}, longText(part.text));
+    if (part.kind === "text") {
+      const isLongJson = part.text.length > 160 && isStructured(part.text);
+      return isLongJson ? folded(html("code", {}, `${part.text.slice(0, 70)}…`), () => formatted(part.text)) : html("div", {}, longText(part.text));
+    }
     if (part.kind === "result" && answered.has(part.id)) return undefined;
     const result = part.kind === "call" && results.get(part.id);
     const label = { call: `${part.name}(${part.text.length < 80 ? part.text.replace(/^\{\}$/, "") : "…"})`, result: "a tool's result" }[part.kind];

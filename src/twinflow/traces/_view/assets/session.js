@@ -102,7 +102,7 @@ class SessionView {
       for (let end = text.indexOf("'", start + 1), tries = 0; start >= done && end > 0 && tries < 4; end = text.indexOf("'", end + 1), tries++) {
         const name = text.slice(start + 1, end), act = name === speaker?.[0] ? () => this.goTo(speaker[1]) : this.actionFor(name, scope, text, start, end);
         if (!act) continue;
-        pieces.push(text.slice(done, start), button(name, act, { class: "link name" }));
+        pieces.push(text.slice(done, start), inlineButton(name, act));
         done = end + 1;
       }
     }
@@ -121,3 +121,9 @@ class SessionView {
     return this.speakers.has(name) ? () => this.goTo(this.speakers.get(name)) : undefined;
   }
 }
+
+// A real button is a box, which would part a name from the comma after it.
+const inlineButton = (text, act) => html("a", {
+  class: "named", role: "button", tabindex: 0, onclick: act,
+  onkeydown(event) { if (event.key === "Enter" || event.key === " ") { event.preventDefault(); act(); } },
+}, text);

@@ -1,4 +1,4 @@
-const ROW_HEIGHT = 24, LANE_MARGIN = 12, MOST_LINKS = 150;
+const ROW_HEIGHT = 24, LANE_MARGIN = 12, ROOM_FOR_DURATION = 56, MOST_LINKS = 150;
 
 // Only the rows in view exist as elements, so the number of spans does not matter.
 class Timeline {
@@ -124,7 +124,7 @@ class Timeline {
 
   get lane() {
     const left = this.list.clientWidth * this.labelShare + LANE_MARGIN;
-    return { left, width: Math.max(1, this.list.clientWidth - left - LANE_MARGIN) };
+    return { left, width: Math.max(1, this.list.clientWidth - left - ROOM_FOR_DURATION) };
   }
 
   zoomTo(from = 0, to = this.scale.length) {
@@ -173,7 +173,7 @@ class Timeline {
     const { scrollTop, clientHeight } = this.list, { left, width } = this.lane, [from, to] = this.window;
     const first = Math.floor(scrollTop / ROW_HEIGHT), inView = this.shown.slice(first, Math.ceil((scrollTop + clientHeight) / ROW_HEIGHT));
     const along = (place) => left + clamp((place - from) / (to - from || 1), 0, 1) * width, x = (time) => along(this.scale.place(time));
-    const marks = ticks(from, to, Math.floor(width / 105));
+    const marks = ticks(from, to, width / 80);
     const pauses = this.scale.pauses.filter((pause) => pause.place + pause.room > from && pause.place < to);
     const links = this.links(inView), related = new Set(links.filter((link) => link.isCurrent).flatMap((link) => [link.from, link.to]));
     refill(byId("rows"),
@@ -189,7 +189,7 @@ class Timeline {
 
   axis({ values, step }, pauses, along) {
     const { left, width } = this.lane, isClear = (x) => pauses.every((pause) => x < along(pause.place) - 76 || x > along(pause.place + pause.room));
-    const labels = values.filter((place) => along(place) < left + width - 62 && isClear(along(place))).map((place) => {
+    const labels = values.filter((place) => along(place) < left + width - 22 && isClear(along(place))).map((place) => {
       const time = this.scale.time(place), digits = clamp(Math.ceil(Math.log10((time || 1) / step)) + 1, 2, this.scale.pauses.length ? 4 : 9);
       return html("span", { class: "tick", style: { left: px(along(place)) } }, html("b", {}, duration(time, digits)), clock(this.chapter.began + time));
     });
@@ -203,10 +203,9 @@ class Timeline {
   }
 
   row(row, x, isRelated) {
-    const place = this.places[row.number], [from, to] = [x(row.start), x(row.end)], { left, width } = this.lane;
+    const place = this.places[row.number], [from, to] = [x(row.start), x(row.end)], { left } = this.lane;
     const isFolded = this.folded.has(row.id), took = duration(row.end - row.start);
     const canFold = isFolded || this.shown[place + 1]?.number <= row.last;
-    const side = left + width - to > 52 ? { left: px(to + 7) } : from - left > 52 ? { right: px(this.list.clientWidth - from + 5) } : undefined;
     const isOutside = this.range && (this.scale.place(row.end) < this.range[0] || this.scale.place(row.start) > this.range[1]);
     // The kind of span is the same on many rows, so what follows it gets the room and the weight.
     const [kind, ...rest] = row.name.split(" "), subject = row.operation === "route" ? row.gist : rest.join(" ") || row.gist;
@@ -220,11 +219,11 @@ class Timeline {
       html("div", { class: "label", style: { width: px(left - LANE_MARGIN), paddingLeft: px(4 + Math.min(row.depth, 10) * 12) } },
         html("span", { class: "twisty", onclick: (event) => { event.stopPropagation(); this.fold(row); } }, canFold && (isFolded ? "▸" : "▾")),
         html("span", { class: subject ? "kind" : "subject" }, `${kind} `),
-        subject && html("span", { class: "subject" }, subject),
+        subject && clipped(subject, "subject"),
         row.isCritical && html("span", { class: "critical", role: "img", "aria-label": "on the critical path" }, "◆"),
         row.state && badge(row.state)),
       !isOutside && html("div", { class: "span", style: { left: px(from), width: px(to - from) } }),
-      html("span", { class: side ? "took" : "took within", style: side ?? { left: px(from + 5) } }, took));
+      html("span", { class: "took", style: { left: px(to + 7) } }, took));
   }
 
   // Those that end in view, and the selected span's. A hidden send is stood in for by the executor above it.
