@@ -1,5 +1,6 @@
 """`twinflow view --listen`, as a process of its own, fed by real exporters and watched in real Chromium."""
 
+import errno
 import gzip
 import io
 import json
@@ -16,15 +17,20 @@ from types import SimpleNamespace
 import grpc
 import pytest
 import requests
+from attrs import astuple
 from click.testing import CliRunner
 
 from tests.cli.running import PRELUDE, python, twinflow
 from tests.traces import scenes
 from tests.traces.browser import browser as browser
 from tests.traces.browser import nodes, table
-from tests.traces.recorded import TRACES, real
+from tests.traces.recorded import FILES, TRACES, real
 from twinflow.cli import main
-from twinflow.traces import read_spans, write_otlp_json_lines
+from twinflow.traces import read_spans, stats, write_otlp_json_lines
+from twinflow.traces._live._catalogue import Catalogue
+from twinflow.traces._live._receiver import Receiver
+from twinflow.traces._live._saving import SavedFile
+from twinflow.traces._live._window import Window
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -73,7 +79,7 @@ def overview(listener):
 
 
 def test_the_page_shows_runs_as_they_come_and_all_is_saved(browser, tmp_path):
-    with listening("--save", saved := tmp_path / "saved.jsonl") as listener, browser.new_page() as page:
+    with listening("--save", saved := tmp_path / "saved.pb") as listener, browser.new_page() as page:
         errors = []
         page.on("pageerror", lambda error: errors.append(error))
         page.goto(listener.http)
@@ -157,8 +163,8 @@ def test_bad_requests_are_refused_with_their_cause(listener):
     assert overview(listener)["notices"][-1].startswith("Refused a request")
 
 
-def test_it_keeps_the_latest_whole_sessions_with_their_graph_and_says_what_it_drops():
-    with listening("--keep", 100) as listener:
+def test_it_keeps_the_latest_whole_sessions_with_their_graph_and_says_what_it_drops(tmp_path):
+    with listening("--keep", 100, "--save", saved := tmp_path / "saved.jsonl") as listener:
         post(listener, as_json(sorted(scenes.orders(), key=lambda span: span.start_ns)), JSON)
         data = overview(listener)
         assert data["totals"]["outcomes"] == {"completed": 8}
@@ -166,6 +172,35 @@ def test_it_keeps_the_latest_whole_sessions_with_their_graph_and_says_what_it_dr
         assert data["diagrams"][0]["defined"]
         listener.process.terminate()
         assert "Dropping the oldest traces" in listener.process.stdout.read()
+    assert (saved.read_text()[0], len(read_spans(saved))) == ("{", len(scenes.orders()))
+
+
+def test_a_full_disk_leaves_a_whole_file_and_is_said(tmp_path):
+    class Small(io.FileIO):
+        def write(self, data):
+            if (room := len(FAILED_RUN) + 50 - self.tell()) <= 0:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return super().write(data[:room])
+
+    receiver = Receiver(1000, (warnings := []).append)
+    with Small(path := tmp_path / "saved.pb", "xb") as file:
+        receiver.file = SavedFile(file)
+        for body in (FAILED_RUN, (TRACES / "python-nested.pb").read_bytes()):
+            receiver.receive(body, is_json=False)
+    assert read_spans(path) == real("python-raise-later")
+    assert warnings == [f"Stopped saving after {receiver.saved} spans: {path}: No space left on device."]
+    assert receiver.window.received > receiver.saved
+
+
+@pytest.mark.parametrize("batch", [1, 7])
+def test_reading_as_spans_come_gives_what_reading_them_all_gives(batch):
+    files = [*(real(path.name) for path in FILES if path.suffix == ".pb"), scenes.agents("handoff-answered")]
+    for spans in (*files, scenes.nested_stall("dotnet"), scenes.nested_wait()):
+        spans, catalogue = sorted(spans, key=lambda span: span.end_ns), Catalogue(window := Window(1000))
+        for start in range(0, len(spans), batch):
+            window.add(spans[start : start + batch], 0)
+            catalogue.refresh()
+        assert catalogue.overview()["sessions"] == [astuple(session) for session in stats(spans).sessions]
 
 
 @pytest.mark.parametrize(("taken", "free"), [("--port", "--grpc-port"), ("--grpc-port", "--port")])

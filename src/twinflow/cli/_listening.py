@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import BinaryIO
 from urllib.parse import urlsplit
 
 from twinflow.cli._terminal import echo
 from twinflow.cli._trace_options import STDIO, BadInput
 from twinflow.traces import TraceError
 from twinflow.traces._live._receiver import Receiver
+from twinflow.traces._live._saving import SavedFile
 from twinflow.traces._words import counted
 
 
@@ -50,7 +50,7 @@ async def _serve(receiver: Receiver, host: str, port: int, grpc_port: int, save:
 
 
 @contextmanager
-def _new_file(name: str | None) -> Iterator[BinaryIO | None]:
+def _new_file(name: str | None) -> Iterator[SavedFile | None]:
     """It is removed again if nothing came, so that the same command can be tried once more."""
     if name is None:
         yield None
@@ -65,7 +65,7 @@ def _new_file(name: str | None) -> Iterator[BinaryIO | None]:
     except OSError as error:
         raise BadInput(f"{name}: cannot be written: {error.strerror}.") from None
     try:
-        yield file
+        yield SavedFile(file)
     finally:
         is_empty = file.seek(0, 2) == 0
         file.close()

@@ -33,7 +33,7 @@ class _Entry:
 
 
 class Catalogue:
-    """Used from one thread."""
+    """Used from one thread, but for `book`, so that a click need not wait for a refresh."""
 
     def __init__(self, window: Window) -> None:
         self._window = window
@@ -65,9 +65,9 @@ class Catalogue:
     def book(self, key: str) -> Json | None:
         """The one chapter of that key."""
         with collector_paused():
-            if key == OTHERS and self._others:
+            if key == OTHERS and (others := list(self._others.values())):
                 book = Book(None)
-                book.add_others([span for spans in self._others.values() for span in spans])
+                book.add_others([span for spans in others for span in spans])
                 return book.as_json()
             if (entry := self._entries.get(key)) is None:
                 return None
@@ -120,14 +120,15 @@ class Catalogue:
         return entries, [span for span in survey.members.get(None, ()) if span.trace_id in traces]
 
     def _replace(self, traces: set[str], entries: list[_Entry], others: list[Span]) -> None:
-        for trace_id in traces:
-            self._others.pop(trace_id, None)
-            for entry in self._by_trace.pop(trace_id, ()):
-                self._entries.pop(entry.digest.session.key, None)
+        stale = {entry.digest.session.key for trace_id in traces for entry in self._by_trace.pop(trace_id, ())}
         for entry in entries:
             self._entries[entry.digest.session.key] = entry
             for trace_id in entry.traces:
                 self._by_trace[trace_id].add(entry)
+        for key in stale - {entry.digest.session.key for entry in entries}:
+            del self._entries[key]
+        for trace_id in traces:
+            self._others.pop(trace_id, None)
         for span in others:
             self._others.setdefault(span.trace_id, []).append(span)
 

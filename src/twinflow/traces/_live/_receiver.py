@@ -2,18 +2,17 @@
 
 import io
 from collections.abc import Callable
-from typing import BinaryIO
 
 import orjson
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from twinflow.traces._errors import TraceError
+from twinflow.traces._live._saving import SavedFile
 from twinflow.traces._live._window import MAX_BYTES, Window
 from twinflow.traces._read import read_spans
 from twinflow.traces._span import Span
 from twinflow.traces._words import counted
-from twinflow.traces._write import write_otlp_json_lines
 
 MAX_REQUEST = 32 << 20
 _MOST_WARNINGS = 20
@@ -25,8 +24,7 @@ class Receiver:
     def __init__(self, keep: int, warn: Callable[[str], None]) -> None:
         self.window = Window(keep)
         self.saved = 0
-        self.file: BinaryIO | None = None
-        """Where to save, unbuffered, so that a request is in the file once it has been answered."""
+        self.file: SavedFile | None = None
         self._warn = warn
         self._warnings: dict[str, None] = {}
 
@@ -39,7 +37,7 @@ class Receiver:
             raise
         had_dropped = self.window.dropped
         self.window.add(spans, len(body))
-        self._save(spans)
+        self._save(body, spans)
         if self.window.dropped and not had_dropped:
             self._warn(f"Dropping the oldest traces from now on. {self._limits()}")
 
@@ -57,17 +55,13 @@ class Receiver:
         saved = " The saved file has them all." if self.file else ""
         return f"The page keeps {counted(self.window.keep, 'span')} (--keep), in up to {MAX_BYTES >> 20} MiB.{saved}"
 
-    def _save(self, spans: list[Span]) -> None:
+    def _save(self, body: bytes, spans: list[Span]) -> None:
         if self.file is None or not spans:
             return
-        write_otlp_json_lines(spans, lines := io.BytesIO())
-        rest, length = lines.getbuffer(), self.file.tell()
         try:
-            while rest:
-                rest = rest[self.file.write(rest) :]
+            self.file.append(body, spans)
             self.saved += len(spans)
         except OSError as error:
-            self.file.truncate(length)  # Half a line would make the whole file unreadable.
             self.warn(f"Stopped saving after {counted(self.saved, 'span')}: {self.file.name}: {error.strerror}.")
             self.file = None
 

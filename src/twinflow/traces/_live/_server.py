@@ -6,20 +6,20 @@ import ipaddress
 import os
 import secrets
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, NamedTuple
 
 import grpc
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from twinflow.traces._errors import TraceError
 from twinflow.traces._live._catalogue import Catalogue
 from twinflow.traces._live._receiver import MAX_REQUEST, Receiver
 from twinflow.traces._view import as_json, page
 from twinflow.traces._view._layout import Json
-from twinflow.traces._words import counted
 
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
 _GRPC_SERVICE = "opentelemetry.proto.collector.{}.v1.{}Service"
@@ -115,15 +115,13 @@ class _Site:
         application.router.add_post("/v1/{signal:traces|metrics|logs}", self._export)
         application.router.add_post("/{elsewhere:.*}", self._misdirected)
         application.router.add_get("/", self._page)
-        application.router.add_get("/overview", self._answer(lambda query: self._overview(query.get("unless"))))
-        application.router.add_get("/session", self._answer(lambda query: self._catalogue.book(query.get("key", ""))))
-        application.router.add_get("/search", self._answer(lambda query: self._catalogue.search(query.get("q", ""))))
+        application.router.add_get("/overview", _answer(self._overview, "unless", self._reader))
+        application.router.add_get("/session", _answer(self._catalogue.book, "key", None))
+        application.router.add_get("/search", _answer(self._catalogue.search, "q", self._reader))
         return application
 
     @web.middleware
-    async def _guard(
-        self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
-    ) -> web.StreamResponse:
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         """A browser names the page behind each post, and behind each read from another site. Exporters name none."""
         is_foreign = request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin")
         if "Origin" in request.headers or (is_foreign and request.path != "/"):
@@ -172,26 +170,27 @@ class _Site:
     async def _page(self, request: web.Request) -> web.Response:
         return web.Response(text=page(None, None), content_type="text/html")
 
-    def _answer(self, find: Callable[[Any], object]) -> Callable[[web.Request], Awaitable[web.Response]]:
-        """Reading is slow beside receiving, so it has a thread of its own."""
-
-        def found(query: Any) -> str | None:
-            return None if (data := find(query)) is None else as_json(data)
-
-        async def answer(request: web.Request) -> web.Response:
-            text = await asyncio.get_running_loop().run_in_executor(self._reader, found, request.query)
-            return web.Response(status=204) if text is None else web.Response(text=text, content_type=_JSON)
-
-        return answer
-
-    def _overview(self, unless: str | None) -> Json | None:
+    def _overview(self, unless: str) -> Json | None:
         catalogue, window = self._catalogue, self._receiver.window
         catalogue.refresh()
-        unread = catalogue.unread and f"Still reading {counted(catalogue.unread, 'older trace')}."
-        notices = [text for text in (*self._receiver.notices, catalogue.trouble, unread) if text]
+        notices = [text for text in (*self._receiver.notices, catalogue.trouble) if text]
         version = f"{self._instance}-{catalogue.changes}-{hash(tuple(notices))}"
         if version == unless:
             return None
         endpoints = [("OTLP over HTTP", self._addresses.http), ("OTLP over gRPC", self._addresses.grpc)]
         about = {"title": "Listening", "spans": window.received - window.dropped, "dropped": window.dropped}
+        about["unread"] = catalogue.unread
         return about | {"version": version, "notices": notices, "endpoints": endpoints} | catalogue.overview()
+
+
+def _answer(find: Callable[[str], object], parameter: str, thread: ThreadPoolExecutor | None) -> Handler:
+    """Reading is slow beside receiving, so it is done in another thread."""
+
+    def found(argument: str) -> str | None:
+        return None if (data := find(argument)) is None else as_json(data)
+
+    async def answer(request: web.Request) -> web.Response:
+        text = await asyncio.get_running_loop().run_in_executor(thread, found, request.query.get(parameter, ""))
+        return web.Response(status=204) if text is None else web.Response(text=text, content_type=_JSON)
+
+    return answer

@@ -51,7 +51,7 @@ class OverviewView {
   // Puts the sessions in the order of the list, which is also that of Previous and Next.
   choose(data, matches) {
     const get = (name) => this.address.get(name), [workflow, outcome, from, to] = ["workflow", "outcome", "from", "to"].map(get);
-    const group = data.failures.find((each) => failureKey(each) === get("failure")), failed = new Set(group?.sessions);
+    const failure = get("failure"), group = data.failures.find((each) => failureKey(each) === failure), failed = new Set(group?.sessions);
     this.matches = matches;
     this.inPeriod = data.sessions.filter((s) => (!workflow || s.workflow === workflow) && (!from || (s.started_ms >= from && s.started_ms <= to)));
     const chosen = this.inPeriod.filter((s) => (!outcome || s.outcome === outcome) && (!group || failed.has(s.key)) && (!matches || matches.has(s.key)));

@@ -94,7 +94,7 @@ class Page {
     const name = chapter ? session?.workflow ?? "Builds and other spans" : data.title;
     const about = session && chapter
       ? [`${dateAndTime(session.started_ms)} UTC`, duration(session.duration_ms), session.tokens && counted(session.tokens, "token"), session.session_id]
-      : [counted(data.spans, "span"), data.profiles.join(", ")];
+      : [counted(data.spans, "span"), data.profiles.join(", "), data.unread && `still reading ${counted(data.unread, "older trace")}`];
     document.title = `${name} · twinflow`;
     byId("title").textContent = name;
     byId("about").textContent = about.filter(Boolean).join("  ·  ");

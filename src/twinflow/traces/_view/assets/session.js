@@ -30,7 +30,8 @@ class SessionView {
     }
     const idle = address.get("executor");
     if (idle !== null) return this.showIdle(Number(address.get("inside")), idle);
-    const row = chapter.rows.find(({ id }) => id === address.get("span")) ?? this.matches?.[0] ?? this.mostTelling();
+    const asked = address.get("span") || undefined;
+    const row = (asked && chapter.rows.find(({ id }) => id === asked)) ?? this.matches?.[0] ?? this.mostTelling();
     const isSame = row.id === this.shownId && (isGrown || !isNew);
     timeline.select(row, isSame && isGrown);
     let owner = row;
@@ -39,7 +40,7 @@ class SessionView {
     for (const element of byId("conversation").querySelectorAll("[data-row]")) {
       const isCurrent = Number(element.dataset.row) === row.number;
       element.classList.toggle("current", isCurrent);
-      if (isCurrent && !isSame && address.get("span")) element.scrollIntoView({ block: "nearest" });
+      if (isCurrent && !isSame && asked) element.scrollIntoView({ block: "nearest" });
     }
     if (!isSame) showSpan(chapter, row, (target) => this.follow(target));
     this.shownId = row.id;

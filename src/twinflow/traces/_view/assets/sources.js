@@ -21,6 +21,11 @@ class LiveSource {
   isPaused = false;
 
   async watch(onOverview, onConnection) {
+    // A row that is replaced between press and release would lose the click.
+    let released;
+    addEventListener("pointerdown", (press) => {
+      released = new Promise((resolve) => { drag(press, () => {}, () => setTimeout(resolve)); setTimeout(resolve, 3000); });
+    }, true);
     for (let version = ""; ;) {
       const began = performance.now();
       if (!document.hidden && !this.isPaused) {
@@ -28,6 +33,7 @@ class LiveSource {
         onConnection(overview !== null);
         if (overview) {
           version = overview.version;
+          await released;
           await onOverview(overview);
         }
       }
