@@ -57,6 +57,7 @@ SET_UPS = {
     "redacted": {"exporters": [DiscardSpans], "enable_sensitive_data": True, "redact": lambda kind, value: value},
     "http": {"otlp_protocol": "http/protobuf"},
     "grpc": {"otlp_protocol": "grpc"},
+    "http-sensitive": {"otlp_protocol": "http/protobuf", "enable_sensitive_data": True},
 }
 
 
@@ -117,7 +118,7 @@ async def measure(name: str, endpoint: str | None) -> None:
     times = [
         await microseconds(STEPS, run_loop, STEPS),
         await microseconds(REQUESTS, serve_requests),
-        await microseconds(HOPS, run_loop, HOPS, small),
+        await microseconds(STEPS, run_loop, STEPS, small),
         await microseconds(HOPS, run_loop, HOPS, large),
     ]
     print(f"| {name} | " + " | ".join(f"{each:,.0f}" for each in times) + " |", flush=True)

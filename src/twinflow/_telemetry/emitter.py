@@ -8,9 +8,8 @@ from opentelemetry.context import Context
 from opentelemetry.trace import INVALID_SPAN, Link, Span, StatusCode, Tracer
 
 from twinflow._telemetry.logs import log_failure, log_notice
-from twinflow._telemetry.payloads import exception_fields
+from twinflow._telemetry.payloads import Payloads, exception_fields
 from twinflow._telemetry.providers import QuickProvider, once_per_provider
-from twinflow._telemetry.quick_payloads import QuickPayloads
 from twinflow._telemetry.settings import GLOBAL, Settings
 from twinflow._telemetry.spelling import Facts, Speller, spellers_of
 from twinflow._version import __version__
@@ -21,7 +20,7 @@ class Emitter:
         profile = self.profile = settings.profile
         self.options = settings.options
         self.spellers = spellers_of(profile.name)
-        self.payloads = QuickPayloads(settings) if settings.options.enable_sensitive_data else None
+        self.payloads = Payloads(settings) if settings.options.enable_sensitive_data else None
         source: Any = settings.tracer or trace.get_tracer_provider()
         version = __version__ if profile.scope_has_version else None
         self.tracer: Tracer = source if hasattr(source, "start_span") else _tracer_of(source, profile.scope, version)

@@ -20,6 +20,7 @@ from uuid import UUID
 
 import attrs
 
+from twinflow._telemetry.plain_json import plain_json
 from twinflow._telemetry.type_names import clr_name_of
 
 _quote: Callable[[str], str] = json.JSONEncoder(ensure_ascii=False).encode
@@ -43,6 +44,11 @@ def json_text(value: Any, limit: int, *, as_dotnet: bool) -> str:
 def dumps_as_dotnet(data: Any) -> str:
     """For plain data with no numbers but integers, where the standard encoder can do most of the work."""
     text = json.dumps(data, ensure_ascii=False, separators=(",", ":"), check_circular=False)
+    return respell_as_dotnet(text)
+
+
+def respell_as_dotnet(text: str) -> str:
+    """JSON with the escapes that .NET writes."""
     return _UNLIKE_DOTNET.sub(lambda match: _quote_as_dotnet(json.loads(f'"{match[0]}"'))[1:-1], text)
 
 
@@ -81,7 +87,10 @@ class _Writer:
             self._ancestors.remove(id(value))
 
     def _write_object(self, value: Any, before: str) -> None:
-        if type(value) is dict:
+        respell = respell_as_dotnet if self._as_dotnet else None
+        if type(value) in (dict, list) and (text := plain_json(value, self._room, respell)) is not None:
+            self._put(before + text)
+        elif type(value) is dict:
             self._write_members(value.items(), before)
         elif type(value) is list:
             self._write_items(value, before)

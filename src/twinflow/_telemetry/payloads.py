@@ -6,8 +6,9 @@ from functools import cache
 from typing import Any, TypeVar
 
 from twinflow._core.copying import duplicate
-from twinflow._telemetry.json_text import json_text
+from twinflow._telemetry.json_text import json_text, respell_as_dotnet
 from twinflow._telemetry.logs import log_notice
+from twinflow._telemetry.plain_json import plain_json, unchecked_json
 from twinflow._telemetry.settings import Settings
 from twinflow._telemetry.type_names import qualified_name_of
 
@@ -22,9 +23,16 @@ class Payloads:
         self._redact = settings.options.redact
         self._limit = settings.options.max_payload_length
         self._as_dotnet = settings.profile.runtime == "dotnet"
+        self._latest: tuple[Any, str | None, str] = (None, "null", "null")
 
     def json(self, kind: str, value: Any) -> str:
         """`kind` is "input", "output" or "content"."""
+        if self._redact is None:
+            # A handler's output under the Python API is a list of what it sent.
+            is_wrapped = type(value) is list and len(value) == 1
+            text = self._plain(value[0] if is_wrapped else value)
+            if text is not None and len(text) + 2 <= self._limit:
+                return f"[{text}]" if is_wrapped else text
         return self._written(kind, value, self._as_json)
 
     def text(self, kind: str, text: str) -> str:
@@ -34,6 +42,18 @@ class Payloads:
     def field(self, name: str, value: Any) -> str | float:
         """A field of a handler's log record. Numbers stay numbers."""
         return self._written(f"log.{name}", value, lambda value: value if _is_number(value) else self._as_text(value))
+
+    def _plain(self, value: Any) -> str | None:
+        """A value is written as it is sent, as its sender's output and as an input, so the latest is remembered."""
+        if type(value) is int:
+            return unchecked_json(value)
+        latest, unchecked, latest_text = self._latest
+        if value is latest and unchecked_json(value) == unchecked:  # It may have been changed in place.
+            return latest_text
+        text = plain_json(value, self._limit, respell_as_dotnet if self._as_dotnet else None)
+        if text is not None:
+            self._latest = (value, unchecked_json(value) if self._as_dotnet else text, text)
+        return text
 
     def _written(self, kind: str, value: Any, write: Callable[[Any], Written]) -> Written | str:
         if self._redact is not None:

@@ -1,8 +1,11 @@
+from types import SimpleNamespace
+from unittest.mock import patch
+
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from twinflow._telemetry import json_text
 from twinflow._telemetry.payloads import Payloads
-from twinflow._telemetry.quick_payloads import QuickPayloads
 from twinflow._telemetry.settings import Settings, WorkflowTelemetryOptions
 from twinflow.profiles import get_profile
 
@@ -14,9 +17,8 @@ VALUES = st.recursive(
 )
 
 
-def both(profile="python", **options):
-    chosen = Settings(get_profile(profile), WorkflowTelemetryOptions(**options))
-    return QuickPayloads(chosen), Payloads(chosen)
+def payloads(profile="python", **options):
+    return Payloads(Settings(get_profile(profile), WorkflowTelemetryOptions(**options)))
 
 
 @settings(max_examples=max(settings().max_examples, 200))
@@ -26,18 +28,21 @@ def both(profile="python", **options):
 @example([2.0, "3.0]"], "dotnet", 100)
 @example(2.0, "dotnet", 100)
 def test_it_writes_what_the_general_writer_does(value, profile, limit):
-    quick, general = both(profile, max_payload_length=limit)
-    for each in (value, [value], value):
-        assert quick.json("input", each) == general.json("input", each)
+    values = [value, [value], value, SimpleNamespace(field=value)]
+    with patch.object(json_text, "plain_json", lambda *_: None):
+        general = payloads(profile, max_payload_length=limit, redact=lambda kind, value: value)
+        expected = [general.json("input", each) for each in values]
+    quick = payloads(profile, max_payload_length=limit)
+    assert [quick.json("input", each) for each in values] == expected
 
 
 def test_rows_of_plain_values_do_not_need_the_general_writer(monkeypatch):
-    monkeypatch.delattr(Payloads, "json")
-    assert both()[0].json("input", (1, [{"a": 0.5, "b": None}])) == '[1,[{"a":0.5,"b":null}]]'
+    monkeypatch.delattr(json_text, "_Writer")
+    assert payloads().json("input", (1, [{"a": 0.5, "b": None}])) == '[1,[{"a":0.5,"b":null}]]'
 
 
 def test_a_value_that_is_changed_in_place_is_written_anew():
-    quick, order = both()[0], {"items": [1]}
+    quick, order = payloads(), {"items": [1]}
     assert quick.json("content", order) == '{"items":[1]}'
     order["items"].append(2)
     assert quick.json("input", order) == '{"items":[1,2]}'
@@ -47,4 +52,4 @@ def test_a_value_that_would_be_huge_is_cut_without_being_written():
     value = []
     for _ in range(25):
         value = [value] * 10
-    assert both()[0].json("input", value).endswith("[cut]")
+    assert payloads().json("input", value).endswith("[cut]")
