@@ -121,6 +121,7 @@ class WorkflowMetrics:
     def __init__(self, instruments: Instruments, name: str | None) -> None:
         self._instruments = instruments
         self.named: Attributes = {} if name is None else {"gen_ai.workflow.name": name}
+        self._of_executor = lru_cache(maxsize=1024)(lambda id: self.named | {"executor.id": _stable(id)})
         self.reset()
 
     def reset(self) -> None:
@@ -138,16 +139,16 @@ class WorkflowMetrics:
 
     def handled(self, call: Call, began: float, error: BaseException | None) -> None:
         seconds = perf_counter() - began
-        attributes = {**self.named, "executor.id": _stable(call.turn.executor_id)}
+        attributes = self._of_executor(call.turn.executor_id)
         if isinstance(error, Exception):
-            attributes |= _failed_with(error)
+            attributes = attributes | _failed_with(error)
         _record(self._instruments.executor_duration, seconds, attributes)
 
     def routed(self, verdict: Verdict) -> None:
         self._routes[_DELIVERY_STATUS[verdict]] += 1
 
     def answered(self, executor_id: str, seconds: float) -> None:
-        _record(self._instruments.request_wait, seconds, {**self.named, "executor.id": _stable(executor_id)})
+        _record(self._instruments.request_wait, seconds, self._of_executor(executor_id))
 
     def checkpoint_saved(self, seconds: float) -> None:
         _record(self._instruments.checkpoint_duration, seconds, self.named)

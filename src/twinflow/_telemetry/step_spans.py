@@ -56,7 +56,9 @@ class StepSpans:
             facts["request_id"], facts["request_wait"] = message.answers.id, message.waited
         if call.stage.attempt > 1:
             facts["attempt"] = call.stage.attempt
-        if self._payloads is not None and self._private.isdisjoint([turn.executor_id, *message.sources]):
+        if self._payloads is not None and (
+            not self._private or self._private.isdisjoint([turn.executor_id, *message.sources])
+        ):
             facts["input"] = self._payloads.json("input", value)
         span = self._emitter.start(self._handle, facts, self._context, links, known)
         context = set_span_in_context(span, self._context)
