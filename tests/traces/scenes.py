@@ -97,6 +97,15 @@ async def wide(api):
     await flow.fan_out("split", shards).join(shards, "merge").run()
 
 
+@scene
+async def shared_error_handler(api):
+    steps = [f"step_{number}" for number in range(100)]
+    flow = Flow(api, steps[0]).chain(*steps)
+    for step in steps:
+        flow.edge(step, "on_error", lambda n: False)
+    await flow.run()
+
+
 LONG_NAMES = [
     "validate_the_customers_shipping_address_against_the_postal_register_for_germany",
     "validate_the_customers_shipping_address_against_the_postal_register_for_austria",

@@ -14,6 +14,7 @@ from tests.traces.browser import offline_page as offline_page
 from tests.traces.browser import show as show
 from tests.traces.recorded import changed, named, real, recorded
 from twinflow.traces import Event, Link, TraceError, _view, render_page
+from twinflow.traces._view import _diagram, _layout
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -278,6 +279,15 @@ def test_a_wide_fan_out_folds_and_the_graph_zooms_pans_and_fits(show):
     for box in page.locator(".node rect").evaluate_all(BOXES):
         assert panel["x"] <= box["left"] < box["right"] <= panel["x"] + panel["width"]
         assert panel["y"] <= box["top"] < box["bottom"] <= panel["y"] + panel["height"]
+
+
+def test_a_graph_says_what_it_leaves_out(show, monkeypatch):
+    page = show(scenes.shared_error_handler())
+    assert (len(nodes(page)), page.locator(".edge").count()) == (101, 99)
+    assert page.locator("#graph-panel .note").text_content().startswith("100 edges would hide the rest")
+    monkeypatch.setattr(_layout, "_MOST_LINES", 50)
+    monkeypatch.setattr(_diagram, "drawing", _layout.drawing.__wrapped__)
+    assert nodes(show(scenes.shared_error_handler())) == ["101 executors: 100 ran, 1 idle"]
 
 
 # The timeline

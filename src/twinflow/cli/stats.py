@@ -45,6 +45,8 @@ def _lines(result: Stats, in_full: bool) -> Iterator[str]:
         yield "No sessions."
         return
     yield f"{counted(totals.sessions, 'session')}: {_outcomes(totals)}."
+    if "halted" in totals.outcomes:
+        yield "One that halted came to rest, and upstream's trace cannot rule out a failure or an open request."
     spent = f", and used {counted(totals.tokens, 'token')}" if totals.tokens else ""
     if totals.max_ms is not None:
         middle, tail, longest = map(_time, (totals.median_ms, totals.p95_ms, totals.max_ms))

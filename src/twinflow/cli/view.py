@@ -18,9 +18,7 @@ _OF_LISTENING = ("save", "host", "port", "grpc_port", "keep")
 @click.argument("files", metavar="[FILE...]", nargs=-1)
 @click.option("-o", "--output", metavar="OUT.html", help="The page to write.")
 @click.option("--listen", is_flag=True, help="Receive OTLP, and serve a page that shows runs as they come.")
-@click.option(
-    "--save", metavar="FILE", help="Write all that comes to this new file, as OTLP."
-)
+@click.option("--save", metavar="FILE", help="Write all that comes to this new file, as OTLP.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", type=_PORT, default=4318, show_default=True, help="For the page, and OTLP over HTTP.")
 @click.option("--grpc-port", type=_PORT, default=4317, show_default=True, help="For OTLP over gRPC.")

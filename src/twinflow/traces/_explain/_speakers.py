@@ -16,7 +16,8 @@ def agent_totals(standing: Standing) -> Iterator[str]:
         handoffs = sum(bool(handoff_after(standing, reply)) for reply in replies)
         counts = [counted(count, noun) for count, noun in ((tools, "tool call"), (handoffs, "handoff")) if count]
         extras = f", with {' and '.join(counts)}" if counts else ""
-        yield f"{counted(len(speakers), 'agent')} spoke {counted(len(replies), 'time')}{extras}{_tokens(replies)}."
+        times = "once" if len(replies) == 1 else f"{len(replies):,} times"
+        yield f"{counted(len(speakers), 'agent')} spoke {times}{extras}{_tokens(replies)}."
     for scope in standing.scopes:
         agents = [executor for executor, handlings in scope.handlings.items() if hosts_agent(handlings[0])]
         if listeners := [agent for agent in agents if standing.state_of(scope, agent).kind == "listened"]:

@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from math import ceil, sqrt
 from typing import Any, NamedTuple
@@ -47,24 +48,24 @@ def drawing(shape: Shape) -> Json:
     lines = _lines(shape, boxes)
     hubs = _hubs(lines)
     drawn = [line for line in lines if hubs.isdisjoint(line)]
+    if len(drawn) <= _MOST_LINES:
+        with suppress(graphlay.GraphlayError):  # Past the limit of bends.
+            return _drawing(shape, boxes, drawn, len(lines) - len(drawn))
+    return _drawing(shape, [list(range(len(shape.ids)))], [], len(shape.pairs))
+
+
+def _drawing(shape: Shape, boxes: list[list[int]], lines: list[Pair], undrawn: int) -> Json:
     cells = [_cell([shape.ids[member] for member in box]) for box in boxes]
     folded = [cell if len(box) == 1 else _FOLDED for box, cell in zip(boxes, cells, strict=True)]
     opened = [cell if len(box) == 1 else _grid(len(box), cell) for box, cell in zip(boxes, cells, strict=True)]
-    try:
-        drawn = drawn if len(drawn) <= _MOST_LINES else []
-        layouts = [_layout(sizes, drawn) for sizes in ([folded] if folded == opened else [folded, opened])]
-    except graphlay.GraphlayError:
-        drawn = []
-        layouts = [_layout(sizes, drawn) for sizes in (folded, opened)]
-    grid = {"gap": _GAP, "header": _HEADER}
     return {
         **shape._asdict(),
         "boxes": boxes,
         "cells": cells,
-        "grid": grid,
-        "lines": drawn,
-        "undrawn": len(lines) - len(drawn),
-        "layouts": layouts,
+        "grid": {"gap": _GAP, "header": _HEADER},
+        "lines": lines,
+        "undrawn": undrawn,
+        "layouts": [_layout(sizes, lines) for sizes in ([folded] if folded == opened else [folded, opened])],
     }
 
 

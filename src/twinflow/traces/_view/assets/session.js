@@ -9,12 +9,14 @@ class SessionView {
 
   show(chapter, session) {
     const { address, timeline } = this, wanted = address.get("q")?.trim(), isNew = chapter !== this.chapter, isGrown = isNew && chapter.key === this.chapter?.key;
-    const hasAgents = chapter.replies.length > 0, isTalk = hasAgents && address.get("tab") !== "timeline";
+    // The timeline comes first where there is little talk, and where it has matches to show.
+    const tab = address.get("tab") ?? (chapter.replies.length > 1 && !wanted ? "conversation" : "timeline");
+    const hasAgents = chapter.replies.length > 0, isTalk = hasAgents && tab === "conversation";
     byId("conversation-tab").hidden = !hasAgents;
     byId("conversation").hidden = !isTalk;
     byId("timeline-body").hidden = byId("timeline-tools").hidden = isTalk;
     byId("context").hidden = !session;
-    for (const tab of document.querySelectorAll("[role=tab]")) tab.setAttribute("aria-selected", (tab.dataset.tab === "conversation") === isTalk);
+    for (const each of document.querySelectorAll("[role=tab]")) each.setAttribute("aria-selected", (each.dataset.tab === "conversation") === isTalk);
     if (isNew) {
       this.chapter = chapter;
       this.rowsOf = Map.groupBy(chapter.rows.filter((row) => row.operation === "handle"), (row) => `${row.scope} ${row.executor}`);
