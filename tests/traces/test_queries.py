@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -110,8 +111,10 @@ def test_values_that_change_or_change_meaning(hits):
 
 
 def test_type_names(hits):
-    assert brief(hits('message.type = "System.Int32"'))[1] == ("System.Int32", "stops matching", "int")
-    assert brief(hits('message.type = "int" | toint(x), int', "python", "dotnet"))[1:] == [
+    assert brief(hits('executor.id = "a" && message.type = "System.Int32"')) == [
+        ("System.Int32", "stops matching", "int")
+    ]
+    assert brief(hits('executor.id = "a" && message.type = "int" | toint(x), int', "python", "dotnet")) == [
         ("int", "stops matching", "System.Int32")
     ]
 
@@ -128,7 +131,51 @@ def test_folders_and_bad_paths(tmp_path):
     (tmp_path / "logo.png").write_bytes(b"\x89PNG\x00workflow_invoke")
     report = check_queries([tmp_path], "dotnet", "python")
     assert (report.files, [hit.path for hit in report.hits]) == (1, [str(tmp_path / "alerts" / "a.yaml")])
-    assert "Found no span name" in str(check_queries([tmp_path], "python", "dotnet"))
+    assert "Found no query on the workflow spans" in str(check_queries([tmp_path], "python", "dotnet"))
     for name, message in (("logo.png", "is not text"), ("absent", "cannot be read")):
         with pytest.raises(TraceError, match=message):
             check_queries([tmp_path / name], "dotnet", "python")
+
+
+def test_each_query_of_a_file_has_its_findings_once_under_its_name():
+    report = check_queries([Path(__file__).with_name("queries.kql")], "dotnet-1.17", "python-1.26")
+    assert [(hit.query, hit.line, hit.text, hit.change.effect, hit.change.new) for hit in report.hits] == [
+        ("Q2", 12, "Shop.Orders.Validate", "stops matching", "Validate"),
+        ("Q4", 22, "edge_group.process", "stops matching", 'startswith "edge_group.process"'),
+        ("Q6", 33, "Success", "changes meaning", None),
+        ("Q7", 39, "startExecutorId", "stops matching", "start_executor_id"),
+        ("Q7", 39, "edges", "stops matching", "edge_groups[].edges[]"),
+        ("Q9", 50, "workflow.run", "matches nothing", None),
+        ("Q10", 55, "invoke_workflow", "stops matching", 'startswith "invoke_workflow"'),
+        ("Q12", 67, "dropped condition false", "stops matching", "dropped condition evaluated to false"),
+    ]
+
+
+def test_a_dashboard_is_read_panel_by_panel_and_only_its_queries(hits):
+    runs = 'dependencies\n| where name == "workflow_invoke" // not workflow.session\n| where name != "workflow_invoke"'
+    agents = 'dependencies | where name has "invoke_agent" | project customDimensions["session.id"], success'
+    panels = [
+        {"title": "workflow.session", "fieldConfig": {"id": "executor.type"}, "targets": [{"query": agents}]},
+        {"type": "row", "title": "Detail"},
+        {
+            "id": 7,
+            "targets": [{"refId": "A", "query": runs}, {"refId": "B", "filters": [{"value": "FanInEdgeRunner"}]}],
+        },
+    ]
+    text = json.dumps({"panels": panels}, indent=2)
+    found = hits(text, "dotnet-1.17", "python-1.26")
+    assert [(hit.query, hit.text) for hit in found] == [
+        ("panel 7 under Detail: A", "workflow_invoke"),
+        ("panel 7 under Detail: B", "FanInEdgeRunner"),
+    ]
+    assert all(text.splitlines()[hit.line - 1][hit.column - 1 :].startswith(hit.text) for hit in found)
+    assert [hit.query for hit in hits(json.dumps({"serializedData": text}))] == [hit.query for hit in found]
+
+
+def test_a_file_with_no_workflow_query_is_clean(hits):
+    assert hits('traces | where customDimensions["session.id"] != "" | project customDimensions["error.type"]') == ()
+
+
+def test_alert_rules_are_named(hits):
+    rules = "rules:\n  - alert: Slow\n    expr: x{span_name='workflow_invoke'}\n  - alert: Stuck # workflow.session\n"
+    assert [hit.query for hit in hits(rules + "    expr: y{edge_group_type='FanInEdgeRunner'}")] == ["Slow", "Stuck"]

@@ -8,8 +8,8 @@ from attrs import frozen
 from twinflow.profiles import Attribute, ByEdgeKind, Constant, Operation, Profile, SpanShape, Table
 from twinflow.traces._vocabulary import as_profile, meanings
 
-Effect = Literal["stops matching", "changes meaning", "added"]
-Part = Literal["scope", "span", "attribute", "value", "event", "tree"]
+Effect = Literal["stops matching", "changes meaning", "matches nothing", "added"]
+Part = Literal["scope", "span", "attribute", "value", "event", "tree", "status", "field"]
 
 _SAME_FACT = {"workflow_label": "workflow_name", "message_kind": "message_type"}
 _STYLES = {
@@ -52,11 +52,13 @@ class Change:
     def subject(self) -> str:
         name = self.old or self.new or ""
         where = f" of {self.attribute}" if self.attribute else f" on {self.span}" if self.span else ""
-        return name if self.part == "tree" else f"{self.part} '{name}'{where}"
+        return name if self.part in ("tree", "status") else f"{self.part} '{name}'{where}"
 
     @property
     def advice(self) -> str:
-        parts = filter(None, [self.note, self.old and self.new and f"use '{self.new}'"])
+        parts = filter(
+            None, [self.note, self.old and self.new and (f"use {self.new}" if '"' in self.new else f"use '{self.new}'")]
+        )
         return f": {advice}" if (advice := "; ".join(parts)) else ""
 
     def __str__(self) -> str:
