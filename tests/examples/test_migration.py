@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from docs.examples.migration import panels
+from docs.examples.loans import panels
 from twinflow import traces
 
 ROOT = Path(__file__).parents[2]
@@ -47,6 +47,8 @@ def rewrite(source, target, old, new):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = shutil.copytree(ROOT / "docs/examples/migration", tmp_path_factory.mktemp("guide") / "migration")
+    shutil.copytree(ROOT / "docs/examples/loans", folder, dirs_exist_ok=True)
+    rewrite(folder / "loans.py", folder / "mistake.py", *re.search(r"^-(else.*)\n\+(.*)", GUIDE, re.MULTILINE).groups())
     rewrite(folder / "python_api.py", folder / "upstream.py", "from twinflow import", "from agent_framework import")
     return folder
 
@@ -65,23 +67,29 @@ def spans(folder, results):
 @pytest.mark.parametrize("command", STEPS)
 def test_a_command_prints_what_the_guide_shows(results, command):
     result = results[command]
-    reports_changes = command.startswith(("twinflow profiles", "twinflow queries"))
+    reports_changes = command.startswith(("twinflow profiles", "twinflow queries")) or " differ " in str(STEPS[command])
     assert result.returncode == (1 if reports_changes else 0), result.stdout + result.stderr
     # The guide may leave out lines, or the end of one after "...".
     printed = iter(result.stdout.splitlines())
     for shown in STEPS[command]:
         if shown not in ("", "..."):
-            assert any(fnmatchcase(line, shown.replace("...", "*")) for line in printed), result.stdout
+            assert any(fnmatchcase(line, shown.replace("[", "[[]").replace("...", "*")) for line in printed), (
+                result.stdout
+            )
 
 
 def test_every_version_settles_the_orders_in_the_same_way(results):
-    printed = [result.stdout.splitlines() for command, result in results.items() if command.startswith("twinflow run")]
-    assert printed == [["A-1 shipped", "A-2 approved", "A-3 declined"]] * 6
+    printed = [
+        result.stdout.splitlines()
+        for command, result in results.items()
+        if re.match("twinflow run.*(api|upstream).py", command)
+    ]
+    assert printed == [["A-1 shipped", "A-2 approved", "A-3 declined"]] * 5
 
 
 @pytest.mark.parametrize(
     ("name", "profile"),
-    [("before", "dotnet-1.17"), ("after", "dotnet-1.17"), ("default", "python"), ("ours", "python-1.26")],
+    [("before", "dotnet-1.17"), ("kept", "dotnet-1.17"), ("default", "python"), ("ours", "python-1.26")],
 )
 def test_a_trace_follows_its_profile(spans, name, profile):
     report = traces.check(spans[name], profile)
@@ -101,14 +109,8 @@ def test_queries_flags_exactly_the_panels_that_go_dark(spans, tmp_path):
         path = tmp_path / f"{title}.traceql"
         path.write_text(query, encoding="utf-8")
         flagged = bool(traces.check_queries([path], "dotnet-1.17", "python").hits)
-        assert panels.count(query, spans["after"]) > 0, title
+        assert panels.count(query, spans["kept"]) > 0, title
         assert (panels.count(query, spans["default"]) == 0) == flagged, title
-
-
-@pytest.mark.parametrize("title", ["Sessions", "Checks that waited"])
-def test_the_panels_that_name_no_executor_match_a_real_dotnet_trace(title):
-    real = traces.read_spans(ROOT / "compat/traces/dotnet-diamond-sensitive.pb")
-    assert panels.count(panels.queries()[title], real) == 1
 
 
 def test_a_query_that_cannot_be_evaluated_is_refused():

@@ -1,11 +1,13 @@
 import asyncio
+from dataclasses import dataclass
+from decimal import Decimal
 from itertools import count
 
 import pytest
 from hypothesis import strategies as st
 
 from tests.testing.examples import chain, direct, output, scenario, send, step
-from twinflow import WorkflowBuilder, WorkflowContext, executor
+from twinflow import WorkflowBuilder, WorkflowContext, WorkflowEvent, dotnet, executor
 from twinflow._telemetry.step_spans import StepSpans
 from twinflow.testing import (
     ParityError,
@@ -173,3 +175,49 @@ async def test_the_checks_work_inside_an_async_test():
     assert assert_alike(original, watcher, inputs=NUMBERS, max_examples=5).inputs == 5
     with pytest.raises(ParityError, match="on the input 0"):
         await assert_alike_async(original, function_workflow(str), inputs=NUMBERS)
+
+
+@dataclass
+class Refund:
+    ReturnId: str
+    Amount: float
+
+
+@dataclass
+class PythonRefund:
+    return_id: str
+    amount: Decimal
+
+
+class Progress(dotnet.WorkflowEvent): ...
+
+
+def refunds(*, amount=Decimal("1.50"), progress="half", key="r"):
+    @dotnet.SendsMessage(Refund)
+    class Start(dotnet.Executor[int]):
+        async def HandleAsync(self, message, context):
+            await context.AddEventAsync(Progress("half"))
+            await context.SendMessageAsync(Refund("r", 1.5))
+
+    @executor(id="start")
+    async def start(message: int, ctx: WorkflowContext[PythonRefund]) -> None:
+        await ctx.add_event(WorkflowEvent("progress", progress))
+        await ctx.send_message(PythonRefund(key, amount))
+
+    @executor(id="end")
+    async def end(message: PythonRefund, ctx: WorkflowContext[None, str]) -> None:
+        await ctx.yield_output("done")
+
+    first, last = Start("start"), dotnet.BindAsExecutor(lambda _: "done", "end", messageType=Refund, resultType=str)
+    original = dotnet.WorkflowBuilder(first).AddEdge(first, last).WithOutputFrom(last).Build()
+    return original, WorkflowBuilder(start_executor=start).add_edge(start, end).build()
+
+
+def test_payloads_and_custom_events_are_compared_whatever_their_spelling():
+    assert assert_alike(*refunds(), inputs=[1]).inputs == 1
+    with pytest.raises(ParityError, match=r"'start' sent a message whose Amount is 1\.51"):
+        assert_alike(*refunds(amount=Decimal("1.51")), inputs=[1])
+    with pytest.raises(ParityError, match="Event only in the Python workflow: 'all'"):
+        assert_alike(*refunds(progress="all"), inputs=[1])
+    assert assert_alike(*refunds(key="other"), inputs=[1], ignore=["return_id"]).inputs == 1
+    assert assert_alike(*refunds(key="other"), inputs=[1], compare_payloads=False).inputs == 1

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from twinflow.testing._play import Played, play
     from twinflow.testing._recorded_order import read_orders, recorded_order
     from twinflow.testing._recording import record, without_disable_options
+    from twinflow.testing._replay import Replay, Unreached, replay, replay_async
     from twinflow.testing._script import Journal, Order, Visit
     from twinflow.testing._search import ParityError, Verdict
 
@@ -22,8 +23,10 @@ __all__ = [
     "Order",
     "ParityError",
     "Played",
+    "Replay",
     "ScenarioError",
     "SpanCapture",
+    "Unreached",
     "Verdict",
     "Visit",
     "assert_alike",
@@ -38,6 +41,8 @@ __all__ = [
     "read_scenarios",
     "record",
     "recorded_order",
+    "replay",
+    "replay_async",
     "shuffled_turns",
     "validate_scenario",
     "without_disable_options",
@@ -49,8 +54,10 @@ _MODULES = {
     "Order": "_script",
     "ParityError": "_search",
     "Played": "_play",
+    "Replay": "_replay",
     "ScenarioError": "_format",
     "SpanCapture": "_capture",
+    "Unreached": "_replay",
     "Verdict": "_search",
     "Visit": "_script",
     "assert_alike": "_checks",
@@ -65,6 +72,8 @@ _MODULES = {
     "read_scenarios": "_files",
     "record": "_recording",
     "recorded_order": "_recorded_order",
+    "replay": "_replay",
+    "replay_async": "_replay",
     "shuffled_turns": "_host",
     "validate_scenario": "_format",
     "without_disable_options": "_recording",

@@ -1,26 +1,31 @@
 """The two checks that a team runs on its own workflows."""
 
 import asyncio
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
+from operator import itemgetter
 from typing import Any, Required, Unpack
+
+from attrs import evolve
 
 import twinflow
 from twinflow import dotnet
 from twinflow.profiles import get_profile
 from twinflow.testing._capture import capture_spans
-from twinflow.testing._format import OPTIONS
+from twinflow.testing._live import ALL_SPANS, EVERYTHING, as_recorded, teach
 from twinflow.testing._play import Answerer, AnyWorkflow, Played, converse
+from twinflow.testing._replay._engine import graph_of
 from twinflow.testing._search import Case, Finding, Search, SearchArguments, Verdict
-from twinflow.traces import Span, diff
+from twinflow.traces import Span, diff, extract_facts
+from twinflow.traces._compare import Comparer, compare_sessions
+from twinflow.traces._equality import Equality
+from twinflow.traces._transcript import Role
 
 Source = AnyWorkflow | Callable[[], AnyWorkflow]
 """A workflow, or a function that builds one afresh for each input."""
 
 _SHOWN = 5
-_ALL_SPANS: dict[str, Any] = {option: False for option in OPTIONS.values() if option.startswith("disable")}
 
 
 class FactsArguments(SearchArguments, total=False):
@@ -35,7 +40,11 @@ class PortArguments(SearchArguments, total=False):
     """Turns an input, answer, request or output of the .NET side into the Python side's form of it."""
     rename: Mapping[str, str]
     """The Python side's id for each executor whose id differs."""
+    ignore: Iterable[str]
+    """Fields to leave out, such as a clock's or a generated id. Each is the end of a dotted path."""
     compare_traces: bool
+    compare_payloads: bool
+    """Whether the messages between executors must be the same too, as they must by default."""
 
 
 def assert_same_facts(workflow: Source, **arguments: Unpack[FactsArguments]) -> Verdict:
@@ -52,8 +61,9 @@ async def assert_same_facts_async(workflow: Source, **arguments: Unpack[FactsArg
 
 
 def assert_alike(original: Source, rewrite: Source, **arguments: Unpack[PortArguments]) -> Verdict:
-    """Check that a .NET-API workflow and its Python-API rewrite agree in outputs, requests, outcome and traces.
+    """Check that a .NET-API workflow and its Python-API rewrite behave alike.
 
+    They must agree in outcome, outputs, requests and custom events, and in all that `traces.diff` compares.
     Raises `ParityError` with the smallest input found on which they do not.
     """
     return _port_search(original, rewrite, arguments).run()
@@ -70,10 +80,12 @@ def _facts_search(workflow: Source, arguments: FactsArguments) -> Search:
     names = (f"the {first} profile", f"the {second} profile")
 
     async def compare(case: Case) -> Finding:
-        answers = case.answer_sheet()
-        one, one_spans = await _observe(workflow, first, case.input, answers.fill_in)
-        other, other_spans = await _observe(workflow, second, case.input, answers.repeat(_same))
-        lines = list(_differences(one, other, names, _same))
+        answers, equality = case.answer_sheet(), Equality(trusts_theirs=True)
+        options = {**ALL_SPANS, "enable_sensitive_data": False}
+        one, one_spans = await _observe(workflow, first, case.input, answers.fill_in, options, equality)
+        other, other_spans = await _observe(workflow, second, case.input, answers.repeat(_same), options, equality)
+        one.custom_events = other.custom_events = []  # They are the workflow's own, whatever the profile.
+        lines = list(_differences(one, other, names, _same, equality))
         if not one.events:
             return Finding(lines, 0, one.error, answers.given)
         comparison = diff(one_spans, other_spans, names=names)
@@ -87,21 +99,50 @@ def _facts_search(workflow: Source, arguments: FactsArguments) -> Search:
 def _port_search(original: Source, rewrite: Source, arguments: PortArguments) -> Search:
     _refuse_unknown(arguments, PortArguments)
     names, translate = ("the .NET workflow", "the Python workflow"), arguments.get("translate", _same)
+    roles: tuple[Role, ...] = ("received", "sent") if arguments.get("compare_payloads", True) else ()
 
     async def compare(case: Case) -> Finding:
         # One profile for both, so that a difference in the traces is one of behaviour.
-        answers = case.answer_sheet()
-        one, one_spans = await _observe(original, "python", case.input, answers.fill_in)
-        other, other_spans = await _observe(rewrite, "python", translate(case.input), answers.repeat(translate))
-        lines = list(_differences(one, other, names, translate))
+        answers, equality, forms = (
+            case.answer_sheet(),
+            Equality(arguments.get("ignore", ()), trusts_theirs=True),
+            _Forms(translate),
+        )
+        options = EVERYTHING if translate is _same else {**EVERYTHING, "redact": forms.note}
+        one, one_spans = await _observe(original, "python", case.input, answers.fill_in, options, equality)
+        message, answer = translate(case.input), answers.repeat(translate)
+        other, other_spans = await _observe(rewrite, "python", message, answer, EVERYTHING, equality)
+        lines = list(_differences(one, other, names, translate, equality))
         if not (arguments.get("compare_traces", True) and one.events and other.events):
             return Finding(lines, 0, one.error, answers.given)
-        comparison = diff(one_spans, other_spans, names=names, rename=arguments.get("rename"))
-        lines += [] if comparison.alike else list(comparison.lines())[1:]
+        equality.other_form = None if translate is _same else forms.translated
+        facts = extract_facts(one_spans, "python"), extract_facts(other_spans, "python")
+        comparison = compare_sessions(
+            *facts, Comparer(names, equality, roles, ordered=False), arguments.get("rename", {})
+        )
+        if comparison.divergences:
+            lines += list(evolve(comparison, not_compared=(), unchecked=()).lines(asides=False))[1:]
         return Finding(lines, comparison.facts_compared, one.error, answers.given)
 
     subject = "The .NET workflow and the Python workflow"
     return Search(compare, f"{subject} behave alike", f"{subject} differ", arguments["inputs"], arguments)
+
+
+class _Forms:
+    """Keeps what `translate` makes of each message, since a trace holds only its JSON."""
+
+    def __init__(self, translate: Callable[[Any], Any]) -> None:
+        self._translate = translate
+        self._forms: dict[str, Any] = {}
+
+    def note(self, kind: str, value: Any) -> Any:
+        if kind in ("input", "content"):
+            with suppress(Exception):  # It need not know the messages that stay inside the workflow.
+                self._forms[repr(as_recorded(value))] = as_recorded(self._translate(deepcopy(value)))
+        return value
+
+    def translated(self, recorded: Any) -> Any:
+        return self._forms.get(repr(recorded), recorded)
 
 
 def _refuse_unknown(arguments: Mapping[str, Any], known: Any) -> None:
@@ -116,26 +157,38 @@ def _same(value: Any) -> Any:
     return value
 
 
-async def _observe(source: Source, profile: str, message: Any, answer: Answerer) -> tuple[Played, list[Span]]:
-    with capture_spans(profile, **_ALL_SPANS) as capture:
+async def _observe(
+    source: Source, profile: str, message: Any, answer: Answerer, options: dict[str, Any], equality: Equality
+) -> tuple[Played, list[Span]]:
+    with capture_spans(profile, **options) as capture:
         workflow = source() if callable(source) else source
         if not isinstance(workflow, twinflow.Workflow | dotnet.Workflow):
             raise TypeError(f"Pass a built workflow, or a function that returns one, not a {type(workflow).__name__}.")
+        teach(equality, [*graph_of(workflow).declared_types()])
         # A handler may change what it is given, and the other side must not see that.
         played = await converse(workflow, deepcopy(message), answer)
     return played, capture.spans
 
 
-def _differences(one: Played, other: Played, names: tuple[str, str], translate: Callable[[Any], Any]) -> Iterator[str]:
+def _differences(
+    one: Played, other: Played, names: tuple[str, str], translate: Callable[[Any], Any], equality: Equality
+) -> Iterator[str]:
     if one.outcome != other.outcome:
         yield f"Outcome: {_ending(one)} in {names[0]}, but {_ending(other)} in {names[1]}."
     if one.error and other.error:
         return  # What else happens in a failing superstep differs between the APIs.
-    for noun, ours, theirs in (("Output", one.outputs, other.outputs), ("Request", one.requests, other.requests)):
-        for name, extras in zip(names, _unmatched([translate(value) for value in ours], theirs), strict=True):
+    for noun, ours, theirs in (
+        ("Output", map(translate, one.outputs), other.outputs),
+        ("Request", map(translate, one.requests), other.requests),
+        ("Event", one.custom_events, other.custom_events),
+    ):
+        left, right = _unmatched(ours, theirs, equality, translate if noun == "Event" else None)
+        for name, extras in zip(names, (left, right), strict=True):
             yield from (f"{noun} only in {name}: {value!r}" for value in extras[:_SHOWN])
             if len(extras) > _SHOWN:
                 yield f"... and {len(extras) - _SHOWN:,} more."
+        if left and right and (found := equality.mismatch(as_recorded(left[0]), as_recorded(right[0]))) and found.path:
+            yield "They first differ at {}: {} and {}.".format(found.place, *found.sides())
 
 
 def _ending(played: Played) -> str:
@@ -143,15 +196,19 @@ def _ending(played: Played) -> str:
     return f"failed ({error!r})" if error else str(played.outcome)
 
 
-def _unmatched(ours: Sequence[Any], theirs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-    """What each side has more of, in any order. Values that cannot be hashed take the slow way."""
-    with suppress(TypeError):
-        one, other = Counter(ours), Counter(theirs)
-        return list((one - other).elements()), list((other - one).elements())
-    only_ours, only_theirs = [], list(theirs)
-    for value in ours:
-        try:
-            only_theirs.remove(value)
-        except ValueError:
-            only_ours.append(value)
-    return only_ours, only_theirs
+def _unmatched(
+    ours: Iterable[Any], theirs: Iterable[Any], equality: Equality, translate: Callable[[Any], Any] | None
+) -> tuple[list[Any], list[Any]]:
+    """What each side has more of, in any order. With `translate`, a value of ours may be in either form."""
+
+    def same(one: tuple[Any, Any], other: tuple[Any, Any]) -> bool:
+        found = equality.mismatch(one[1], other[1])
+        if found and translate:
+            with suppress(Exception):
+                found = equality.mismatch(as_recorded(translate(one[0])), other[1])
+        # Where JSON does not hold all of a value, only Python's own equality can tell.
+        return found is None or (found.flaw is not None and bool(one[0] == other[0]))
+
+    sides = ([(value, as_recorded(value)) for value in side] for side in (ours, theirs))
+    left, right = equality.pair_off(next(sides), next(sides), itemgetter(1), same)
+    return [value for value, _ in left], [value for value, _ in right]

@@ -15,6 +15,9 @@ AnyWorkflow = twinflow.Workflow | dotnet.Workflow
 Answerer = Callable[[Sequence[Any]], tuple[int, Any] | None]
 """Given the data of the pending requests, oldest first, says which to answer and with what. None stops the play."""
 
+_ENGINES_TYPES = ("executor_invoked", "executor_completed", "executor_failed", "warning", "error")
+_PYTHON_FIELDS = ("type", "data", "origin", "state", "details", "executor_id", "iteration")
+
 
 @define
 class Played:
@@ -27,6 +30,8 @@ class Played:
     """Each event's type, and its executor if it has one."""
     error: Exception | None = None
     outcome: Outcome | None = None
+    custom_events: list[Any] = Factory(list)
+    """The data of each event that a handler added, and each intermediate output that is not an agent's."""
 
     def note_python(self, event: twinflow.WorkflowEvent[Any]) -> None:
         asks = event.type == "request_info"
@@ -35,6 +40,8 @@ class Played:
             self.requests.append(event.data)
         elif event.type == "output":
             self.outputs.append(event.data)
+        elif event.type == "intermediate" or (event.origin == "EXECUTOR" and event.type not in _ENGINES_TYPES):
+            self._note_custom(event.data, event, _PYTHON_FIELDS)
 
     def note_dotnet(self, event: dotnet.WorkflowEvent) -> None:
         executor = getattr(event, "ExecutorId", None) or getattr(event, "SubworkflowId", None)
@@ -45,10 +52,22 @@ class Played:
             self.outputs.append(event.Data)
         elif isinstance(event, dotnet.WorkflowErrorEvent):
             self.fail(event.Exception)
+        elif isinstance(event, dotnet.WorkflowOutputEvent) or _is_users(event):
+            self._note_custom(event.Data, event, ("Data", "ExecutorId", "Tags"))
         self.events.append((type(event).__name__, executor))
+
+    def _note_custom(self, data: Any, event: object, usual: Sequence[str]) -> None:
+        """An event's class may keep its content in fields of its own."""
+        own = {name: value for name, value in vars(event).items() if name not in usual and not name.startswith("_")}
+        if type(data).__name__ not in ("AgentResponse", "AgentResponseUpdate"):
+            self.custom_events.append(data if not own else own if data is None else {**own, "data": data})
 
     def fail(self, error: Exception) -> None:
         self.error, self.outcome = self.error or error, "failed"
+
+
+def _is_users(event: dotnet.WorkflowEvent) -> bool:
+    return type(event) is dotnet.WorkflowEvent or not type(event).__module__.startswith("twinflow.")
 
 
 def oldest_first(responses: Iterable[Any]) -> Answerer:

@@ -11,6 +11,7 @@ from twinflow.traces._extract import extract_facts
 from twinflow.traces._facts import Build, Facts, Failure, Handling, Message, Routing, Run, Session, StalledJoin
 from twinflow.traces._queries import QueryHit, QueryReport, check_queries
 from twinflow.traces._read import read_spans
+from twinflow.traces._scaffold import scaffold
 from twinflow.traces._sdk import from_sdk
 from twinflow.traces._span import Emitter, Event, Link, Span
 from twinflow.traces._stats import ExecutorStats, FailureGroup, SessionStats, Stats, Totals, stats
@@ -64,6 +65,7 @@ __all__ = [
     "profile_changes",
     "read_spans",
     "render_page",
+    "scaffold",
     "stats",
     "translate",
     "write_otlp_json_lines",

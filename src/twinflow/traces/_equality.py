@@ -56,34 +56,46 @@ def dotted(path: Path) -> str:
 class Equality:
     """Compares values for one pair of traces, and remembers which enum number went with which name.
 
-    `ignore` holds fields, each as the end of a dotted path. `unordered` names the fields that hold sets.
+    `ignore` holds fields, each as the end of a dotted path. With `trusts_theirs` their values are live, so what looks
+    redacted on both sides is the workflow's own text.
     """
 
-    def __init__(self, ignore: Iterable[str] = (), enums: Enums | None = None, unordered: Iterable[str] = ()) -> None:
+    def __init__(self, ignore: Iterable[str] = (), enums: Enums | None = None, *, trusts_theirs: bool = False) -> None:
         if isinstance(ignore, str):
             raise TypeError(f"ignore takes a list of fields. For one, pass [{ignore!r}].")
         self._ignored = {tuple(map(_key, re.sub(r"\[\d*\]", "", name).strip(".").split("."))): name for name in ignore}
         self._lengths = {len(path) for path in self._ignored}
         self.never_ignored = dict.fromkeys(self._ignored.values())
-        self._unordered = frozenset(map(_key, unordered))
+        self._unordered = set[str]()
         self._numbers: dict[tuple[str, str], set[int]] = defaultdict(set)
         for name, members in (enums or {}).items():
             numbers = members if isinstance(members, Mapping) else {member: n for n, member in enumerate(members)}
             for member, number in numbers.items():
-                self.declare(name, member, number)
+                self.declare_enum(name, member, number)
         self._seen: dict[Hashable, Any] = {}
         self._trial: dict[Hashable, Any] = {}
         self._guesses: list[tuple[str, int, str]] = []
         self.assumed: dict[str, dict[int, str]] = defaultdict(dict)
         """By field, the numbers that were taken for names with nothing to show that they are."""
         self._flaw: Mismatch | None = None
-        self.trusts_theirs = False
-        """Their values are live, so what looks redacted in both is the workflow's own text."""
+        self._trusts_theirs = trusts_theirs
         self.other_form: Callable[[Any], Any] | None = None
         """Gives a second form of our value, which counts as well as the first."""
 
-    def declare(self, field: str, member: str, number: int) -> None:
-        self._numbers[_key(field), _member_key(member)].add(number)
+    def declare_enum(self, field: str, member: str, number: int) -> None:
+        self._numbers[_key(field), member_key(member)].add(number)
+
+    def declare_set(self, field: str) -> None:
+        self._unordered.add(_key(field))
+
+    def first_flaw(self, value: Any, path: Path = ()) -> tuple[Path, str] | None:
+        """The first place that is not ignored and does not hold the true value, and why."""
+        if not isinstance(value, dict | list):
+            return (path, flaw) if (flaw := flaw_of(value)) else None
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if not (self._ignored and self.ignores((*path, key))) and (found := self.first_flaw(item, (*path, key))):
+                return found
+        return None
 
     def mismatch(self, ours: Any, theirs: Any, *, owner: Hashable = None, given: bool = False) -> Mismatch | None:
         """None if they are the same. `given` values, such as inputs, are alike by design and so prove an enum's names.
@@ -118,7 +130,7 @@ class Equality:
             return None
         is_equal = type(ours) is type(theirs) and ours == theirs
         if flaw := flaw_of(ours) or flaw_of(theirs):
-            if not (is_equal and self.trusts_theirs and flaw == "was redacted" and isinstance(ours, str)):
+            if not (is_equal and self._trusts_theirs and flaw == "was redacted" and isinstance(ours, str)):
                 self._flaw = self._flaw or Mismatch(path, ours, theirs, flaw)
             return None
         if is_equal or _same_scalar(ours, theirs):
@@ -141,7 +153,7 @@ class Equality:
 
     def _rank(self, field: str) -> Callable[[Any], str]:
         def rank(item: Any) -> str:
-            numbers = self._numbers.get((field, _member_key(item))) if isinstance(item, str) else None
+            numbers = self._numbers.get((field, member_key(item))) if isinstance(item, str) else None
             return repr(self.fingerprint(min(numbers) if numbers else item))
 
         return rank
@@ -156,7 +168,7 @@ class Equality:
 
     def _as_enums(self, ours: Any, theirs: Any, path: Path, field: str, owner: Hashable) -> Mismatch | None:
         known = [
-            {value} if type(value) is int else self._numbers.get((field, _member_key(value)))
+            {value} if type(value) is int else self._numbers.get((field, member_key(value)))
             for value in (ours, theirs)
             if type(value) in (int, str)
         ]
@@ -244,7 +256,7 @@ def _key(name: str) -> str:
     return field_key(name) if name.isidentifier() else name
 
 
-def _member_key(name: str) -> str:
+def member_key(name: str) -> str:
     return re.sub("[-_ ]", "", name).lower()
 
 

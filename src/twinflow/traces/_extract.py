@@ -132,16 +132,20 @@ class _Catalogue:
             first = next((routing.target for routing in run.routings if routing.is_external), None)
             first = first or (run.handlings[0].executor if run.handlings else None)
             first = first or next((message.source for message in run.messages), None)
-            run.build = _latest(self._by_executor.get(first or "", []), start_ns, ran, insist=True)
+            # A nested workflow may start at an executor with the same id as a workflow around it does.
+            outer = (run.outer.build, run.top.build) if run.outer else ()
+            run.build = _latest(self._by_executor.get(first or "", []), start_ns, ran, insist=True, but=outer)
         if run.build:
             run.graph, run.name = run.build.graph, run.name or run.build.name
         if run.host and run.host.run.graph and not run.graph:
             run.graph = run.host.run.graph.nested.get(run.host.executor)
 
 
-def _latest(builds: list[Build], start_ns: int, ran: set[str], *, insist: bool) -> Build | None:
+def _latest(
+    builds: list[Build], start_ns: int, ran: set[str], *, insist: bool, but: tuple[Build | None, ...] = ()
+) -> Build | None:
     """Real .NET names a workflow after its start executor, so several builds can answer to one id."""
     end = bisect_right(builds, start_ns, key=lambda build: build.span.start_ns) or len(builds)
     recent = builds[max(0, end - _LOOK_BACK) : end][::-1]
-    fitting = (build for build in recent if build.graph and ran <= build.graph.executors.keys())
+    fitting = (build for build in recent if build.graph and build not in but and ran <= build.graph.executors.keys())
     return next(fitting, None) or (recent[0] if len(builds) == 1 and not insist else None)

@@ -11,6 +11,10 @@ from attrs import frozen
 from twinflow.traces._chat import chat_of
 
 MAX_DEPTH = 100
+HOW_TO_RECORD = (
+    "Record them with WithOpenTelemetry(o => o.EnableSensitiveData = true) in C#, and on twinflow with the "
+    "same option or enable_sensitive_data=True. Upstream's Python runtime records none."
+)
 
 _UNWRITTEN = "[Unserializable"
 _REDACTED = re.compile(r"(?i:[\[<](?:redacted|withheld|masked|filtered)[^]>]{0,40}[]>])|\bREDACTED\b|^\*{3,}$")

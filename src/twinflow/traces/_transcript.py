@@ -78,7 +78,7 @@ def _api_of(handlings: list[Handling]) -> Api | None:
     for handling in handlings:
         output, last = handling.output, handling.sent[-1].content if handling.sent else None
         is_whole = output is None or not isinstance(decode(output), Unreadable)
-        if handling.is_port or (is_whole and ((last and output in (None, last)) or (output and output[0] != "["))):
+        if is_whole and ((last and output in (None, last)) or (output and output[0] != "[")):
             return "dotnet"
     return "python" if any(handling.output for handling in handlings) else None
 
@@ -102,7 +102,7 @@ def _role_of(handling: Handling) -> Role:
 
 def _produced(handling: Handling, transcript: Transcript, *, has_sends: bool) -> Iterator[Entry]:
     executor, text = handling.executor, handling.output
-    if handling.is_port:
+    if handling.is_port and transcript.api == "dotnet":
         if text and handling.trigger != "response" and not handling.run.outer:
             yield Entry("asked", executor, decode(text), handling)
         return

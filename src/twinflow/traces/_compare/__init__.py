@@ -58,5 +58,10 @@ def compare_sessions(a: Facts, b: Facts, comparer: Comparer, rename: Mapping[str
         comparer.survey(a, b)
         ours, theirs = stories_of(a, rename, pooled=comparer.pooled), stories_of(b, {}, pooled=comparer.pooled)
         for number, one, other in pair_stories(ours, theirs, comparer.equality):
-            comparer.add(one, other, number if max(len(ours), len(theirs)) > 1 else None)
+            session = number if max(len(ours), len(theirs)) > 1 else None
+            if one and other:
+                comparer.add(one, other, session)
+            elif lone := one or other:
+                words = ["there is a further session" if story else None for story in (one, other)]
+                comparer.add_difference(lone, session, Difference("behaviour", "sessions", words[0], words[1]))
         return comparer.result()

@@ -14,6 +14,7 @@ from twinflow.traces._compare._verdict import Comparison, Difference, Unchecked
 from twinflow.traces._equality import Equality
 from twinflow.traces._facts import Facts
 from twinflow.traces._graph import Graph
+from twinflow.traces._payloads import HOW_TO_RECORD
 from twinflow.traces._transcript import Role
 from twinflow.traces._words import counted, quoted
 
@@ -22,13 +23,24 @@ _OTHER_INPUT = "No session had the same input, so these were paired by their pat
 _SPAN_KINDS = {"run": "run", "handle": "executor", "send": "send", "route": "edge"}
 _LAST = float("inf")
 # Within a superstep, a cause comes before its effects.
-_TOPIC_ORDER = ("input", "answer", "handled", "received", "sent", "asked", "output", "routed", "joined")
+_TOPIC_ORDER = ("input", "answer", "handled", "received", "failed", "sent", "asked", "output", "routed", "joined")
 
 
 class Comparer:
-    """Call `survey`, then `add` for each pair, then `result`."""
+    """Call `survey`, then `add` for each pair, then `result`.
 
-    def __init__(self, names: tuple[str, str], equality: Equality, roles: Iterable[Role] = get_args(Role)) -> None:
+    Only values in these `roles` are compared. Unless `ordered`, a handler may send its messages in any order.
+    """
+
+    def __init__(
+        self,
+        names: tuple[str, str],
+        equality: Equality,
+        roles: Iterable[Role] = get_args(Role),
+        *,
+        ordered: bool = True,
+    ) -> None:
+        self._ordered = ordered
         self.equality, self._names, self._roles = equality, names, frozenset(roles)
         self.pooled = False
         self._absent: set[Topic] = set()
@@ -48,7 +60,7 @@ class Comparer:
         self.pooled = not all("run" in operations for operations in seen)
         self._absent = {topic for facts in sides for topic in _absent_topics(facts, self.pooled)}
         anywhere = set(_SPAN_KINDS) if b is None else seen[0] | seen[1] | {"handle"}
-        for name, facts in zip(self._names, sides, strict=False):
+        for name, facts in zip((name[0].upper() + name[1:] for name in self._names), sides, strict=False):
             if lacking := [kind for key, kind in _SPAN_KINDS.items() if key in anywhere - facts.operations]:
                 self._notes.append(f"{name} has no {' or '.join(lacking)} spans, which limits what can be compared.")
             if any(session.hides_failures for session in facts.sessions):
@@ -57,22 +69,24 @@ class Comparer:
             self._of_traces += [*_builds(a, b), *_blank_runs(a, b)]
 
     def add(
-        self, ours: Story | None, theirs: Story | None, number: int | None, more: Iterable[Difference] = ()
-    ) -> list[Difference]:
-        """Compare a pair, and give its differences. `more` are those that the caller found itself."""
-        label = next((story.label for story in (ours, theirs) if story and story.label), None)
+        self, ours: Story, theirs: Story, number: int | None, more: Iterable[Difference] = (), their_error: str = ""
+    ) -> bool:
+        """Compare a pair, and say whether all of it could be checked. `more` are differences that no span shows."""
         self._sessions += 1
-        if ours and theirs:
-            self._compare_graphs(ours, theirs)
-            paths = Paths(ours, theirs, frozenset(self._absent), untimed=self.pooled)
-            self._facts += paths.compared
-            found = [*self._compare_values(ours, theirs, number), *more, *paths.differences()]
-            found = _without_echoes(sorted(found, key=_position))
-        else:
-            extras = ["there is a further session" if story else None for story in (ours, theirs)]
-            found = [Difference("behaviour", "sessions", extras[0], extras[1])]
+        unchecked = len(self._unchecked)
+        self._compare_graphs(ours, theirs)
+        paths = Paths(ours, theirs, frozenset(self._absent), untimed=self.pooled)
+        self._facts += paths.compared
+        found = [*self._compare_values(ours, theirs, number), *more, *paths.differences()]
+        label = (ours.label or theirs.label) if found else None
+        found = _with_failure_explained(_without_echoes(sorted(found, key=_position)), their_error)
         self._of_sessions += [evolve(difference, session=number, input=label) for difference in found]
-        return found
+        return len(self._unchecked) == unchecked
+
+    def add_difference(self, story: Story, number: int | None, difference: Difference) -> None:
+        """Count a session that has nothing to be compared with."""
+        self._sessions += 1
+        self._of_sessions.append(evolve(difference, session=number, input=story.label))
 
     def skip(self, story: Story, number: int | None, reason: str) -> None:
         """Count a session that could not be compared at all."""
@@ -96,9 +110,9 @@ class Comparer:
     def _compare_values(self, ours: Story, theirs: Story, number: int | None) -> list[Difference]:
         self._without_inputs += not (ours.inputs and theirs.inputs)
         if lacking := [n for n, s in zip(self._names, (ours, theirs), strict=True) if not s.transcript.entries]:
-            self.leave_out(f"Payloads and outputs: there are none in {' or '.join(lacking)}. {RECORD_PAYLOADS}")
+            self.leave_out(f"Payloads and outputs: there are none in {' or '.join(lacking)}. {HOW_TO_RECORD}")
             return []
-        values = Values(ours, theirs, self.equality, self._roles)
+        values = Values(ours, theirs, self.equality, self._roles, ordered=self._ordered)
         self._values += values.compared
         self._gaps.update(dict.fromkeys(values.gaps))
         if values.flaws:
@@ -118,9 +132,6 @@ class Comparer:
             tuple(self._unchecked),
             (*self._gaps, *_assumptions(self.equality.assumed)),
         )
-
-
-RECORD_PAYLOADS = "Record with EnableSensitiveData in C#, or on twinflow with enable_sensitive_data=True."
 
 
 def _assumptions(assumed: Mapping[str, Mapping[int, str]]) -> Iterator[str]:
@@ -145,6 +156,19 @@ def _without_echoes(found: list[Difference]) -> list[Difference]:
     """A wrong value travels on, so after the first only those that reach the caller are worth a line."""
     first = next((difference for difference in found if difference.path is not None), None)
     return [d for d in found if d is first or d.path is None or d.topic in ("output", "asked")]
+
+
+def _with_failure_explained(found: list[Difference], error: str) -> list[Difference]:
+    """Real .NET may hide a failure, but not in a run that went on past it."""
+    went_on = any(d.cause == "behaviour" and d.topic == "handled" and None in (d.a, d.b) for d in found)
+    for place, difference in enumerate(found):
+        if difference.topic == "failed":
+            if went_on and difference.cause == "hidden":
+                difference = evolve(difference, cause="behaviour", reason="")
+            found[place] = (
+                evolve(difference, reason=f"{error} {difference.reason}".strip()) if difference.b else difference
+            )
+    return found
 
 
 def _absent_topics(facts: Facts, pooled: bool) -> Iterator[Topic]:

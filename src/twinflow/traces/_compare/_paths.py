@@ -29,7 +29,7 @@ class Paths:
 
     def __init__(self, ours: Story, theirs: Story, absent: frozenset[Topic], *, untimed: bool) -> None:
         self.ours, self.theirs, self._absent = ours, theirs, absent
-        self._untimed = untimed or ours.is_answered_midway or theirs.is_answered_midway
+        self._untimed = untimed or ours.depends_on_timing or theirs.depends_on_timing
         self.compared = min(
             sum(n for s, n in story.statements.items() if s.topic not in absent) if absent else story.statements.total()
             for story in (ours, theirs)
@@ -75,7 +75,11 @@ class Paths:
         moved = one and other and not can_agree(one.step, other.step)
         words = [s and sentence(s) + (f" in step {s.step}" if moved else "") for s in (one, other)]
         cause, reason = self._cause(one, other, first)
-        return Difference(cause, first.topic, words[0], words[1], reason, count, run=first.run, step=first.step)
+        step = first.step
+        if first.topic == "failed":
+            steps = sorted(n or 0 for run, n in (self.ours if one else self.theirs).failing_steps if run == first.run)
+            step = steps[len(steps) // 2] or None if steps else None
+        return Difference(cause, first.topic, words[0], words[1], reason, count, run=first.run, step=step)
 
     def _cause(self, one: Statement | None, other: Statement | None, first: Statement) -> tuple[Cause, str]:
         if one and other and all(can_agree(getattr(one, f), getattr(other, f)) for f in FIELDS if f != "type"):

@@ -12,6 +12,7 @@ from twinflow.traces._facts import Facts, Handling, Run, Session
 from twinflow.traces._graph import Graph
 from twinflow.traces._payloads import shown
 from twinflow.traces._transcript import Api, Transcript, transcribe
+from twinflow.traces._type_names import TURN_TOKEN, bare
 
 
 @frozen(eq=False, slots=False)
@@ -66,10 +67,14 @@ class Story:
         return frozenset(step for session in self.sessions for step in _failing_steps(session))
 
     @property
-    def is_answered_midway(self) -> bool:
-        """Whether an answer came while the run that asked went on. Its runs and supersteps then depend on timing."""
+    def depends_on_timing(self) -> bool:
+        """Whether an answer came while the run that asked went on, or a turn token in a run of its own.
+
+        The runs and supersteps then depend on the caller's timing.
+        """
         return any(
-            handling.trigger == "response" and handling.asker and handling.asker.run is run
+            (handling.trigger == "response" and handling.asker and handling.asker.run is run)
+            or (handling is run.handlings[0] and bare(handling.message_type or "") == TURN_TOKEN)
             for session in self.sessions
             for run in session.runs
             for handling in run.handlings

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from itertools import zip_longest
 from operator import attrgetter
 
 from twinflow.traces._compare._stories import Story
@@ -26,7 +25,10 @@ _NOT_RETURNED = "The other did not return it. A .NET trace does not show whether
 class Values:
     """`differences`, `flaws` (values that could not be read) and `gaps` (what no trace holds) are ready once made."""
 
-    def __init__(self, ours: Story, theirs: Story, equality: Equality, roles: frozenset[Role]) -> None:
+    def __init__(
+        self, ours: Story, theirs: Story, equality: Equality, roles: frozenset[Role], *, ordered: bool
+    ) -> None:
+        self._ordered = ordered
         self._stories, self._equality = (ours, theirs), equality
         self._equal_texts: set[tuple[str | None, str | None]] = set()
         self.differences: list[Difference] = []
@@ -57,20 +59,24 @@ class Values:
         if role == "output" and executor in self._agents and all(executor in names for names in self._may_yield):
             return  # It is the reply that the agent sends too, whole or as a stream of updates.
         if role == "asked" and not (ours and theirs):
-            self.gaps.append(f"What {quoted(executor)} asks: traces of the Python API do not hold it.")
+            lacking = self._stories[bool(ours)]
+            if lacking.transcript.api == "python" and lacking.api is None:  # A live run's requests are all known.
+                self.gaps.append(f"What {quoted(executor)} asks: traces of the Python API do not hold it.")
             return
         for left, right in self._by_step(ours, theirs):
             self.compared += min(len(left), len(right))
             if len(left) == len(right) > 1 and all(map(self._same, left, right)):
                 continue
             only_ours, only_theirs = self._equality.pair_off(left, right, attrgetter("value"), self._same)
-            if not (only_ours or only_theirs) and self._keeps_order(role, left, right):
-                only_ours, only_theirs = left, right
-            for one, other in zip_longest(only_ours, only_theirs):
-                if one and other:
-                    self._report_pair(executor, one, other)
-                elif role == "output":  # Any other value that one side lacks shows in the paths.
-                    self._report_lone(executor, one or other, side=0 if one else 1)
+            if not (only_ours or only_theirs) and self._ordered and self._keeps_order(role, left, right):
+                one, other = next(pair for pair in zip(left, right, strict=True) if not self._same(*pair))
+                self._report_pair(executor, one, other, "The values are the same, but come in another order.")
+            for one, other in zip(only_ours, only_theirs, strict=False):
+                self._report_pair(executor, one, other)
+            if role == "output":  # Any other value that one side lacks shows in the paths.
+                for side, lone in enumerate((only_ours[len(only_theirs) :], only_theirs[len(only_ours) :])):
+                    for entry in lone:
+                        self._report_lone(executor, entry, side)
 
     def _by_step(self, ours: list[Entry], theirs: list[Entry]) -> Iterator[tuple[list[Entry], list[Entry]]]:
         """Values of different supersteps are kept apart, if both sides have the same ones."""
@@ -106,7 +112,7 @@ class Values:
             self._equal_texts.add(texts)
         return found
 
-    def _report_pair(self, executor: str, one: Entry, other: Entry) -> None:
+    def _report_pair(self, executor: str, one: Entry, other: Entry, reason: str = "") -> None:
         if (found := self._mismatch(one, other)) is None:
             return
         verb, noun = _DID[one.role]
@@ -117,7 +123,7 @@ class Values:
         ours, theirs = (f"{subject} {side}" for side in found.sides())
         run, step = self._stories[0].when(one.handling)
         self.differences.append(
-            Difference("behaviour", one.role, ours, theirs, found.hint, run=run, step=step, path=found.place)
+            Difference("behaviour", one.role, ours, theirs, reason or found.hint, run=run, step=step, path=found.place)
         )
 
     def _report_lone(self, executor: str, entry: Entry, side: int) -> None:

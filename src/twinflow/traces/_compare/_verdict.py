@@ -1,6 +1,6 @@
 """The result of a comparison, as data and in words."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
@@ -91,9 +91,11 @@ class Comparison:
         if divergences := self.divergences:
             first, rest = divergences[0], [found for found in divergences[1:] if found.topic != "graph"]
             yield from self._section("First divergence", [first])
-            yield from self._section("After that", [d for d in rest if d.session == first.session], named=False)
-            firsts = {d.session: d for d in reversed(rest) if d.session != first.session}
-            yield from self._section("The first in each other session", list(reversed(firsts.values())))
+            after = [found for found in rest if found.session == first.session]
+            if len(after) > _SHOWN:  # What reaches the caller matters most.
+                after.sort(key=lambda found: found.topic != "output")
+            yield from self._section("After that", after, named=False)
+            yield from self._other_sessions(first, [found for found in rest if found.session != first.session])
             yield from self._section("In the graphs", [d for d in divergences[1:] if d.topic == "graph"])
         if self.unchecked:
             yield from ("", "Not checked:")
@@ -133,6 +135,22 @@ class Comparison:
         limit = ", as far as the traces show" if self.not_compared else ""
         return f"{both} behaved alike in {counted(self.sessions, 'session')}{limit} ({counts})."
 
+    def _other_sessions(self, first: Difference, differences: list[Difference]) -> Iterator[str]:
+        """One mistake shows in many sessions, so those that part at the same place are told together."""
+        firsts: dict[int | None, Difference] = {}
+        for found in differences:
+            firsts.setdefault(found.session, found)
+        groups: dict[object, list[Difference]] = defaultdict(list)
+        for found in firsts.values():
+            groups[_place(found)].append(found)
+        if same := groups.pop(_place(first), None):
+            yield from ("", f"The first divergence is at the same place in {_sessions(same)}.")
+        examples = [
+            evolve(found, reason=f"{found.reason} Likewise in {_sessions(more)}.".strip()) if more else found
+            for found, *more in groups.values()
+        ]
+        yield from self._section("The first in other sessions", examples)
+
     def _asides(self) -> list[Difference]:
         """Each once, however many sessions have it."""
         counts: Counter[Difference] = Counter()
@@ -160,6 +178,16 @@ class Comparison:
             if named and found.input:
                 yield f"    Input: {found.input}"
         yield from _more(differences)
+
+
+def _place(found: Difference) -> object:
+    return (found.a, found.b) if found.path is None else (found.topic, found.path, *str(found.a).split("'")[:2])
+
+
+def _sessions(differences: list[Difference]) -> str:
+    numbers = ", ".join(str(found.session) for found in differences[:_SHOWN])
+    more = f" and {len(differences) - _SHOWN:,} more" * (len(differences) > _SHOWN)
+    return f"session{'s' * (len(differences) > 1)} {numbers}{more}"
 
 
 def _more(items: Sequence[object]) -> Iterator[str]:

@@ -1,0 +1,37 @@
+"""`twinflow scaffold`."""
+
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from twinflow.cli._trace_options import STDIO, BadInput, report, working, writing
+from twinflow.traces import scaffold
+from twinflow.traces._files import write_whole
+
+
+@click.command("scaffold")
+@click.argument("files", metavar="TRACE...", nargs=-1, required=True)
+@click.option("--api", type=click.Choice(["python", "dotnet"]), default="python", show_default=True)
+@click.option("-o", "--output", metavar="FILE", required=True, help="The module to write, or - for standard output.")
+@click.option("--workflow", metavar="NAME", help="Which one, if the traces are of several.")
+@click.option("--force", is_flag=True, help="Replace FILE if it exists.")
+def command(
+    files: tuple[str, ...], api: Literal["python", "dotnet"], output: str, workflow: str | None, force: bool
+) -> None:
+    """Draft a port from the traces of the original.
+
+    Writes a module whose build() gives the recorded graph, with dataclasses inferred from the payloads. Its handlers
+    and conditions raise until you fill them in. The traces must include the workflow.build span.
+    """
+    if output != STDIO and Path(output).is_file() and not force:
+        raise BadInput(f"{output} exists, and may hold your work. Write to another file, or pass --force.")
+    with working() as work:
+        source = scaffold(work.read(files, "Drafting from"), api, workflow=workflow)
+    if output == STDIO:
+        click.echo(source, nl=False)
+        return
+    with writing(output, files):
+        write_whole(output, [source.encode()])
+    gaps = sum(line.strip() == "raise NotImplementedError" for line in source.splitlines())
+    report([f"Wrote {output}, with {gaps:,} handlers and conditions to fill in."])

@@ -1,0 +1,161 @@
+"""Runs a workflow on the inputs in recorded traces, and compares what it does with what they show."""
+
+import asyncio
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TypedDict, Unpack
+
+from attrs import frozen
+
+import twinflow
+from twinflow import dotnet
+from twinflow.testing._capture import capture_spans
+from twinflow.testing._live import EVERYTHING, teach
+from twinflow.testing._play import AnyWorkflow
+from twinflow.testing._replay._coverage import Unreached
+from twinflow.testing._replay._engine import Graph, graph_of, graphs_in
+from twinflow.testing._replay._recording import Cast
+from twinflow.testing._replay._replayer import Replayer
+from twinflow.traces import Comparison, Facts, Session, Span, TraceError, extract_facts, read_spans
+from twinflow.traces._compare import Comparer
+from twinflow.traces._equality import Enums, Equality
+from twinflow.traces._payloads import HOW_TO_RECORD
+from twinflow.traces._replies import RecordedReplies
+from twinflow.traces._words import counted, listed, quoted
+
+__all__ = ["Replay", "Unreached", "replay", "replay_async"]
+
+Traces = str | os.PathLike[str] | Iterable[str | os.PathLike[str] | Span]
+_SHOWN = 30
+
+
+class ReplayOptions(TypedDict, total=False):
+    stub: Iterable[str]
+    ignore: Iterable[str]
+    rename: Mapping[str, str]
+    enums: Enums
+    timeout: float
+    progress: Callable[[int, int], None]
+
+
+@frozen
+class Replay:
+    """What `replay` found. It is true if it `passed`, and `str()` of it is a report for people."""
+
+    comparison: Comparison
+    unreached: tuple[Unreached, ...]
+
+    @property
+    def passed(self) -> bool:
+        """Whether every session was checked, and behaved as recorded."""
+        return self.comparison.alike
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines())
+
+    def lines(self) -> Iterator[str]:
+        yield from self.comparison.lines(asides=False)
+        yield ""
+        yield "Still unproven:" if self.unreached else "The inputs reached every executor, edge and case."
+        yield from (f"  - {part}" for part in self.unreached[:_SHOWN])
+        if len(self.unreached) > _SHOWN:
+            yield f"  ... and {len(self.unreached) - _SHOWN:,} more."
+
+
+def replay(
+    traces: Traces, workflow: AnyWorkflow | Callable[[], AnyWorkflow], **options: Unpack[ReplayOptions]
+) -> Replay:
+    """Run the workflow's real handlers on each recorded input, and compare with the recording as `traces.diff` does.
+
+    A handler that pays or writes will do so: name it in `stub`. People's answers and agents' replies come from the
+    recording. The workflow's store is not used, and its telemetry is not exported.
+
+    Args:
+        traces: A file or a folder, several of them, or spans. They must hold payloads.
+        workflow: A built workflow of either API, or a function that builds one.
+        stub: The executors that do not run, but send and yield what the recording shows.
+        ignore, enums: As for `traces.diff`. The enums in the workflow's declared types are known already.
+        rename: The workflow's id for each recorded executor that has another.
+        timeout: The seconds that one session may take, 60 by default.
+        progress: Called with the number of sessions that are done, and their total.
+
+    Raises:
+        TraceError: The traces cannot be read or hold no payloads, or `stub` names no executor that can be one.
+    """
+    return asyncio.run(replay_async(traces, workflow, **options))
+
+
+async def replay_async(
+    traces: Traces, workflow: AnyWorkflow | Callable[[], AnyWorkflow], **options: Unpack[ReplayOptions]
+) -> Replay:
+    """As `replay`, on the caller's event loop."""
+    if unknown := options.keys() - ReplayOptions.__optional_keys__:
+        raise TypeError(f"Unknown argument {min(unknown)!r}. There are {listed(ReplayOptions.__annotations__)}.")
+    spans = _spans_of(traces)
+    facts, rename = extract_facts(spans), options.get("rename", {})
+    if not any(handling.input for run in facts.runs for handling in run.handlings):
+        raise TraceError(
+            f"The trace holds no inputs to replay, as its executor spans have no payloads. {HOW_TO_RECORD}"
+        )
+    equality = Equality(options.get("ignore", ()), options.get("enums"), trusts_theirs=True)
+    comparer = Comparer(("the recording", "the replay"), equality)
+    comparer.survey(facts, None)
+    with capture_spans("python", spans_only=True, **EVERYTHING) as capture:
+        built = workflow() if callable(workflow) else workflow
+        if not isinstance(built, twinflow.Workflow | dotnet.Workflow):
+            raise TypeError(f"Pass a built workflow, or a function that returns one, not a {type(built).__name__}.")
+        cast = await _cast(built, options.get("stub", ()), RecordedReplies(spans, facts), equality)
+        replayer = Replayer(built, cast, comparer, capture, options.get("timeout", 60))
+        sessions = _own_sessions(facts, graph_of(built).start, rename)
+        if others := len(facts.sessions) - len(sessions):
+            comparer.leave_out(f"{counted(others, 'session')} of other workflows, which start at other executors.")
+        for done, (number, session) in enumerate(sessions.items(), 1):
+            await replayer.replay(session, number if len(facts.sessions) > 1 else None, rename)
+            options.get("progress", lambda done, total: None)(done, len(sessions))
+    return Replay(comparer.result(), tuple(replayer.coverage.unreached(graph_of(built), cast.stubs)))
+
+
+def _spans_of(traces: Traces) -> list[Span]:
+    given = [traces] if isinstance(traces, str | os.PathLike) else list(traces)
+    files = [item for item in given if not isinstance(item, Span)]
+    return [*(item for item in given if isinstance(item, Span)), *read_spans(*files)]
+
+
+async def _cast(workflow: AnyWorkflow, stub: Iterable[str], replies: RecordedReplies, equality: Equality) -> Cast:
+    graph = graph_of(workflow)
+    stubs, declared = _checked_stubs(graph, stub), list(dict.fromkeys(graph.declared_types()))
+    teach(equality, declared)
+    if isinstance(workflow, dotnet.Workflow):
+        return Cast(
+            "dotnet", list((await workflow.DescribeProtocolAsync()).Accepts), declared, stubs, replies, equality
+        )
+    return Cast("python", workflow.input_types, declared, stubs, replies, equality)
+
+
+def _checked_stubs(workflow: Graph, stub: Iterable[str]) -> frozenset[str]:
+    """A misspelt stub would let the real handler run, so it is refused before anything does."""
+    names = [stub] if isinstance(stub, str) else list(stub)
+    nodes = {node.id: node for _, graph in graphs_in(workflow) for node in graph.nodes.values()}
+    for name in names:
+        if name not in nodes:
+            raise TraceError(f"There is no executor {quoted(name)} to stub. The workflow has {listed(nodes)}.")
+        if (child := nodes[name].child) is not None:
+            raise TraceError(
+                f"{quoted(name)} is a sub-workflow. Stub those of its executors that need it: {listed(child.nodes)}."
+            )
+    # A port runs none of the user's code, and its answers come from the recording as it is.
+    return frozenset(name for name in names if nodes[name].port is None)
+
+
+def _own_sessions(facts: Facts, start: str, rename: Mapping[str, str]) -> dict[int, Session]:
+    """By number. An export may hold a service's other workflows too. If none starts as this one does, all are tried."""
+
+    def is_others(session: Session) -> bool:
+        first = next((h.executor for h in session.runs[0].handlings if h.trigger == "input"), None)
+        return first is not None and rename.get(first, first) != start
+
+    numbered = dict(enumerate(facts.sessions, 1))
+    return {number: session for number, session in numbered.items() if not is_others(session)} or numbered

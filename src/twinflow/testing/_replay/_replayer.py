@@ -1,0 +1,93 @@
+"""Replays each session of a recording in turn, and compares it as `diff` does."""
+
+import asyncio
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+
+import twinflow
+from twinflow import dotnet
+from twinflow.testing._capture import SpanCapture
+from twinflow.testing._live import as_recorded
+from twinflow.testing._play import AnyWorkflow
+from twinflow.testing._replay._agents import MUZZLE
+from twinflow.testing._replay._coverage import Coverage
+from twinflow.testing._replay._driving import DotnetDriver, Driver, PythonDriver
+from twinflow.testing._replay._engine import build_span, directing, graph_of
+from twinflow.testing._replay._recording import CannotReplayError, Cast
+from twinflow.testing._replay._session import SessionReplay
+from twinflow.traces import Difference, Session, extract_facts
+from twinflow.traces._compare import Comparer
+from twinflow.traces._compare._stories import Story
+from twinflow.traces._transcript import Entry
+
+_PACKAGE = Path(twinflow.__file__).parent
+
+
+class Replayer:
+    def __init__(
+        self, workflow: AnyWorkflow, cast: Cast, comparer: Comparer, capture: SpanCapture, timeout: float
+    ) -> None:
+        self._workflow, self._cast, self._comparer, self._capture = workflow, cast, comparer, capture
+        self._timeout = timeout
+        self._graph = graph_of(workflow)
+        self._build = build_span(self._graph)
+        self.coverage = Coverage()
+
+    async def replay(self, recorded: Session, number: int | None, rename: Mapping[str, str]) -> None:
+        story = Story([recorded], rename)
+        session, driver = SessionReplay(story, self._cast), self._driver()
+        self._capture.clear()
+        try:
+            with directing(session), MUZZLE.speaking(session.speak):
+                async with asyncio.timeout(self._timeout):
+                    await session.play(driver)
+        except CannotReplayError as obstacle:
+            self._comparer.skip(story, number, str(obstacle))
+            return
+        except TimeoutError:
+            words = f"the session was stopped after {self._timeout:g} s"
+            self._comparer.add_difference(story, number, Difference("behaviour", "outcome", None, words))
+            return
+        finally:
+            await driver.close()
+        replayed = self._replayed()
+        if replayed is None:
+            words = f"the workflow did not start: {_described(driver.error)}"
+            self._comparer.add_difference(story, number, Difference("behaviour", "outcome", None, words))
+            return
+        live = Story([replayed], {}, self._cast.api)
+        self._add_what_spans_lack(live, driver)
+        error = _described(driver.error) if driver.error else ""
+        if self._comparer.add(story, live, number, session.differences, their_error=error):
+            self.coverage.add(replayed)
+
+    def _driver(self) -> Driver:
+        if isinstance(self._workflow, dotnet.Workflow):
+            return DotnetDriver(self._workflow, dotnet.TurnToken in self._cast.input_types)
+        return PythonDriver(self._workflow)
+
+    def _replayed(self) -> Session | None:
+        """A handler may run workflows of its own, and those begin later."""
+        return next(iter(extract_facts([self._build, *self._capture.spans], "python").sessions), None)
+
+    def _add_what_spans_lack(self, live: Story, driver: Driver) -> None:
+        """The Python API's requests and the .NET API's yields are in no span, but the caller sees them."""
+        transcript = live.transcript
+        if self._cast.api == "python":
+            transcript.entries += [Entry("asked", r.executor, as_recorded(r.data)) for r in driver.requests]
+            return
+        seen = self._graph.nodes.keys() - transcript.agents
+        transcript.may_yield -= seen
+        transcript.entries = [e for e in transcript.entries if not (e.role == "output" and e.executor in seen)]
+        transcript.entries += [Entry("output", name, as_recorded(v)) for name, v in driver.outputs if name in seen]
+
+
+def _described(error: BaseException | None) -> str:
+    """The exception, and the innermost line of the user's code that it came through."""
+    if error is None:
+        return "it ignored the input"
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if not Path(f.filename).is_relative_to(_PACKAGE)]
+    own = [frame for frame in frames if Path(frame.filename).is_relative_to(Path.cwd())] or frames
+    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    return ": ".join(filter(None, [type(error).__name__, str(error)[:300]])) + place

@@ -1,0 +1,115 @@
+"""Plays one recorded session on the workflow."""
+
+from collections.abc import Awaitable, Callable
+from itertools import groupby
+
+from twinflow.testing._live import as_recorded
+from twinflow.testing._replay._agents import MUZZLE
+from twinflow.testing._replay._driving import Driver, Request
+from twinflow.testing._replay._engine import Scene
+from twinflow.testing._replay._recording import CannotReplayError, Cast, NotRecordedError, Recording
+from twinflow.testing._replay._speakers import Speakers
+from twinflow.testing._replay._stubs import Stubs
+from twinflow.traces import Handling
+from twinflow.traces._compare._stories import Story
+from twinflow.traces._payloads import request_id_in
+from twinflow.traces._transcript import Entry
+from twinflow.traces._type_names import AGENT_HOSTS
+from twinflow.traces._words import quoted
+
+_SPARE_TURNS = 1000
+"""How far a replay may go past the recording before it counts as a loop with no way out."""
+
+
+class SessionReplay:
+    def __init__(self, story: Story, cast: Cast) -> None:
+        self._story, self._cast, self._equality = story, cast, cast.equality
+        self._recording = recording = Recording(story, cast)
+        self._handlings, self._entries = recording.handlings, recording.entries
+        self._stubs, self._agents = Stubs(recording), Speakers(recording)
+        self._turns_left = 3 * sum(map(len, self._handlings.values())) + _SPARE_TURNS
+        self.speak, self.differences = self._agents.speak, self._agents.differences
+
+    async def play(self, driver: Driver) -> None:
+        """Raises `CannotReplayError` if the recording turns out not to hold all that is needed."""
+        self._check_whole()
+        answered: set[Request] = set()
+        arrivals = [entry for entry in self._story.transcript.entries if entry.role in ("input", "answer")]
+        for (role, _), group in groupby(arrivals, self._batch):
+            if role == "input":
+                await driver.run(self._recording.typed(next(group), self._cast.input_types, "the input"), [])
+            else:
+                await self._answer(list(group), driver, answered)
+            if self._recording.obstacle:  # A handler may have caught the exception.
+                raise CannotReplayError(self._recording.obstacle)
+            if driver.error:
+                return
+
+    def _batch(self, entry: Entry) -> tuple[str, object]:
+        """Answers that came in one run are given together."""
+        return entry.role, entry.handling.run if entry.handling and entry.role == "answer" else entry
+
+    def _check_whole(self) -> None:
+        (session,) = self._story.sessions
+        if not self._story.transcript.entries:
+            raise CannotReplayError("its spans hold no payloads")
+        if not self._story.inputs or session.is_resumed:
+            raise CannotReplayError("the trace begins after its input")
+        if any(run.outcome == "cancelled" for run in session.runs):
+            raise CannotReplayError("it was cancelled, or its trace is cut short")
+        for executor, handlings in self._handlings.items():
+            if any(handling.is_agent and handling.trigger == "response" for handling in handlings):
+                raise CannotReplayError(f"the agent {quoted(executor)} asked for an approval, which cannot be replayed")
+
+    async def _answer(self, entries: list[Entry], driver: Driver, answered: set[Request]) -> None:
+        while entries and not driver.error:
+            answers, later = [], []
+            for entry in entries:
+                if request := self._request_for(entry, driver.requests, answered):
+                    answered.add(request)
+                    what = f"the answer for {quoted(request.executor)}"
+                    answers.append((request, self._recording.typed(entry, [request.response_type], what)))
+                else:
+                    later.append(entry)
+            if not answers:
+                return  # The workflow did not ask, which the comparison shows.
+            await driver.run(None, answers)
+            entries = later
+
+    def _request_for(self, answer: Entry, requests: list[Request], answered: set[Request]) -> Request | None:
+        """Of an executor's open requests, that with the recorded data, or else that in the same place."""
+        executor = self._story.name(answer.executor)
+        made = [request for request in requests if request.executor == executor]
+        waiting = [request for request in made if request not in answered]
+        if len(waiting) < 2 or answer.handling is None:
+            return next(iter(waiting), None)
+        asked = [(key, h) for h in self._handlings[executor] for key in _requests_of(h)]
+        wanted = answer.handling.request_id or request_id_in(answer.handling.input)
+        place = next((place for place, (key, _) in enumerate(asked) if key == wanted), None)
+        if place is None:
+            return waiting[0]
+        if place < len(made) and made[place] in waiting:
+            waiting.insert(0, made[place])
+        data = [entry.value for entry in self._entries[asked[place][1]] if entry.role == "asked"]
+        same = (r for r in waiting if data and not self._equality.mismatch(data[0], as_recorded(r.data)))
+        return next(same, waiting[0])
+
+    def stub_for(self, executor_id: str, executor: object) -> Callable[[Scene], Awaitable[None]] | None:
+        self._turns_left -= 1
+        if self._turns_left < 0:
+            return _end_loop
+        MUZZLE.cover_fields_of(executor)
+        is_stub = (
+            executor_id in self._cast.stubs and type(executor).__name__ not in AGENT_HOSTS
+        )  # An agent is one anyway.
+        return self._stubs.play if is_stub else None
+
+
+async def _end_loop(scene: Scene) -> None:
+    raise NotRecordedError(f"The run is over {_SPARE_TURNS:,} turns longer than the recording. A loop has no way out.")
+
+
+def _requests_of(handling: Handling) -> tuple[str | None, ...]:
+    if handling.asked or not handling.is_port or handling.trigger == "response":
+        return handling.asked
+    return (request_id_in(handling.output),) if handling.output else ()

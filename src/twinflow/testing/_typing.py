@@ -1,0 +1,244 @@
+"""Turns a decoded payload into a value of a Python type, whichever runtime's spelling it has."""
+
+import base64
+import inspect
+from collections import abc, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import cache
+from pathlib import Path
+from types import NoneType
+from typing import Any, Literal, NamedTuple, cast, get_args, get_origin, get_type_hints
+from uuid import UUID
+
+from twinflow._core.annotations import describe, members, members_of_all, substitute
+from twinflow._telemetry.type_names import clr_name_of
+from twinflow.traces._chat import ChatMessage, field_key, is_chat
+from twinflow.traces._equality import Path as FieldPath
+from twinflow.traces._equality import dotted, member_key
+from twinflow.traces._payloads import shown
+from twinflow.traces._times import duration
+from twinflow.traces._type_names import bare
+
+_FROM_TEXT: Mapping[type, Callable[[str], Any]] = {
+    str: str,
+    datetime: datetime.fromisoformat,
+    date: lambda text: date.fromisoformat(text.removesuffix("T00:00:00")),
+    time: time.fromisoformat,
+    timedelta: duration,
+    UUID: UUID,
+    Decimal: Decimal,
+    Path: Path,
+    bytes: lambda text: base64.b64decode(text, validate=True),
+    float: {"NaN": float("nan"), "Infinity": float("inf"), "-Infinity": float("-inf")}.get,
+}
+_COLLECTIONS: Mapping[Any, type] = {
+    **{cls: cls for cls in (list, tuple, set, frozenset, deque)},
+    **dict.fromkeys((abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable), list),
+    **dict.fromkeys((abc.Set, abc.MutableSet), set),
+}
+
+
+class MisfitError(Exception):
+    """A recorded value cannot take its type."""
+
+    def __init__(self, path: FieldPath, problem: str) -> None:
+        super().__init__(f"{dotted(path) or 'it'} {problem}")
+        self.depth = len(path)
+
+
+class Field(NamedTuple):
+    argument: str
+    annotation: Any
+    is_required: bool
+
+
+def typed(value: Any, annotations: Iterable[Any], type_name: str | None = None, known: Iterable[Any] = ()) -> Any:
+    """The value as one of these types. One that has the recorded `type_name` is preferred, also among `known`.
+
+    Raises `MisfitError`, which names the field.
+    """
+    options = members_of_all(annotations)
+    if type_name:
+        takes_any = Any in options or object in options
+        family = [*options, *(sub for option in options for sub in _subclasses(option)), *(known if takes_any else ())]
+        options = tuple(o for o in members_of_all(family) if _is_called(o, type_name)) or options
+    return _first_fit(value, options, (), strict=False)
+
+
+def _is_called(option: Any, name: str) -> bool:
+    return isinstance(option, type) and bare(name) in (option.__name__, bare(clr_name_of(option)))
+
+
+def _subclasses(option: Any) -> Iterator[type]:
+    if isinstance(option, type) and option.__module__ not in ("builtins", "typing"):
+        subclasses: list[type] = type.__subclasses__(option)
+        for subclass in subclasses:
+            yield subclass
+            yield from _subclasses(subclass)
+
+
+def _first_fit(value: Any, options: tuple[Any, ...], path: FieldPath, *, strict: bool) -> Any:
+    """When `strict`, a class that has no place for one of the fields does not fit."""
+    if isinstance(value, dict) and isinstance(tag := value.get("$type"), str):
+        family = [*options, *(subclass for option in options for subclass in _subclasses(option))]
+        options = tuple(o for o in family if field_key(tag) in field_key(getattr(o, "__name__", ""))) or options
+    if len(options) == 1:
+        return _convert(value, options[0], path, strict)
+    errors: list[MisfitError] = []
+    # A value keeps its own type where that is allowed, and a class comes before a plain dict.
+    ranked = sorted(options, key=lambda option: (option is not type(value) or option is dict, option in (Any, object)))
+    for is_strict in (True,) if strict else (True, False):
+        errors.clear()
+        for option in ranked:
+            try:
+                return _convert(value, option, path, is_strict)
+            except MisfitError as error:
+                errors += [error] * (option is not NoneType)
+    if len(errors) == 1 or any(error.depth > len(path) for error in errors):
+        raise max(errors, key=lambda error: error.depth)
+    raise MisfitError(path, f"is {shown(value, 40)}, which is no {' or '.join(map(describe, options)) or 'message'}")
+
+
+def _convert(value: Any, option: Any, path: FieldPath, strict: bool) -> Any:
+    if option is Any or option is object:
+        return plain(value)
+    try:
+        result = _built(value, option, path, strict)
+    except MisfitError:
+        raise
+    except Exception as error:  # It may come from the user's own validation.
+        raise MisfitError(path, f"is {shown(value, 40)}, which {describe(option)} refuses ({error})") from error
+    if result is None and not (value is None and (option is NoneType or None in get_args(option))):
+        raise MisfitError(path, f"is {shown(value, 40)}, which is no {describe(option)}")
+    return result
+
+
+def _built(value: Any, option: Any, path: FieldPath, strict: bool) -> Any:
+    """None if the value is not of that kind at all."""
+    cls: Any = get_origin(option) or option
+    arguments = get_args(option)
+
+    def part(item: Any, annotation: Any, key: str | int) -> Any:
+        return _first_fit(item, members(annotation), (*path, key), strict=strict)
+
+    if cls is Literal:
+        return next((choice for choice in arguments if value == getattr(choice, "value", choice)), None)
+    if value is None or not isinstance(cls, type):
+        return None
+    if issubclass(cls, Enum):
+        return _member(value, cls)
+    if isinstance(value, ChatMessage) or is_chat(value):
+        return _chat(value, option)
+    if isinstance(value, str):
+        return _FROM_TEXT[cls](value) if cls in _FROM_TEXT else None
+    if isinstance(value, bool):
+        return value if cls is bool else None
+    if isinstance(value, int | Decimal):
+        return cls(value) if cls in (float, Decimal) or (cls is int and isinstance(value, int)) else None
+    if isinstance(value, list):
+        if cls is tuple and arguments and arguments[-1] is not ...:
+            return tuple(part(item, slot, n) for n, (item, slot) in enumerate(zip(value, arguments, strict=True)))
+        items = (part(item, arguments[0] if arguments else Any, n) for n, item in enumerate(value))
+        return _COLLECTIONS[cls](items) if cls in _COLLECTIONS else None
+    if issubclass(cls, Mapping) and not hasattr(cls, "__required_keys__"):
+        keys, values = arguments or (Any, Any)
+        return {part(_as_key(key, keys), keys, key): part(item, values, key) for key, item in value.items()}
+    if cls.__module__ in ("builtins", "collections", "collections.abc") or cls in _FROM_TEXT:
+        return None
+    bound = dict(zip(getattr(cls, "__parameters__", ()), arguments, strict=False))
+    given, made = {field_key(name): name for name in value if name != "$type"}, {}
+    for key, field in fields_of(cast(Any, cls)).items():
+        annotation = substitute(field.annotation, bound)
+        if name := given.pop(key, None) or given.pop(field_key(field.argument), None):
+            made[field.argument] = part(value[name], annotation, name)
+        elif field.is_required and NoneType not in members(annotation):
+            raise MisfitError((*path, field.argument), f"is missing, and {cls.__name__} needs it")
+        elif field.is_required:
+            made[field.argument] = None
+    return None if given and strict else cls(**made)
+
+
+def _as_key(key: str, annotation: Any) -> Any:
+    """JSON's keys are text, whatever they were."""
+    return int(key) if key.lstrip("-").isdecimal() and not {str, Any, object} & {*members(annotation)} else key
+
+
+@cache
+def fields_of(cls: Any) -> dict[str, Field]:
+    """What the constructor takes, by the key of each field's name."""
+    if hasattr(cls, "model_fields"):  # Pydantic's, without importing it.
+        fields = cls.model_fields.items()
+        return {field_key(name): Field(f.alias or name, f.annotation, f.is_required()) for name, f in fields}
+    hints = get_type_hints(cls)
+    if hasattr(cls, "__required_keys__"):
+        return {field_key(name): Field(name, hint, name in cls.__required_keys__) for name, hint in hints.items()}
+    if not hints.keys() >= (parameters := inspect.signature(cls).parameters).keys():
+        hints = get_type_hints(cls.__init__) | hints
+    return {
+        field_key(name): Field(name, hints.get(name, Any), parameter.default is parameter.empty)
+        for name, parameter in parameters.items()
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    }
+
+
+def numbers_of(enum: type[Enum]) -> dict[Enum, int]:
+    """What C# writes for each member: its value if that is a whole number, and else its place."""
+    return {member: member.value if type(member.value) is int else place for place, member in enumerate(enum)}
+
+
+def _member(value: Any, enum: type[Enum]) -> Enum:
+    if isinstance(value, str):
+        found = [m for m in enum if value == m.value] or [m for m in enum if member_key(value) == member_key(m.name)]
+    else:
+        found = [member for member, number in numbers_of(enum).items() if type(value) is int and value == number]
+    return found[0] if found else enum(value)
+
+
+def _chat(value: Any, option: Any) -> Any:
+    messages = [value] if isinstance(value, ChatMessage) else value
+    cls = get_origin(option) or option
+    if cls is str:
+        return messages[0]["text"] if len(messages) == 1 and messages[0]["role"] == "user" else None
+    items = members_of_all(get_args(option)[:1] or [Any])
+    if cls in _COLLECTIONS and any(item in (Any, object) or describe(item) == "Message" for item in items):
+        return _COLLECTIONS[cls](plain(messages))
+    if cls.__name__ in ("AgentExecutorRequest", "AgentResponse"):
+        return cls(messages=plain(messages))
+    return plain(messages[0]) if cls.__name__ == "Message" and len(messages) == 1 else None
+
+
+def plain(value: Any) -> Any:
+    """The value where no type is asked for: floats for fractions, and `agent_framework`'s chat messages."""
+    if isinstance(value, ChatMessage):
+        from twinflow.testing._replay._agents import as_message
+
+        return as_message(value)
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    return float(value) if isinstance(value, Decimal) else value
+
+
+def fields_within(annotations: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    """Each type that these are made of, with the name of the field that has it. The outermost have none."""
+    waiting = [("", annotation) for annotation in annotations]
+    seen: set[tuple[str, int]] = set()
+    while waiting:
+        name, annotation = waiting.pop()
+        for member in members(annotation):
+            cls = get_origin(member) or member
+            waiting += [(name, argument) for argument in get_args(member) if cls is not Literal]
+            if isinstance(cls, type) and (name, id(cls)) not in seen:
+                seen.add((name, id(cls)))
+                yield name, cls
+                if cls.__module__.partition(".")[0] not in ("builtins", "agent_framework") and not issubclass(
+                    cls, Enum
+                ):
+                    # A class that cannot be looked into is reported if a recorded value has to take it.
+                    with suppress(NameError, TypeError, ValueError):
+                        waiting += [(key, field.annotation) for key, field in fields_of(cast(Any, cls)).items()]

@@ -1,0 +1,186 @@
+"""Types inferred from the values that were seen."""
+
+import re
+from decimal import Decimal
+from typing import Any
+
+from attrs import define, field
+
+from twinflow.traces._chat import ChatMessage, field_key
+from twinflow.traces._payloads import flaw_of
+from twinflow.traces._scaffold._source import Names, field_name, literal
+from twinflow.traces._times import duration, instant
+from twinflow.traces._type_names import bare
+
+_BUILT_IN = {
+    "int": "int",
+    "float": "float",
+    "str": "str",
+    "bool": "bool",
+    "decimal.Decimal": "Decimal",
+    "Decimal": "Decimal",
+}
+_MODULES = {"Decimal": "decimal", "UUID": "uuid", "Message": "agent_framework", "Any": "typing"}
+_MODULES |= dict.fromkeys(("datetime", "date", "timedelta"), "datetime")
+_MODULES |= {"TurnToken": "twinflow.dotnet", "AgentExecutorResponse": "twinflow"}
+_TEXTS = {"datetime", "date", "timedelta", "UUID"}
+_NOT_RECORDS = re.compile(
+    r"System\.|Microsoft\.(Agents|Extensions)\.AI\.|MessageType\."
+    r"|(list|dict|set|tuple|object|bytes|NoneType|WorkflowMessage)$|(datetime|uuid)\."
+)
+_FIELD = re.compile(r"_*[A-Za-z][A-Za-z\d_]{0,60}")
+_UUID = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+@define(eq=False)
+class Slot:
+    """All that was seen in one place: a field, a list's items, or an executor's messages."""
+
+    kinds: dict["str | Record", None] = field(factory=dict)
+    items: "Slot | None" = None
+    values: "Slot | None" = None
+    """Of a dictionary."""
+
+    def __bool__(self) -> bool:
+        return bool(self.kinds or self.items is not None or self.values is not None)
+
+    def add(self, other: "Slot") -> None:
+        self.kinds |= other.kinds
+        self.items = other.items if self.items is None else self.items
+        self.values = other.values if self.values is None else self.values
+
+
+@define(eq=False)
+class Record:
+    name: str
+    clr_name: str | None = None
+    fields: dict[str, Slot] = field(factory=dict)
+    seen: int = 0
+
+
+class Shapes:
+    def __init__(self, names: Names) -> None:
+        self._names = names
+        self._records: list[Record] = []
+        self._by_name: dict[str, Record] = {}
+        self._by_keys: dict[frozenset[str], Record] = {}
+        self._has_decimals = False
+
+    def learn_name(self, type_name: str | None, value: Any) -> None:
+        """Comes before `observe`, so that a nested object with these fields gets this name too."""
+        if (record := self._named(type_name, value)) and _is_record(value):
+            self._by_keys.setdefault(_keys(value), record)
+
+    def _named(self, type_name: str | None, value: Any) -> Record | None:
+        if not type_name or type_name in _BUILT_IN or _NOT_RECORDS.match(type_name):
+            return None
+        if not (value is None or value == {} or _is_record(value)):
+            return None
+        if (key := bare(type_name)) not in self._by_name:
+            self._by_name[key] = self._new(key, type_name if "." in type_name and "`" not in type_name else None)
+        return self._by_name[key]
+
+    def _new(self, name: str, clr_name: str | None = None) -> Record:
+        self._records.append(Record(self._names.for_class(name), clr_name))
+        return self._records[-1]
+
+    def name_only(self, slot: Slot, type_name: str | None) -> None:
+        """For a message whose value the trace does not hold."""
+        slot.kinds[_BUILT_IN.get(type_name or "") or self._named(type_name, None) or "Any"] = None
+
+    def observe(self, slot: Slot, value: Any, hint: str, type_name: str | None = None) -> None:
+        if flaw_of(value):
+            if type_name:
+                self.name_only(slot, type_name)
+        elif type_name in _BUILT_IN:
+            slot.kinds[_BUILT_IN[type_name]] = None
+        elif isinstance(value, ChatMessage):
+            slot.kinds["Message"] = None
+        elif isinstance(value, list):
+            slot.items = Slot() if slot.items is None else slot.items
+            for item in value:
+                self.observe(slot.items, item, re.sub("(?<=[^s])s$", "", re.sub("ies$", "y", hint)))
+        elif isinstance(value, dict):
+            self._observe_object(slot, value, hint, type_name)
+        else:
+            slot.kinds[self._scalar(value)] = None
+
+    def _observe_object(self, slot: Slot, value: dict[str, Any], hint: str, type_name: str | None) -> None:
+        record = self._named(type_name, value)
+        if record is None and not (_is_record(value) and bare(type_name or "") != "dict"):
+            slot.values = Slot() if slot.values is None else slot.values
+            for item in value.values():
+                self.observe(slot.values, item, f"{hint} value")
+            return
+        keys = _keys(value)
+        # A serializer may leave out nulls, so an object with other keys in the same place may be of the same class.
+        similar = (r for r in slot.kinds if isinstance(r, Record) and not r.clr_name and "$type" not in value)
+        record = record or self._by_keys.get(keys) or next(similar, None) or self._new(str(value.get("$type") or hint))
+        self._by_keys.setdefault(keys, record)
+        slot.kinds[record] = None
+        present = {field_name(name): item for name, item in value.items() if name != "$type"}
+        for name in {**record.fields, **present}:
+            own = record.fields.setdefault(name, Slot({"None": None} if record.seen else {}))
+            self.observe(own, present.get(name), name)
+        record.seen += 1
+
+    def _scalar(self, value: Any) -> str:
+        if isinstance(value, Decimal):
+            # Only a decimal keeps trailing zeros. A service that has one is likely to use it for all its fractions.
+            self._has_decimals |= bool(re.search(r"\.\d+0$", str(value)))
+            return "fraction"
+        if not isinstance(value, str):
+            return "None" if value is None else type(value).__name__
+        if instant(value):
+            return "datetime"
+        if _UUID.fullmatch(value):
+            return "UUID"
+        if _DATE.fullmatch(value) and instant(f"{value}T00:00:00"):
+            return "date"
+        return "str" if duration(value) is None else "timedelta"
+
+    def options(self, slot: Slot, *, imports: bool = True) -> list[str]:
+        """The annotation of each thing that the slot can hold. With `imports`, it is going into the module."""
+        use = self._names.use if imports else lambda module, name: name
+        kinds = [kind for kind in slot.kinds if isinstance(kind, str)]
+        if "fraction" in kinds:
+            kinds = ["Decimal" if self._has_decimals else "float", *(k for k in kinds if k not in ("int", "fraction"))]
+        if len(_TEXTS.intersection(kinds)) + ("str" in kinds) > 1:
+            kinds = ["str", *(kind for kind in kinds if kind not in _TEXTS)]
+        found = [kind.name for kind in slot.kinds if isinstance(kind, Record)]
+        if "Any" in kinds or not (found or slot.items is not None or slot.values is not None or set(kinds) - {"None"}):
+            return [use("typing", "Any")]
+        found += [use(_MODULES[k], k) if k in _MODULES else k for k in kinds if k != "None"]
+        if slot.items is not None:
+            found.append(f"list[{' | '.join(self.options(slot.items, imports=imports))}]")
+        if slot.values is not None:
+            found.append(f"dict[str, {' | '.join(self.options(slot.values, imports=imports))}]")
+        return list(dict.fromkeys(found)) + ["None"] * ("None" in kinds)
+
+    def annotation(self, slot: Slot) -> str:
+        return " | ".join(self.options(slot))
+
+    def classes(self) -> list[str]:
+        return [self._class(record) for record in self._records]
+
+    def _class(self, record: Record) -> str:
+        lines = [clr_name_line(record.clr_name, self._names)] if record.clr_name else []
+        lines += [f"@{self._names.use('dataclasses', 'dataclass')}(frozen=True)", f"class {record.name}:"]
+        fields = [f"    {name}: {self.annotation(slot)}" for name, slot in record.fields.items()]
+        return "\n".join(lines + (fields or ['    """The traces show no fields."""']))
+
+
+def clr_name_line(name: str, names: Names) -> str:
+    decorator, text = names.use("twinflow", "clr_name"), literal(name, "    ")
+    return f"@{decorator}(\n    {text}\n)" if "\n" in text or len(text) > 76 else f"@{decorator}({text})"
+
+
+def _keys(value: dict[str, Any]) -> frozenset[str]:
+    return frozenset(f"${item}" if name == "$type" else field_key(name) for name, item in value.items())
+
+
+def _is_record(value: Any) -> bool:
+    if not isinstance(value, dict) or isinstance(value, ChatMessage) or not 0 < len(_keys(value)) == len(value):
+        return False
+    return all(name == "$type" or _FIELD.fullmatch(name) for name in value)

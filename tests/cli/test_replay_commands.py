@@ -1,0 +1,70 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from twinflow.cli import main
+
+LOANS = Path(__file__).parents[2] / "docs/examples/loans"
+TRACES = LOANS / "traces"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield lambda *arguments: CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    sys.modules.pop("port", None)
+
+
+def port(old="", new=""):
+    Path("port.py").write_text((LOANS / "loans.py").read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
+    return "port:build"
+
+
+def test_the_help_says_first_that_handlers_run(run):
+    assert run("replay", "--help").stdout.split("\n\n")[1].strip().startswith("Your handlers really run.")
+
+
+def test_json_is_all_that_standard_output_holds(run):
+    target = port(
+        'ctx.set_state("application", application)', "print('hello'); ctx.set_state('application', application)"
+    )
+    result = run("replay", TRACES / "00.pb", TRACES / "01.pb", "--on", target, "--json")
+    report = json.loads(result.stdout)
+    assert (result.exit_code, report["alike"], report["sessions"]) == (0, True, 1)
+    assert report["unreached"][0] == {
+        "kind": "executor",
+        "executors": ["decline"],
+        "hosts": [],
+        "text": "The executor 'decline' never ran.",
+    }
+
+
+def test_an_executor_with_another_id_is_mapped(run):
+    target = port('id="Analyst_analyst_v2"', 'id="analyst"')
+    assert run("replay", TRACES, "--on", target).exit_code == 1
+    assert run("replay", TRACES, "--on", target, "--map", "Analyst_analyst_v2=analyst").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("term_months: int", "term_months: str", "TermMonths is 48, which is no str"),
+        ("EMPLOYERS = {", "EMPLOYERS = 1 / 0, {", "could not be loaded: ZeroDivisionError"),
+    ],
+)
+def test_what_cannot_be_checked_exits_with_2(run, old, new, words):
+    result = run("replay", TRACES, "--on", port(old, new))
+    assert result.exit_code == 2
+    assert words in result.output
+
+
+def test_scaffold_does_not_replace_work(run):
+    Path("draft.py").write_text("mine")
+    assert run("scaffold", TRACES, "-o", "draft.py").exit_code == 2
+    assert Path("draft.py").read_text() == "mine"
+    assert run("scaffold", TRACES, "-o", "draft.py", "--force").exit_code == 0
+    assert Path("draft.py").read_text() == run("scaffold", TRACES, "-o", "-").stdout

@@ -1,0 +1,127 @@
+"""The port of the loans service against the traces of the real C#: right as it stands, and with mistakes planted."""
+
+import sys
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+
+from twinflow.testing import capture_spans, replay
+from twinflow.traces import read_spans, scaffold
+
+EXAMPLE = Path(__file__).parents[2] / "docs/examples/loans"
+SOURCE = (EXAMPLE / "loans.py").read_text(encoding="utf-8")
+
+# What is changed, into what, the executor that has to run for it to show, and words of the first divergence.
+MISTAKES = [
+    (".strip().upper()", ".strip()", "intake", 'Id is "ln-1001"'),
+    ("if debt.monthly_payment > 0", "if debt.monthly_payment >= 0", "intake", "Debts[1]"),
+    ("score = max(", "score = min(", "credit_check", "Points is 0"),
+    ("(score - 500) // 6", "round((score - 500) / 6)", "credit_check", "Points"),
+    ("// 6, 0), 50)", "// 6, 0), 60)", "credit_check", "Points is 51"),
+    ("if score < 620", "if score < 600", "credit_check", "Warning is null"),
+    ("round(payments / income, 3)", "round(payments / income, 2)", "affordability", "Measure is 0.05"),
+    ("(message.co_signer.monthly_income if message.co_signer else 0)", "0", "affordability", "Points"),
+    ("key=lambda finding: finding.check", "key=lambda finding: -finding.points", "score", "Findings[0].Check"),
+    ("message.amount <= 25_000", "message.amount < 25_000", "approve", "'approve' ran"),
+    ("message.points < 40", "message.points <= 40", "brief", "'brief' ran"),
+    ('"approve", Verdict.APPROVED', '"approve", Verdict.DECLINED', "approve", 'Verdict is "declined"'),
+    (
+        '    APPROVED = "approved"\n    DECLINED = "declined"',
+        '    DECLINED = "declined"\n    APPROVED = "approved"',
+        "approve",
+        "Verdict",
+    ),
+    ("Purpose.EDUCATION:", "Purpose.CONSOLIDATION:", "approve", "Offer.AnnualRate"),
+    ("timedelta(days=14)", "timedelta(days=14, hours=1)", "approve", "Offer.ValidUntil"),
+    ("application.submitted_at +", "application.submitted_at.replace(tzinfo=None) +", "approve", "Offer.ValidUntil"),
+    ("offer if verdict is Verdict.APPROVED else None", "offer", "decline", "Offer is {"),
+    ("    decided_by: str", "    decider: str", "approve", "DecidedBy is missing"),
+    ("await ctx.yield_output(conclude(ctx.get", "str(conclude(ctx.get", "approve", "'approve' gave the output"),
+    ("output_from=[approve, decline, decide]", "output_from=[approve, decide]", None, "'decline' gave the output"),
+    (", output_from=[approve, decline, decide]", "", "Analyst_analyst_v2", "'Analyst_analyst_v2' gave the output"),
+    ("{message.amount:.2f}", "{message.amount:,.2f}", "brief", "25,000.01"),
+    ("{applicant.employer or 'none'}", "{applicant.employer}", "brief", "Employer: None"),
+    ("in two sentences", "in one sentence", "Analyst_analyst_v2", "instructions"),
+    ("agent_response.messages[-1].text", "full_conversation[0].text", "referral", "Summary"),
+    ("request_info(message, Ruling)", "request_info(replace(message, points=0), Ruling)", "underwriter", "Points is 0"),
+    ("else min(card.amount, message.amount_cap)", "else message.amount_cap", "decide", "Offer.Amount is 50000"),
+    ("card, message.verdict, amount", "card, Verdict.APPROVED, amount", "decide", 'Verdict is "approved"'),
+    ('ctx.set_state("scorecard", card)', "pass", "referral", "'referral' failed with AttributeError"),
+    (
+        "    return builder.build()",
+        "    return builder.add_edge(intake, CreditCheck('spare'), lambda _: False).build()",
+        None,
+        "spare",
+    ),
+]
+
+
+@cache
+def traces(*numbers):
+    return read_spans(*(EXAMPLE / f"traces/{number:02}.pb" for number in numbers or range(13)))
+
+
+@pytest.fixture
+def load(monkeypatch):
+    def load(source):
+        module = ModuleType("port")
+        monkeypatch.setitem(sys.modules, "port", module)
+        exec(compile(source, "port.py", "exec"), vars(module))
+        return module
+
+    return load
+
+
+def planted(old, new):
+    assert SOURCE.count(old) == 1
+    return SOURCE.replace(old, new)
+
+
+def test_the_port_behaves_as_the_service_did(load):
+    result = replay(EXAMPLE / "traces", load(SOURCE).build)
+    assert result.passed, str(result)
+    assert (result.comparison.sessions, result.unreached, result.comparison.not_compared) == (12, (), ())
+
+
+@pytest.mark.parametrize(("old", "new", "executor", "words"), MISTAKES, ids=range(len(MISTAKES)))
+def test_a_planted_mistake_is_caught_or_else_listed_as_unreached(load, old, new, executor, words):
+    build = load(planted(old, new)).build
+    result = replay(traces(), build)
+    assert not result
+    assert words in "\n".join(str(result).split("\n\n")[1:3]), str(result)
+
+    if executor in ("decline", "brief", "Analyst_analyst_v2", "referral", "underwriter", "decide"):
+        only_approved = replay(traces(0, 1, 2, 4), build)
+        assert only_approved.passed
+        assert (executor,) in [part.executors for part in only_approved.unreached if part.kind == "executor"]
+
+
+def test_what_no_input_reached_is_listed(load):
+    unreached = replay(traces(0, 1, 5), load(SOURCE).build).unreached
+    assert list(map(str, unreached)) == [
+        "The executor 'decline' never ran.",
+        "Case 2 after 'score', to 'decline', was never taken.",
+    ]
+
+
+@pytest.mark.parametrize("api", ["python", "dotnet"])
+def test_the_draft_with_every_handler_stubbed_gives_the_recording(load, api):
+    source = scaffold(traces(), api)
+    for name, condition in (
+        ("approve", "message.points >= 70 and message.amount <= 25_000"),
+        ("decline", "message.points < 40"),
+    ):
+        head = f"def goes_to_{name}(message: Scorecard) -> bool:\n    "
+        source = source.replace(f"{head}raise NotImplementedError", f"{head}return {condition}")
+    stubs = ["intake", "credit_check", "affordability", "score", "approve", "decline", "brief", "referral", "decide"]
+    result = replay(traces(), load(source).build, stub=stubs)
+    assert result.passed, str(result)
+    assert [part.executors[0] for part in result.unreached] == stubs
+
+
+def test_a_replay_leaves_no_span_with_the_caller(load):
+    with capture_spans() as outer:
+        assert replay(traces(0, 5), load(SOURCE).build)
+    assert outer.started == []

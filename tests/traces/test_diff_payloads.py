@@ -1,0 +1,137 @@
+"""What `diff` makes of values: which spellings are the same, and that a wrong port never passes."""
+
+import asyncio
+from typing import Any, Never
+
+import pytest
+
+from tests.traces.recorded import real, recorded
+from twinflow import WorkflowBuilder, WorkflowContext, dotnet, executor
+from twinflow.testing import capture_spans, play
+from twinflow.traces import diff
+from twinflow.traces._equality import Equality
+from twinflow.traces._payloads import decode
+
+
+def mismatch(one, other, **options):
+    return Equality(**options).mismatch(decode(one), decode(other))
+
+
+def traced(build, inputs, profile):
+    with capture_spans(profile, enable_sensitive_data=True) as capture:
+        workflow = build()
+        for message in inputs:
+            asyncio.run(play(workflow, message))
+    return capture.spans
+
+
+def original(function, inputs):
+    def build():
+        step = dotnet.BindAsExecutor(function, "a", messageType=object, resultType=object)
+        return dotnet.WorkflowBuilder(step).WithOutputFrom(step).Build()
+
+    return traced(build, inputs, "dotnet-1.17")
+
+
+def port(function, inputs, profile="python"):
+    @executor(id="a")
+    async def step(message: Any, ctx: WorkflowContext[Never, Any]) -> None:
+        if (result := function(message)) is not None:
+            await ctx.yield_output(result)
+
+    return traced(lambda: WorkflowBuilder(start_executor=step).build(), inputs, profile)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ('{"ReturnId":1,"Note":null,"$type":"x"}', '{"return_id":1}'),
+        ("[1.50,2.0]", "[1.5,2]"),
+        ('"2026-03-02T11:40:12.5+01:00"', '"2026-03-02T10:40:12.500000Z"'),
+        ('"2026-03-03T16:05:33.1234567+01:00"', '"2026-03-03T16:05:33.123456+01:00"'),
+        ('"-1.02:00:00.5"', '"-2 days, 21:59:59.500000"'),
+        ("3.3333333333333333333333333333", "3.333333333333333333333333333"),
+        ('{"Verdict":0}', '{"verdict":"approved"}'),
+        ('{"Role":"user","Contents":[{"$type":"text","Text":"Hi"}],"MessageId":"1"}', '"Hi"'),
+    ],
+)
+def test_spelling_does_not_count(one, other):
+    assert mismatch(one, other) is None
+    assert mismatch(other, one) is None
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "place"),
+    [
+        ('{"A":{"B":[1,2]}}', '{"a":{"b":[1,3]}}', "A.B[1]"),
+        ('{"A":[1,2]}', '{"a":[2,1]}', "A[0]"),
+        ('{"A":true}', '{"a":1}', "A"),
+        ('{"A":12}', '{"a":"12"}', "A"),
+        ('{"A":0}', "{}", "A"),
+        ('{"A":"LN"}', '{"a":"ln"}', "A"),
+        ('{"LN-1":1}', '{"ln-1":1}', "LN-1"),
+        ("0.3", "0.30000000000000004", ""),
+        ('"2026-03-02T11:40:12+01:00"', '"2026-03-02T11:40:12"', ""),
+        ('{"A":[0,0]}', '{"a":["yes","no"]}', "A[1]"),
+    ],
+)
+def test_the_first_field_that_differs_is_named(one, other, place):
+    found = mismatch(one, other)
+    assert (found.place, found.flaw) == (place, None)
+
+
+def test_ignore_takes_the_end_of_a_path():
+    one, other = '{"Id":1,"Offers":[{"Id":1}]}', '{"id":1,"offers":[{"id":2}]}'
+    assert mismatch(one, other, ignore=["offers[].ID"]) is None
+    assert mismatch(one.replace("1,", "3,"), other, ignore=["offers.id"]).place == "Id"
+
+
+@pytest.mark.parametrize("profile", ["python", "dotnet-1.17"])
+def test_sessions_are_paired_and_named_by_their_inputs(profile):
+    before = original(lambda n: n + 1, [1, 11, 21])
+    assert "behaved alike in 3 sessions" in str(diff(before, port(lambda n: n + 1, [21, 1, 11], profile)))
+    (found,) = diff(before, port(lambda n: 10001 if n == 11 else n + 1, [21, 1, 11], profile)).divergences
+    assert (found.input, found.a, found.b) == (
+        "11",
+        "'a' gave an output that is 12",
+        "'a' gave an output that is 10001",
+    )
+    assert not diff(before, port(lambda n: n + 1, [1, 11, 22], profile)).alike
+
+
+def test_a_port_with_no_outputs_does_not_pass():
+    assert not diff(original(lambda n: n, [1]), port(lambda n: None, [1])).alike
+
+
+def test_an_enum_that_nothing_pins_is_an_assumption_which_can_be_checked():
+    before = original(lambda n: {"Verdict": n % 2}, [0, 1, 2])
+    swapped = port(lambda n: {"verdict": ["declined", "approved"][n % 2]}, [0, 1, 2])
+    assert "it took 0 for 'declined', 1 for 'approved'" in str(diff(before, swapped))
+    assert not diff(before, swapped, enums={"Verdict": ["Approved", "Declined"]}).alike
+    assert not diff(before, port(lambda n: {"verdict": "declined" if n else "approved"}, [0, 1, 2])).alike
+
+
+def test_an_enum_in_the_inputs_pins_its_names():
+    before = original(lambda m: {"Was": {"Verdict": m["Verdict"]}}, [{"Id": n, "Verdict": n} for n in (0, 1)])
+    names = ["approved", "declined"]
+    inputs = [{"id": n, "verdict": names[n]} for n in (1, 0)]
+    right = diff(before, port(lambda m: {"was": {"verdict": names[m["id"]]}}, inputs))
+    assert (right.alike, right.not_compared) == (True, ())
+    assert not diff(before, port(lambda m: {"was": {"verdict": names[1 - m["id"]]}}, inputs)).alike
+
+
+def test_a_value_that_is_redacted_on_both_sides_is_not_passed():
+    result = diff(original(lambda n: {"Card": "***"}, [1]), port(lambda n: {"card": "***"}, [1]))
+    assert (result.alike, result.divergences) == (False, ())
+    assert result.unchecked[0].reason == "Card in an output of 'a' was redacted"
+
+
+def test_paths_without_inputs_are_not_called_alike_in_behaviour():
+    text = str(diff(real("dotnet-diamond-sensitive"), real("python-diamond-sensitive")))
+    assert "behaved alike" not in text
+    assert "Payloads and outputs: there are none in B" in text
+
+
+def test_graphs_differ_even_where_no_input_led():
+    result = diff(recorded("chain", "dotnet-1.17"), recorded("condition-true", "python-1.26"))
+    assert "the graph has a conditional edge from 'a' to 'b'" in [d.b for d in result.divergences if d.topic == "graph"]
