@@ -163,6 +163,12 @@ def test_bad_requests_are_refused_with_their_cause(listener):
     assert overview(listener)["notices"][-1].startswith("Refused a request")
 
 
+def test_grpc_sent_to_the_http_port_is_pointed_to_the_other(listener):
+    with pytest.raises(grpc.RpcError):
+        export(SimpleNamespace(grpc=listener.http), FAILED_RUN)
+    assert overview(listener)["notices"][-1].endswith(f"send it to {listener.grpc}.")
+
+
 def test_it_keeps_the_latest_whole_sessions_with_their_graph_and_says_what_it_drops(tmp_path):
     with listening("--keep", 100, "--save", saved := tmp_path / "saved.jsonl") as listener:
         post(listener, as_json(sorted(scenes.orders(), key=lambda span: span.start_ns)), JSON)

@@ -79,6 +79,12 @@ def test_a_model_that_refused():
     assert said(agents("sequential-refused"), "reply")[1] == "At T, 'editor' failed after T with ChatClientException."
 
 
+def test_an_errors_type_is_said_once():
+    assert said(agents("functional-failed"), "outcome") == [
+        "Workflow 'divide' failed: the run raised ZeroDivisionError (division by zero)."
+    ]
+
+
 def test_tokens_count_once_however_they_were_traced():
     spans = agents("sequential")
     chats = named(spans, "chat gpt-4o-mini")

@@ -180,8 +180,9 @@ def test_a_sub_workflow_has_its_own_joins_and_reasons(api, profile):
     ]
 
 
-def test_a_wait_in_a_sub_workflow_is_not_the_outer_executors():
-    spans = scenes.nested_wait()
+@either_profile
+def test_a_wait_in_a_sub_workflow_is_not_the_outer_executors(profile):
+    spans = scenes.nested_wait("python", profile)
     assert "'c' (inside 'sub')" in said(spans, "outcome")[0]
     assert said(spans, "not_run")[1] == "'d' did not run (inside 'sub'): 'c' is waiting for an answer."
     assert said(spans, "not_run")[0].startswith("'d' did not run: 'sub' is waiting")

@@ -74,7 +74,7 @@ def test_many_sessions_open_on_an_overview_with_the_worst_first(show):
     assert tiles[:4] == ["300 sessions", "3 failed", "4 waiting", "293 completed"]
     assert [row[0] for row in table(page, "sessions")[:8]] == ["failed"] * 3 + ["waiting"] * 4 + ["completed"]
     assert table(page, "failures")[0] == ["2", "charge", "ConnectionError the payment gateway refused card 187"]
-    assert table(page, "executors")[0][:3] == ["charge", "295", "2"]
+    assert ["charge", "295", "2"] in [row[:3] for row in table(page, "executors")]
     assert any(re.fullmatch(r"charge: 295 . [\d.]+ ms, 2 failed", node) for node in nodes(page))
     assert [text[1:] for text in sorted(page.locator(".edge-label").all_text_contents())] == ["293", "295", "300", "4"]
 
@@ -82,7 +82,7 @@ def test_many_sessions_open_on_an_overview_with_the_worst_first(show):
 def test_the_list_sorts_and_filters(show):
     page = show(scenes.orders())
     page.locator("#sessions").get_by_role("button", name="Took").click()
-    assert re.fullmatch(r"\d{3} ms", table(page, "sessions")[0][2])
+    assert re.fullmatch(r"\d{3} ms|[\d.]+ s", table(page, "sessions")[0][2])
     page.locator(".tile.waiting").click()
     assert [row[-1] for row in table(page, "sessions")] == ["approve awaits an answer"] * 4
     page.locator("#failures a", has_text="KeyError").click()

@@ -41,7 +41,9 @@ async def _serve(receiver: Receiver, host: str, port: int, grpc_port: int, save:
     async with serving(receiver, host, port, grpc_port) as addresses:
         if not ipaddress.ip_address(urlsplit(addresses.http).hostname or "").is_loopback:
             echo(f"Anyone who can reach {host} can read the traces, and send their own.", err=True, fg="yellow")
-        echo(f"Page            {addresses.http}/", bold=True)
+        # A browser will not open the address that stands for all.
+        page = addresses.http.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+        echo(f"Page            {page}/", bold=True)
         echo(f"OTLP over HTTP  {addresses.http}")
         echo(f"OTLP over gRPC  {addresses.grpc}")
         saving = f", and saving all to {save}" if save else ""

@@ -8,6 +8,8 @@ from twinflow.traces._span import Span
 from twinflow.traces._type_names import from_clr
 from twinflow.traces._vocabulary import Told
 
+_MESSAGE_LENGTH = 300
+
 
 def settle_outcome(run: Run, told: Told) -> None:
     """Nested runs must be settled first."""
@@ -56,6 +58,16 @@ def _failure(run: Run) -> Failure | None:
 def error_type(span: Span) -> str | None:
     name = span.attributes.get("error.type")
     return from_clr(name) if isinstance(name, str) else None
+
+
+def error_text(span: Span) -> str:
+    """The start of the span's message. Real Python gives an exception's `repr`, which repeats its type."""
+    text, opening = span.status_message, f"{error_type(span)}("
+    if text.startswith(opening) and text.endswith(")"):
+        text = text[len(opening) : -1]
+        if text[:1] in ("'", '"') and text.find(text[0], 1) == len(text) - 1:
+            text = text[1:-1]
+    return text[:_MESSAGE_LENGTH]
 
 
 def _unmarked_outcome(run: Run) -> tuple[Outcome, frozenset[Outcome]]:

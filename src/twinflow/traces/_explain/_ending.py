@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from twinflow.traces._facts import Failure, Run, Session, StalledJoin
+from twinflow.traces._outcomes import error_text
 from twinflow.traces._span import Span
 from twinflow.traces._states import Path, Standing
 from twinflow.traces._words import counted, duration, inside, listed, quoted
@@ -101,7 +102,7 @@ def _failure(standing: Standing, failure: Failure | None) -> str:
         "edge": f"a condition or selector on an edge from {who} raised {error}",
         "run": f"the run raised {error}" + ", and no executor's span shows it" * (not _is_functional(standing.last)),
     }[failure.place]
-    return f"{where} ({failure.span.status_message[:300]})." if failure.span.status_message else f"{where}."
+    return f"{where} ({text})." if (text := error_text(failure.span)) else f"{where}."
 
 
 def half_filled_join(standing: Standing, path: Path, join: StalledJoin) -> str:

@@ -115,7 +115,8 @@ class Catalogue:
         except TraceError as error:
             self.trouble = str(error)
             return [], spans
-        self._profiles |= dict.fromkeys(survey.facts.profiles)
+        if any(standing.ending != "unfinished" for standing in survey.standings):  # Less is too little to tell by.
+            self._profiles |= dict.fromkeys(survey.facts.profiles)
         entries = [_entry(owner, digest, survey.members[owner]) for owner, digest in digests(survey)]
         return entries, [span for span in survey.members.get(None, ()) if span.trace_id in traces]
 

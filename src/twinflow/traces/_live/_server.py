@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import ipaddress
+import logging
 import os
 import secrets
 import socket
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 
 import grpc
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from twinflow.traces._errors import TraceError
@@ -58,7 +60,8 @@ async def serving(receiver: Receiver, host: str, http_port: int, grpc_port: int)
 
         reader = ThreadPoolExecutor(1, "twinflow-view")
         stack.callback(reader.shutdown, wait=False, cancel_futures=True)
-        runner = web.AppRunner(_Site(receiver, reader, host, addresses).application(), shutdown_timeout=1)
+        application = _Site(receiver, reader, host, addresses).application()
+        runner = web.AppRunner(application, shutdown_timeout=1, logger=_plain_logger(receiver, addresses))
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         await web.SockSite(runner, http_socket).start()
@@ -76,6 +79,20 @@ def _bound(host: str, port: int, option: str) -> socket.socket:
             ) from None
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
         raise TraceError(f"Cannot listen on port {port} of {host}: {cause}.") from None
+
+
+def _plain_logger(receiver: Receiver, addresses: Addresses) -> logging.Logger:
+    """aiohttp logs a stack trace for a client that speaks another protocol, which is the commonest mistake of all."""
+
+    def is_our_fault(record: logging.LogRecord) -> bool:
+        error = record.exc_info[1] if record.exc_info else None
+        if isinstance(error, HttpProcessingError):
+            receiver.warn(f"Refused a request that is not plain HTTP. If it was gRPC, send it to {addresses.grpc}.")
+        return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
+
+    logger = logging.Logger(__name__)
+    logger.addFilter(is_our_fault)
+    return logger
 
 
 def _grpc_server(receiver: Receiver) -> grpc.aio.Server:

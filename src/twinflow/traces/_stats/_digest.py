@@ -10,12 +10,10 @@ from twinflow.traces._explain._ending import busy_ns, path_of
 from twinflow.traces._explain._timing import end_of
 from twinflow.traces._facts import Build, Run
 from twinflow.traces._graph import Graph
-from twinflow.traces._outcomes import error_type
+from twinflow.traces._outcomes import error_text, error_type
 from twinflow.traces._span import Span
 from twinflow.traces._states import Ending, Path, Standing, Survey
 from twinflow.traces._stats._traffic import Traffic, traffic_in
-
-_MESSAGE_LENGTH = 300
 
 
 @frozen
@@ -79,7 +77,7 @@ def digests(survey: Survey) -> Iterator[tuple[Standing | Build, Digest]]:
 
 def _of_build(key: str, build: Build, spans: list[Span]) -> Digest:
     span = build.span
-    fault = Fault(None, f"{error_type(span) or 'an error'}, while building", span.status_message[:_MESSAGE_LENGTH])
+    fault = Fault(None, f"{error_type(span) or 'an error'}, while building", error_text(span))
     times = span.start_ns / 1e6, max(0, span.end_ns - span.start_ns) / 1e6
     return Digest(
         SessionStats(key, build.name or "unnamed", None, "failed", *times, len(spans), 0, _told(fault)), [fault], {}
@@ -91,9 +89,7 @@ def _of_session(key: str, standing: Standing, spans: list[Span]) -> Digest:
     for run in session.runs:
         if failure := standing.failure_of(run):
             executor = failure.executor and "/".join((*path_of(standing, failure), failure.executor))
-            faults.append(
-                Fault(executor, failure.error_type or "an error", failure.span.status_message[:_MESSAGE_LENGTH])
-            )
+            faults.append(Fault(executor, failure.error_type or "an error", error_text(failure.span)))
     first = session.runs[0]
     summary = SessionStats(
         key,

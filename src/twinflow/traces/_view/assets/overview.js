@@ -46,13 +46,17 @@ class OverviewView {
     byId("workflow").addEventListener("change", (event) => address.go({ workflow: event.target.value || null, failure: null }));
   }
 
-  sessionsOf(executor) { return { ...FILTERS, q: `executor.process ${executor}`, sort: "-Took" }; }
+  // Every profile but one has the executor's id in the name of its span.
+  sessionsOf(executor) {
+    return { ...FILTERS, q: this.profiles.includes("python-classic") ? executor : `executor.process ${executor}`, sort: "-Took" };
+  }
 
   // Puts the sessions in the order of the list, which is also that of Previous and Next.
   choose(data, matches) {
     const get = (name) => this.address.get(name), [workflow, outcome, from, to] = ["workflow", "outcome", "from", "to"].map(get);
     const failure = get("failure"), group = data.failures.find((each) => failureKey(each) === failure), failed = new Set(group?.sessions);
     this.matches = matches;
+    this.profiles = data.profiles;
     this.inPeriod = data.sessions.filter((s) => (!workflow || s.workflow === workflow) && (!from || (s.started_ms >= from && s.started_ms <= to)));
     const chosen = this.inPeriod.filter((s) => (!outcome || s.outcome === outcome) && (!group || failed.has(s.key)) && (!matches || matches.has(s.key)));
     const hidden = [!data.totals.tokens && "Tokens", (workflow || data.workflows.length < 2) && "Workflow"];
