@@ -7,6 +7,7 @@ in a new process, as a command runs, and leaves out the imports. A figure is pro
 import argparse
 import gc
 import json
+import os
 import random
 import subprocess
 import sys
@@ -16,11 +17,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import orjson
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, TracesData
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.trace import SpanContext
 
 from twinflow import traces
+from twinflow.traces._sdk import to_sdk
 
 SAMPLES = Path(__file__).parents[1] / "traces"
+LOANS = Path(__file__).parents[2] / "docs/examples/loans"
+DOTNET_SCOPE = "Microsoft.Agents.AI.Workflows"
 SPANS_PER_REQUEST = 512
 
 
@@ -99,6 +108,40 @@ JOBS = {
 }
 
 
+def live_costs(path: Path) -> tuple[float, float]:
+    """Microseconds a span: for the SDK to encode an OTLP request, and for `TranslatingExporter` alone."""
+    like = ReadableSpan("", SpanContext(1, 1, False), resource=Resource.get_empty())
+    spans = [span for span in traces.read_spans(path) if span.emitter.scope == "agent_framework"][:20_000]
+    readables = [to_sdk(span, like) for span in sorted(spans, key=lambda span: span.end_ns)]
+    batches = [readables[start : start + SPANS_PER_REQUEST] for start in range(0, len(readables), SPANS_PER_REQUEST)]
+
+    def cost(export) -> float:
+        start = time.process_time()
+        for batch in batches:
+            export(batch)
+        return (time.process_time() - start) / len(readables) * 1e6
+
+    encoding = min(cost(lambda batch: encode_spans(batch).SerializeToString()) for _ in range(3))
+    return encoding, min(cost(traces.TranslatingExporter(InMemorySpanExporter(), "dotnet").export) for _ in range(3))
+
+
+def replay_seconds(sessions: int, folder: Path) -> float:
+    """The whole command, on the loans service's traces, repeated with new ids."""
+    build, *recorded = (TracesData.FromString(path.read_bytes()) for path in sorted((LOANS / "traces").iterdir()))
+    ids, path = random.Random(0), folder / "loans.pb"
+    with path.open("wb") as file:
+        file.write(build.SerializeToString())
+        for number in range(sessions):
+            sample = recorded[number % len(recorded)].resource_spans[0]
+            batch = ResourceSpans(resource=sample.resource, scope_spans=[{"scope": {"name": DOTNET_SCOPE}}])
+            originals = [span for scope in sample.scope_spans for span in scope.spans]
+            add_run(batch.scope_spans[0].spans, originals, ids, delay=number * 10**10)
+            file.write(TracesData(resource_spans=[batch]).SerializeToString())
+    before = os.times()
+    subprocess.run([sys.executable, "-m", "twinflow", "replay", path, "--on", "loans:build"], cwd=LOANS, check=True)
+    return sum(os.times()[2:4]) - sum(before[2:4])
+
+
 def run_job(job: str, path: Path) -> None:
     gc.disable()  # It would slow the bare JSON parsers several times over, and flatter `check`.
     start = time.process_time()
@@ -131,18 +174,26 @@ def benchmark(spans: int, folder: Path, repeat: int, tools: bool) -> None:
         for job, (seconds, peak) in results.items():
             ratio = f"  check takes {results['check'][0] / seconds:.1f}x this" if job in parsers else ""
             print(f"  {job:<26}{seconds:7.2f} s{peak:7,.0f} MB{ratio}")
+    if tools:
+        print(
+            "\nThe SDK encodes a span in {:.0f} us, and it is translated live in {:.0f} us.".format(
+                *live_costs(protobuf)
+            )
+        )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--spans", type=int, nargs="+", default=[100_000])
     parser.add_argument("--repeat", type=int, default=3)
-    parser.add_argument("--tools", action="store_true", help="also time explain, diff and translate")
+    parser.add_argument("--tools", action="store_true", help="also time explain, diff, translate and replay")
     parser.add_argument("--job", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.job:
         run_job(arguments.job[0], Path(arguments.job[1]))
     else:
         with tempfile.TemporaryDirectory() as scratch:
+            if arguments.tools:
+                print(f"Replay of 1,000 sessions: {replay_seconds(1000, Path(scratch)):.1f} s")
             for count in arguments.spans:
                 benchmark(count, Path(scratch), arguments.repeat, arguments.tools)

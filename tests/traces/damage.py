@@ -6,7 +6,7 @@ from contextlib import suppress
 from attrs import evolve
 
 from twinflow.profiles import PROFILES
-from twinflow.traces import Link, TraceError, check, diff, explain, render_page, translate
+from twinflow.traces import Link, TraceError, check, diff, explain, render_page, stats, translate
 
 ODD_JSON = [None, True, 0, -1, 2**70, 1e400, 1.5, "", "x", "0x", "=", "\ud800", [], [[]], [None], {}, {"a": {}}, [{}]]
 ODD_VALUES = [
@@ -94,6 +94,7 @@ def use_every_tool(spans, original, target):
     str(check(spans, target))
     str(diff(spans, original))
     str(explain(spans))
+    str(stats(spans))
     render_page(spans)
     translated = translate(spans, target).spans
     with suppress(TraceError):  # There may be no such executor.

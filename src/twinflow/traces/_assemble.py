@@ -1,6 +1,7 @@
 """Turns spans into runs, handlings, messages and routings, by their parents and links."""
 
 from collections import defaultdict, deque
+from typing import Any, NamedTuple, Self
 
 from twinflow.profiles import EdgeKind, Verdict
 from twinflow.traces._errors import TraceError
@@ -12,20 +13,23 @@ from twinflow.traces._type_names import FLAT_HOST, RESPONSE_WRAPPER, bare
 from twinflow.traces._vocabulary import INFERRED, marked
 
 _STATUS_KEY = "edge_group.delivery_status"
+_OUR_OWN = frozenset({"outcome", "attempt", "requests_asked", "request_id", "request_wait"})
+_RESPONSE = frozenset({"response"})
+_NO_MESSAGES: list[Message] = []
 MAX_NESTING = 200
 GENERATED_NAME = "WorkflowBuilder-"
 Node = Build | Run | Handling | Message | Routing
 
 
 class Assembly:
-    def __init__(self, by_key: dict[SpanKey, Reading]) -> None:
-        readings = by_key.values()
+    def __init__(self, readings: list[Reading], by_key: dict[SpanKey, Reading]) -> None:
         self.nodes: dict[Reading, Node | None] = {reading: _linkable(reading) for reading in readings}
         self.builds: list[Build] = []
         self.runs: dict[Run, Reading] = {}
         """Every run, with its own reading or else the first one in it."""
         self.linked: dict[Routing, list[Message]] = {}
         self._by_key = by_key
+        self._routes: dict[int, _RouteFacts] = {}
         self._spanless: dict[str, Run] = {}
         self._latest_spanless: Run | None = None
         self._idle_hosts: dict[Run, deque[Handling]] = defaultdict(deque)
@@ -59,7 +63,7 @@ class Assembly:
     def _handle(self, reading: Reading) -> None:
         handling, told = self.nodes[reading], reading.told
         assert isinstance(handling, Handling)
-        if "request_wait" in told or told.get("message_kind") == {"response"}:
+        if "request_wait" in told or told.get("message_kind") == _RESPONSE:
             handling.trigger = "response"
             askers = (self.nodes[linked] for linked in self._links(reading))
             handling.asker = next((asker for asker in askers if isinstance(asker, Handling)), None)
@@ -67,13 +71,16 @@ class Assembly:
             handling.trigger, handling.inputs = "message", inputs
         elif bare(handling.message_type or "") == RESPONSE_WRAPPER:
             handling.trigger = "response"
+        cause = None
         for message in handling.inputs:
             message.receivers.append(handling)
-        cause = next((message.run for message in handling.inputs if message.run), None)
-        begins = told.get("superstep") == 1 and not handling.inputs
-        run = self._container(reading, cause, begins=begins, after_input=handling.executor)
-        if cause is None and not run.outer:
-            run = self._expecting.get((run, handling.executor), run)
+            cause = cause or message.run
+        run = self.nodes[reading.above] if reading.above else None
+        if not isinstance(run, Run) or self._idle_hosts:
+            begins = told.get("superstep") == 1 and not handling.inputs
+            run = self._container(reading, cause, begins=begins, after_input=handling.executor)
+            if cause is None and not run.outer:
+                run = self._expecting.get((run, handling.executor), run)
         handling.run = run
         run.handlings.append(handling)
         if bare(handling.executor_type or "") == FLAT_HOST and "superstep" not in told and not handling.nested:
@@ -81,6 +88,8 @@ class Assembly:
 
     def _inputs(self, reading: Reading) -> list[Message]:
         linked, sources = self._linked_messages(reading), reading.told.get("sources")
+        if len(linked) == len(reading.span.links if sources is None else sources):
+            return linked
         if sources is None:
             return linked + [Message(None) for _ in range(len(reading.span.links) - len(linked))]
         # Links can be lost to a limit, a back end or the file's start, and then only the attribute names the sender.
@@ -105,42 +114,30 @@ class Assembly:
         message.run.messages.append(message)
 
     def _route(self, reading: Reading) -> None:
-        told, above = reading.told, self._above(reading)
-        kinds: frozenset[EdgeKind] = told.get("edge_kind", frozenset())
-        external = bool(kinds) and kinds <= {"input", "response"}
-        linked = [] if external else self._linked_messages(reading)
-        inline = reading.profile.spans["route"].parent == "send" and not external
+        told, span = reading.told, reading.span
+        if id(told) not in self._routes:
+            self._routes[id(told)] = _RouteFacts.of(reading)
+        kinds, verdicts, external, inline, source, target, details = self._routes[id(told)]
+        above = self.nodes[reading.above] if reading.above else None
+        linked = self._linked_messages(reading) if span.links and not external else _NO_MESSAGES
         own = None
         if inline and isinstance(above, Message):
             own = above
-        elif inline and isinstance(above, Handling) and told.get("source_id", above.executor) == above.executor:
-            own = Message(None, above.executor, above, run=above.run)
+        elif inline and isinstance(above, Handling) and source in (None, above.executor):
+            own = Message(None, above.executor, above, run=getattr(above, "run", None))
         if own and own.run:
             run = own.run
+        elif isinstance(above, Run) and not self._idle_hosts:
+            run = above
         else:
             cause = next((message.run for message in linked if message.run), None)
             run = self._container(reading, cause, begins=external and "input" in kinds)
-        if kinds == {"input"} and (host := self._idle_host(run.top)):
-            run = self._add_run(reading, Run(None, outer=host.run, host=host, is_flat=True))
-        verdicts: frozenset[Verdict] = told.get("verdict", frozenset())
-        if not verdicts and kinds == {"fan_in"}:
-            verdicts = frozenset({"delivered"})  # Real .NET gives no status to the span that releases a join.
-        if _STATUS_KEY in marked(reading.span.attributes, INFERRED):
-            verdicts |= {"none_selected"}  # The release that was translated spells it like this other drop.
-        routing = Routing(
-            reading.span,
-            run,
-            kinds,
-            verdicts,
-            source=told.get("source_id") or (own.source if own else None),
-            target=told.get("target_id"),
-            message=own,
-            edge_id=told.get("edge_id"),
-            reached=told.get("targets"),
-            refused=told.get("dropped_targets"),
-        )
-        if routing.target and self._idle_hosts:
-            self._expecting[run.top, routing.target] = run
+        if self._idle_hosts:
+            if kinds == {"input"} and (host := self._idle_host(run.top)):
+                run = self._add_run(reading, Run(None, outer=host.run, host=host, is_flat=True))
+            if target:
+                self._expecting[run.top, target] = run
+        routing = Routing(span, run, kinds, verdicts, source or (own.source if own else None), target, own, *details)
         self.nodes[reading], self.linked[routing] = routing, linked
         run.routings.append(routing)
 
@@ -179,15 +176,18 @@ class Assembly:
         return run
 
     def _above(self, reading: Reading) -> Node | None:
-        return self.nodes[reading.above] if reading.above else None
+        above = self.nodes[reading.above] if reading.above else None
+        # In a damaged trace a span can come before its parent, which then has no run yet.
+        return None if isinstance(above, Handling) and not hasattr(above, "run") else above
 
     def _links(self, reading: Reading) -> list[Reading]:
         return [linked for link in reading.span.links if (linked := self._by_key.get(link.key))]
 
     def _linked_messages(self, reading: Reading) -> list[Message]:
         messages = []
-        for linked in self._links(reading):
-            node = self.nodes[linked]
+        for link in reading.span.links:
+            linked = self._by_key.get((link.trace_id, link.span_id))
+            node = self.nodes[linked] if linked else None
             if isinstance(node, Message):
                 messages.append(node)
             elif isinstance(node, Handling):  # With send spans off, links point at the sender.
@@ -195,33 +195,51 @@ class Assembly:
         return messages
 
 
+class _RouteFacts(NamedTuple):
+    """What an edge span tells by itself, worked out once for all that have the same attributes."""
+
+    kinds: frozenset[EdgeKind]
+    verdicts: frozenset[Verdict]
+    is_external: bool
+    is_inline: bool
+    """Whether it lies under its message's send."""
+    source: str | None
+    target: str | None
+    details: tuple[Any, ...]
+    """The fields of `Routing` from `edge_id` to `refused`."""
+
+    @classmethod
+    def of(cls, reading: Reading) -> Self:
+        told = reading.told
+        kinds: frozenset[EdgeKind] = told.get("edge_kind", frozenset())
+        verdicts: frozenset[Verdict] = told.get("verdict", frozenset())
+        if not verdicts and kinds == {"fan_in"}:
+            verdicts = frozenset({"delivered"})  # Real .NET gives no status to the span that releases a join.
+        if _STATUS_KEY in marked(reading.span.attributes, INFERRED):
+            verdicts |= {"none_selected"}  # The release that was translated spells it like this other drop.
+        external = bool(kinds) and kinds <= {"input", "response"}
+        inline = reading.profile.spans["route"].parent == "send" and not external
+        details = told.get("edge_id"), None, told.get("targets"), told.get("dropped_targets")
+        return cls(kinds, verdicts, external, inline, told.get("source_id"), told.get("target_id"), details)
+
+
 def _linkable(reading: Reading) -> Handling | Message | None:
     """These are made first, since with a coarse clock a link can point at a span that sorts later."""
-    told = reading.told
+    get = reading.told.get
     if reading.operation == "send":
-        return Message(
-            reading.span,
-            told.get("source_id"),
-            type=told.get("message_type"),
-            named_target=told.get("named_target"),
-            content=told.get("content"),
-            target_is_lost="lost" in told and "message.target_id" in told["lost"],
-        )
-    if reading.operation == "handle":
-        return Handling(
-            reading.span,
-            told.get("executor_id") or reading.span.name.partition(" ")[2],
-            told.get("executor_type"),
-            told.get("message_type"),
-            cancelled=told.get("outcome") == "cancelled",
-            attempt=told.get("attempt", 1),
-            asked=told.get("requests_asked", ()),
-            waited_seconds=told.get("request_wait"),
-            input=told.get("input"),
-            output=told.get("output"),
-            request_id=told.get("request_id"),
-        )
-    return None
+        message = Message(reading.span, get("source_id"), None, get("message_type"), get("named_target"))
+        message.content, message.target_is_lost = get("content"), "message.target_id" in get("lost", ())
+        return message
+    if reading.operation != "handle":
+        return None
+    executor = get("executor_id") or reading.span.name.partition(" ")[2]
+    handling = Handling(reading.span, executor, get("executor_type"), get("message_type"))
+    handling.input, handling.output = get("input"), get("output")
+    if not _OUR_OWN.isdisjoint(reading.told):
+        handling.cancelled, handling.attempt = get("outcome") == "cancelled", get("attempt", 1)
+        handling.asked, handling.request_id = get("requests_asked", ()), get("request_id")
+        handling.waited_seconds = get("request_wait")
+    return handling
 
 
 def _workflow_id(reading: Reading) -> str | None:

@@ -2,19 +2,22 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Mapping
+from functools import lru_cache
 
 from twinflow.profiles import EdgeKind, Verdict
 from twinflow.traces._facts import Handling, Message, Routing, Run, StalledJoin
-from twinflow.traces._graph import Edge
+from twinflow.traces._graph import Edge, Graph
 from twinflow.traces._span import Span, SpanKey
 
 FAN_OUTS: frozenset[EdgeKind] = frozenset({"fan_out", "multi_select", "switch"})
+_JOIN: frozenset[EdgeKind] = frozenset({"fan_in"})
+_INPUT: frozenset[EdgeKind] = frozenset({"input"})
+_RESPONSE: frozenset[EdgeKind] = frozenset({"response"})
+_DELIVERED: frozenset[Verdict] = frozenset({"delivered"})
 
 
 def set_aside_retries(run: Run, supersteps: Mapping[Handling, int]) -> None:
     """A turn that was tried again counts once, as its last attempt."""
-    if all(handling.attempt == 1 for handling in run.handlings):
-        return
     last: dict[tuple[str, int | None], int] = defaultdict(int)
     for handling in run.handlings:
         turn = handling.executor, supersteps.get(handling)
@@ -57,57 +60,60 @@ class Joins:
 
 
 def settle_routings(run: Run, linked: Mapping[Routing, list[Message]], joins: Joins, *, is_first: bool) -> None:
-    answered = {handling.executor for handling in run.handlings if handling.trigger == "response"}
-    taken: Counter[tuple[Hashable, ...]] = Counter()
+    taken: dict[tuple[Hashable, ...], int] = {}
+    answered: set[str] | None = None
+    lacks_targets = False
     for routing in run.routings:
         if routing.is_external:
             if routing.target is None and run.graph:
                 routing.target = run.graph.entrances.get(routing.edge_id)
             if len(routing.kinds) > 1:
+                if answered is None:
+                    answered = {handling.executor for handling in run.handlings if handling.trigger == "response"}
                 is_answer = routing.target in answered if run.handlings else not is_first and not run.outer
                 is_answer = is_answer or bool(run.graph and routing.target != run.graph.start)
-                routing.kinds = frozenset({"response" if is_answer else "input"})
+                routing.kinds = _RESPONSE if is_answer else _INPUT
             continue
         messages = linked[routing]
         if routing.message is None and len(messages) == 1:
             routing.source = routing.source or messages[0].source
         _find_edge(routing, taken)
-        if routing.message is None or (routing.is_join and messages):
+        is_join, lacks_targets = routing.kinds == _JOIN, lacks_targets or routing.target is None
+        if routing.message is None or (is_join and messages):
             routing.message = _own_message(routing, messages, joins)
         if message := routing.message:
             message.source = routing.source = message.source or routing.source
             message.routings.append(routing)
-        routing.verdicts = _narrow(routing)
-        if routing.is_join and routing.verdicts == {"buffered"}:
+        if len(routing.verdicts) > 1:
+            routing.verdicts = _narrow(routing)
+        if is_join and routing.verdicts == {"buffered"}:
             joins.held(routing).append(routing)
-        elif routing.is_join and _releases(routing):
+        elif is_join and _releases(routing):
             replayed = joins.release(routing)
             routing.released = messages if len(messages) > 1 and len(messages) >= len(replayed) else replayed
-    _find_targets_by_receivers(run)
+    if lacks_targets:
+        _find_targets_by_receivers(run)
 
 
 def _releases(routing: Routing) -> bool:
     # Real .NET checks types on release, so there a type mismatch empties the join too.
     on_release = routing.run.session.engine == "dotnet" and routing.verdicts == {"type_mismatch"}
-    return on_release or routing.verdicts == {"delivered"} or len(routing.span.links) > 1
+    return on_release or routing.verdicts == _DELIVERED or len(routing.span.links) > 1
 
 
-def _find_edge(routing: Routing, taken: Counter[tuple[Hashable, ...]]) -> None:
+def _find_edge(routing: Routing, taken: dict[tuple[Hashable, ...], int]) -> None:
     graph = routing.run.graph
     if graph is None:
         return
     edge = graph.edges_by_id.get(routing.edge_id)
     if edge is None:
-        leaving = graph.edges_from.get(routing.source or "", [])
-        entering = graph.edges_into.get(routing.target or "", [])
-        nearby = min(leaving, entering, key=len) if routing.source and routing.target else leaving or entering
-        fitting = [candidate for candidate in nearby if _fits(candidate, routing, leaving, entering)]
-        if not fitting:
+        if not (fitting := _fitting_edges(graph, routing.source, routing.target, routing.kinds)):
             return
-        # A sender's edges are tried in the order in which they were added.
-        turn = routing.message, routing.source, routing.target, routing.kinds
-        edge = fitting[taken[turn] % len(fitting)]
-        taken[turn] += 1
+        edge = fitting[0]
+        if len(fitting) > 1:  # A sender's edges are tried in the order in which they were added.
+            turn = routing.message, routing.source, routing.target, routing.kinds
+            taken[turn] = taken.get(turn, -1) + 1
+            edge = fitting[taken[turn] % len(fitting)]
     routing.edge = edge
     if edge.kind not in FAN_OUTS:
         routing.target = edge.targets[0]
@@ -117,17 +123,19 @@ def _find_edge(routing: Routing, taken: Counter[tuple[Hashable, ...]]) -> None:
         routing.kinds = routing.kinds - {"fan_out"} or routing.kinds
 
 
-def _fits(edge: Edge, routing: Routing, leaving: list[Edge], entering: list[Edge]) -> bool:
-    if edge.kind not in routing.kinds:
-        return False
-    if routing.is_join:  # A join can have very many sources, and a source few edges.
-        return (not routing.source or edge in leaving) and routing.target in (None, edge.targets[0])
-    return edge.sources[0] == routing.source and routing.target in (None, edge.targets[0])
+@lru_cache(maxsize=4096)
+def _fitting_edges(graph: Graph, source: str | None, target: str | None, kinds: frozenset[EdgeKind]) -> list[Edge]:
+    leaving, entering = graph.edges_from.get(source or "", []), graph.edges_into.get(target or "", [])
+    nearby = min(leaving, entering, key=len) if source and target else leaving or entering
+    fitting = (edge for edge in nearby if edge.kind in kinds and target in (None, edge.targets[0]))
+    if kinds == _JOIN:  # A join can have very many sources, and a source few edges.
+        return [edge for edge in fitting if not source or edge in leaving]
+    return [edge for edge in fitting if edge.sources[0] == source]
 
 
 def _own_message(routing: Routing, linked: list[Message], joins: Joins) -> Message | None:
     """Of all that a span links to, the message that it routes. A join released for want of senders has none."""
-    if not linked or not routing.is_join or (len(linked) == 1 and routing.verdicts != {"delivered"}):
+    if not linked or not routing.is_join or (len(linked) == 1 and routing.verdicts != _DELIVERED):
         return linked[0] if linked else None
     held = Counter(
         arrival.message.span.key if arrival.message and arrival.message.span else arrival.source
@@ -145,7 +153,7 @@ def _own_message(routing: Routing, linked: list[Message], joins: Joins) -> Messa
 def _narrow(routing: Routing) -> frozenset[Verdict]:
     """Releases spell `none_selected` as some other drop, and the edge often tells which is meant."""
     verdicts = routing.verdicts
-    if "none_selected" not in verdicts or len(verdicts) == 1:
+    if "none_selected" not in verdicts:
         return verdicts
     message = routing.message if routing.message and routing.message.span else None
     if not routing.kinds & {"multi_select", "switch"} or (message and message.named_target) or routing.refused:
@@ -158,15 +166,16 @@ def _narrow(routing: Routing) -> frozenset[Verdict]:
 def _find_targets_by_receivers(run: Run) -> None:
     """Python's edge spans name no target, so without a definition only the receivers show it."""
     learned: dict[str | None, str] = {}
-    unplaced = [r for r in run.routings if r.target is None and r.kinds in ({"direct"}, {"fan_in"})]
+    if not (unplaced := [r for r in run.routings if r.target is None and r.kinds in ({"direct"}, _JOIN)]):
+        return
     handed_to: dict[frozenset[SpanKey], set[str]] = defaultdict(set)
-    for handling in run.handlings if unplaced else ():
+    for handling in run.handlings:
         if len(handling.span.links) > 1:
             handed_to[_linked(handling.span)].add(handling.executor)
     for routing in unplaced:
         if len(routing.span.links) > 1 and len(targets := handed_to[_linked(routing.span)]) == 1:
             learned[routing.edge_id] = next(iter(targets))
-        elif (message := routing.message) and routing.verdicts == {"delivered"} and routing.edge_id:
+        elif (message := routing.message) and routing.verdicts == _DELIVERED and routing.edge_id:
             carriers = [other for other in message.routings if not other.is_drop]
             if message.named_target or (len(carriers) == 1 and len(message.receivers) == 1):
                 learned[routing.edge_id] = message.named_target or message.receivers[0].executor
@@ -180,7 +189,7 @@ def settle_causes(run: Run) -> None:
     lists: dict[frozenset[SpanKey], deque[Routing]] = defaultdict(deque)
     releases: dict[tuple[Hashable, str | None], Routing] = {}
     for routing in run.routings:
-        if routing.verdicts != {"delivered"}:
+        if routing.verdicts != _DELIVERED:
             continue
         if routing.is_external:
             due[routing.target].append((routing, None))
@@ -261,7 +270,7 @@ def _share_types(run: Run) -> None:
 
 
 def number_steps(run: Run, supersteps: Mapping[Handling, int]) -> None:
-    first = min((supersteps[handling] for handling in run.handlings if handling in supersteps), default=0)
+    first = min((supersteps[h] for h in run.handlings if h in supersteps), default=0) if supersteps else 0
     released_in: dict[Routing, int | None] = {}
     for handling in run.handlings:
         if handling in supersteps:
@@ -275,5 +284,10 @@ def number_steps(run: Run, supersteps: Mapping[Handling, int]) -> None:
 
 def sent_in(run: Run, messages: list[Message]) -> int | None:
     """The superstep in which the last of these was sent, or 0 for before this run."""
-    steps = [(m.sender.step if m.run is run else 0) if m.sender else None for m in messages]
-    return None if None in steps else max(filter(None, steps), default=0)
+    last = 0
+    for message in messages:
+        if message.sender is None or (step := message.sender.step if message.run is run else 0) is None:
+            return None
+        if step > last:
+            last = step
+    return last

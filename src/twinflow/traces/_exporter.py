@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from attrs import define, field
 from opentelemetry.sdk.trace import ReadableSpan
@@ -21,13 +21,15 @@ _LOG = logging.getLogger("twinflow.traces")
 _BUILDS_KEPT = 256
 _BATCH = 512
 
+Pair = tuple[Span, ReadableSpan]
+
 
 @define
 class _Held:
     """The spans of one trace that wait for those above them to end."""
 
     since: float
-    spans: dict[SpanKey, tuple[Span, ReadableSpan]] = field(factory=dict)
+    spans: dict[SpanKey, Pair] = field(factory=dict)
     awaited: set[SpanKey] = field(factory=set)
 
 
@@ -55,15 +57,19 @@ class TranslatingExporter(SpanExporter):
         """The latest spans that were let go, which later ones may link to or sit under."""
         self._builds: OrderedDict[str, tuple[Span, tuple[str, ...]]] = OrderedDict()
         self._build_of_edge: dict[str, str] = {}
+        self._untouched: list[ReadableSpan] = []
+        self._ready: list[list[Pair]] = []
+        self._context: dict[SpanKey, Span] = {}
+        """These three are what goes out next: as it came, translated, and what the translation needs besides."""
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         with self._lock:
-            ready = [
-                out for span, readable in zip(from_sdk(spans), spans, strict=True) for out in self._take(span, readable)
-            ]
+            for span, readable in zip(from_sdk(spans), spans, strict=True):
+                self._take(span, readable)
             now = time.monotonic()
             while self._held and now - next(iter(self._held.values())).since > self._max_seconds:
-                ready.extend(self._release(next(iter(self._held)), keep_open_sends=True))
+                self._release(next(iter(self._held)), keep_open_sends=True)
+            ready = self._outgoing()
         return self._send(ready)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
@@ -78,7 +84,9 @@ class TranslatingExporter(SpanExporter):
 
     def _send_all(self) -> SpanExportResult:
         with self._lock:
-            ready = [span for trace_id in list(self._held) for span in self._release(trace_id)]
+            for trace_id in list(self._held):
+                self._release(trace_id)
+            ready = self._outgoing()
         return self._send(ready)
 
     def _send(self, spans: list[ReadableSpan]) -> SpanExportResult:
@@ -86,37 +94,37 @@ class TranslatingExporter(SpanExporter):
         results = [self._exporter.export(spans[start : start + _BATCH]) for start in range(0, len(spans), _BATCH)]
         return SpanExportResult.FAILURE if SpanExportResult.FAILURE in results else SpanExportResult.SUCCESS
 
-    def _take(self, span: Span, readable: ReadableSpan) -> Iterator[ReadableSpan]:
-        operation, held = operation_of(span), self._held.get(span.trace_id)
-        was_awaited = held is not None and span.key in held.awaited
+    def _take(self, span: Span, readable: ReadableSpan) -> None:
+        key, operation, held = (span.trace_id, span.span_id), operation_of(span), self._held.get(span.trace_id)
+        was_awaited = held is not None and key in held.awaited
         if operation == "build":
             self._remember_build(span)
-            yield from self._translate({span.key: (span, readable)})
+            self._ready.append([(span, readable)])
         elif operation is None:
-            yield readable
+            self._untouched.append(readable)
             if was_awaited:
-                self._remember(span)
+                self._remember({key: span})
         else:
             held = held or self._held.setdefault(span.trace_id, _Held(time.monotonic()))
-            if span.key in held.spans:
-                yield held.spans[span.key][1]
+            if key in held.spans:
+                self._untouched.append(held.spans[key][1])
             else:
                 self._count += 1
-            held.spans[span.key] = span, readable
+            held.spans[key] = span, readable
         if held is None:
             return
-        held.awaited.discard(span.key)
+        held.awaited.discard(key)
         # What is above a session, or above a run that has none, is the caller's and tells nothing.
         is_inner = operation in ("handle", "send", "route") or (operation == "run" and "session.id" in span.attributes)
         parent = span.parent_key if is_inner or (was_awaited and operation is None) else None
         if parent and parent not in held.spans and parent not in self._gone and not span.flags & IS_REMOTE:
             held.awaited.add(parent)
         if not held.awaited:
-            yield from self._release(span.trace_id)
+            self._release(span.trace_id)
         while self._count > self._max_spans:
-            yield from self._release(next(iter(self._held)))
+            self._release(next(iter(self._held)))
 
-    def _release(self, trace_id: str, *, keep_open_sends: bool = False) -> list[ReadableSpan]:
+    def _release(self, trace_id: str, *, keep_open_sends: bool = False) -> None:
         held = self._held.pop(trace_id)
         if keep_open_sends:  # Only its executor's span, which is still open, says whose a Python send is.
             open_sends = [
@@ -126,52 +134,59 @@ class TranslatingExporter(SpanExporter):
                 kept = {key: held.spans.pop(key) for key in open_sends}
                 self._held[trace_id] = _Held(time.monotonic(), kept, held.awaited)
         self._count -= len(held.spans)
-        translated = self._translate(held.spans)
-        for span, _ in held.spans.values():
-            self._remember(span)
-        return translated
+        self._context |= self._context_of(held.spans)
+        self._ready.append(list(held.spans.values()))
+        self._remember({key: span for key, (span, _) in held.spans.items()})
 
-    def _translate(self, spans: dict[SpanKey, tuple[Span, ReadableSpan]]) -> list[ReadableSpan]:
-        if not spans:
+    def _outgoing(self) -> list[ReadableSpan]:
+        """All that is ready is translated at once, since one run is much like the next."""
+        untouched, ready, context = self._untouched, self._ready, list(self._context.values())
+        self._untouched, self._ready, self._context = [], [], {}
+        return untouched + self._translate([group for group in ready if group], context)
+
+    def _translate(self, groups: list[list[Pair]], context: list[Span]) -> list[ReadableSpan]:
+        if not (pairs := [pair for group in groups for pair in group]):
             return []
-        own = [span for span, _ in spans.values()]
         try:
-            translator = Translator([*self._context(own), *own], self._target, None, keep_folded=True)
-            translator.translation()
+            translator = Translator([*context, *(span for span, _ in pairs)], self._target, None, is_live=True)
+            translator.translate()
             return [
-                readable if result is span else to_sdk(result, readable)
-                for key, (span, readable) in spans.items()
-                for result in translator.results[key]
+                readable if result is span else to_sdk(result, readable, span)
+                for span, readable in pairs
+                for result in translator.results((span,))
             ]
         except Exception:
-            _LOG.exception("Could not translate %d spans, so they are exported as they are.", len(spans))
-            return [readable for _, readable in spans.values()]
+            if len(groups) > 1:  # One run's fault must not keep the others from being translated.
+                return [readable for group in groups for readable in self._translate([group], context)]
+            _LOG.exception("Could not translate %d spans, so they are exported as they are.", len(pairs))
+            return [readable for _, readable in pairs]
 
-    def _context(self, spans: list[Span]) -> list[Span]:
+    def _context_of(self, spans: dict[SpanKey, Pair]) -> dict[SpanKey, Span]:
         """The spans that have gone, and that these need: their builds, parents and sends."""
-        found: dict[SpanKey, Span] = {}
-        waiting = list(spans)
-        for span in spans:
+        waiting: list[SpanKey | None] = []
+        workflow_ids = set()
+        for span, _ in spans.values():
             attributes = span.attributes
-            workflow_id = str(
-                attributes.get("workflow.id") or self._build_of_edge.get(str(attributes.get("edge_group.id")))
+            workflow_ids.add(
+                str(attributes.get("workflow.id") or self._build_of_edge.get(str(attributes.get("edge_group.id"))))
             )
-            if workflow_id in self._builds:
-                self._builds.move_to_end(workflow_id)
-                build = self._builds[workflow_id][0]
-                found[build.key] = build
+            waiting.append(span.parent_key)
             for link in span.links:
-                if link.key in self._gone and link.key not in found:
-                    waiting.append(found.setdefault(link.key, self._gone[link.key]))
+                waiting.append((link.trace_id, link.span_id))
+        found: dict[SpanKey, Span] = {}
+        for workflow_id in workflow_ids & self._builds.keys():
+            self._builds.move_to_end(workflow_id)
+            build = self._builds[workflow_id][0]
+            found[build.key] = build
         while waiting:
-            parent = waiting.pop().parent_key
-            if parent and parent in self._gone and parent not in found:
-                waiting.append(found.setdefault(parent, self._gone[parent]))
-        return list(found.values())
+            if (key := waiting.pop()) and key in self._gone and key not in found:
+                found[key] = self._gone[key]
+                waiting.append(found[key].parent_key)
+        return found
 
-    def _remember(self, span: Span) -> None:
-        self._gone[span.key] = span
-        if len(self._gone) > self._max_spans:
+    def _remember(self, spans: dict[SpanKey, Span]) -> None:
+        self._gone.update(spans)
+        while len(self._gone) > self._max_spans:
             self._gone.popitem(last=False)
 
     def _remember_build(self, span: Span) -> None:

@@ -14,6 +14,7 @@ from twinflow.traces._outcomes import settle_outcome, settle_requests
 from twinflow.traces._protocols import mark_forwarded, mark_wrappers
 from twinflow.traces._readings import Reading, read_workflow_spans
 from twinflow.traces._span import Span
+from twinflow.traces._type_names import AGENT_HOSTS, bare
 from twinflow.traces._vocabulary import as_profile
 
 _LOOK_BACK = 50
@@ -25,16 +26,29 @@ def extract_facts(spans: Iterable[Span], profile: Profile | str | None = None) -
 
     Raises `NoWorkflowSpansError` if none of them is a workflow span.
     """
+    return facts_of(spans, profile, guesses_sessions=True)
+
+
+def facts_of(spans: Iterable[Span], profile: Profile | str | None, *, guesses_sessions: bool) -> Facts:
+    """Unless it `guesses_sessions`, a run with no session id has a session of its own."""
     with collector_paused():
-        assembly = Assembly(read_workflow_spans(spans, as_profile(profile) if profile else None))
+        assembly = Assembly(*read_workflow_spans(spans, as_profile(profile) if profile else None))
+        # What only a few traces have is looked for once, so that the rest pay nothing for it.
         readings = {node: reading for reading, node in assembly.nodes.items() if isinstance(node, Handling)}
-        supersteps = {h: r.told["superstep"] for h, r in readings.items() if "superstep" in r.told}
+        tolds = {id(reading.told): reading.told for reading in readings.values()}.values()
+        has = {fact for told in tolds for fact in told}
+        types = {bare(told.get("executor_type") or "") for told in tolds}
+        supersteps = (
+            {h: r.told["superstep"] for h, r in readings.items() if "superstep" in r.told} if "superstep" in has else {}
+        )
         catalogue = _Catalogue(assembly.builds)
         for run, reading in assembly.runs.items():
             catalogue.identify(run, reading.span.start_ns)
-            set_aside_retries(run, supersteps)
-        _find_unmarked_answers(assembly.runs, readings)
-        sessions = _sessions(assembly.runs, supersteps)
+            if "attempt" in has:
+                set_aside_retries(run, supersteps)
+        if "lost" in has:
+            _find_unmarked_answers(assembly.runs, readings)
+        sessions = _sessions(assembly.runs, supersteps, guesses=guesses_sessions)
         for session in sessions:
             joins = Joins()
             for top in session.runs:
@@ -42,7 +56,8 @@ def extract_facts(spans: Iterable[Span], profile: Profile | str | None = None) -
                     settle_routings(run, assembly.linked, joins, is_first=top is session.runs[0])
                     mark_wrappers(run)
                     settle_causes(run)
-                    mark_forwarded(run)
+                    if AGENT_HOSTS[0] in types:
+                        mark_forwarded(run)
                     number_steps(run, supersteps)
                 top.stalled = joins.stalled()
             settle_requests(session)
@@ -62,7 +77,7 @@ def _find_unmarked_answers(runs: dict[Run, Reading], readings: dict[Handling, Re
                     handling.trigger = "response"
 
 
-def _sessions(runs: dict[Run, Reading], supersteps: dict[Handling, int]) -> list[Session]:
+def _sessions(runs: dict[Run, Reading], supersteps: dict[Handling, int], *, guesses: bool) -> list[Session]:
     sessions: list[Session] = []
     by_id: dict[str, Session] = {}
     last_ran: dict[tuple[str | None, str | None], Session] = {}
@@ -85,7 +100,7 @@ def _sessions(runs: dict[Run, Reading], supersteps: dict[Handling, int]) -> list
             sessions.append(session)
         if session_id:
             by_id[session_id] = session
-        else:
+        elif guesses:
             last_ran.update({(key, handling.executor): session for key in workflows for handling in run.handlings})
         run.session = session
         session.runs.append(run)
@@ -123,10 +138,9 @@ class _Catalogue:
 
     def identify(self, run: Run, start_ns: int) -> None:
         ran = {handling.executor for handling in run.handlings}
-        by_edge = next((self._by_edge[r.edge_id] for r in run.routings if r.edge_id in self._by_edge), None)
         if run.workflow_id:
             run.build = _latest(self._by_id.get(run.workflow_id, []), start_ns, ran, insist=False)
-        elif by_edge:
+        elif by_edge := next((self._by_edge[r.edge_id] for r in run.routings if r.edge_id in self._by_edge), None):
             run.build, run.graph = by_edge
         else:
             first = next((routing.target for routing in run.routings if routing.is_external), None)
@@ -145,7 +159,9 @@ def _latest(
     builds: list[Build], start_ns: int, ran: set[str], *, insist: bool, but: tuple[Build | None, ...] = ()
 ) -> Build | None:
     """Real .NET names a workflow after its start executor, so several builds can answer to one id."""
+    if len(builds) == 1 and not insist:
+        return builds[0]
     end = bisect_right(builds, start_ns, key=lambda build: build.span.start_ns) or len(builds)
     recent = builds[max(0, end - _LOOK_BACK) : end][::-1]
     fitting = (build for build in recent if build.graph and build not in but and ran <= build.graph.executors.keys())
-    return next(fitting, None) or (recent[0] if len(builds) == 1 and not insist else None)
+    return next(fitting, None)

@@ -16,6 +16,8 @@ Outcome = Literal["completed", "waiting", "stalled", "cancelled", "failed"]
 OUTCOMES: frozenset[Outcome] = frozenset(get_args(Outcome))
 Trigger = Literal["input", "response", "message"]
 DROPS: frozenset[Verdict] = frozenset({"type_mismatch", "target_mismatch", "condition_false", "none_selected"})
+_EXTERNAL = frozenset(map(frozenset, (["input"], ["response"], ["input", "response"])))
+_JOIN = frozenset({"fan_in"})
 
 # These refer to each other in cycles, so they compare and print by identity.
 
@@ -77,16 +79,16 @@ class Routing:
 
     @property
     def is_external(self) -> bool:
-        return bool(self.kinds) and self.kinds <= {"input", "response"}
+        return self.kinds in _EXTERNAL
 
     @property
     def says_something(self) -> bool:
         """An input that was delivered shows as a handling, and old Python releases have no span for it."""
-        return not (self.is_external and self.verdicts == {"delivered"})
+        return self.kinds not in _EXTERNAL or self.verdicts != {"delivered"}
 
     @property
     def is_join(self) -> bool:
-        return self.kinds == {"fan_in"}
+        return self.kinds == _JOIN
 
     @property
     def is_drop(self) -> bool:
@@ -202,6 +204,9 @@ class Run:
         return span.trace_id if span else None
 
     def with_nested(self) -> Iterator["Run"]:
+        return self._walk() if self.nested else iter((self,))
+
+    def _walk(self) -> Iterator["Run"]:
         waiting = [self]
         while waiting:
             yield (run := waiting.pop())
@@ -227,7 +232,7 @@ class Session:
         return bool(handlings) and all(handling.trigger != "input" for handling in handlings)
 
     def all_runs(self) -> Iterator[Run]:
-        return (nested for run in self.runs for nested in run.with_nested())
+        return iter([nested for run in self.runs for nested in run.with_nested()])
 
 
 @define(eq=False, repr=False)

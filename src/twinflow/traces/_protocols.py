@@ -8,8 +8,7 @@ from twinflow.traces._type_names import AGENT_HOSTS, RESPONSE_WRAPPER, RESPONSE_
 
 def mark_wrappers(run: Run) -> None:
     """A port sends an `ExternalResponse`, and then the answer in it."""
-    ports = {handling.executor for handling in run.handlings if handling.is_port}
-    ports.update(run.graph.ports if run.graph else ())
+    ports = run.graph.ports if run.graph and run.graph.ports else {h.executor for h in run.handlings if h.is_port}
     untyped: dict[tuple[str | None, Handling | None], list[Message]] = defaultdict(list)
     for message in run.messages:
         if message.type:

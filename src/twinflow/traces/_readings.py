@@ -31,8 +31,8 @@ class Reading:
         return PROFILES.get(str(self.span.attributes.get(TRANSLATED_FROM)), self.profile)
 
 
-def read_workflow_spans(spans: Iterable[Span], profile: Profile | None) -> dict[SpanKey, Reading]:
-    """Each workflow span once, by start time, and after its causes even where clocks are coarse or apart."""
+def read_workflow_spans(spans: Iterable[Span], profile: Profile | None) -> tuple[list[Reading], dict[SpanKey, Reading]]:
+    """Each workflow span once, by start time and after its causes even where clocks are coarse, and by key."""
     by_key = {(span.trace_id, span.span_id): span for span in spans}
     # The readers share attributes between spans, so most of the work is done once for many.
     kinds = [(id(span.attributes), span.name, id(span.emitter), span.status) for span in by_key.values()]
@@ -45,14 +45,14 @@ def read_workflow_spans(spans: Iterable[Span], profile: Profile | None) -> dict[
             shape = followed.spans.get(operation) or PROFILES["dotnet"].spans[operation]
             meanings[kind] = operation, followed, tell(shape, span.attributes)
     readings = {
-        key: Reading(span, *meaning)
+        key: Reading(span, meaning[0], meaning[1], meaning[2])
         for (key, span), meaning in zip(by_key.items(), map(meanings.get, kinds), strict=True)
         if meaning
     }
     if not readings:
         raise NoWorkflowSpansError(len(by_key))
     _find_parents(by_key, readings)
-    return {(reading.span.trace_id, reading.span.span_id): reading for reading in _in_order(readings.values())}
+    return _in_order(readings.values()), readings
 
 
 def _in_order(readings: Iterable[Reading]) -> list[Reading]:
@@ -64,17 +64,18 @@ def _in_order(readings: Iterable[Reading]) -> list[Reading]:
     return [reading for group in groups for reading in (untie(group) if len(group) > 1 else group)]
 
 
-def _find_parents(spans: Mapping[SpanKey, Span], readings: Mapping[SpanKey, Reading]) -> None:
+def _find_parents(spans: Mapping[SpanKey, Span], readings: dict[SpanKey, Reading]) -> None:
     """Set each reading's `above` and `start_ns`. A cycle of parents is cut anywhere."""
     nearest: dict[SpanKey, Reading | None] = {}
     # Exporters write a span after its children, so backwards a parent is mostly placed already.
-    for first, reading in reversed(list(readings.items())):
+    for first, reading in reversed(readings.items()):
         if reading.start_ns >= 0:
             continue
         span = reading.span
         above = readings.get((first[0], span.parent_id or ""))
         if above and above.start_ns >= 0:
-            reading.above, reading.start_ns = above, max(above.start_ns, span.start_ns)
+            reading.above = above
+            reading.start_ns = span.start_ns if span.start_ns > above.start_ns else above.start_ns
             continue
         chain: dict[SpanKey, None] = {}
         top: SpanKey | None = first

@@ -118,7 +118,7 @@ def _aside(message: Message | None) -> Literal["", "wrapper", "turn", "forwarded
 
 def outermost_step(run: Run, step: int | None) -> int | None:
     """A nested workflow counts as one step of its host."""
-    while run.outer:
+    while run.outer is not None:
         if run.host is None or run.is_flat:
             return None
         step, run = run.host.step, run.outer

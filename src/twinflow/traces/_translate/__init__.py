@@ -1,19 +1,19 @@
 """Rewrites spans from one profile into another: names, values and the shape of the tree."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from attrs import evolve
 
 from twinflow.profiles import Operation, Profile
-from twinflow.traces._extract import extract_facts
-from twinflow.traces._facts import Facts, Handling, Message, Routing, Run, Session
+from twinflow.traces._extract import facts_of
+from twinflow.traces._facts import Build, Facts, Handling, Message, Routing, Run, Session
 from twinflow.traces._memory import collector_paused
 from twinflow.traces._readings import Reading
-from twinflow.traces._span import IS_REMOTE, Emitter, Event, Span, SpanKey
+from twinflow.traces._span import IS_REMOTE, Attributes, Emitter, Event, Kind, Link, Span, SpanKey
 from twinflow.traces._translate._draft import Draft
-from twinflow.traces._translate._report import Remark, Standing, Translation, made_up_id, remarks
-from twinflow.traces._translate._telling import Teller
+from twinflow.traces._translate._report import Form, Remark, Translation, made_up_hex, remarks
+from twinflow.traces._translate._telling import Teller, likeness, links_of
 from twinflow.traces._vocabulary import as_profile
 
 __all__ = ["Remark", "Translation", "Translator", "translate"]
@@ -21,6 +21,7 @@ __all__ = ["Remark", "Translation", "Translator", "translate"]
 Place = tuple[str, str | None]
 """A trace id, and a parent in that trace."""
 
+_STEPS = (Handling, Message, Routing)
 _KEPT_NAMES = {"session": "twinflow.session", "run": "twinflow.nested_run"}
 
 
@@ -30,56 +31,109 @@ def translate(spans: Iterable[Span], to: Profile | str, *, source: Profile | str
     Their own profile is detected, unless `source` names it. Raises `NoWorkflowSpansError` if there are none.
     """
     with collector_paused():
-        return Translator(list(spans), as_profile(to), source, keep_folded=False).translation()
+        return Translator(list(spans), as_profile(to), source, is_live=False).translation()
 
 
 class Translator:
     """A span that the target has no place for is folded: its children move up.
 
-    With `keep_folded` it stays as well, under a name of ours, for those who may already have sent its children.
+    If it `is_live`, the span stays as well, under a name of ours, since its children may have been sent already. Runs
+    are then not joined into sessions by guesswork, so that the result does not depend on how they were batched.
     """
 
-    def __init__(self, spans: list[Span], target: Profile, source: Profile | str | None, *, keep_folded: bool) -> None:
-        self._spans = {span.key: span for span in spans}
-        self._facts: Facts = extract_facts(self._spans.values(), source)
-        self._target, self._keep_folded = target, keep_folded
+    def __init__(self, spans: list[Span], target: Profile, source: Profile | str | None, *, is_live: bool) -> None:
+        self._spans = {(span.trace_id, span.span_id): span for span in spans}
+        self._facts: Facts = facts_of(self._spans.values(), source, guesses_sessions=not is_live)
+        self._target, self._keep_folded = target, is_live
         self._teller = Teller(self._facts, target.runtime)
         self._readings = {r: node for r, node in self._facts.readings.items() if r.profile.name != target.name}
-        self._by_node = {node: reading for reading, node in self._facts.readings.items()}
-        self._folded = {reading.span.key: reading for reading in self._readings if self._is_folded(reading)}
-        self._counts: Counter[tuple[Standing, str, str]] = Counter()
+        self._by_node = dict(zip(self._facts.readings.values(), self._facts.readings, strict=True))
+        outer = (reading for reading in self._readings if reading.operation in ("session", "run"))
+        self._folded = {reading.span.key: reading for reading in outer if self._is_folded(reading)}
+        self._folded_ids = {span_id for _, span_id in self._folded}
+        self._routes_under_sends = target.spans["route"].parent == "send"
+        self._forms: list[Form] = []
+        self._shared: dict[Hashable, tuple[Form, Emitter]] = {}
         self._made_runs: dict[Run, Span] = {}
         self._emitters: dict[Emitter, Emitter] = {}
-        self._added: dict[SpanKey, list[Span]] = defaultdict(list)
-        self.results: dict[SpanKey, list[Span]] = {}
-        """What became of each span, followed by those that were made up for it."""
+        self._became: dict[int, Span | None] = {}
+        """By the id of the span as it was. `_added` has those that were made up for it."""
+        self._added: dict[int, list[Span]] = defaultdict(list)
 
-    def translation(self) -> Translation:
+    def translate(self) -> None:
         self._make_nested_runs()
-        first_runs = {r.above: n for r, n in reversed(self._readings.items()) if isinstance(n, Run) and r.above}
+        first_runs = {self._by_node[run].above: run for run in reversed(self._facts.runs) if run in self._by_node}
         drafts: dict[SpanKey, Draft] = {}
         for reading, node in self._readings.items():
-            if reading.span.key in self._folded:
-                continue
-            draft = drafts[reading.span.key] = self._draft(evolve(reading.span), reading.operation, reading)
-            draft.source, draft.facts = reading.profile.spans.get(reading.operation), dict(reading.told)
-            if node:
-                self._teller.tell(draft, reading, node)
-                self._move(draft, reading, node)
-            elif reading in first_runs:
-                self._teller.tell_run(draft, first_runs[reading])
+            if isinstance(node, _STEPS):
+                self._became[id(reading.span)] = self._step(reading, node)
+            elif reading.span.key in self._folded:
+                kept = evolve(reading.span, name=_KEPT_NAMES[reading.operation]) if self._keep_folded else None
+                self._became[id(reading.span)] = kept
+            else:
+                draft = drafts[reading.span.key] = self._told_draft(reading, node)
+                if node is None and reading in first_runs:
+                    self._teller.tell_run(draft, first_runs[reading])
         for session in self._facts.sessions if "session" in self._target.spans else ():
             self._make_sessions(session, drafts)
-        for key, span in self._spans.items():
-            if key in self._folded:
-                became = self._fold(self._folded[key])
-            else:
-                became = [drafts[key].finish(self._counts) if key in drafts else span]
-            self.results[key] = [self._unfolded(result) for result in (*became, *self._added.get(key, ()))]
-        spans = [span for results in self.results.values() for span in results]
+        for key, draft in drafts.items():
+            self._became[id(self._spans[key])] = draft.finish(self._forms)
+
+    def translation(self) -> Translation:
+        self.translate()
+        dropped = Counter(r.span.name.partition(" ")[0] for r in self._folded.values() if not self._keep_folded)
         hides = any(session.hides_failures for session in self._facts.sessions)
-        sources = tuple(self._facts.profiles)
-        return Translation(spans, sources, self._target.name, len(self._readings), remarks(self._counts), hides)
+        spans, sources = self.results(self._spans.values()), tuple(self._facts.profiles)
+        return Translation(spans, sources, self._target.name, len(self._readings), remarks(self._forms, dropped), hides)
+
+    def results(self, spans: Iterable[Span]) -> list[Span]:
+        """What became of each span, followed by those that were made up for it. Call `translate` first."""
+        results = []
+        for span in spans:
+            if result := self._became.get(id(span), span):
+                results.append(result)
+            if id(span) in self._added:
+                results += self._added[id(span)]
+        if ids := self._folded_ids:
+            return [
+                self._unfolded(span) if span.parent_id in ids or (span.links and self._links_to_folded(span)) else span
+                for span in results
+            ]
+        return results
+
+    def _step(self, reading: Reading, node: Handling | Message | Routing) -> Span:
+        """Nearly all spans are of these three kinds, and most are like an earlier one, so they share its form."""
+        span, links, standing = reading.span, reading.span.links, None
+        if not isinstance(node, Message):
+            links, standing = links_of(node)
+        place = self._new_place(reading, node)
+        # Nothing hangs on an edge span, so it alone can move to another trace.
+        if place is None or (place[0] != span.trace_id and not isinstance(node, Routing)):
+            place, is_moved = (span.trace_id, span.parent_id), False
+        else:
+            is_moved = isinstance(node, Handling) and node.run.is_flat
+        key = id(reading.told), likeness(node), standing, is_moved
+        if shared := self._shared.get(key):
+            form, emitter = shared
+            form.uses += 1
+        else:
+            draft = self._told_draft(reading, node)
+            draft.standings |= {"links": standing} if standing else {}
+            draft.standings |= {"parent": "inferred"} if is_moved else {}
+            form, emitter = self._shared[key] = draft.form(), draft.span.emitter
+            self._forms.append(form)
+        return _copy(span, place, links, emitter, form.name, form.attributes, form.shape.kind)
+
+    def _told_draft(self, reading: Reading, node: Build | Run | Handling | Message | Routing | None) -> Draft:
+        span = reading.span
+        span = _copy(
+            span, (span.trace_id, span.parent_id), span.links, span.emitter, span.name, span.attributes, span.kind
+        )
+        draft = self._draft(span, reading.operation, reading)
+        draft.source, draft.facts = reading.profile.spans.get(reading.operation), dict(reading.told)
+        if node:
+            self._teller.tell(draft, reading, node)
+        return draft
 
     def _is_folded(self, reading: Reading) -> bool:
         node = self._facts.readings[reading]
@@ -88,20 +142,18 @@ class Translator:
             is_nested_run and not self._target.traces_nested_runs
         )
 
-    def _fold(self, reading: Reading) -> list[Span]:
-        if self._keep_folded:
-            return [evolve(reading.span, name=_KEPT_NAMES[reading.operation])]
-        self._counts["dropped", reading.span.name.partition(" ")[0], "span"] += 1
-        return []
+    def _links_to_folded(self, span: Span) -> bool:
+        if len(span.links) == 1:
+            return span.links[0].span_id in self._folded_ids
+        return any(link.span_id in self._folded_ids for link in span.links)
 
     def _unfolded(self, span: Span) -> Span:
         """The span, with a folded parent or link replaced by what remains above it."""
-        if span.parent_key in self._folded:
-            span = evolve(span, parent_id=self._remaining(span.parent_key))
-        if any(link.key in self._folded for link in span.links):
-            moved = [(link, self._remaining(link.key)) for link in span.links]
-            span = evolve(span, links=tuple(evolve(link, span_id=kept) for link, kept in moved if kept))
-        return span
+        parent, links = self._remaining(span.parent_key), span.links
+        if self._links_to_folded(span):
+            moved = [(link, self._remaining(link.key)) for link in links]
+            links = tuple(evolve(link, span_id=kept) for link, kept in moved if kept)
+        return _copy(span, (span.trace_id, parent), links, span.emitter, span.name, span.attributes, span.kind)
 
     def _remaining(self, key: SpanKey | None) -> str | None:
         for _ in range(len(self._folded) + 1):  # Parents may form a cycle.
@@ -120,23 +172,16 @@ class Translator:
         span.emitter = self._emitters[emitter]
         return Draft(span, None, self._target.spans[operation], reading.origin.name, {})
 
-    def _move(self, draft: Draft, reading: Reading, node: object) -> None:
-        span, place = draft.span, None
+    def _new_place(self, reading: Reading, node: Handling | Message | Routing) -> Place | None:
         if isinstance(node, Routing):
-            place = self._place_of_routing(node, reading)
-        elif isinstance(node, Handling) and node.run.span is None and node.run.outer:
-            place = self._inside(node.run)
-        elif isinstance(node, Message) and node.sender and reading.above and reading.above.span is not node.sender.span:
-            place = node.sender.span.key
-        # Nothing hangs on an edge span, so it alone can move to another trace.
-        if place and (place[0] == span.trace_id or isinstance(node, Routing)):
-            span.trace_id, span.parent_id = place
-            if isinstance(node, Handling) and node.run.is_flat:
-                draft.standings["parent"] = "inferred"
+            return self._place_of_routing(node, reading)
+        if isinstance(node, Handling):
+            return self._inside(node.run) if node.run.span is None and node.run.outer else None
+        is_elsewhere = node.sender and reading.above and reading.above.span is not node.sender.span
+        return node.sender.span.key if node.sender and is_elsewhere else None
 
     def _place_of_routing(self, routing: Routing, reading: Reading) -> Place | None:
-        message = routing.message or next(reversed(routing.released), None)
-        if self._target.spans["route"].parent == "send" and message:
+        if self._routes_under_sends and (message := routing.message or next(reversed(routing.released), None)):
             origin = message.span or (message.sender.span if message.sender else None)
             # After a resume the send lies in an earlier trace, and the run keeps its spans in its own.
             if origin and (origin.trace_id == routing.span.trace_id or routing.run.top.span is None):
@@ -155,12 +200,12 @@ class Translator:
     def _make_nested_runs(self) -> None:
         if not self._target.traces_nested_runs:
             return
-        for run in (run for session in self._facts.sessions for run in session.all_runs()):
-            inside = [handling.span for handling in run.handlings] + [routing.span for routing in run.routings]
+        for run in (run for top in self._facts.runs if top.nested for run in top.with_nested()):
             if run.span or not run.host or not run.top.span or self._by_node[run.host] not in self._readings:
                 continue
+            inside = [handling.span for handling in run.handlings] + [routing.span for routing in run.routings]
             host = run.host.span
-            span_id = made_up_id(host.key, "run").hex[:16]
+            span_id = made_up_hex(host.key, "run")[:16]
             start, end = (
                 min((s.start_ns for s in inside), default=host.start_ns),
                 max((s.end_ns for s in inside), default=host.end_ns),
@@ -174,7 +219,7 @@ class Translator:
                 span.status, draft.facts["error_type"] = "ERROR", run.failure.error_type
             self._teller.tell_run(draft, run)
             self._made_runs[run] = span
-            self._added[host.key].append(draft.finish(self._counts))
+            self._added[id(host)].append(draft.finish(self._forms))
 
     def _make_sessions(self, session: Session, drafts: dict[SpanKey, Draft]) -> None:
         """One session span for the runs that share a trace and a caller."""
@@ -186,7 +231,7 @@ class Translator:
             (first, opening), (_, closing) = runs[0], runs[-1]
             start, last = opening.span, closing.span
             end = max(draft.span.end_ns for _, draft in runs)
-            span_id = made_up_id(start.key, "session").hex[:16]
+            span_id = made_up_hex(start.key, "session span")[:16]
             span = Span(
                 place[0], span_id, place[1], start.start_ns, end, flags=start.flags, trace_state=start.trace_state
             )
@@ -205,4 +250,28 @@ class Translator:
             for _, run_draft in runs:
                 run_draft.span.parent_id = span_id
                 run_draft.span.flags &= ~IS_REMOTE
-            self._added[start.key].append(draft.finish(self._counts))
+            self._added[id(first.span)].append(draft.finish(self._forms))
+
+
+def _copy(
+    span: Span, place: Place, links: tuple[Link, ...], emitter: Emitter, name: str, attributes: Attributes, kind: Kind
+) -> Span:
+    """`evolve` takes several times as long."""
+    return Span(
+        place[0],
+        span.span_id,
+        place[1],
+        span.start_ns,
+        span.end_ns,
+        links,
+        emitter,
+        name,
+        attributes,
+        kind,
+        span.events,
+        span.status,
+        span.status_message,
+        span.flags,
+        span.trace_state,
+        span.dropped,
+    )

@@ -1,13 +1,12 @@
 """One span on its way to another profile: its facts, how each was come by, and their new spelling."""
 
-from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from attrs import define, evolve, field
 
 from twinflow.profiles import Attribute, ByEdgeKind, Constant, Events, SpanShape, Table
 from twinflow.traces._span import Event, Span
-from twinflow.traces._translate._report import Standing
+from twinflow.traces._translate._report import Form, Standing
 from twinflow.traces._type_names import bare, to_clr
 from twinflow.traces._vocabulary import INFERRED, TRANSLATED_FROM, UNKNOWN, Told, marked, span_name
 
@@ -32,42 +31,42 @@ class Draft:
         if value is not None and self.facts.get(fact) is None:
             self.facts[fact], self.standings[fact] = value, standing
 
-    def finish(self, counts: Counter[tuple[Standing, str, str]]) -> Span:
-        span, old = self.span, self.span.attributes
-        marks = {part: self.standings[part] for part in _STRUCTURE if part in self.standings}
+    def form(self) -> Form:
+        old, target, standings = self.span.attributes, self.target, self.standings
+        plan = _plan(self.source, target)
+        marks = {part: standings[part] for part in _STRUCTURE if part in standings}
         new: dict[str, Any] = {}
-        for attribute in self.target.attributes:
-            key = attribute.key
-            if (
-                key in old
-                and self.source
-                and self.source.attribute(key) == attribute
-                and attribute.fact != "definition"
-            ):
+        for attribute, key, fact, is_kept, needs_fact in plan.attributes:
+            if is_kept and key in old:
                 new[key] = old[key]
-            elif (spelled := self._spell(attribute)) is not None:
+            elif (not needs_fact or fact in self.facts) and (spelled := self._spell(attribute)) is not None:
                 new[key], standing = spelled
                 if standing:
                     marks[key] = standing
-            elif self._is_wanted(attribute):
+            elif (attribute.required or not needs_fact or fact == "error_type") and self._is_wanted(attribute):
                 marks[key] = "unknown"
-        replaced = {attribute.key: attribute.fact for attribute in self.source.attributes} if self.source else {}
-        kept_facts = {attribute.fact for attribute in self.target.attributes}
         for key, value in old.items():
-            if key not in replaced and key not in (INFERRED, UNKNOWN):
+            if key not in plan.replaced:
                 new.setdefault(key, value)
-            elif key in replaced and key not in new and replaced[key] not in kept_facts | _IMPLIED:
+            elif key in plan.droppable and key not in new:
                 marks[key] = "dropped"
-        counts.update((standing, self.target.name, subject) for subject, standing in marks.items())
         new[TRANSLATED_FROM] = self.origin
-        inferred = [key for key in marked(old, INFERRED) if key in new or key in _STRUCTURE]
-        unknown = [key for key in marked(old, UNKNOWN) if key in _STRUCTURE]
-        for mark, standing, earlier in ((INFERRED, "inferred", inferred), (UNKNOWN, "unknown", unknown)):
-            if keys := tuple(dict.fromkeys([*earlier, *(key for key in marks if marks[key] == standing)])):
-                new[mark] = keys
-        span.name, span.attributes, span.kind = span_name(self.target, new), new, self.target.kind
+        for mark, standing in ((INFERRED, "inferred"), (UNKNOWN, "unknown")):
+            keys = [key for key in marks if marks[key] == standing]
+            if mark in old:
+                earlier = [key for key in marked(old, mark) if key in _STRUCTURE or (mark == INFERRED and key in new)]
+                keys = list(dict.fromkeys([*earlier, *keys]))
+            if keys:
+                new[mark] = tuple(keys)
+        return Form(span_name(target, new), new, target, tuple(marks.items()))
+
+    def finish(self, forms: list[Form]) -> Span:
+        """The span in its new spelling. Its form is added to `forms`, from which the report is made."""
+        span, form = self.span, self.form()
+        forms.append(form)
+        span.name, span.attributes, span.kind = form.name, form.attributes, self.target.kind
         if events := self.target.events:
-            span.events = self._events(events, new.get("error.type"))
+            span.events = self._events(events, form.attributes.get("error.type"))
         return span
 
     def _is_wanted(self, attribute: Attribute) -> bool:
@@ -106,6 +105,8 @@ class Draft:
     def _events(self, names: Events, error_type: str | None) -> tuple[Event, ...]:
         span = self.span
         stopped = span.status == "ERROR" or self.facts.get("outcome") == "cancelled"
+        if not (stopped or error_type):
+            return span.events
         events = [
             evolve(event, attributes={**event.attributes, names.error_type_key: error_type})
             if error_type and names.error_type_key in event.attributes
@@ -120,6 +121,42 @@ class Draft:
 
 _IMPLIED = {"nothing", "message_kind", "start_id", "workflow_id", "workflow_label", "workflow_name", "endpoints"}
 """Facts that another attribute or span still tells, so that losing their attribute is no loss."""
+
+
+class _Plan(NamedTuple):
+    """What follows from the two shapes alone."""
+
+    attributes: list[tuple[Attribute, str, str, bool, bool]]
+    """Each of the target's, with its key and fact, whether it stays as it is, and whether it needs that fact."""
+    replaced: frozenset[str]
+    droppable: frozenset[str]
+    shapes: tuple[SpanShape | None, SpanShape]
+
+
+_PLANS: dict[tuple[int, int], _Plan] = {}
+"""By the ids of the shapes, which cannot be hashed. A plan keeps its shapes, so that the ids stay theirs."""
+
+
+def _plan(source: SpanShape | None, target: SpanShape) -> _Plan:
+    if (key := (id(source), id(target))) not in _PLANS:
+        old = source.attributes if source else ()
+        kept_facts = {attribute.fact for attribute in target.attributes} | _IMPLIED
+        _PLANS[key] = _Plan(
+            [
+                (
+                    a,
+                    a.key,
+                    a.fact,
+                    a in old and a.fact != "definition",
+                    not isinstance(a.spelling, Constant | ByEdgeKind),
+                )
+                for a in target.attributes
+            ],
+            frozenset({INFERRED, UNKNOWN, *(attribute.key for attribute in old)}),
+            frozenset(attribute.key for attribute in old if attribute.fact not in kept_facts),
+            (source, target),
+        )
+    return _PLANS[key]
 
 
 def _plainest(meanings: frozenset[Any]) -> Any:

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from hashlib import blake2b
 from typing import Literal, get_args
-from uuid import NAMESPACE_OID, UUID, uuid5
+from uuid import NAMESPACE_OID, uuid5
 
-from attrs import frozen
+from attrs import define, frozen
 
-from twinflow.traces._span import Span
+from twinflow.profiles import SpanShape
+from twinflow.traces._span import Attributes, Span
 
 Standing = Literal["derived", "inferred", "unknown", "dropped"]
 _HEADINGS: Mapping[Standing, str] = {
@@ -17,6 +19,17 @@ _HEADINGS: Mapping[Standing, str] = {
     "unknown": "Not in the source, so left out, and listed in twinflow.unknown on each span:",
     "dropped": "Dropped, as the target has no place for it:",
 }
+
+
+@define(eq=False)
+class Form:
+    """A span's new name and attributes, which the spans that differ only in ids, times and links share."""
+
+    name: str
+    attributes: Attributes
+    shape: SpanShape
+    marks: tuple[tuple[str, Standing], ...]
+    uses: int = 1
 
 
 @frozen
@@ -57,11 +70,23 @@ class Translation:
             yield "Real .NET marks no executor's failure, so a run that looks completed here may have failed."
 
 
-def remarks(counts: Counter[tuple[Standing, str, str]]) -> tuple[Remark, ...]:
+def remarks(forms: list[Form], dropped_spans: Counter[str]) -> tuple[Remark, ...]:
+    uses: Counter[tuple[str, tuple[tuple[str, Standing], ...]]] = Counter()
+    for form in forms:
+        uses[form.shape.name, form.marks] += form.uses
+    counts: Counter[tuple[Standing, str, str]] = Counter()
+    for (name, marks), count in uses.items():
+        counts.update({(standing, name, subject): count for subject, standing in marks})
+    counts.update({("dropped", name, "span"): count for name, count in dropped_spans.items()})
     return tuple(Remark(*key, count) for key, count in sorted(counts.items()))
 
 
 @lru_cache(maxsize=1024)
-def made_up_id(*seeds: object) -> UUID:
+def made_up_id(*seeds: object) -> str:
     """The same seeds give the same id, so translating twice gives the same file."""
-    return uuid5(NAMESPACE_OID, ascii(seeds))
+    return str(uuid5(NAMESPACE_OID, ascii(seeds)))
+
+
+def made_up_hex(*seeds: object) -> str:
+    """As `made_up_id`, for the ids that each run needs anew: 32 hex digits, made more quickly."""
+    return blake2b(ascii(seeds).encode(), digest_size=16).hexdigest()

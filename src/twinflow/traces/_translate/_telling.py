@@ -1,12 +1,15 @@
 """Gathers, for each span, the facts that the target profile may ask for and that only other spans hold."""
 
+from collections.abc import Hashable
+from typing import cast
+
 from twinflow.traces._assemble import GENERATED_NAME
 from twinflow.traces._facts import Build, Facts, Handling, Message, Routing, Run, Session
 from twinflow.traces._readings import Reading
-from twinflow.traces._span import Link, Span
+from twinflow.traces._span import NO_ATTRIBUTES, Link, SpanKey
 from twinflow.traces._translate._definitions import dotnet_definition, group_id, python_definition
 from twinflow.traces._translate._draft import Draft
-from twinflow.traces._translate._report import made_up_id
+from twinflow.traces._translate._report import Standing, made_up_hex, made_up_id
 from twinflow.traces._vocabulary import Told
 
 
@@ -57,7 +60,8 @@ class Teller:
         draft.learn("start_id", run.graph.start if run.graph else _first_executor(run))
         if draft.target.attribute("session.id"):
             draft.learn("session_id", run.session.id)
-            draft.learn("session_id", _session_id(run.session), "inferred")
+            if draft.facts.get("session_id") is None:
+                draft.learn("session_id", _session_id(run.session), "inferred")
         ends = {event.name.rpartition(".")[2] for event in draft.span.events} & {"completed", "error"}
         if not ends and "outcome" not in draft.facts:
             draft.standings["events"] = "unknown"
@@ -75,7 +79,7 @@ class Teller:
             draft.facts["workflow_label"] = name
             if draft.source and draft.source.attribute("workflow.name") and "workflow.name" in draft.span.attributes:
                 draft.standings.pop("workflow_name", None)
-        elif build or knows_name:
+        elif (build or knows_name) and draft.facts.get("workflow_label") is None:
             draft.learn("workflow_label", f"{GENERATED_NAME}{made_up_id(workflow_id[0], 'name')}", "inferred")
 
     def _workflow_id(self, node: Build | Run) -> tuple[str | None, bool]:
@@ -83,11 +87,11 @@ class Teller:
         if known := self._told.get(node, {}).get("workflow_id"):
             return known, False
         if isinstance(node, Build):
-            return str(made_up_id(node.span.key)), True
+            return made_up_id(node.span.key), True
         if node.build:
             return self._workflow_id(node.build)
         start = node.workflow_id or _first_executor(node)
-        return str(made_up_id(node.span.emitter.service if node.span else node.path, start)), True
+        return made_up_id(node.span.emitter.service if node.span else node.path, start), True
 
     def _tell_routing(self, draft: Draft, routing: Routing) -> None:
         facts, message = draft.facts, routing.message
@@ -101,9 +105,6 @@ class Teller:
             kind = "multi_select" if "multi_select" in routing.kinds else min(routing.kinds)
             made = group_id(self._workflow_id(routing.run)[0], kind, routing.edge.place if routing.edge else place)
             draft.learn("edge_id", made, "inferred")
-        if not routing.is_external:
-            messages = routing.released or ([message] if message else [])
-            _link(draft, messages, inferred=False)
         if routing.verdicts == {"exception"} and routing.span.status != "ERROR":
             draft.standings["status"] = "unknown"
 
@@ -114,20 +115,41 @@ def _tell_handling(draft: Draft, handling: Handling) -> None:
     draft.facts["message_kind"] = frozenset({"response" if handling.trigger == "response" else "standard"})
     if handling.trigger == "response":
         draft.learn("request_wait", handling.waited_seconds, "inferred")
-    elif handling.trigger == "message":
-        _link(draft, handling.inputs, inferred=handling.inputs_inferred)
 
 
-def _link(draft: Draft, messages: list[Message], *, inferred: bool) -> None:
-    """Link to the send of each message or, where that has no span, to its sender."""
-    origins = [message.span or (message.sender.span if message.sender else None) for message in messages]
-    linked = {link.key for link in draft.span.links}
-    lacking: dict[tuple[str, str], Span] = {span.key: span for span in origins if span and span.key not in linked}
+def links_of(node: Handling | Routing) -> tuple[tuple[Link, ...], Standing | None]:
+    """The span's links, with one to the send of each message or, where that has no span, to its sender."""
+    links = node.span.links
+    if isinstance(node, Handling):
+        if node.trigger != "message":
+            return links, None
+        messages, standing = node.inputs, "inferred" if node.inputs_inferred else "derived"
+    elif node.is_external:
+        return links, None
+    else:
+        messages, standing = node.released or ([node.message] if node.message else []), "derived"
+    if len(links) == len(messages) == 1 and messages[0].span and messages[0].span.span_id == links[0].span_id:
+        return links, None
+    lacking: dict[SpanKey, Link] = {}
+    linked = {(link.trace_id, link.span_id) for link in links} if links else ()
+    for message in messages:
+        origin = message.span or (message.sender.span if message.sender else None)
+        if origin and (key := (origin.trace_id, origin.span_id)) not in linked:
+            lacking[key] = Link(key[0], key[1], NO_ATTRIBUTES, origin.flags & 0xFF)
     if lacking:
-        draft.span.links = (*(Link(*key, flags=span.flags & 0xFF) for key, span in lacking.items()), *draft.span.links)
-        draft.standings["links"] = "inferred" if inferred else "derived"
-    elif not linked and "sources" not in draft.facts:
-        draft.standings["links"] = "unknown"
+        return (*lacking.values(), *links), cast(Standing, standing)
+    return links, None if links or "twinflow.sources" in node.span.attributes else "unknown"
+
+
+def likeness(node: Handling | Message | Routing) -> Hashable:
+    """All that `Teller.tell` takes from one of these. Spans that agree in this and in themselves get one form."""
+    if isinstance(node, Message):
+        return node.type, node.source
+    if isinstance(node, Handling):
+        return node.executor, node.message_type, node.trigger, node.waited_seconds
+    last = node.released[-1].source if node.released else None
+    target = node.message.named_target if node.message else None
+    return node.kinds, node.verdicts, node.source, node.target, last, target, node.edge, node.run.build or node.run
 
 
 def _first_executor(run: Run) -> str | None:
@@ -137,4 +159,4 @@ def _first_executor(run: Run) -> str | None:
 
 
 def _session_id(session: Session) -> str:
-    return made_up_id(next((run.span.key for run in session.runs if run.span), None), "session").hex
+    return made_up_hex(next((run.span.key for run in session.runs if run.span), None), "session")
