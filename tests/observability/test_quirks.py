@@ -9,6 +9,7 @@ from tests.observability.signals import Signals
 from tests.observability.workflows import chain, fail, forward
 from twinflow._telemetry.logs import log_failure
 from twinflow.observability import enable_instrumentation
+from twinflow.testing import capture_spans
 
 
 class Quirky:
@@ -80,3 +81,12 @@ async def test_a_disabled_sdk_provider_of_the_application_is_harmless(api, monke
     assert isinstance(trace.get_tracer_provider(), TracerProvider)
     enable_instrumentation()
     assert "cannot take x" in str((await api.run(chain(api, forward, fail), "x")).error)
+
+
+async def test_a_capture_of_spans_only_leaves_the_global_providers_alone(api):
+    signals = Signals()
+    enable_instrumentation()
+    with capture_spans(spans_only=True) as capture:
+        await api.run(chain(api, forward, fail), "x")
+    assert capture.named("executor.process")
+    assert signals.text() == ""

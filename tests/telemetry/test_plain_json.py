@@ -28,7 +28,7 @@ def payloads(profile="python", **options):
 @example([2.0, "3.0]"], "dotnet", 100)
 @example(2.0, "dotnet", 100)
 def test_it_writes_what_the_general_writer_does(value, profile, limit):
-    values = [value, [value], value, SimpleNamespace(field=value)]
+    values = [value, [value], value, SimpleNamespace(field=[value] * 8)]
     with patch.object(json_text, "plain_json", lambda *_: None):
         general = payloads(profile, max_payload_length=limit, redact=lambda kind, value: value)
         expected = [general.json("input", each) for each in values]

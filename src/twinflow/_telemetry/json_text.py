@@ -26,6 +26,7 @@ from twinflow._telemetry.type_names import clr_name_of
 _quote: Callable[[str], str] = json.JSONEncoder(ensure_ascii=False).encode
 _DOTNET_ESCAPED = re.compile(r"""[^ -~]|["&'+<>`\\]""")
 _UNLIKE_DOTNET = re.compile(r"""\\u....|\\.|[^ -~]|[&'+<>`]""")
+_WORTH_ORJSON = 8
 _SHORT_ESCAPES = {"\b": r"\b", "\t": r"\t", "\n": r"\n", "\f": r"\f", "\r": r"\r", "\\": r"\\"}
 
 
@@ -88,7 +89,8 @@ class _Writer:
 
     def _write_object(self, value: Any, before: str) -> None:
         respell = respell_as_dotnet if self._as_dotnet else None
-        if type(value) in (dict, list) and (text := plain_json(value, self._room, respell)) is not None:
+        is_long = type(value) in (dict, list) and len(value) >= _WORTH_ORJSON
+        if is_long and (text := plain_json(value, self._room, respell)) is not None:
             self._put(before + text)
         elif type(value) is dict:
             self._write_members(value.items(), before)

@@ -10,7 +10,7 @@ import orjson
 
 _PLAIN = frozenset({dict, list, tuple, str, int, float, bool, type(None)})
 _ONLY_PLAIN = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
-_MAX_DEPTH = 32
+_MAX_DEPTH, _MAX_WIDTH = 32, 1000
 _WHOLE_FRACTION = re.compile(r"\.0(?=[,\]}]|$)")
 
 
@@ -38,6 +38,8 @@ def _floats_in(value: Any, limit: int) -> list[float] | None:
     """It looks at the size too, because orjson cannot be stopped halfway."""
     level, floats = [value], list[float]()
     for _ in range(_MAX_DEPTH):
+        if len(level) > _MAX_WIDTH:
+            return None  # It is unlikely to fit, and finding that out would take as long as writing it.
         types = set(map(type, level))
         if not types <= _PLAIN or (limit := limit - sum(map(length_hint, level))) < 0:
             return None
