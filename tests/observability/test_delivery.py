@@ -59,20 +59,14 @@ def test_a_busy_receiver_gets_everything_once_and_is_given_more_time_after_each_
 
 
 def test_an_outage_of_15_seconds_at_exit_loses_nothing(http_receiver, monkeypatch, caplog):
-    def hurried():
-        seconds = (time.monotonic() - began) * 10
-        http_receiver.mood = "unavailable" if seconds < 15 else "healthy"
-        return seconds
-
-    began = time.monotonic()
-    hurried()
-    monkeypatch.setattr(_queue, "monotonic", hurried)
-    monkeypatch.setattr(_sender, "monotonic", hurried)
+    http_receiver.busy_for = 15
+    for module in (_queue, _sender):  # Each try takes a second on their clock.
+        monkeypatch.setattr(module, "monotonic", lambda: 1.0 + http_receiver.attempts)
     monkeypatch.setattr(_sender, "_LONGEST_PAUSE", 0.02)
     export_to(http_receiver)
     make_spans(5)
     trace.get_tracer_provider().shutdown()
-    assert len(http_receiver.spans) == 5
+    assert (len(http_receiver.spans), http_receiver.attempts) == (5, 16)
     assert "telemetry.delayed: traces cannot be sent" in caplog.text
     assert "telemetry.lost" not in caplog.text
 

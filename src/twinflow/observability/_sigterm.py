@@ -14,7 +14,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-_LOCK_WAIT_SECONDS = 1.0
+_GATHER_SECONDS, _DELIVER_SECONDS = 1.0, 75.0
 
 Step = Callable[[], None]
 
@@ -55,9 +55,9 @@ class _Guard:
             gathered = threading.Event()
             last = threading.Thread(target=self._finish, args=(gathered,), name="twinflow last export")
             last.start()
-            # The code that the signal interrupted may hold a lock that gathering needs. If so, it has to go on.
-            if gathered.wait(_LOCK_WAIT_SECONDS):
-                last.join()
+            # The code that the signal interrupted may hold a lock that a step needs. If so, it has to go on.
+            if gathered.wait(_GATHER_SECONDS):
+                last.join(_DELIVER_SECONDS)
 
     def _finish(self, gathered: threading.Event) -> None:
         gather, deliver = self.steps
