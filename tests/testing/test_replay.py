@@ -2,19 +2,23 @@
 
 import asyncio
 import json
+import sys
 from dataclasses import dataclass
 from datetime import date, timedelta
 from enum import Enum, IntEnum
+from types import ModuleType
 from typing import Never
 from uuid import UUID, uuid4
 
 import pytest
-from agent_framework import Agent
+from agent_framework import Agent, Message
 from attrs import evolve
 from pydantic import BaseModel
 
+from docs.examples.migration.orders import ScriptedClient
 from tests.traces.recorded import real, recorded, scenarios
 from twinflow import (
+    AgentExecutor,
     Executor,
     InMemoryCheckpointStorage,
     WorkflowBuilder,
@@ -26,7 +30,7 @@ from twinflow import (
     response_handler,
 )
 from twinflow.testing import build_workflow, capture_spans, play, replay, replay_async
-from twinflow.traces import Span, TraceError
+from twinflow.traces import Span, TraceError, scaffold
 
 
 class Urgency(IntEnum):
@@ -252,4 +256,43 @@ async def test_an_agent_inside_a_handler_gives_its_recorded_reply_and_calls_noth
 @pytest.mark.parametrize("api", ["dotnet", "python"])
 def test_a_real_dotnet_recording_replays_on_either_api(api):
     result = replay(recorded("diamond-sensitive", "dotnet-1.17"), build_workflow(scenarios()["diamond-sensitive"], api))
+    assert result.passed, str(result)
+
+
+async def test_a_chat_of_two_agents_replays_across_apis_and_shows_what_each_is_told():
+    def agents():
+        return [Agent(ScriptedClient(), name=name) for name in ("triage", "answer")]
+
+    def port(context_mode=None):
+        first, second = (AgentExecutor(agent, context_mode=context_mode) for agent in agents())
+        return WorkflowBuilder(start_executor=first, output_from=[second]).add_edge(first, second).build()
+
+    with capture_spans("dotnet-1.17", enable_sensitive_data=True) as capture:
+        first, second = agents()
+        original = dotnet.WorkflowBuilder(first).AddEdge(first, second).WithOutputFrom(second).Build()
+        async with dotnet.InProcessExecution.RunAsync(original, Message("user", ["help"])) as run:
+            await run.ResumeAsync([Message("user", ["more"]), dotnet.TurnToken()])
+
+    result = await replay_async(capture.spans, port)
+    assert result.passed, str(result)
+    assert "'answer' was given a turn whose prompt[0]" in str(await replay_async(capture.spans, port("last_agent")))
+
+
+@pytest.mark.parametrize("api", ["dotnet", "python"])
+async def test_the_draft_of_a_sub_workflow_that_asks_replays(api, monkeypatch):
+    def original():
+        def step(id, takes, function):
+            return dotnet.BindAsExecutor(function, id, messageType=takes, resultType=object)
+
+        inner, outer = (dotnet.RequestPort.Create(Receipt, bool, id) for id in ("inner", "outer"))
+        check, judge = step("check", Receipt, lambda receipt: receipt), step("judge", bool, str)
+        child = dotnet.WorkflowBuilder(check).AddChain(check, [inner, judge]).WithOutputFrom(judge).Build()
+        host, tell = child.BindAsExecutor("host"), step("tell", str, str.upper)
+        builder = dotnet.WorkflowBuilder(host).AddEdge(host, outer).AddEdge(outer, host).AddEdge(host, tell)
+        return builder.WithOutputFrom(tell).Build()
+
+    spans = await record(original, [Receipt(3, "r")], [True], "dotnet-1.17")
+    monkeypatch.setitem(sys.modules, "draft", draft := ModuleType("draft"))
+    exec(scaffold(spans, api), vars(draft))
+    result = await replay_async(spans, draft.build, stub=["check", "judge", "tell"])
     assert result.passed, str(result)

@@ -74,6 +74,7 @@ def test_each_exporters_text_for_a_list_is_read(text):
         resaved(rows=lambda rows: random.Random(1).sample(rows, len(rows))),
         resaved(lambda column, cell: cell.upper() if column == "success" else cell),
         resaved(lambda column, cell: f"{cell},0" if column == "duration" and cell else cell, delimiter=";"),
+        "Loans, January\n\n" + resaved().replace("operation_Id", " OPERATION_ID ", 1).replace("\r\n", "\r\n  \r\n", 1),
         "sep=;\r\n" + resaved(delimiter=";"),
         resaved(delimiter="\t").encode("utf-16"),
         "#TYPE System.Management.Automation.PSCustomObject\r\n" + resaved(quoting=csv.QUOTE_ALL),
@@ -82,7 +83,7 @@ def test_each_exporters_text_for_a_list_is_read(text):
         resaved(times(r"1/2/2027, (.*) PM", r"2/1/2027, \1 p.m.")),
         resaved(times(r"1/2/2027, 4(.*) PM", r"2027-01-02T16\1Z")),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_csv_that_was_sorted_or_saved_again_gives_the_same_spans(content):
     assert read(content) == read_spans(PORTAL)

@@ -2,6 +2,7 @@
 
 import click
 
+from twinflow.cli._collector import never_collecting
 from twinflow.cli._trace_options import (
     STDIO,
     BadInput,
@@ -25,6 +26,7 @@ from twinflow.traces import compare_facts, extract_facts
 @ignore_option
 @enum_option
 @json_option
+@never_collecting()
 def command(
     a: str, b: str, rename: list[tuple[str, str]], ignore: tuple[str, ...], enums: list[tuple[str, str]], as_json: bool
 ) -> None:

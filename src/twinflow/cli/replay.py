@@ -8,6 +8,7 @@ from contextlib import contextmanager, redirect_stdout
 
 import click
 
+from twinflow.cli._collector import never_collecting
 from twinflow.cli._trace_options import (
     BadInput,
     enum_option,
@@ -59,7 +60,7 @@ def command(
 
     Exits with 0 if all sessions behaved alike, 1 if one differs, and 2 on bad input or if one could not be checked.
     """
-    with working() as work:
+    with never_collecting(), working() as work:
         spans = work.read(files, "Reading")
     # What the handlers print must not get into the report. The engine's warnings would repeat what the report says.
     with _bar() as progress, redirect_stdout(sys.stderr), _quiet_engine():

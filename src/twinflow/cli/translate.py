@@ -4,6 +4,7 @@ import sys
 
 import click
 
+from twinflow.cli._collector import never_collecting
 from twinflow.cli._trace_options import PROFILE, STDIO, fields, files_argument, json_option, report, working, writing
 from twinflow.traces import translate, write_otlp_json_lines
 
@@ -14,6 +15,7 @@ from twinflow.traces import translate, write_otlp_json_lines
 @click.option("--from", "source", type=PROFILE, help="The profile of the input. By default it is detected.")
 @click.option("-o", "--output", metavar="OUT", required=True, help="The file to write, or - for standard output.")
 @json_option
+@never_collecting()
 def command(files: tuple[str, ...], target: str, source: str | None, output: str, as_json: bool) -> None:
     """Rewrite a trace under another profile, as OTLP JSON Lines.
 

@@ -99,7 +99,7 @@ def _facts_search(workflow: Source, arguments: FactsArguments) -> Search:
 def _port_search(original: Source, rewrite: Source, arguments: PortArguments) -> Search:
     _refuse_unknown(arguments, PortArguments)
     names, translate = ("the .NET workflow", "the Python workflow"), arguments.get("translate", _same)
-    roles: tuple[Role, ...] = ("received", "sent") if arguments.get("compare_payloads", True) else ()
+    roles: tuple[Role, ...] = ("received", "prompt", "sent") if arguments.get("compare_payloads", True) else ()
 
     async def compare(case: Case) -> Finding:
         # One profile for both, so that a difference in the traces is one of behaviour.

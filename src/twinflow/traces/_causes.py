@@ -194,23 +194,25 @@ def settle_causes(run: Run) -> None:
         if routing.is_external:
             due[routing.target].append((routing, None))
         elif routing.released:
-            lists[_linked(routing.span)].append(routing)
-            releases.update({(message, routing.target): routing for message in routing.released})
-            if not routing.span.links:
+            for released in routing.released:
+                releases[released, routing.target] = routing
+            if routing.span.links:
+                lists[_linked(routing.span)].append(routing)
+            else:
                 due[routing.target].extend((routing, message) for message in _by_source(routing.released))
         elif routing.message and routing.message.span is None and not routing.span.links:
             due[routing.target].append((routing, routing.message))
     uncaused: dict[str, list[Handling]] = defaultdict(list)
     for handling in run.handlings:
-        if handling.span.links and handling.inputs and not handling.inputs[0].span and lists[_linked(handling.span)]:
+        if not handling.inputs:
+            uncaused[handling.executor].append(handling)
+        elif not handling.inputs[0].span and handling.span.links and lists[_linked(handling.span)]:
             # With send spans off, a list's links and sources name each sender once, however much it sent.
             handling.release = lists[_linked(handling.span)].popleft()
             if len(handling.release.released) > len(handling.inputs):
                 handling.inputs = handling.release.released
-        elif handling.inputs:
+        elif releases:
             handling.release = releases.get((handling.inputs[0], handling.executor))
-        else:
-            uncaused[handling.executor].append(handling)
     for executor, handlings in uncaused.items():
         if len(handlings) == len(due[executor]):
             for handling, (routing, message) in zip(handlings, due[executor], strict=True):

@@ -38,6 +38,14 @@ class ChatMessage(dict[str, Any]):
         self.parts, self.author = parts, author
 
 
+class AgentReply(list[ChatMessage]):
+    """The messages of a Python agent's response. `prompt` is what it was given."""
+
+    def __init__(self, messages: list[ChatMessage], conversation: Any) -> None:
+        super().__init__(messages)
+        self.prompt = conversation[: -len(messages)] if is_chat(conversation) else []
+
+
 def field_key(name: str) -> str:
     """The same for `ReturnId` and `return_id`."""
     return name.replace("_", "").lower()
@@ -50,7 +58,7 @@ def chat_of(data: dict[str, Any], parts_key: str = "contents") -> Any:
     if isinstance(role, str) and isinstance(parts, list) and all(map(_is_part, parts)):
         return ChatMessage(role, list(map(_part, parts)), fields.get("authorname") or fields.get("name"))
     if "fullconversation" in fields and is_chat(fields.get("agentresponse")):
-        return fields["agentresponse"]
+        return AgentReply(fields["agentresponse"], fields["fullconversation"])
     return fields["messages"] if is_chat(fields.get("messages")) and fields.keys() <= _ENVELOPE else data
 
 

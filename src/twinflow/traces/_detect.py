@@ -1,7 +1,7 @@
 """Which profile a set of spans follows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 from attrs import define, field
 
@@ -22,6 +22,9 @@ from twinflow.traces._vocabulary import (
 
 _SAMPLE = 500
 """How many spans of one operation are looked at, for each emitter."""
+
+_MAX_JUDGED = 2000
+_JUDGED: dict[Hashable, dict[str, int]] = {}
 
 _OWN_MARKS = ("twinflow.superstep", "twinflow.outcome", TRANSLATED_FROM)
 PROFILE_KEYS = {
@@ -64,8 +67,10 @@ def _best_fit(emitter: Emitter, sample: _Sample) -> Profile:
     looks_upstream = not is_ours and bool(sample.spans["handle"] or sample.spans["run"] or names_release)
     starts_as_ids = _starts_as_ids(sample)
 
+    all_faults = [_faults_by_profile(*key, span, is_ours) for key, span in distinct.items()]
+
     def misfit(profile: Profile) -> tuple[int, ...]:
-        faults = sum(_faults(profile, operation, span, is_ours) for (operation, *_), span in distinct.items())
+        faults = sum(of_span[profile.name] for of_span in all_faults)
         if starts_as_ids is not None:
             faults += starts_as_ids != uses_start_as_id(profile)
         if not is_ours:
@@ -82,6 +87,18 @@ def _best_fit(emitter: Emitter, sample: _Sample) -> Profile:
 
 def uses_start_as_id(profile: Profile) -> bool:
     return any(attribute.fact == "start_id" for attribute in profile.spans["run"].attributes)
+
+
+def _faults_by_profile(operation: Operation, like: Hashable, span: Span, is_ours: bool) -> dict[str, int]:
+    """Remembered, since a live exporter meets the same kinds of span in every batch."""
+    key = operation, like, is_ours
+    if (faults := _JUDGED.get(key)) is None:
+        faults = {name: _faults(profile, operation, span, is_ours) for name, profile in PROFILES.items()}
+        if len(_JUDGED) > _MAX_JUDGED:
+            _JUDGED.clear()
+        if span.status != "ERROR" and operation != "build":  # Events count too there, and a definition is large.
+            _JUDGED[key] = faults
+    return faults
 
 
 def _faults(profile: Profile, operation: Operation, span: Span, is_ours: bool) -> int:

@@ -12,6 +12,7 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from twinflow.profiles import Profile
 from twinflow.traces._graph import parse_definition
+from twinflow.traces._memory import collector_paused
 from twinflow.traces._sdk import from_sdk, to_sdk
 from twinflow.traces._span import IS_REMOTE, Span, SpanKey
 from twinflow.traces._translate import Translator
@@ -63,7 +64,7 @@ class TranslatingExporter(SpanExporter):
         """These three are what goes out next: as it came, translated, and what the translation needs besides."""
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        with self._lock:
+        with self._lock, collector_paused():
             for span, readable in zip(from_sdk(spans), spans, strict=True):
                 self._take(span, readable)
             now = time.monotonic()
@@ -167,10 +168,11 @@ class TranslatingExporter(SpanExporter):
         workflow_ids = set()
         for span, _ in spans.values():
             attributes = span.attributes
-            workflow_ids.add(
-                str(attributes.get("workflow.id") or self._build_of_edge.get(str(attributes.get("edge_group.id"))))
-            )
-            waiting.append(span.parent_key)
+            if "workflow.id" in attributes:
+                workflow_ids.add(str(attributes["workflow.id"]))
+            elif "edge_group.id" in attributes:
+                workflow_ids.add(self._build_of_edge.get(str(attributes["edge_group.id"]), ""))
+            waiting.append((span.trace_id, span.parent_id or ""))
             for link in span.links:
                 waiting.append((link.trace_id, link.span_id))
         found: dict[SpanKey, Span] = {}

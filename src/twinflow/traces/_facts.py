@@ -124,6 +124,17 @@ class Handling:
     request_id: str | None = None
 
     @property
+    def is_ignored_by_port(self) -> bool:
+        """A .NET port takes any message, and returns a request only for those of its type. Payloads show that."""
+        return (
+            self.output is None
+            and self.input is not None
+            and self.trigger == "message"
+            and not self.asked
+            and self.is_port
+        )
+
+    @property
     def is_agent(self) -> bool:
         return bare(self.executor_type or "") in AGENT_HOSTS
 

@@ -19,7 +19,7 @@ HOW_TO_RECORD = (
 _UNWRITTEN = "[Unserializable"
 _REDACTED = re.compile(r"(?i:[\[<](?:redacted|withheld|masked|filtered)[^]>]{0,40}[]>])|\bREDACTED\b|^\*{3,}$")
 _MAY_BE_MARKED = re.compile(r"(?i:redacted|withheld|masked|filtered)|\*\*\*|Unserializable")
-_WRAPPED = re.compile(r'"(?:[Cc]ontents|PortInfo)"')
+_WRAPPED = re.compile(r'"(?:[Cc]ontents|PortInfo|source_event)"')
 _DECODER = json.JSONDecoder(parse_float=Decimal, parse_constant=str)
 
 
@@ -53,6 +53,8 @@ def _unwrapped(value: Any, depth: int) -> Any:
         return value
     if "PortInfo" in value and "RequestId" in value and isinstance(data := value.get("Data"), dict):
         return _unwrapped(data.get("Value"), depth + 1)
+    if isinstance(event := value.get("source_event"), dict) and value.keys() <= {"source_event", "data", "executor_id"}:
+        return _unwrapped(value.get("data", event.get("data")), depth + 1)  # A Python sub-workflow's request or answer.
     return chat_of({key: _unwrapped(item, depth + 1) for key, item in value.items()})
 
 

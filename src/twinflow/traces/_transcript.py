@@ -5,12 +5,13 @@ from typing import Any, Literal
 
 from attrs import define, field
 
+from twinflow.traces._chat import AgentReply, is_chat
 from twinflow.traces._facts import Handling, Message, Run, Session
 from twinflow.traces._payloads import Unreadable, decode
 from twinflow.traces._type_names import TURN_TOKEN, bare
 
 Api = Literal["dotnet", "python"]
-Role = Literal["input", "answer", "received", "sent", "asked", "output"]
+Role = Literal["input", "answer", "received", "prompt", "sent", "asked", "output"]
 
 
 @define(eq=False)
@@ -70,7 +71,16 @@ def transcribe(sessions: list[Session], api: Api | None = None) -> Transcript:
             entry = Entry("sent", message.source or "", value, message.sender, message.content)
             entry.is_forwarded = message.is_forwarded
             transcript.entries.append(entry)
+            transcript.entries += _prompt(message, value)
     return transcript
+
+
+def _prompt(message: Message, value: Any) -> Iterator[Entry]:
+    """What an agent was told, which .NET's passes on by itself and Python's within its response."""
+    prompt = value if message.is_forwarded else value.prompt if isinstance(value, AgentReply) else None
+    if message.sender and message.sender.is_agent and is_chat(prompt):
+        texts = [item["text"] for item in prompt or () if item["text"]]
+        yield Entry("prompt", message.sender.executor, {"prompt": texts}, message.sender)
 
 
 def _api_of(handlings: list[Handling]) -> Api | None:
@@ -84,7 +94,7 @@ def _api_of(handlings: list[Handling]) -> Api | None:
 
 
 def _received(handling: Handling, text: str, api: Api | None) -> Iterator[Entry]:
-    if bare(handling.message_type or "") == TURN_TOKEN:
+    if bare(handling.message_type or "") == TURN_TOKEN or handling.is_ignored_by_port:
         return
     value, role = decode(text), _role_of(handling)
     if isinstance(value, list) and (len(handling.inputs) > 1 or (handling.release and api == "python")):

@@ -51,6 +51,8 @@ class Scene:
     def __init__(self, value: Any, call: Call) -> None:
         self.executor, self.value, self._call = call.turn.executor_id, value, call
         self.step = call.turn.step
+        self.result: Any = None
+        """The last output. Under the .NET API a span shows an output only as the handler's return value."""
 
     def receivers_types(self) -> list[Any]:
         stage = self._call.stage
@@ -72,6 +74,7 @@ class Scene:
     async def output(self, value: Any) -> None:
         context: twinflow.WorkflowContext[Any, Any] = twinflow.WorkflowContext(self._call)
         await context.yield_output(value)
+        self.result = value
 
 
 def _items(annotation: Any) -> tuple[Any, ...]:
@@ -100,8 +103,9 @@ class _Stub(Actor):
     def __init__(self, play: Callable[[Scene], Awaitable[None]]) -> None:
         self._play = play
 
-    def handle(self, value: Any, call: Call) -> Awaitable[Any]:
-        return self._play(Scene(value, call))
+    async def handle(self, value: Any, call: Call) -> Any:
+        await self._play(scene := Scene(value, call))
+        return scene.result
 
     def accepted_types(self) -> tuple[Any, ...]:
         return ()

@@ -23,7 +23,19 @@ _OTHER_INPUT = "No session had the same input, so these were paired by their pat
 _SPAN_KINDS = {"run": "run", "handle": "executor", "send": "send", "route": "edge"}
 _LAST = float("inf")
 # Within a superstep, a cause comes before its effects.
-_TOPIC_ORDER = ("input", "answer", "handled", "received", "failed", "sent", "asked", "output", "routed", "joined")
+_TOPIC_ORDER = (
+    "input",
+    "answer",
+    "handled",
+    "received",
+    "prompt",
+    "failed",
+    "sent",
+    "asked",
+    "output",
+    "routed",
+    "joined",
+)
 
 
 class Comparer:

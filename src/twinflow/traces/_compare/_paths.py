@@ -16,6 +16,7 @@ _ASIDES = {
     "wrapper": "A .NET port sends the response's wrapper ahead of the answer.",
     "turn": "A .NET agent waits for a TurnToken, and passes it on.",
     "forwarded": "A .NET agent passes on what it was given, ahead of its reply.",
+    "ignored": "A .NET port takes any message, and ignores what is not its request.",
     "unrouted": "No edge carried it. .NET sends a handler's return value even from a final executor.",
 }
 _HIDDEN = "A real .NET trace shows no failures, so that run may have failed here too. Check its events or logs."

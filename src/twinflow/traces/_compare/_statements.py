@@ -27,7 +27,7 @@ class Statement(NamedTuple):
     """The kind of an edge."""
     reached: tuple[str, ...] | None = None
     type: str | None = None
-    aside: Literal["", "wrapper", "turn", "forwarded", "unrouted"] = ""
+    aside: Literal["", "wrapper", "turn", "forwarded", "ignored", "unrouted"] = ""
     """Marks what only one runtime sends. It takes no part in matching."""
 
 
@@ -64,13 +64,25 @@ class Teller:
             yield Statement("handled", number, step, executor, "", handling.trigger, aside="turn" if is_token else "")
         for message in handling.inputs:
             source = self._name(message.source)
-            yield Statement("handled", number, step, executor, source, "message", aside=_aside(message))
+            yield Statement(
+                "handled",
+                number,
+                step,
+                executor,
+                source,
+                "message",
+                aside=_aside(message) or ("ignored" if handling.is_ignored_by_port else ""),
+            )
 
     def _routed(self, number: int, routing: Routing) -> Statement:
         messages = routing.released or ([routing.message] if routing.message else [])
         step = outermost_step(routing.run, sent_in(routing.run, messages) if messages else None)
         target, verdicts = self._name(routing.target), _one_or_some(routing.verdicts)
         aside = _aside(routing.message)
+        if routing.message and any(
+            h.is_ignored_by_port and h.executor == routing.target for h in routing.message.receivers
+        ):
+            verdicts = frozenset({"delivered", "type_mismatch"})  # The Python API has the edge refuse it.
         if routing.is_join and routing.verdicts <= {"buffered", "delivered"}:
             # Which source waits and which one releases depends on the order of siblings.
             return Statement("joined", number, step, target, what=verdicts, aside=aside)

@@ -15,6 +15,7 @@ _DID: Mapping[Role, tuple[str, str]] = {
     "input": ("was given", "an input"),
     "answer": ("was given", "an answer"),
     "received": ("received", "a message"),
+    "prompt": ("was given", "a turn"),
     "sent": ("sent", "a message"),
     "asked": ("made", "a request"),
     "output": ("gave", "an output"),

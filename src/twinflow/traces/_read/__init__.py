@@ -40,7 +40,7 @@ def read_spans(*sources: Source, progress: Callable[[str, int], None] | None = N
     with collector_paused():
         for source in (file for given in sources for file in _files(given)):
             name = os.fspath(source) if isinstance(source, str | os.PathLike) else str(getattr(source, "name", "input"))
-            before, entry = (len(spans), layouts.tables.events_read), ""
+            before, entry = (len(spans), layouts.tables.rows_read), ""
             try:
                 for entry, data in unpacked(_load(source)):
                     for batch in _parse(data, layouts):
@@ -54,10 +54,10 @@ def read_spans(*sources: Source, progress: Callable[[str, int], None] | None = N
                 raise TraceError(f"{name}: {entry}{error}") from None
             except OSError as error:
                 raise TraceError(f"{name}: cannot be read: {error.strerror or error}.") from error
-            if (len(spans), layouts.tables.events_read) == before:
+            if (len(spans), layouts.tables.rows_read) == before:
                 raise TraceError(f"{name}: holds no spans. Expected {_FORMATS}.")
         if sources and not spans:
-            raise TraceError(f"{name}: holds only events. Add the rows of dependencies or AppDependencies.")
+            raise TraceError(f"{name}: holds only events and logs. Add the rows of dependencies or AppDependencies.")
         layouts.tables.finish()
     return spans
 

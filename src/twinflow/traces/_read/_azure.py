@@ -37,7 +37,8 @@ _COLUMNS = {
     "session": ("session_Id", "SessionId"),
     "sdk": ("sdkVersion", "SDKVersion"),
 }
-OUR_NAMES = {column: ours for ours, columns in _COLUMNS.items() for column in columns}
+_OUR_NAMES = {column: ours for ours, columns in _COLUMNS.items() for column in columns}
+_OUR_NAMES_IN_ANY_CASE = {column.lower(): ours for column, ours in _OUR_NAMES.items()}
 _NEEDED = ("time", "trace", "id", "parent", "name", "milliseconds", "success", "properties")
 _TABLES = {
     **dict.fromkeys(("dependency", "AppDependencies", "RemoteDependencyData"), "dependencies"),
@@ -67,7 +68,7 @@ class Tables:
     def __init__(self) -> None:
         self._spans: list[Span] = []
         self._events: dict[SpanKey, dict[tuple[int, str], Event]] = defaultdict(dict)
-        self.events_read = 0
+        self.rows_read = 0
         self._emitters = Decoded[str, Emitter](lambda service: Emitter(resource={"service.name": service}))
         self._trace_ids = Decoded[str, str](lambda written: _id(written, 32))
 
@@ -76,6 +77,7 @@ class Tables:
         for number, row in enumerate(rows, 1):
             row = {key: value for key, value in row.items() if value not in _NULLS}
             try:
+                self.rows_read += 1
                 table = _TABLES.get(row["table"]) if "table" in row else "dependencies" if "id" in row else "traces"
                 if table in ("dependencies", "requests"):
                     spans.append(self._span(row, read_time(row["time"]), is_request=table == "requests"))
@@ -110,7 +112,7 @@ class Tables:
             _id(str(row["id"]), 16),
             None if parent == row["trace"] else _id(str(parent), 16),
             start,
-            checked_time(start + round(float(str(row.get("milliseconds", 0)).replace(",", ".")) * 1e6)),
+            checked_time(start + _nanoseconds(str(row.get("milliseconds", 0)))),
             links,
             self._emitters[str(row.get("service", ""))],
             name,
@@ -134,7 +136,6 @@ class Tables:
             attributes |= {f"exception.{key}": value for key, value in told.items() if value}
         key = self._trace_ids[str(row["trace"])], _id(str(row["parent"]), 16)
         self._events[key][time, name] = Event(name, time, attributes)
-        self.events_read += 1
 
 
 def _event_order(time: int, name: str) -> tuple[int, bool, bool]:
@@ -146,12 +147,13 @@ def is_row(document: Mapping[str, Any]) -> bool:
 
 
 def row_of(record: Mapping[str, Any]) -> Row:
-    return {OUR_NAMES[column]: value for column, value in record.items() if column in OUR_NAMES}
+    return {_OUR_NAMES[column]: value for column, value in record.items() if column in _OUR_NAMES}
 
 
 def rows_of(columns: list[str], listed: Iterable[Any]) -> Iterator[Row]:
     """Raises `ValueError` if the query left out a column that spans cannot do without."""
-    places = [(place, OUR_NAMES[column]) for place, column in enumerate(columns) if column in OUR_NAMES]
+    names = (_OUR_NAMES.get(column) or _OUR_NAMES_IN_ANY_CASE.get(column.lower()) for column in columns)
+    places = [(place, name) for place, name in enumerate(names) if name]
     present = {name for _, name in places}
     needed = ("time", "trace", "parent") if "message" in present and "id" not in present else _NEEDED
     if lacking := ["/".join(_COLUMNS[name][:2]) for name in needed if name not in present]:
@@ -181,6 +183,13 @@ def row_of_envelope(envelope: Mapping[str, Any]) -> Row:
         "exception": exception.get("typeName"),
         "exception_message": exception.get("message"),
     }
+
+
+def _nanoseconds(milliseconds: str) -> int:
+    try:
+        return round(float(milliseconds.replace(",", ".")) * 1e6)
+    except (ValueError, OverflowError):
+        raise ValueError(f"the duration {milliseconds[:40]!r} is not a number of milliseconds") from None
 
 
 def _id(written: str, digits: int) -> str:

@@ -2,22 +2,25 @@
 
 import csv
 import io
+import logging
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 
 from twinflow.traces._read import _azure
 from twinflow.traces._read._common import MAX_BYTES, BadInputError, Decoded, iso_time
 from twinflow.traces._read._documents import refuse_undecodable
 from twinflow.traces._span import Span
 
+_LOG = logging.getLogger("twinflow.traces")
+# A line of names, one of them the time's. PowerShell and spreadsheets put lines of their own above it.
 _HEADER = re.compile(
-    r"""(?:\#TYPE[ ].*\n|sep=.\r?\n)?
-    (?=(?:[\w \[\]"$.()/+:-]*[,;\t])*"?(?:timestamp|TimeGenerated)(?:[ ]\[[^]\n]*\])?"?(?:[,;\t]|\r?$))
-    (?=[^,;\t\n]*([,;\t]))""",
-    re.VERBOSE | re.MULTILINE,
+    r"""^(?=(?:[\w \[\]"$.()/+:-]*[,;\t])*[ "]*(?:timestamp|TimeGenerated)(?:[ ]\[[^]\n]*\])?[ "]*(?:[,;\t]|\r?$))
+    (?=[^,;\t\n{]*([,;\t]))(?!.*":)""",
+    re.VERBOSE | re.MULTILINE | re.IGNORECASE,
 )
+_MAX_LINES_ABOVE = 8
 _LOCAL_TIME = re.compile(
     r"(\d{1,4})[-/.] ?(\d\d?)[-/.] ?(\d{1,4})\.?,?\s+(\d\d?)[:.](\d\d)[:.](\d\d)[.,](\d+)\s*(?:([ap])\.?\s?m\.?)?",
     re.IGNORECASE,
@@ -25,18 +28,25 @@ _LOCAL_TIME = re.compile(
 
 
 def looks_like(text: str) -> bool:
-    return _HEADER.match(text[:20_000]) is not None
+    return _header(text) is not None
+
+
+def _header(text: str) -> re.Match[str] | None:
+    top = "\n".join(text[:20_000].split("\n")[: _MAX_LINES_ABOVE + 1])
+    return None if top.lstrip().startswith(("{", "[")) else _HEADER.search(top)
 
 
 def read(text: str, tables: _azure.Tables) -> list[Span]:
-    header = _HEADER.match(text[:20_000])
+    header = _header(text)
     assert header is not None
     refuse_undecodable(text, 0, len(text))
-    lines = csv.reader(io.StringIO(text[header.end() :], newline=""), delimiter=header[1], strict=True)
+    lines = csv.reader(
+        io.StringIO(text[header.end() :], newline=""), delimiter=header[1], skipinitialspace=True, strict=True
+    )
     limit = csv.field_size_limit(MAX_BYTES - 1)
     try:
-        columns = [column.partition(" [")[0] for column in next(lines)]
-        rows = list(_azure.rows_of(columns, filter(any, lines)))
+        columns = [column.partition(" [")[0].strip(' "') for column in next(lines)]
+        rows = list(_azure.rows_of(columns, (line for line in lines if any(map(str.strip, line)))))
         return tables.read(rows, _time_reader({row["time"] for row in rows if "time" in row}))
     except csv.Error as error:
         raise BadInputError(f"line {lines.line_num:,}: the CSV is cut short or damaged ({error}).") from None
@@ -64,6 +74,10 @@ def _time_reader(written: set[str]) -> Callable[[str], int]:
     if not readings:
         raise ValueError("its dates fit neither day first nor month first")
     times = min(readings, key=lambda times: max(times.values()) - min(times.values()))
+    if any(other != times for other in readings):
+        text = min(times)
+        day = datetime.fromtimestamp(times[text] // 10**9, UTC)
+        _LOG.warning("The day and month in %r could be either way round. It is read as %s.", text, day.date())
     return lambda text: times[text] if text in times else iso_time(text)
 
 

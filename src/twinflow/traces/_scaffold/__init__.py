@@ -24,7 +24,8 @@ _RESERVED = """
     Agent AgentExecutor AgentExecutorResponse AIAgentHostOptions Any BaseChatClient BindAsExecutor Case Decimal Default
     Executor IWorkflowContext Message MessageHandler Never RequestPort SendsMessage TurnToken UnsetClient UUID Workflow
     WorkflowBuilder WorkflowContext WorkflowExecutor YieldsOutput annotations build builder clr_name dataclass date
-    FunctionInvocationLayer datetime handler response_handler switch timedelta
+    FunctionInvocationLayer SubWorkflowRequestMessage SubWorkflowResponseMessage
+    datetime handler response_handler switch timedelta
 """
 
 

@@ -33,6 +33,8 @@ class Step:
     returns: Slot = field(factory=Slot)
     yields: Slot = field(factory=Slot)
     asks: bool = False
+    relays: bool = False
+    """Whether it is the port at which a sub-workflow asks."""
     forwards: bool | None = None
     reply: Reply | None = None
     child: "Plan | None" = None
@@ -141,7 +143,7 @@ class Planner:
             step.takes.kinds.update({} if is_python else {TURN_TOKEN: None})
         elif from_agent and is_python:
             into.kinds["AgentExecutorResponse"] = None
-        elif handling.input is None and handling.trigger != "response":
+        elif handling.input is None and handling.trigger != "response" and step.kind != "port":
             for name in [m.type for m in handling.inputs] if is_joined else [handling.message_type]:
                 self._shapes.name_only(into, name)
         for entry in entries:
@@ -176,10 +178,13 @@ class Planner:
         for step in plan.steps.values():
             if step.kind == "port":
                 step.sends = step.answers
+                step.relays = any(self._asks_through(plan.steps[s], step, plan) for s in _sources(plan.graph, step.id))
             elif step.kind == "agent" and self._api == "python":
                 step.sends, step.takes = Slot({"AgentExecutorResponse": None}), Slot({"Message": None})
         for edge in plan.graph.edges:
             for source, target in ((plan.steps[s], plan.steps[t]) for s in edge.sources for t in edge.targets):
+                if self._api == "python" and "host" in (source.kind, target.kind) and (source.relays or target.relays):
+                    continue
                 into = target.gathers if edge.kind == "fan_in" and self._api == "python" else target.takes
                 if not into:
                     into.add(source.sends or source.returns or Slot({"Any": None}))
@@ -190,9 +195,17 @@ class Planner:
                     widened, by = (source.sends, into) if source.kind == "executor" else (into, source.sends)
                     widened.add(by)
 
+    @staticmethod
+    def _asks_through(host: Step, port: Step, plan: Plan) -> bool:
+        return bool(host.child and host.child.graph.ports) and port.id in _sources(plan.graph, host.id)
+
     def _overlap(self, sent: Slot, taken: Slot) -> bool:
         one, other = ({*self._shapes.options(slot, imports=False)} for slot in (sent, taken))
         return bool(one & other) or "Any" in one | other
+
+
+def _sources(graph: Graph, executor: str) -> list[str]:
+    return [source for edge in graph.edges_into.get(executor, ()) for source in edge.sources]
 
 
 def _ends(graph: Graph) -> Iterator[str]:

@@ -126,6 +126,8 @@ class PythonWriter(Writer):
         return self.use("AgentExecutor"), [agent, f"id={name}"]
 
     def _executor(self, plan: Plan, step: Step, name: str) -> tuple[str, list[str]]:
+        if step.relays:
+            return self._relay(step), [f"id={name}"]
         shapes, is_port = self._shapes, step.kind == "port"
         context = f"ctx: {self._context(plan, step)}"
         takes = shapes.options(step.takes) if step.takes or not step.gathers else []
@@ -151,6 +153,23 @@ class PythonWriter(Writer):
             passing_on = "await ctx.send_message(answer)" if is_port else None
             methods.append(self._method("response_handler", "on_answer", parameters, "None", passing_on))
         return self._class(step, [], methods), [f"id={name}"]
+
+    def _relay(self, step: Step) -> str:
+        context, answer = self.use("WorkflowContext"), self._shapes.annotation(step.answers)
+        asking = [
+            "event = message.source_event",
+            "ctx.set_state(event.request_id, message)",
+            "await ctx.request_info(event.data, event.response_type, request_id=event.request_id)",
+        ]
+        asks = [f"message: {self.use('SubWorkflowRequestMessage')}", f"ctx: {context}"]
+        answers = [f"original_request: {self._shapes.annotation(step.takes)}", f"answer: {answer}"]
+        answers.append(f"ctx: {context}[{self.use('SubWorkflowResponseMessage')}]")
+        passing_on = "await ctx.send_message(ctx.get_state(ctx.request_id).create_response(answer))"
+        methods = [
+            self._method("handler", "handle", asks, "None", f"\n{_IN * 2}".join(asking)),
+            self._method("response_handler", "on_answer", answers, "None", passing_on),
+        ]
+        return self._class(step, [], methods)
 
     def _context(self, plan: Plan, step: Step) -> str:
         context, sends = self.use("WorkflowContext"), step.id in plan.graph.edges_from

@@ -47,9 +47,11 @@ class Translator:
         self._target, self._keep_folded = target, is_live
         self._teller = Teller(self._facts, target.runtime)
         self._readings = {r: node for r, node in self._facts.readings.items() if r.profile.name != target.name}
-        self._by_node = dict(zip(self._facts.readings.values(), self._facts.readings, strict=True))
-        outer = (reading for reading in self._readings if reading.operation in ("session", "run"))
-        self._folded = {reading.span.key: reading for reading in outer if self._is_folded(reading)}
+        outer = [reading for reading in self._facts.readings if reading.operation in ("session", "run")]
+        self._by_node = {self._facts.readings[reading]: reading for reading in outer}
+        self._folded = {
+            reading.span.key: reading for reading in outer if reading in self._readings and self._is_folded(reading)
+        }
         self._folded_ids = {span_id for _, span_id in self._folded}
         self._routes_under_sends = target.spans["route"].parent == "send"
         self._forms: list[Form] = []
@@ -200,7 +202,9 @@ class Translator:
     def _make_nested_runs(self) -> None:
         if not self._target.traces_nested_runs:
             return
-        for run in (run for top in self._facts.runs if top.nested for run in top.with_nested()):
+        if runs := [run for top in self._facts.runs if top.nested for run in top.with_nested()]:
+            self._by_node.update(zip(self._facts.readings.values(), self._facts.readings, strict=True))
+        for run in runs:
             if run.span or not run.host or not run.top.span or self._by_node[run.host] not in self._readings:
                 continue
             inside = [handling.span for handling in run.handlings] + [routing.span for routing in run.routings]
