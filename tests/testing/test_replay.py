@@ -285,9 +285,9 @@ async def test_the_draft_of_a_sub_workflow_that_asks_replays(api, monkeypatch):
             return dotnet.BindAsExecutor(function, id, messageType=takes, resultType=object)
 
         inner, outer = (dotnet.RequestPort.Create(Receipt, bool, id) for id in ("inner", "outer"))
-        check, judge = step("check", Receipt, lambda receipt: receipt), step("judge", bool, str)
+        check, judge = step("check", Receipt, lambda receipt: receipt), step("judge", bool, lambda answer: f"{answer}")
         child = dotnet.WorkflowBuilder(check).AddChain(check, [inner, judge]).WithOutputFrom(judge).Build()
-        host, tell = child.BindAsExecutor("host"), step("tell", str, str.upper)
+        host, tell = child.BindAsExecutor("host"), step("tell", str, lambda text: text.upper())
         builder = dotnet.WorkflowBuilder(host).AddEdge(host, outer).AddEdge(outer, host).AddEdge(host, tell)
         return builder.WithOutputFrom(tell).Build()
 
