@@ -216,7 +216,8 @@ async def test_what_a_dotnet_port_yields_is_compared_though_no_span_holds_it():
 
     def port(amount):
         async def add(n: int, context: dotnet.IWorkflowContext) -> None:
-            await context.YieldOutputAsync(n + amount)
+            if amount:
+                await context.YieldOutputAsync(n + amount)
 
         step = dotnet.BindAsExecutor(add, "a", outputTypes=[int])
         return dotnet.WorkflowBuilder(step).WithOutputFrom(step).Build()
@@ -226,6 +227,8 @@ async def test_what_a_dotnet_port_yields_is_compared_though_no_span_holds_it():
     assert "'a' gave an output that is 10001" in str(await replay_async(spans, port(9990)))
     unseen = await replay_async(await record(lambda: port(1), [11]), port(1))
     assert "What 'a' yields: .NET traces hold only return values." in str(unseen)
+    silent = await replay_async(await record(lambda: port(1), [11]), port(0))
+    assert [part.kind for part in (*unseen.unreached, *silent.unreached)] == ["output"]
 
 
 async def test_an_agent_inside_a_handler_gives_its_recorded_reply_and_calls_nothing():

@@ -1,11 +1,13 @@
 """The port of the loans service against the traces of the real C#: right as it stands, and with mistakes planted."""
 
+import random
 import sys
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 
 import pytest
+from attrs import evolve
 
 from twinflow.testing import capture_spans, replay
 from twinflow.traces import read_spans, scaffold
@@ -125,3 +127,36 @@ def test_a_replay_leaves_no_span_with_the_caller(load):
     with capture_spans() as outer:
         assert replay(traces(0, 5), load(SOURCE).build)
     assert outer.started == []
+
+
+def without(*names):
+    """The traces as they would be with these kinds of span switched off."""
+    gone = {span.span_id: span.parent_id for span in traces() if span.name in names}
+
+    def above(span_id):
+        return above(gone[span_id]) if span_id in gone else span_id
+
+    return [
+        evolve(s, parent_id=above(s.parent_id), links=tuple(evolve(k, span_id=above(k.span_id)) for k in s.links))
+        for s in traces()
+        if s.span_id not in gone
+    ]
+
+
+@pytest.mark.parametrize(
+    ("names", "unchecked"),
+    [
+        (["workflow.build"], 0),
+        (["edge_group.process"], 0),
+        (["workflow_invoke", "workflow.session"], 0),
+        (["message.send"], 4),
+    ],
+)
+def test_spans_that_were_switched_off_make_no_false_difference(load, names, unchecked):
+    comparison = replay(without(*names), load(SOURCE).build).comparison
+    assert (comparison.divergences, comparison.sessions, len(comparison.unchecked)) == ((), 12, unchecked)
+
+
+def test_traces_with_only_milliseconds_and_in_any_order_replay(load):
+    coarse = [evolve(span, start_ns=span.start_ns // 10**6 * 10**6) for span in traces()]
+    assert replay(random.Random(0).sample(coarse, len(coarse)), load(SOURCE).build)

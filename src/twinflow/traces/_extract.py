@@ -90,6 +90,8 @@ def _sessions(runs: dict[Run, Reading], supersteps: dict[Handling, int], *, gues
             session_id = reading.above.told.get("session_id")
         # Real Python has no session id: an answer continues the latest session in which its executor ran.
         answered = next((h.executor for h in run.handlings if h.trigger == "response"), None)
+        if run.span is None and not _is_answered(run):  # With no run spans, an input and its answers share a run.
+            answered = None
         # A workflow that was built anew to resume a checkpoint has a new id, and is known by its name.
         workflows = [run.workflow_id, run.name] if run.name else [run.workflow_id]
         asker = next(filter(None, (last_ran.get((workflow, answered)) for workflow in workflows)), None)

@@ -1,7 +1,7 @@
 """What of a workflow the recorded inputs never reached."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from attrs import frozen
@@ -20,7 +20,7 @@ class Unreached:
     `executors` holds the executor, or an edge's source and target. `hosts` leads to the sub-workflow that it is in.
     """
 
-    kind: Literal["executor", "stub", "edge", "case", "condition"]
+    kind: Literal["executor", "stub", "output", "edge", "case", "condition"]
     executors: tuple[str, ...]
     hosts: tuple[str, ...]
     text: str
@@ -32,10 +32,12 @@ class Unreached:
 class Coverage:
     def __init__(self) -> None:
         self._ran: set[tuple[Path, str]] = set()
+        self._gave_outputs: set[str] = set()
         self._carried: set[tuple[Path, str | None, str]] = set()
         self._refused: set[tuple[Path, str | None, str | None]] = set()
 
-    def add(self, session: Session) -> None:
+    def add(self, session: Session, gave_outputs: Iterable[str]) -> None:
+        self._gave_outputs.update(gave_outputs)
         for run in session.all_runs():
             for handling in run.handlings:
                 self._ran.add((run.path, handling.executor))
@@ -51,6 +53,10 @@ class Coverage:
                     yield Unreached("executor", (executor,), path, f"The executor {quoted(executor)} never ran.")
                 elif executor in stubs:
                     yield Unreached("stub", (executor,), path, f"The executor {quoted(executor)} was a stub.")
+                elif not path and executor in (graph.outputs or ()) and executor not in self._gave_outputs:
+                    # A .NET trace may not show what the original yielded, so nothing else would tell of this.
+                    text = f"The executor {quoted(executor)} is named as an output, but gave none."
+                    yield Unreached("output", (executor,), path, text)
             yield from self._edges(graph, path)
 
     def _edges(self, graph: Graph, path: Path) -> Iterator[Unreached]:

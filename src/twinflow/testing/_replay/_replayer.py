@@ -60,7 +60,9 @@ class Replayer:
         self._add_what_spans_lack(live, driver)
         error = _described(driver.error) if driver.error else ""
         if self._comparer.add(story, live, number, session.differences, their_error=error):
-            self.coverage.add(replayed)
+            self.coverage.add(
+                replayed, [*(e.executor for e in live.transcript.of("output")), *(name for name, _ in driver.outputs)]
+            )
 
     def _driver(self) -> Driver:
         if isinstance(self._workflow, dotnet.Workflow):

@@ -57,7 +57,12 @@ class SessionReplay:
             raise CannotReplayError("the trace begins after its input")
         if any(run.outcome == "cancelled" for run in session.runs):
             raise CannotReplayError("it was cancelled, or its trace is cut short")
+        lacks_sends = not any(run.messages for run in session.all_runs())
+        changes_api = self._cast.api == "python" and self._story.transcript.api == "dotnet"
         for executor, handlings in self._handlings.items():
+            if lacks_sends and changes_api and any(handling.is_agent or handling.is_port for handling in handlings):
+                # Nothing then tells the messages that only .NET's ports and agents send from the rest.
+                raise CannotReplayError(f"the trace has no message.send spans, which {quoted(executor)} needs")
             if any(handling.is_agent and handling.trigger == "response" for handling in handlings):
                 raise CannotReplayError(f"the agent {quoted(executor)} asked for an approval, which cannot be replayed")
 

@@ -44,7 +44,8 @@ class Teller:
                 for handling in run.handlings:
                     yield from self._handled(number, handling)
                 for message in run.messages:
-                    unrouted = has_routings and not message.routings
+                    is_last = run.graph is not None and message.source not in run.graph.edges_from
+                    unrouted = (has_routings or is_last) and not message.routings
                     yield Statement(
                         "sent",
                         number,
