@@ -124,8 +124,10 @@ async def test_an_agent_goes_on_after_a_run_is_cancelled_in_an_approved_tool(str
 
     @tool(approval_mode="always_require")
     async def pay_slowly() -> str:
-        paying.set()
-        await asyncio.Event().wait()
+        if not paying.is_set():
+            paying.set()
+            await asyncio.Event().wait()
+        return "paid"
 
     agent = scripted_agent(reply=calling("pay_slowly"), tools=[pay_slowly])
     workflow = WorkflowBuilder(start_executor=agent).build()
@@ -140,7 +142,7 @@ async def test_an_agent_goes_on_after_a_run_is_cancelled_in_an_approved_tool(str
         await asyncio.wait([answering])
         agent.client.reply = lambda messages: "still here"
         assert answering.cancelled()
-        assert (await session.run("hello")).get_outputs()[0].text == "still here"
+        assert [output.text for output in (await session.run("hello")).get_outputs()] == ["still here"] * 2
 
 
 async def test_run_arguments_reach_their_agent_and_last_over_an_approval():

@@ -225,6 +225,7 @@ class DotnetApi:
         stop = Stop(run.SessionId)
         for event in run.NewEvents:
             if isinstance(event, net.WorkflowErrorEvent):
+                event.Exception.outputs = stop.outputs
                 raise event.Exception
             if isinstance(event, net.WorkflowOutputEvent):
                 stop.outputs.append(event.Data)
@@ -240,10 +241,18 @@ class DotnetApi:
 APIS = {"python": PythonApi, "dotnet": DotnetApi}
 
 
-async def finish(api, store, job, approved=True):
-    """Take the store's session, or a new one, to its end, building the workflow anew for each run."""
-    latest = await store.get_latest()
-    stop = await (api(store).start(job) if latest is None else api(store).resume(latest))
-    if stop.requests:
-        stop.outputs += (await api(store).answer(await store.get_latest(), approved)).outputs
-    return stop.outputs
+async def finish(api, store, job, approved=True, seen=None):
+    """Take the store's session, or a new one, to its end, building the workflow anew for each run.
+
+    `seen` gathers the outputs that the caller gets, even from a run that fails.
+    """
+    latest, seen = await store.get_latest(), [] if seen is None else seen
+    try:
+        stop = await (api(store).start(job) if latest is None else api(store).resume(latest))
+        seen += stop.outputs
+        if stop.requests:
+            seen += (await api(store).answer(await store.get_latest(), approved)).outputs
+    except Exception as error:
+        seen += getattr(error, "outputs", ())
+        raise
+    return seen

@@ -88,3 +88,7 @@ async def save_all(store, *checkpoints):
 async def latest_id(store, **selection):
     latest = await store.get_latest(**selection)
     return latest and latest.checkpoint_id
+
+
+async def answers_to(store, request_id, session="s"):
+    return await store.find_answers(request_id, workflow_name="w", session_id=session)

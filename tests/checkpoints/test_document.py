@@ -72,8 +72,8 @@ def test_reordered_keys_are_refused_because_order_is_part_of_a_session():
 
 
 def test_a_newer_format_is_refused_before_its_checksum_is_judged():
-    with pytest.raises(WorkflowCheckpointException, match=r"format version '2\.0'.*Upgrade"):
-        WorkflowCheckpoint.from_dict({**SAVED.to_dict(), "version": "2.0"})
+    with pytest.raises(WorkflowCheckpointException, match=r"format version '3\.0'.*Upgrade"):
+        WorkflowCheckpoint.from_dict({**SAVED.to_dict(), "version": "3.0"})
 
 
 JUNK = [None, True, -1, 2**70, 1.5, "", "x", "é", "int", "type", [], [[]], [1, 2], ["x", "y"], {}, {"$type": "x"}]

@@ -8,10 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.checkpoints.stores import checkpoint, latest_id, save_all
+from tests.checkpoints.stores import answers_to, checkpoint, latest_id, save_all
 from twinflow._core.errors import WorkflowCheckpointException
 from twinflow.checkpoints import (
-    AlreadyAnsweredError,
     CheckpointEncodingError,
     Codec,
     DamagedCheckpointError,
@@ -19,7 +18,6 @@ from twinflow.checkpoints import (
     _directory,
     _disk,
     _file,
-    find_waiting,
 )
 
 
@@ -39,8 +37,7 @@ async def store(tmp_path):
 async def assert_intact(store):
     assert await latest_id(store) == "a"
     assert await store.list_checkpoint_ids() == ["c", "b", "a"]
-    with pytest.raises(AlreadyAnsweredError):
-        await store.save(checkpoint("again", answers=["1:r"]))
+    assert await answers_to(store, "r") == ["1:r"]
 
 
 async def test_the_latest_is_found_by_reading_one_checkpoint(store, tmp_path, monkeypatch):
@@ -52,7 +49,7 @@ async def test_the_latest_is_found_by_reading_one_checkpoint(store, tmp_path, mo
 
 async def test_processes_see_each_others_changes(store, tmp_path):
     await as_new_process(tmp_path, keep_last=2).save(checkpoint("d", asks=["q"]))
-    assert [each.checkpoint_id for each in await find_waiting(store, "q", graph_signature_hash="graph")] == ["d"]
+    assert [each.checkpoint_id for each in await store.find_sessions("q", workflow_name="w")] == ["d"]
     assert await store.list_checkpoint_ids() == ["a", "d"]
 
 
@@ -77,9 +74,8 @@ async def test_an_answer_is_claimed_exactly_when_its_file_is_in_place(store, tmp
         patch.setattr(*((_directory, "sync_directory") if renamed else (os, "replace")), die)
         with pytest.raises(RuntimeError, match="killed"):
             await as_new_process(tmp_path).save(checkpoint("first", after="a", answers=["2:q"]))
-    second = await asyncio.gather(store.save(checkpoint("second", answers=["2:q"])), return_exceptions=True)
-    assert isinstance(second[0], AlreadyAnsweredError) == renamed
-    assert await store.list_checkpoint_ids() == ["c", "b", "a", "first" if renamed else "second"]
+    assert await answers_to(store, "q") == ["2:q"] * renamed
+    assert await store.list_checkpoint_ids() == ["c", "b", "a", *["first"] * renamed]
 
 
 @pytest.mark.parametrize("module", [_disk, _directory], ids=["checkpoint", "index"])
@@ -153,8 +149,7 @@ async def test_the_index_stays_small_and_keeps_pruned_answers(store, tmp_path, m
     await save_all(as_new_process(tmp_path, keep_last=1), *(checkpoint(f"n{number}") for number in range(40)))
     assert len((tmp_path / ".index").read_bytes().splitlines()) < 20
     assert [path.name for path in tmp_path.glob("*.json")] == ["n39.json"]
-    with pytest.raises(AlreadyAnsweredError, match="n39"):
-        await store.save(checkpoint("again", answers=["1:r"]))
+    assert await answers_to(store, "r") == ["1:r"]
 
 
 async def test_a_held_lock_blocks_the_save_but_not_the_event_loop(store, tmp_path, monkeypatch):

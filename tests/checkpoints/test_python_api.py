@@ -21,7 +21,7 @@ from twinflow import (
     handler,
     response_handler,
 )
-from twinflow._python import sessions
+from twinflow._local import sessions
 
 
 class Poll(Executor):
@@ -59,10 +59,10 @@ async def test_a_checkpoint_shows_its_state_messages_and_requests(store):
 
 
 async def test_only_so_many_waiting_sessions_stay_in_memory_and_the_rest_load_when_answered(store, monkeypatch):
-    monkeypatch.setattr(sessions, "MAX_WAITING_IN_MEMORY", 2)
+    monkeypatch.setattr(sessions, "MAX_CACHED", 2)
     workflow = poll(store)
     session_ids = [(await workflow.run(f"a{number} b{number}")).session_id for number in range(6)]
-    assert list(workflow._runner.sessions.by_id) == session_ids[-2:]
+    assert [key for _, key in workflow._runner.sessions._known] == session_ids[-2:]
     for prefix, times in ("a", 1), ("b", 2):
         results = [await workflow.run(responses={f"{prefix}{number}": number}) for number in range(6)]
         assert [result.session_id for result in results] == session_ids
@@ -93,11 +93,12 @@ async def test_a_cancelled_request_cannot_be_answered(store):
         await poll(store).run(checkpoint_id=asked, responses={"a": 1})
 
 
-async def test_a_session_id_and_request_id_may_be_used_again(store):
+async def test_a_session_id_and_request_id_may_be_used_again_once_it_has_ended(store):
     for votes in 1, 2:
-        async with poll(store).session("weekly") as session:
-            await session.run("a")
-            assert (await session.run(responses={"a": votes})).get_outputs() == [votes]
+        session = poll(store).session("weekly")
+        await session.run("a")
+        assert (await session.run(responses={"a": votes})).get_outputs() == [votes]
+        await session.end()
 
 
 @pytest.mark.parametrize("saves", [0, 1])

@@ -32,18 +32,16 @@ def test_stopping_at_any_superstep_and_resuming_gives_the_outputs_of_a_straight_
         outputs = await finish(api, straight, job, approved)
         assert outputs == [*(f"lap {lap + 1}" for lap in range(len(job.prices))), bill(job, approved)]
         checkpoints = await straight.list_checkpoints()
-        for saves, stopped_at in enumerate(checkpoints):
-            store = open_store(kind, f"{directory}/{saves}")
+        for saves in range(len(checkpoints)):
+            store, seen = open_store(kind, f"{directory}/{saves}"), []
             make_room = fill_up_after(store, saves)
             with pytest.raises(WorkflowCheckpointException, match="No space left on device"):
-                await finish(api, store, job, approved)
+                await finish(api, store, job, approved, seen)
             make_room()
             assert len(await store.list_checkpoint_ids()) == saves
-            # The laps are supersteps 2 and on. The step whose checkpoint was lost runs again.
-            steps_kept = checkpoints[saves - 1].iteration_count if saves else 0
-            laps_kept = min(max(steps_kept - 1, 0), len(job.prices))
-            assert await finish(api, store, job, approved) == outputs[laps_kept:]
-            assert stopped_at.iteration_count == (await store.list_checkpoints())[saves].iteration_count
+            await finish(api, store, job, approved, seen)
+            # With no checkpoint at all there is nothing to resume, so a second session is started.
+            assert (seen if saves else seen[-len(outputs) :]) == outputs
             if kind == "sqlite":
                 await store.close()
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.checkpoints.stores import checkpoint, latest_id, save_all
 from twinflow._core.errors import WorkflowCheckpointException
-from twinflow.checkpoints import DamagedCheckpointError, SqliteCheckpointStorage, find_waiting
+from twinflow.checkpoints import DamagedCheckpointError, SqliteCheckpointStorage
 
 
 @pytest.fixture
@@ -32,10 +32,13 @@ async def test_latest_stops_at_a_damaged_checkpoint_until_it_is_deleted(store, d
 
 async def test_no_look_up_scans_a_table(store, database):
     statements = []
-    await store._worker.run(lambda: store._thread.connection.set_trace_callback(statements.append))
+    await store._worker.run(lambda: store._database._connections[0].set_trace_callback(statements.append))
     store.keep_last = 2
     await store.save(checkpoint("c", asks=["q"], answers=["1:r"]))
-    await find_waiting(store, "q", graph_signature_hash="graph")
+    await store.find_sessions("q", workflow_name="w")
+    await store.find_answers("r", workflow_name="w", session_id=None)
+    await store.list_sessions(workflow_name="w")
+    await store.find_due("w", 0)
     for selection in ({"workflow_name": "w"}, {"session_id": "s"}, {"workflow_name": "w", "session_id": "s"}):
         await store.get_latest(**selection)
     plans = [row[3] for statement in statements for row in database.execute(f"EXPLAIN QUERY PLAN {statement}")]
@@ -53,7 +56,7 @@ async def test_a_locked_database_blocks_the_save_but_not_the_event_loop(store, d
 
 
 async def test_a_full_database_is_named_and_claims_no_answer(store):
-    await store._worker.run(lambda: store._thread.connection.execute("PRAGMA max_page_count = 1").fetchall())
+    await store._worker.run(lambda: store._execute("PRAGMA max_page_count = 1"))
     with pytest.raises(WorkflowCheckpointException, match="disk is full"):
         await store.save(checkpoint("c", answers=["1:r"], state={"k": "x" * 100_000}))
     assert await latest_id(store) == "b"
@@ -61,9 +64,9 @@ async def test_a_full_database_is_named_and_claims_no_answer(store):
 
 
 async def test_a_newer_schema_is_refused(store, database):
-    database.execute("UPDATE twinflow_schema SET version = 2")
+    database.execute("UPDATE twinflow_schema SET version = 3")
     await store.close()
-    with pytest.raises(WorkflowCheckpointException, match=r"schema version 2.*Upgrade"):
+    with pytest.raises(WorkflowCheckpointException, match=r"schema version 3.*Upgrade"):
         await store.get_latest()
 
 
@@ -79,7 +82,7 @@ def test_a_database_in_memory_is_refused():
         SqliteCheckpointStorage(":memory:")
 
 
-@pytest.mark.parametrize("damage", ["UPDATE twinflow_schema SET version = 2", "DROP TABLE twinflow_checkpoints"])
+@pytest.mark.parametrize("damage", ["UPDATE twinflow_schema SET version = 3", "DROP TABLE twinflow_checkpoints"])
 async def test_close_lets_go_of_the_file_while_an_error_is_still_held(tmp_path, damage):
     async with SqliteCheckpointStorage(tmp_path / "store.db") as store:
         await store.get_latest()
@@ -91,3 +94,25 @@ async def test_close_lets_go_of_the_file_while_an_error_is_still_held(tmp_path, 
     assert "store.db" in str(held.value)
     # SQLite removes its log when the last connection closes.
     assert [path.name for path in tmp_path.iterdir()] == ["store.db"]
+
+
+@pytest.mark.parametrize(
+    ("index", "selection"),
+    [
+        ("twinflow_by_workflow_and_session", {"workflow_name": "w", "session_id": "s"}),
+        ("twinflow_sessions", {"workflow_name": "w", "session_id": "s"}),
+        ("twinflow_by_workflow", {"workflow_name": "w"}),
+        ("twinflow_by_session", {"session_id": "s"}),
+        ("twinflow_checkpoints", {}),
+    ],
+)
+async def test_an_index_that_has_lost_its_last_entry_is_noticed(store, index, selection):
+    await store.close()
+    with contextlib.closing(sqlite3.connect(store.path)) as connection:
+        [(page,)] = connection.execute("SELECT rootpage FROM sqlite_master WHERE name = ?", [index])
+        [(size,)] = connection.execute("PRAGMA page_size")
+    data = bytearray(store.path.read_bytes())
+    data[(page - 1) * size + 4] -= 1  # The number of cells.
+    store.path.write_bytes(data)
+    with pytest.raises(WorkflowCheckpointException, match=r"damaged|malformed"):
+        await store.get_latest(**selection)

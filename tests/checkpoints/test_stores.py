@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import stat
 import sys
 import threading
@@ -9,16 +10,14 @@ from datetime import date
 
 import pytest
 
-from tests.checkpoints.stores import ON_DISK, SUPPLIED, checkpoint, latest_id, open_store, save_all
+from tests.checkpoints.stores import ON_DISK, SUPPLIED, answers_to, checkpoint, latest_id, open_store, save_all
+from tests.twins import Flow
 from twinflow._core.errors import WorkflowCheckpointException
 from twinflow.checkpoints import (
-    AlreadyAnsweredError,
     CheckpointEncodingError,
     CheckpointNotFoundError,
     WorkflowCheckpoint,
-    find_waiting,
-    latest_of_session,
-    save_answers,
+    session_storage,
 )
 
 
@@ -29,7 +28,7 @@ def store(request, tmp_path):
 
 @pytest.fixture(params=[*SUPPLIED, "own"])
 def any_store(request, tmp_path):
-    return open_store(request.param, tmp_path)
+    return session_storage(open_store(request.param, tmp_path))
 
 
 async def test_a_checkpoint_is_saved_loaded_and_deleted(store):
@@ -98,7 +97,7 @@ async def test_any_text_is_an_id_and_none_names_a_path(store, tmp_path):
         (checkpoint("b", state={"k": object()}), "cannot be written as JSON"),
         (checkpoint("b", "\ud800"), "surrogates"),
         (checkpoint("b", metadata={"k": threading.Lock()}), r"metadata\['k'\]"),
-        (checkpoint("b", version="2.0"), "version"),
+        (checkpoint("b", version="3.0"), "version"),
         (checkpoint("b", 7), "session_id must be a str"),
         (checkpoint(""), "checkpoint_id is empty"),
     ],
@@ -115,44 +114,13 @@ async def test_a_checkpoint_given_for_its_id_is_refused(store):
         await store.load(checkpoint("a"))
 
 
-async def test_an_answer_is_saved_once_and_the_refusal_says_where_to_resume(any_store):
-    await any_store.save(checkpoint("asked", asks=["a:b"]))
-    await save_answers(any_store, checkpoint("first", after="asked", answers=["1:a:b"]))
-    await any_store.save(checkpoint("done", after="first"))
-    with pytest.raises(AlreadyAnsweredError, match=r"'a:b'.*checkpoint 'done'.*replay=True") as refusal:
-        await save_answers(any_store, checkpoint("second", after="asked", answers=["1:other", "1:a:b"]))
-    assert (refusal.value.request_id, refusal.value.checkpoint_id) == ("a:b", "done")
-    assert "second" not in await any_store.list_checkpoint_ids(workflow_name="w")
-
-    await save_answers(any_store, checkpoint("unclaimed", answers=["1:other"]))
-    await save_answers(any_store, checkpoint("asked-again", answers=["5:a:b"]))
-    await save_answers(any_store, checkpoint("elsewhere", "t", answers=["1:a:b"]))
-    await save_answers(any_store, checkpoint("replayed", answers=["1:a:b"]), replay=True)
-    assert (await any_store.load("replayed")).replay
-
-
-async def test_an_answer_that_would_leave_out_another_is_refused(any_store):
-    await any_store.save(checkpoint("asked", asks=["q", "r"]))
-    await save_answers(any_store, checkpoint("first", after="asked", asks=["r"], answers=["1:q"]))
-    with pytest.raises(AlreadyAnsweredError, match=r"'q'.*after checkpoint 'asked'.*from checkpoint 'first'"):
-        await save_answers(any_store, checkpoint("second", after="asked", asks=["q"], answers=["1:r"]))
-    assert await save_answers(any_store, checkpoint("second", after="first", answers=["1:r"])) == "second"
-
-
-async def test_of_racing_tasks_one_answers(any_store):
-    racers = [save_answers(any_store, checkpoint(name, answers=["1:r"])) for name in "abcd"]
-    outcomes = await asyncio.gather(*racers, return_exceptions=True)
-    assert [type(outcome) for outcome in outcomes] == [str, *[AlreadyAnsweredError] * 3]
-
-
 @pytest.mark.parametrize("kind", SUPPLIED)
 async def test_an_answer_is_remembered_until_its_session_has_no_checkpoint(kind, tmp_path):
     store = open_store(kind, tmp_path, keep_last=1)
     await save_all(store, checkpoint("a", asks=["r"]), checkpoint("b", answers=["1:r"]), checkpoint("c"))
-    with pytest.raises(AlreadyAnsweredError, match="checkpoint 'c'"):
-        await save_answers(store, checkpoint("d", answers=["1:r"]))
+    assert await answers_to(store, "r") == ["1:r"]
     await store.delete("c")
-    assert await save_answers(store, checkpoint("d", answers=["1:r"])) == "d"
+    assert await answers_to(store, "r") == []
 
 
 async def test_only_a_sessions_latest_checkpoint_can_be_waiting(any_store):
@@ -162,12 +130,11 @@ async def test_only_a_sessions_latest_checkpoint_can_be_waiting(any_store):
         checkpoint("y", "one", after="z-answered"),
         checkpoint("x", "two", asks=["r"]),
         checkpoint("waiting", "two", after="x", asks=["q", "r"]),
-        checkpoint("other-graph", "three", asks=["r"], graph="changed"),
+        checkpoint("other-workflow", "three", asks=["r"], workflow="v"),
     )
-    waiting = await find_waiting(any_store, "r", graph_signature_hash="graph", workflow_name="w")
-    assert [each.checkpoint_id for each in waiting] == ["waiting"]
-    assert (await latest_of_session(any_store, "one", workflow_name="w")).checkpoint_id == "y"
-    assert await latest_of_session(any_store, "four", workflow_name="w") is None
+    assert [each.checkpoint_id for each in await any_store.find_sessions("r", workflow_name="w")] == ["waiting"]
+    assert (await any_store.read_session("w", "one")).checkpoint.checkpoint_id == "y"
+    assert (await any_store.read_session("w", "four")).checkpoint is None
 
 
 @pytest.mark.parametrize("kind", ON_DISK)
@@ -207,3 +174,15 @@ async def test_a_stores_thread_ends_with_it(tmp_path):
     gc.collect()
     await asyncio.to_thread(thread.join, 10)
     assert not thread.is_alive()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts the open files in /proc")
+@pytest.mark.parametrize("kind", ON_DISK)
+async def test_a_closed_store_leaves_no_thread_or_open_file(kind, tmp_path):
+    gc.collect()
+    threads, files = set(threading.enumerate()), len(os.listdir("/proc/self/fd"))  # noqa: PTH208
+    async with open_store(kind, tmp_path) as store:
+        await Flow("python").ask("a").build().run(1, checkpoint_storage=store)
+    assert set(threading.enumerate()) <= threads
+    assert len(os.listdir("/proc/self/fd")) <= files  # noqa: PTH208
+    assert not list(tmp_path.rglob("*running"))

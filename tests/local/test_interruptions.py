@@ -137,8 +137,8 @@ class SlowToApprove(Executor):
 
 
 @pytest.mark.parametrize("depth", [0, 1, 2])
-@pytest.mark.parametrize(("stream", "outputs"), [(True, ["desk", "lamp"]), (False, ["lamp"])])
-async def test_an_interrupted_answer_fares_the_same_at_any_depth(depth, stream, outputs):
+@pytest.mark.parametrize("stream", [True, False])
+async def test_an_interrupted_answer_is_finished_by_the_next_call_at_any_depth(depth, stream):
     approver = SlowToApprove()
     workflow = WorkflowBuilder(start_executor=approver).build()
     for _ in range(depth):
@@ -155,4 +155,4 @@ async def test_an_interrupted_answer_fares_the_same_at_any_depth(depth, stream, 
     answering.cancel()
     await asyncio.wait([answering])
     result = await workflow.run(responses={"lamp": True})
-    assert (result.get_outputs(), result.outcome) == (outputs, "completed")
+    assert (result.get_outputs(), result.outcome) == (["desk", "lamp"], "completed")

@@ -205,8 +205,7 @@ async def test_giving_way_to_the_loop_does_not_let_a_waiting_sibling_overtake(ap
         await thrice(message, ctx)
 
     flow = Flow(api).step("a", first).step("b", late).step("c", output).step("d", late).fan_out("a", "bcd")
-    monkeypatch.setattr(pacing, "SLICE_SECONDS", 0)
-    monkeypatch.setattr(pacing, "_GRACE_SECONDS", 60)
+    monkeypatch.setattr(pacing, "SLICE_SECONDS", -60)
     monkeypatch.setattr(pacing.THIS_THREAD, "pacer", pacing.Pacer())
     assert (await flow.run()).outputs == [0, 1, 2, "early", "late"]
 
@@ -226,28 +225,17 @@ async def test_a_thousand_overlapping_runs_keep_to_their_own_data(api):
 
 
 @pytest.mark.parametrize("nested", [False, True])
-async def test_a_second_run_is_refused_by_the_name_of_an_executor_that_is_not_shareable(api, nested):
-    entered, release = asyncio.Event(), asyncio.Event()
+async def test_runs_overlap_on_an_executor_that_is_not_shareable(api, nested):
+    both = asyncio.Barrier(2)
 
     async def hold(message, ctx):
-        entered.set()
-        await release.wait()
+        await both.wait()
         await ctx.output(message)
 
     workflow = Flow(api, "tally").step("tally", hold, shareable=False).build()
     if nested:
         workflow = Flow(api, "sub").nest("sub", workflow).step("b", output).edge("sub", "b").build()
-    first = asyncio.create_task(run(workflow, 1))
-    await entered.wait()
-    try:
-        refusal = (await run(workflow, 2)).error
-    except WorkflowException as error:
-        refusal = error
-    assert ("'sub/tally'" if nested else "'tally'") in str(refusal)
-    assert "factory" in str(refusal)
-    release.set()
-    assert (await first).outputs == [1]
-    assert (await run(workflow, 3)).outputs == [3]
+    assert [ran.outputs for ran in await asyncio.gather(run(workflow, 1), run(workflow, 2))] == [[1], [2]]
 
 
 def clerk_of(api):

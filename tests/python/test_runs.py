@@ -8,6 +8,7 @@ import pytest
 
 from tests.twins import Flow, other_tasks, output, settle
 from twinflow import (
+    InMemoryCheckpointStorage,
     WorkflowBuilder,
     WorkflowContext,
     WorkflowConvergenceException,
@@ -232,17 +233,29 @@ async def test_an_endless_stream_lets_other_tasks_run():
         await asyncio.wait_for(Flow("python").edge("a", "a").build().run(1, stream=True).get_final_response(), 0.01)
 
 
-async def test_a_stream_that_was_left_gives_way_to_the_next_run_and_says_so():
-    workflow = counter([], until=3, shareable=False)
-    stream = workflow.run(1, stream=True)
+async def left_at_first_output(stream):
     async for event in stream:
-        with pytest.raises(WorkflowException, match="already running"):
-            workflow.run(3)
         if event.type == "output":
-            break
-    assert (await workflow.run(3)).get_outputs() == [3]
+            return
+
+
+async def test_a_stream_that_was_left_gives_way_to_the_next_call_on_its_session_and_says_so():
+    session = counter([], until=3).session()
+    await left_at_first_output(stream := session.run(1, stream=True))
+    assert (await session.run(3)).get_outputs() == [3]
     with pytest.raises(WorkflowException, match="left half read"):
         await stream.get_final_response()
+
+
+@pytest.mark.parametrize("stored", [False, True])
+async def test_a_stream_that_was_left_can_be_read_on(stored, monkeypatch):
+    monkeypatch.setattr("twinflow._local.feed._GRACE_SECONDS", 0)
+    seen, storage = [], InMemoryCheckpointStorage() if stored else None
+    await left_at_first_output(stream := counter(seen, until=3).run(1, stream=True, checkpoint_storage=storage))
+    await asyncio.sleep(0.02)
+    if stored:
+        assert [record.status for record in await storage.list_sessions()] == ["interrupted"]
+    assert ((await stream.get_final_response()).get_outputs(), seen) == ([1, 2, 3], [1, 2, 3])
 
 
 async def test_a_stream_that_is_never_read_runs_nothing():

@@ -9,15 +9,15 @@ from typing import Any, Never
 
 import pytest
 
-from tests.twins import Flow, output
+from tests.twins import Flow, output, settle
 from twinflow import (
+    AlreadyAnsweredError,
     Executor,
     InMemoryCheckpointStorage,
     SubWorkflowRequestMessage,
     SubWorkflowResponseMessage,
     WorkflowBuilder,
     WorkflowContext,
-    WorkflowException,
     WorkflowExecutor,
     WorkflowRunState,
     executor,
@@ -93,7 +93,7 @@ async def test_a_bad_response_is_refused_and_the_request_stays_pending():
             await workflow.run(responses=responses)
     [(*_, decision)] = (await workflow.run(responses={asked: {"approved": True, "limit": 5}})).get_outputs()
     assert (decision, type(decision.limit)) == (Decision(True, 5.0), float)
-    with pytest.raises(RuntimeError, match="no pending requests"):
+    with pytest.raises(AlreadyAnsweredError, match="already answered or cancelled"):
         await workflow.run(responses={asked: YES})
 
 
@@ -127,7 +127,7 @@ async def test_a_cancelled_request_ends_its_session():
     workflow = approval()
     asked = request_id(await workflow.run("tea"))
     assert (await workflow.cancel_pending_requests([asked, "unknown"])).outcome == "cancelled"
-    with pytest.raises(RuntimeError, match="no pending requests"):
+    with pytest.raises(AlreadyAnsweredError, match="already answered or cancelled"):
         await workflow.run(responses={asked: YES})
 
 
@@ -144,7 +144,7 @@ async def test_a_reader_may_stop_at_the_request_and_answer_it(suspends):
         async def ask(self, order: str, ctx: WorkflowContext) -> None:
             await super().ask(order, ctx)
             if suspends:
-                await asyncio.Event().wait()
+                await asyncio.sleep(0.01)
 
     workflow = WorkflowBuilder(start_executor=Slow()).build()
     async for event in workflow.run("tea", stream=True):
@@ -204,18 +204,21 @@ async def test_the_state_of_an_explicit_session_lasts_until_it_is_closed():
 
 
 async def test_one_session_runs_one_thing_at_a_time():
-    release = asyncio.Event()
+    release, begun = asyncio.Event(), []
 
     async def hold(message, ctx):
+        begun.append(message)
         await release.wait()
 
     session = Flow("python").step("a", hold).build().session("cart")
     first = asyncio.create_task(session.run(1))
     await asyncio.sleep(0)
-    with pytest.raises(WorkflowException, match="'cart' is already running"):
-        await session.run(2)
+    second = asyncio.create_task(session.run(2))
+    await settle()
+    assert begun == [1]
     release.set()
-    assert (await first).outcome == "completed"
+    assert [(await each).outcome for each in (first, second)] == ["completed"] * 2
+    assert begun == [1, 2]
 
 
 async def test_a_finished_session_leaves_nothing_behind():
@@ -223,9 +226,10 @@ async def test_a_finished_session_leaves_nothing_behind():
 
     workflow, order = approval(request_id="ok?"), Order("tea")
     alive = weakref.ref(order)
-    await workflow.run(order)
-    await workflow.run(responses={"ok?": YES})
-    await workflow.run("another order takes the executor's field")
+    for each in "the first session works on the instance itself", order:
+        await workflow.run(each)
+        await workflow.run(responses={"ok?": YES})
+    del each
     del order
     gc.collect()
     assert alive() is None

@@ -46,7 +46,7 @@ async def test_a_run_that_waits_for_a_person(api, signals, monkeypatch):
     assert signals.counts("twinflow.sessions.open", NAME) == {("orders",): 1}
 
     two_days = 2 * 86_400
-    monkeypatch.setattr("twinflow._local.run.time", lambda: time.time() + two_days)
+    monkeypatch.setattr("twinflow._local.invocation.time", lambda: time.time() + two_days)
     await run.answer("yes")
     assert run.outputs == ["yes"]
     assert signals.counts("twinflow.runs", "twinflow.outcome") == {("waiting",): 1, ("completed",): 1}

@@ -180,7 +180,11 @@ async def test_a_halted_run_can_be_resumed(cluster):
 async def test_session_ids(cluster):
     async with cluster.serving(approval("python")) as client:
         result = await client.run(1, session_id=f"order/{cluster.queue} é")
-        with pytest.raises(TemporalHostError, match="still open"):
+        with pytest.raises(TemporalHostError, match="has been used"):
+            await client.start(2, session_id=result.session_id)
+        await client.get(result.session_id).cancel()
+        assert (await client.get(result.session_id).result()).outcome == "cancelled"
+        with pytest.raises(TemporalHostError, match="has been used"):
             await client.start(2, session_id=result.session_id)
         with pytest.raises(SessionNotFoundError, match="never-started"):
             await client.get("never-started").result()

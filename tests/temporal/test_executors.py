@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,7 +11,6 @@ import twinflow
 from tests.temporal.cluster import error_of, id_of
 from tests.twins import Flow, output, run
 from twinflow import dotnet
-from twinflow.temporal import PayloadError
 
 
 @dataclass
@@ -195,14 +195,23 @@ async def test_a_dotnet_sub_workflows_request_leaves_through_a_port(cluster):
         assert (await later.result()).outputs == (await run(build(), 1, ["yes"])).outputs == ["yes"]
 
 
-async def test_a_changed_field_that_cannot_travel_fails_the_run(cluster):
+async def test_a_field_travels_if_it_is_data_and_is_named_if_it_is_not(cluster):
     class Keeps(twinflow.Executor):
-        @twinflow.handler
-        async def keep(self, number: int, ctx: twinflow.WorkflowContext):
-            self.ledger = Ledger([number])
+        client = None
 
-    with pytest.raises(PayloadError, match=r"Executor 'keeper' changed a field.*ledger.*checkpoint hooks"):
-        await cluster.run(twinflow.WorkflowBuilder(start_executor=Keeps("keeper")).build())
+        @twinflow.handler
+        async def keep(self, number: int, ctx: twinflow.WorkflowContext[str]):
+            self.lines, self.client = SimpleNamespace(seen=[number]), threading.Lock()
+            await ctx.send_message("again")
+
+        @twinflow.handler
+        async def show(self, word: str, ctx: twinflow.WorkflowContext[None, tuple]):
+            await ctx.yield_output((self.lines.seen, self.client))
+
+    keeper = Keeps("keeper")
+    result = await cluster.run(twinflow.WorkflowBuilder(start_executor=keeper).add_edge(keeper, keeper).build())
+    assert result.outputs == [([1], None)]
+    assert ["'client' of 'keeper'" in event.data for event in result.events if event.type == "warning"] == [True]
 
 
 async def test_scoped_state_that_is_changed_in_place_lasts_as_it_does_locally(cluster):
@@ -215,7 +224,7 @@ async def test_scoped_state_that_is_changed_in_place_lasts_as_it_does_locally(cl
     assert (await cluster.run(workflow)).outputs == (await run(workflow)).outputs == [[1, 2, 3]]
 
 
-async def test_siblings_see_only_committed_state(cluster, api):
+async def test_a_sibling_never_reads_other_state_than_it_would_locally(cluster, api):
     written = asyncio.Event()
 
     async def write(number, ctx):
@@ -229,7 +238,11 @@ async def test_siblings_see_only_committed_state(cluster, api):
 
     flow = Flow(api).step("writer", write).step("sibling", read).step("next", read)
     workflow = flow.fan_out("a", ["writer", "sibling"]).edge("writer", "next").build()
-    assert (await cluster.run(workflow, 5)).outputs == ["nothing", 5]
+    if api == "dotnet":
+        assert (await cluster.run(workflow, 5)).outputs == (await run(workflow, 5)).outputs == ["nothing", 5]
+    else:
+        with pytest.raises(twinflow.WorkflowException, match="'sibling' read the state key 'key', which 'writer'"):
+            await cluster.run(workflow, 5)
 
 
 async def test_a_taken_join_is_released(cluster, api):

@@ -25,14 +25,23 @@ class Reply:
 
 
 class Conversation:
-    """`history` is copied, so that the sessions that start from it share nothing."""
+    """`history` is copied on first use, so that the sessions that start from it share nothing."""
+
+    _twinflow_is_data = True
 
     def __init__(self, agent: AgentLike, history: AgentSession | None = None) -> None:
         self._agent = agent
-        self._session: AgentSession = agent.create_session() if history is None else deepcopy(history)
+        self._history = history
+        self._own: AgentSession | None = None
         self.unsent: list[Message] = []
         self._requests: dict[str, Content] = {}
         self._answers: dict[str, Content] = {}
+
+    @property
+    def _session(self) -> AgentSession:
+        if self._own is None:
+            self._own = self._agent.create_session() if self._history is None else deepcopy(self._history)
+        return self._own
 
     async def respond(
         self,
@@ -71,7 +80,7 @@ class Conversation:
 
     def load(self, data: dict[str, Any]) -> None:
         data = deepcopy(data)  # Upstream's readers take their argument apart.
-        self._session = AgentSession.from_dict(data["agent_session"])
+        self._own = AgentSession.from_dict(data["agent_session"])
         self.unsent = [Message.from_dict(message) for message in data["unsent"]]
         self._requests = {key: Content.from_dict(content) for key, content in data["requests"].items()}
         self._answers = {key: Content.from_dict(content) for key, content in data["answers"].items()}

@@ -6,22 +6,54 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
+from twinflow._core.fields import Fields
+from twinflow._core.patterns import Pattern
+
 if TYPE_CHECKING:
     from twinflow._core.call import Call
     from twinflow._core.messages import Request
 
 
 class Actor(ABC):
-    __slots__ = ()
-
     accepts: Callable[[Any], object]
     """True, in the loose sense, for a value that it has a handler for."""
 
     executor: Any = None
-    """The user's object, if the actor stands for one that has fields of its own."""
+    """The user's object, if the actor stands for one."""
+    pattern: Pattern | None = None
+    """Set if the executor belongs to one session."""
+    origin: Pattern | None = None
+    """Set if the executor is a pattern."""
+    _fields: Fields | None = None
     has_turn_hooks = False
-    has_saved_fields = False
+    has_checkpoint_hooks = False
     is_resettable = False
+    takes_withdrawals = False
+    """Whether it gets a turn when a request of its own is cancelled."""
+
+    def acting_for(self, executor: Any) -> Actor:
+        """An actor like this one, for a session's own executor."""
+        raise NotImplementedError
+
+    def for_session(self, may_lend: bool) -> Actor:
+        """The actor of one more session, with this one's executor as the pattern."""
+        pattern = self.origin
+        assert pattern is not None
+        executor = pattern.take(self.executor, may_lend)
+        own = self if executor is self.executor else self.acting_for(executor)
+        own.pattern = pattern
+        return own
+
+    def owning_fields(self) -> Actor:
+        """For an actor whose executor a factory has made for one session."""
+        self.pattern = Pattern.of(self.executor)
+        return self
+
+    @property
+    def fields(self) -> Fields | None:
+        if self._fields is None and self.pattern is not None:
+            self._fields = Fields(self.executor, self.pattern)
+        return self._fields
 
     @abstractmethod
     def handle(self, value: Any, call: Call) -> Awaitable[Any]: ...
@@ -57,15 +89,16 @@ class Actor(ABC):
     async def after_turn(self, call: Call) -> None: ...
 
     async def save(self, call: Call) -> Any:
-        """The executor's own fields, if `has_saved_fields`."""
+        """What the executor's hook wants saved, if `has_checkpoint_hooks`."""
 
     async def restore(self, snapshot: Any, call: Call) -> None: ...
 
     async def reset(self) -> None:
-        """Another session is about to use this actor, or the last one has ended."""
+        """The caller has disposed of the session."""
 
-    async def withdraw(self, request_id: str, call: Call) -> None:
-        """The caller cancelled a request that this actor made."""
+    def is_own_failure(self, request_id: str) -> bool:
+        """Whether a failure in handling this answer was that of the answer's own handler."""
+        return True
 
     def forget(self, request_id: str) -> None:
         """A request of this actor was dropped with the run that made it."""

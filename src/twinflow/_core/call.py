@@ -3,30 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Sequence
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 from twinflow._core.errors import WorkflowException
+from twinflow._core.events import SilentEvents
 from twinflow._core.graph import Designation
 from twinflow._core.messages import Message, Request
 from twinflow._core.routing import choose, find_loss, screen
 from twinflow._core.turn import DELETED, Turn
+from twinflow._core.unfinished import Owed
 
 if TYPE_CHECKING:
     from twinflow._core.stage import Stage
 
 
 class Call:
-    __slots__ = ("has_asked", "is_open", "may_go_nowhere", "message", "observed", "sent", "stage", "turn", "yielded")
+    __slots__ = ("is_open", "may_go_nowhere", "message", "number", "observed", "sent", "stage", "turn", "yielded")
 
-    def __init__(self, stage: Stage, turn: Turn, message: Message) -> None:
+    def __init__(self, stage: Stage, turn: Turn, message: Message, number: int = 0) -> None:
         self.stage = stage
         self.turn = turn
         self.message = message
+        self.number = number
+        """The message's place in the turn's inbox."""
         self.sent: list[Message] = []
         self.yielded: list[Any] | None = None
         self.observed: Any = None
         self.is_open = True
-        self.has_asked = False
         self.may_go_nowhere = False
         """What is in `sent` is no loss if nobody takes it."""
 
@@ -100,8 +104,11 @@ class Call:
             raise self._closed("yield an output")
         if designation is None:
             return None
-        self.stage.events.output(self.turn.executor_id, value, designation)
-        return self.stage.backpressure()
+        stage, turn = self.stage, self.turn
+        event = stage.events.output(turn.executor_id, value, designation)
+        if stage.is_resumable:
+            turn.more().owed.append(Owed(turn.executor_id, turn.step, value, designation, event=event))
+        return stage.backpressure()
 
     def emit(self, event: Any) -> Awaitable[None] | None:
         if not self.is_open:
@@ -117,15 +124,19 @@ class Call:
             raise ValueError(f"The request id {request_id!r} is already pending. Give each request an id of its own.")
         request = Request(request_id, turn.executor_id, data, response_type, turn.step, stage.now())
         turn.more().requests.append(request)
-        self.has_asked = True
         if stage.observer is not None:
             stage.observer.asked(self, request)
-        stage.before_request()
-        stage.events.requested(request)
+        stage.before_request(turn, request)
+        event = stage.events.requested(request)
+        if stage.is_resumable:
+            turn.more().owed.append(Owed(turn.executor_id, turn.step, request_id=request_id, event=event))
         return request
 
     def read(self, scope: str, key: str, default: Any = None) -> Any:
-        return self.stage.state.read(self.turn, scope, key, default)
+        value = self.stage.state.read(self.turn, scope, key, default)
+        if self.stage.is_resumable and self.stage.state.is_by_reference:
+            self.stage.before_change(self.turn, value)
+        return value
 
     def keys(self, scope: str) -> list[str]:
         return self.stage.state.keys(self.turn, scope)
@@ -154,3 +165,16 @@ class Call:
 def hook_call(stage: Stage, turn: Turn) -> Call:
     """A call for an executor's hook, which has no message."""
     return Call(stage, turn, Message(None, None, None, []))
+
+
+class _Rerun(Call):
+    __slots__ = ()
+
+    def write(self, scope: str, key: str, value: Any) -> None: ...
+
+
+def rerun_call(stage: Stage, executor_id: str, step: int) -> Call:
+    """A call for a hook that has had its effects already. It reads, and all that it does is dropped."""
+    aside = copy(stage)
+    aside.events, aside.observer, aside.is_resumable = SilentEvents(), None, False
+    return _Rerun(aside, Turn(executor_id, step, [], []), Message(None, None, None, []))

@@ -28,6 +28,12 @@ class Snapshot:
         except Exception:
             self._value = _deep_copy(value)
 
+    def differs_from(self, value: Any) -> bool:
+        """Whether the value is known to have changed since."""
+        if self._pickled is None:
+            return self._value is not value
+        return Snapshot(value)._pickled != self._pickled
+
     def read(self) -> Any:
         if self._pickled is None:
             return self._value

@@ -25,6 +25,18 @@ class WorkflowCheckpointException(WorkflowRunnerException):
     """A checkpoint could not be saved, loaded or resumed."""
 
 
+class AlreadyAnsweredError(WorkflowCheckpointException, RuntimeError, ValueError):
+    """A request was answered or cancelled before. It is also what upstream raises for a request that is not pending."""
+
+    request_id: str
+    checkpoint_id: str | None = None
+    """The session's latest checkpoint, if it has a store."""
+
+
+class SessionBusyError(WorkflowException):
+    """The session is running elsewhere, and the call could not wait for it, or has waited as long as it may."""
+
+
 class WorkflowStrictException(WorkflowRunnerException):
     """A strict workflow lost a message, or ended with a half-filled join."""
 

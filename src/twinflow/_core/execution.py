@@ -39,7 +39,7 @@ async def _handle_inbox(actor: Actor, turn: Turn, stage: Stage) -> None:
         if handled and (pause := stage.between_messages()) is not None:
             await pause
         context = copy_context()
-        steps, awaited = begin(_handle(actor, Call(stage, turn, message)), context)
+        steps, awaited = begin(_handle(actor, Call(stage, turn, message, handled)), context)
         if awaited is not DONE:
             await finish(steps, context, awaited)
     if actor.has_turn_hooks:
@@ -73,7 +73,9 @@ async def _handle(actor: Actor, call: Call) -> None:
             if failure is None:
                 raise
             error = failure
-            _fail(call, Failure(failure, call.turn.executor_id, type(value).__name__))
+            request = message.answers
+            answer = request.id if request is not None and actor.is_own_failure(request.id) else None
+            _fail(call, Failure(failure, call.turn.executor_id, type(value).__name__, answer))
             events.failed(call, failure)
             return
         events.completed(call, result)
@@ -85,8 +87,6 @@ async def _handle(actor: Actor, call: Call) -> None:
         return
     except BaseException as raised:
         error = raised
-        if call.has_asked:  # Handling the message again would ask again.
-            call.turn.handled += 1
         raise
     finally:
         call.is_open = False
@@ -94,7 +94,6 @@ async def _handle(actor: Actor, call: Call) -> None:
             observer.handled(call, result, error)
     if call.sent:
         await call.route(call.sent, call.may_go_nowhere)
-    call.turn.handled += 1
 
 
 def _gathered(parts: list[Message]) -> list[Any]:

@@ -60,12 +60,24 @@ Mishap = Loss | Stall
 
 
 @frozen
+class Notice:
+    """Something else that the caller should know, such as a field that could not be brought back."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@frozen
 class Failure:
     """`message_type` is set when a handler raised, and not the engine or a predicate outside a handler."""
 
     error: Exception
     executor_id: str | None = None
     message_type: str | None = None
+    answer: str | None = None
+    """The id of the request, if the handler was that of its answer."""
 
 
 @define

@@ -8,9 +8,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from attrs import define, field, frozen
 
+from twinflow._core.shape import generated_name, signature_of
+
 if TYPE_CHECKING:
     from twinflow._core.actor import Actor
     from twinflow._core.rules import Rules
+
+BUSY_TIMEOUT = 60.0
+"""Seconds that a call waits for a session which is running."""
 
 EdgeKind = Literal["direct", "fan_out", "multi_select", "switch", "fan_in", "input", "response"]
 Wait = Literal["all", "taken"]
@@ -21,18 +26,17 @@ Selector = Callable[[Any, list[str]], Iterable[str] | Awaitable[Iterable[str]]]
 
 @define(eq=False, weakref_slot=False)
 class Node:
-    """An executor's place in a graph. It has one actor for all sessions, or a factory that makes one for each."""
+    """An executor's place in a graph. It has an actor, or a factory that makes one for each session."""
 
     id: str
     executor_type: type | GenericAlias
     actor: Actor | None
-    exclusive: bool = False
-    """Its fields would be shared by overlapping runs."""
+    is_pattern: bool = False
+    """Each session gets its own copy of the actor's executor."""
     declared_types: tuple[Any, ...] = ()
     type_label: str | None = None
     factory: Callable[[str], Actor | Awaitable[Actor]] | None = None
     child: Graph | None = None
-    exclusive_in_child: str | None = None
     port: tuple[Any, Any] | None = None
 
 
@@ -79,10 +83,12 @@ class Graph:
     max_iterations: int | None = None
     strict: bool = False
     has_ports: bool = False
+    busy_timeout: float = BUSY_TIMEOUT
     settings: object = None
     """The workflow's own telemetry settings, which the core does not read."""
     outgoing: dict[str, list[Edge]] = field(init=False)
     has_taken_joins: bool = field(init=False, default=False)
+    _signature: str | None = field(init=False, default=None)
 
     def __attrs_post_init__(self) -> None:
         outgoing = self.outgoing = {executor_id: [] for executor_id in self.nodes}
@@ -94,20 +100,18 @@ class Graph:
 
     @property
     def label(self) -> str:
-        """The name, or a generated one."""
-        return self.name or f"WorkflowBuilder-{self.id}"
+        """The name, or one that follows from the graph's shape."""
+        return self.name or generated_name(self.signature)
+
+    @property
+    def signature(self) -> str:
+        """A hash of the shape, which tells whether a stored session still fits."""
+        if self._signature is None:
+            self._signature = signature_of(self)
+        return self._signature
 
     def declared_types(self) -> Iterator[Any]:
         for node in self.nodes.values():
             yield from node.declared_types
             if node.child is not None:
                 yield from node.child.declared_types()
-
-    def exclusive_executor(self) -> str | None:
-        """The path of an executor that keeps runs from overlapping, if there is one."""
-        for node in self.nodes.values():
-            if node.exclusive:
-                return node.id
-            if node.exclusive_in_child is not None:
-                return f"{node.id}/{node.exclusive_in_child}"
-        return None

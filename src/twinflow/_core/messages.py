@@ -57,6 +57,10 @@ class Message:
     answers: Request | None = None
     waited: float | None = None
     """Seconds between the request and this answer."""
+    withdraws: bool = False
+    """The request in `answers` was cancelled, so there is no value."""
+    joined_in: int = 0
+    """The superstep in which it last arrived at a join."""
 
     @property
     def sources(self) -> list[str]:

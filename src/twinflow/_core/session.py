@@ -3,8 +3,11 @@
 It runs no user code and never looks inside a value, so it can run where user code may not.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
-from typing import Any
+from copy import copy
+from typing import Any, Literal
 
 from twinflow._core.errors import WorkflowConvergenceException
 from twinflow._core.findings import Failure, Halt, Loss, Stall
@@ -14,12 +17,17 @@ from twinflow._core.messages import Message, Origin, Request, Route
 from twinflow._core.observer import StepObserver
 from twinflow._core.taken import ready_joins
 from twinflow._core.turn import Extras, Turn
+from twinflow._core.unfinished import Unfinished
 
 
 class Session:
     """All of a session's state. A checkpoint is this object."""
 
     __slots__ = (
+        "arguments",
+        "arguments_step",
+        "children",
+        "fields",
         "graph",
         "halt_requested",
         "held",
@@ -28,11 +36,15 @@ class Session:
         "joins",
         "last_input_step",
         "losses",
+        "missing_arguments",
         "nested_stalls",
         "requests",
         "snapshots",
+        "spent",
         "state",
         "step",
+        "turns",
+        "unfinished",
     )
 
     def __init__(self, graph: Graph, session_id: str) -> None:
@@ -47,7 +59,22 @@ class Session:
         self.state = graph.rules.state()
         self.requests: dict[str, Request] = {}
         self.snapshots: dict[str, Any] = {}
-        """Executors' own fields, as their hooks last saved them."""
+        """What executors' checkpoint hooks last returned."""
+        self.fields: dict[str, Any] = {}
+        """The fields that the session has changed, encoded, by executor."""
+        self.children: dict[str, Session] = {}
+        """The sessions of its sub-workflows, by host."""
+        self.turns: list[Turn] = []
+        """The superstep that has been handed out and not committed."""
+        self.unfinished: Unfinished | None = None
+        self.arguments: dict[str, Any] = {}
+        """What the caller passed for the agents. It holds for the answers to their requests too."""
+        self.arguments_step = 0
+        """The superstep of the message that they came with."""
+        self.missing_arguments: tuple[str, ...] = ()
+        """Those that were passed in another process, and could not be saved."""
+        self.spent: tuple[str, ...] = ()
+        """After time travel: pending requests that the abandoned timeline has answered."""
         self.nested_stalls: dict[str, tuple[Stall, ...]] = {}
         self.losses: list[Loss] = []
         """Not yet announced."""
@@ -71,6 +98,14 @@ class Session:
         if loss is not None:
             self.losses.append(loss)
 
+    def withdraw(self, request_id: str, *, tell_asker: bool) -> None:
+        """Cancel a pending request."""
+        request = self.requests.pop(request_id)
+        self.last_input_step = self.step
+        if tell_asker:
+            message = Message(None, None, None, [], request.origin, answers=request, waited=0.0, withdraws=True)
+            self.inboxes.setdefault(request.executor_id, []).append(message)
+
     def begin_step(self) -> None:
         limit = self.graph.max_iterations
         if limit is not None and self.step - self.last_input_step >= limit:
@@ -91,6 +126,7 @@ class Session:
         for executor_id, inbox in self.inboxes.items():
             turns.append(Turn(executor_id, self.step, inbox, []))
         self.inboxes = {}
+        self.turns = turns
         return turns
 
     def commit(self, turns: Sequence[Turn], observer: StepObserver | None) -> Failure | None:
@@ -112,10 +148,34 @@ class Session:
         if failure is not None:
             return failure
         if wrote:
+            if (conflict := self.state.conflict(turns)) is not None:
+                raise conflict
             self.state.commit(turns)
         if self.graph.has_taken_joins:
             self.release_taken(observer)
         return None
+
+    def can_commit(self) -> bool:
+        """Whether `commit` would take the open superstep whole."""
+        turns = self.turns
+        if len(turns) == 1 and turns[0].extras is None:
+            return turns[0].is_finished
+        asked = [request.id for turn in turns if turn.extras is not None for request in turn.extras.requests]
+        is_whole = all(turn.is_finished for turn in turns)
+        return is_whole and len(set(asked)) == len(asked) and self.state.conflict(turns) is None
+
+    def scratch_copy(self) -> Session:
+        """For a move that is about to fail. It reports the same, and leaves this session fit for another attempt."""
+        scratch = copy(self)
+        scratch.held, scratch.losses = list(self.held), list(self.losses)
+        scratch.requests, scratch.nested_stalls = dict(self.requests), dict(self.nested_stalls)
+        scratch.inboxes = {key: list(inbox) for key, inbox in self.inboxes.items()}
+        scratch.joins = {
+            key: Join(join.edge, {source: list(messages) for source, messages in join.arrivals.items()})
+            for key, join in self.joins.items()
+        }
+        scratch.unfinished = None
+        return scratch
 
     def _take_extras(self, executor_id: str, extras: Extras) -> None:
         for request_id in extras.withdrawn:
@@ -129,6 +189,10 @@ class Session:
         elif extras.stalls is not None:
             self.nested_stalls.pop(executor_id, None)
         self.halt_requested |= extras.halts
+        if self.unfinished is not None:
+            for owed in extras.owed:
+                owed.call = self.unfinished.calls
+            self.unfinished.owed += extras.owed
 
     def _admit(self, messages: list[Message], observer: StepObserver | None) -> None:
         inboxes = self.inboxes
@@ -152,6 +216,7 @@ class Session:
         join = self.joins.get(route.edge.index)
         if join is None:
             join = self.joins[route.edge.index] = Join(route.edge)
+        message.joined_in = self.step
         if join.add(message.source or "", message if route.targets else None):
             released = self._release(join)
             if observer is not None:
@@ -170,7 +235,7 @@ class Session:
 
     def release_taken(self, observer: StepObserver | None) -> None:
         """Open the `wait="taken"` joins that nothing can feed any more. Held messages must be admitted first."""
-        while self.joins and not self.held:
+        while self.joins and not self.held and not self.turns:
             active = {*self.inboxes, *(request.executor_id for request in self.requests.values())}
             ready = ready_joins(self.graph, self.joins, active)
             if not ready:
@@ -182,45 +247,45 @@ class Session:
                         released[-1], Route(join.edge, "buffered", join.edge.targets), "delivered", released
                     )
 
-    def salvage(self, turns: Sequence[Turn], observer: StepObserver | None) -> None:
-        """Commit what an interrupted superstep finished, and queue the rest of its messages again."""
-        self.state.discard()
-        for turn in turns:
-            if not turn.handled:
-                turn.writes = None
-            if unhandled := turn.inbox[turn.handled :]:
-                self.inboxes[turn.executor_id] = unhandled
-        if self.commit(turns, observer) is not None:
-            self.drop_queued()
-
-    def take_losses(self) -> list[Loss]:
-        losses, self.losses = self.losses, []
-        return losses
-
-    def drop_queued(self) -> None:
-        """Forget the work in flight, after a run that failed or was cancelled."""
-        self.held.clear()
-        self.inboxes.clear()
-        self.losses.clear()
-        self.state.discard()
-
     @property
     def has_work(self) -> bool:
-        return bool(self.held or self.inboxes)
+        return bool(self.held or self.inboxes or self.turns)
 
     @property
     def holds_routing_error(self) -> bool:
-        return any(route.error is not None for message in self.held for route in message.routes)
+        for message in self.held:
+            for route in message.routes:
+                if route.error is not None:
+                    return True
+        return False
+
+    def queues(self) -> list[list[Message]]:
+        """Every list of messages that have yet to be handled."""
+        return [self.held, *self.inboxes.values(), *(turn.inbox for turn in self.turns if not turn.is_finished)]
+
+    def open_requests(self) -> dict[str, Request]:
+        """The pending requests, and those of the finished turns of the open superstep."""
+        asking = [turn.extras for turn in self.turns if turn.is_finished and turn.extras is not None]
+        return self.requests | {r.id: r for extras in asking for r in extras.requests} if asking else self.requests
 
     def origins_in_flight(self) -> Iterator[Origin]:
-        queued = (message for inbox in self.inboxes.values() for message in inbox)
-        for message in (*self.held, *queued):
+        for message in (message for queue in self.queues() for message in queue):
             yield from (part.origin for part in message.parts or (message,) if part.origin is not None)
 
-    def halt(self) -> Halt:
+    def holds(self, request_id: str) -> bool:
+        """Whether it has made the request, and has not finished with it."""
+        if request_id in self.requests or (self.unfinished is not None and request_id in self.unfinished.answers):
+            return True
+        return any(r.id == request_id for turn in self.turns if turn.extras is not None for r in turn.extras.requests)
+
+    def status(self) -> Literal["waiting", "stalled", "completed"]:
+        """How it stands, if no run is under way or unfinished."""
         if self.requests or self.has_work:
-            return Halt("waiting")
-        if not self.joins and not self.nested_stalls:
-            return Halt("completed")
+            return "waiting"
+        return "stalled" if self.joins or self.nested_stalls else "completed"
+
+    def halt(self) -> Halt:
+        if (status := self.status()) != "stalled":
+            return Halt(status)
         own = (Stall(join.edge.targets[0], join.missing) for join in self.joins.values())
         return Halt("stalled", (*own, *(stall for stalls in self.nested_stalls.values() for stall in stalls)))

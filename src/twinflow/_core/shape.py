@@ -1,10 +1,18 @@
 """A graph with no user code in it: enough to run a session, and to tell whether a stored one still fits."""
 
+from __future__ import annotations
+
 import hashlib
 import json
+import re
+from functools import lru_cache
+from typing import TYPE_CHECKING
 
-from twinflow._core.graph import Edge, Graph
-from twinflow._core.wire import Json
+if TYPE_CHECKING:
+    from twinflow._core.graph import Edge, Graph
+    from twinflow._core.wire import Json
+
+_GENERATED_NAME = re.compile(r"WorkflowBuilder-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def shape_of(graph: Graph) -> Json:
@@ -33,6 +41,22 @@ def _shape_of_edge(edge: Edge) -> Json:
 
 def signature_of(graph: Graph) -> str:
     return hashlib.sha256(json.dumps(shape_of(graph), sort_keys=True).encode()).hexdigest()
+
+
+def generated_name(signature: str) -> str:
+    """The name of an unnamed workflow. It looks like upstream's, but is the same in every build."""
+    digits = signature
+    return f"WorkflowBuilder-{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:32]}"
+
+
+def is_generated(name: str) -> bool:
+    return name.startswith("WorkflowBuilder-") and _GENERATED_NAME.fullmatch(name) is not None
+
+
+@lru_cache(maxsize=256)
+def lasting_name(name: str, signature: str) -> str:
+    """What a workflow's sessions are filed under. Format 1.0 has a random name for each build of an unnamed one."""
+    return generated_name(signature) if signature and is_generated(name) else name
 
 
 def function_name(function: object) -> str | None:

@@ -10,6 +10,7 @@ from twinflow._core.execution import play_turn
 
 if TYPE_CHECKING:
     from twinflow._core.actor import Actor
+    from twinflow._core.call import Call
     from twinflow._core.events import EventSink
     from twinflow._core.findings import Failure
     from twinflow._core.graph import Graph
@@ -31,6 +32,10 @@ class Stage(ABC):
     streaming = False
     run_arguments: Mapping[str, Any] | None = None
     """What the caller passed to the run for its agents."""
+    is_resumable = False
+    """Whether a run that is cut short can be taken up again, so that turns must keep what that takes."""
+    is_saved = False
+    """Whether the session leaves this process, so that executors' fields must be saved after each turn."""
     attempt = 1
     failure: Failure | None = None
     """The first in time, which need not be the first in the order of turns."""
@@ -40,6 +45,11 @@ class Stage(ABC):
     @property
     @abstractmethod
     def codec(self) -> Codec: ...
+
+    @property
+    @abstractmethod
+    def open_codec(self) -> Codec:
+        """For the values whose types no handler declares."""
 
     @abstractmethod
     def new_id(self) -> str: ...
@@ -52,8 +62,14 @@ class Stage(ABC):
         """A host may wrap the turn in what it needs around it."""
         return play_turn(turn, self)
 
-    def before_request(self) -> None:
+    def before_request(self, turn: Turn, request: Request) -> None:
         """A request is about to be announced."""
+
+    def hint(self, call: Call, event: str, detail: str) -> None:
+        """Log a likely mistake."""
+
+    def before_change(self, turn: Turn, value: Any) -> None:
+        """The turn is about to get a value of the state itself, which it may change in place."""
 
     def as_failure(self, error: BaseException) -> Exception | None:
         """What to fail a handler with that raised no `Exception`. None lets it through, as a cancellation."""

@@ -3,10 +3,11 @@
 from enum import Enum
 from typing import Any, Final
 
-from attrs import define
+from attrs import Factory, define
 
 from twinflow._core.findings import Failure, Loss, Stall
 from twinflow._core.messages import Message, Request
+from twinflow._core.unfinished import Owed
 
 
 class _Deleted(Enum):
@@ -30,6 +31,8 @@ class Extras:
     """Those of the sub-workflow that this executor hosts, as it last halted."""
     halts: bool = False
     failure: Failure | None = None
+    owed: list[Owed] = Factory(list)
+    """Its outputs and requests, if the session may have to tell of them again."""
 
 
 @define(eq=False, weakref_slot=False)
@@ -40,8 +43,13 @@ class Turn:
     sends: list[Message]
     writes: Writes | None = None
     extras: Extras | None = None
-    handled: int = 0
-    """How much of the inbox is done with, should the turn be interrupted."""
+    is_finished: bool = False
+    """Kept only where the superstep may be cut short and taken up again."""
+    steps: dict[str, Any] | None = None
+    """The encoded results of its recorded steps. They outlast an attempt that did not finish."""
+
+    def forget_attempt(self) -> None:
+        self.sends, self.writes, self.extras = [], None, None
 
     def more(self) -> Extras:
         if self.extras is None:

@@ -1,4 +1,4 @@
-"""Sessions and turns as JSON, for a checkpoint or for a worker in another process.
+"""Messages and turns as JSON, for a checkpoint or for a worker in another process.
 
 Users' values pass through a codec. A host that must not see them uses one that leaves them as they are.
 """
@@ -11,9 +11,7 @@ from attrs import asdict
 from twinflow._core import errors
 from twinflow._core.findings import Failure, Loss, Stall
 from twinflow._core.graph import Edge, Graph
-from twinflow._core.joins import Join
 from twinflow._core.messages import Message, Request, Route
-from twinflow._core.session import Session
 from twinflow._core.turn import DELETED, Extras, Turn
 
 Json = dict[str, Any]
@@ -31,48 +29,11 @@ class Codec(Protocol):
 
 
 class Wire:
+    """Writes and reads messages, requests and turns. `SessionWire` adds whole sessions."""
+
     def __init__(self, graph: Graph, codec: Codec) -> None:
         self._graph = graph
         self._codec = codec
-
-    def dump_session(self, session: Session) -> Json:
-        return {
-            "id": session.id,
-            "step": session.step,
-            "last_input_step": session.last_input_step,
-            "state": session.state.dump(self._codec.encode),
-            "held": [self._dump_message(message, routes=True) for message in session.held],
-            "inboxes": self._dump_boxes(session.inboxes),
-            "joins": [
-                {"edge": index, "arrivals": list(map(list, self._dump_boxes(join.arrivals).items()))}
-                for index, join in session.joins.items()
-            ],
-            "requests": {request.id: self.dump_request(request) for request in session.requests.values()},
-            "snapshots": {
-                key: self._codec.encode(snapshot, f"the saved fields of {key!r}")
-                for key, snapshot in session.snapshots.items()
-            },
-            "nested_stalls": {key: _dump_stalls(stalls) for key, stalls in session.nested_stalls.items()},
-            "losses": [asdict(loss) for loss in session.losses],
-        }
-
-    def load_session(self, data: Json) -> Session:
-        session = Session(self._graph, data["id"])
-        session.step, session.last_input_step = data["step"], data["last_input_step"]
-        session.state.load(data["state"], self._codec.decode)
-        session.held = [self._load_message(message) for message in data["held"]]
-        session.inboxes = self._load_boxes(data["inboxes"])
-        for join in data["joins"]:
-            arrivals = self._load_boxes(dict(join["arrivals"]))
-            session.joins[join["edge"]] = Join(self._graph.edges[join["edge"]], arrivals)
-        session.requests = {key: self.load_request(request) for key, request in data["requests"].items()}
-        session.snapshots = {
-            key: self._codec.decode(snapshot, f"the saved fields of {key!r}")
-            for key, snapshot in data["snapshots"].items()
-        }
-        session.nested_stalls = {key: _load_stalls(stalls) for key, stalls in data["nested_stalls"].items()}
-        session.losses = [Loss(**loss) for loss in data["losses"]]
-        return session
 
     def dump_turn(self, turn: Turn) -> Json:
         inbox = [self._dump_message(message) for message in turn.inbox]
@@ -93,7 +54,7 @@ class Wire:
                 "requests": [self.dump_request(request) for request in extras.requests],
                 "withdrawn": extras.withdrawn,
                 "losses": [asdict(loss) for loss in extras.losses],
-                "stalls": None if extras.stalls is None else _dump_stalls(extras.stalls),
+                "stalls": None if extras.stalls is None else dump_stalls(extras.stalls),
                 "halts": extras.halts,
                 "failure": None if extras.failure is None else dump_failure(extras.failure),
             }
@@ -111,7 +72,7 @@ class Wire:
                 requests=[self.load_request(request) for request in extras["requests"]],
                 withdrawn=extras["withdrawn"],
                 losses=[Loss(**loss) for loss in extras["losses"]],
-                stalls=None if extras["stalls"] is None else _load_stalls(extras["stalls"]),
+                stalls=None if extras["stalls"] is None else load_stalls(extras["stalls"]),
                 halts=extras["halts"],
                 failure=None if extras["failure"] is None else load_failure(extras["failure"]),
             )
@@ -132,6 +93,8 @@ class Wire:
             "declared_type": None if message.declared_type is None else self._codec.encode_type(message.declared_type),
             "answers": None if message.answers is None else self.dump_request(message.answers),
             "waited": message.waited,
+            "withdraws": message.withdraws or None,
+            "joined_in": message.joined_in or None,
             "routes": [_dump_route(route) for route in message.routes] if routes else None,
         }
         return {
@@ -151,6 +114,8 @@ class Wire:
             declared_type=self._codec.decode_type(data["declared_type"]) if "declared_type" in data else None,
             answers=self.load_request(data["answers"]) if "answers" in data else None,
             waited=data.get("waited"),
+            withdraws=data.get("withdraws", False),
+            joined_in=data.get("joined_in", 0),
         )
 
     def _load_route(self, data: Json) -> Route:
@@ -200,11 +165,11 @@ def _dump_route(route: Route) -> Json:
     return data
 
 
-def _dump_stalls(stalls: tuple[Stall, ...]) -> list[Json]:
+def dump_stalls(stalls: tuple[Stall, ...]) -> list[Json]:
     return [{"target": stall.target, "missing": list(stall.missing)} for stall in stalls]
 
 
-def _load_stalls(stalls: list[Json]) -> tuple[Stall, ...]:
+def load_stalls(stalls: list[Json]) -> tuple[Stall, ...]:
     return tuple(Stall(stall["target"], tuple(stall["missing"])) for stall in stalls)
 
 

@@ -1,11 +1,19 @@
 """What a caller hands to a session."""
 
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from attrs import define
 
 from twinflow._core.actor import Actor
 from twinflow._core.annotations import describe, describe_all
+from twinflow._core.findings import Outcome
+from twinflow._core.messages import Request
+
+if TYPE_CHECKING:
+    from twinflow.checkpoints import WorkflowCheckpoint
 
 
 @define
@@ -27,6 +35,29 @@ class Withdrawal:
 
 
 Arrival = Input | Answer | Withdrawal
+
+
+@define(weakref_slot=False)
+class Command:
+    """One call on a session. With no arrivals, it only finishes what is left."""
+
+    arrivals: Sequence[Arrival] = ()
+    checkpoint: WorkflowCheckpoint | None = None
+    """Where to go on from, in place of the session's latest state."""
+    replay: bool = False
+    arguments: Mapping[str, Any] | None = None
+    convert: Callable[[Request, Any], Any] | None = None
+    """Gives an answer the type that its request asks for, or raises."""
+    late: list[Arrival] | None = None
+    """What the caller sends while the run goes on. The run takes it from here, between supersteps."""
+    unseen_after: tuple[Outcome, ...] = ("failed", "cancelled")
+    """For a run that is awaited: the outcomes after which its caller gets none of its events."""
+    may_be_left: bool = False
+    """The caller may see a request, leave the run, and come back with the answer."""
+    shows_requests: bool = False
+    """Raise every pending request again, as naming a checkpoint does."""
+    is_first: bool = False
+    """The session's id has just been made up, so no store knows it."""
 
 
 def describe_wrong_input(executor_id: str, actor: Actor, value: object) -> str:

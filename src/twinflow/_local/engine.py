@@ -1,69 +1,58 @@
-"""What all local sessions of one built workflow share."""
+"""What all sessions of one built workflow share."""
 
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from twinflow._core.actor import Actor
-from twinflow._core.errors import WorkflowException
 from twinflow._core.graph import Graph, Node
 from twinflow._core.observer import Telemetry
-from twinflow._local.feed import Signal
-from twinflow._local.seats import Seat, seat_of
+from twinflow._core.patterns import Pattern
 
 if TYPE_CHECKING:
+    from twinflow._core.session_wire import SessionWire
     from twinflow._core.wire import Codec
-    from twinflow._local.run import Run
 
 
 class Engine:
-    """`sharing_advice` is the API's own way to make an executor shareable, for the refusal of a second run."""
+    """`saves_input` says whether a new message gets a checkpoint of its own, as under upstream's Python API."""
 
-    def __init__(self, graph: Graph, telemetry: Telemetry, sharing_advice: str) -> None:
+    def __init__(self, graph: Graph, telemetry: Telemetry, *, saves_input: bool) -> None:
         self.graph = graph
         self.telemetry = telemetry
-        self._sharing_advice = sharing_advice
-        self.actors: dict[str, Actor] = {}
-        self.seats: dict[str, Seat] = {}
+        self.saves_input = saves_input
+        self.shared_actors: dict[str, Actor] = {}
         self.made_per_session: list[Node] = []
         for node in graph.nodes.values():
             if node.actor is None:
                 self.made_per_session.append(node)
+            elif node.is_pattern:
+                node.actor.origin = Pattern.of(node.actor.executor)
             else:
-                self.actors[node.id] = node.actor
-                if node.exclusive:
-                    self.seats[node.id] = seat_of(node.actor)
-        self.exclusive_executor = graph.exclusive_executor()
-        self.holder: Run | None = None
-        """The run that is using the exclusive executors now."""
-
-    def busy_error(self) -> WorkflowException:
-        return WorkflowException(
-            f"This workflow is already running, and executor {self.exclusive_executor!r} is one instance whose "
-            f"fields the runs would share. {self._sharing_advice}, or build a workflow of new executors for each run."
-        )
+                self.shared_actors[node.id] = node.actor
 
     @cached_property
-    def released(self) -> Signal:
-        return Signal()
+    def name(self) -> str:
+        """What a store files the sessions under."""
+        from twinflow._core.shape import lasting_name
 
-    @cached_property
-    def seats_with_hooks(self) -> dict[str, Seat]:
-        """Those whose executors have checkpoint hooks or a reset."""
-        return {
-            key: seat for key, seat in self.seats.items() if seat.actor.has_saved_fields or seat.actor.is_resettable
-        }
+        return lasting_name(self.graph.label, self.graph.signature)
 
     @cached_property
     def codec(self) -> Codec:
         from twinflow.checkpoints import Codec
 
-        declared: dict[Any, None] = dict.fromkeys(self.graph.declared_types())
-        return Codec(declared)
+        return Codec(dict.fromkeys(self.graph.declared_types()))
 
     @cached_property
-    def signature(self) -> str:
-        from twinflow._core.shape import signature_of
+    def open_codec(self) -> Codec:
+        from twinflow.checkpoints import OpenCodec
 
-        return signature_of(self.graph)
+        return OpenCodec(dict.fromkeys(self.graph.declared_types()))
+
+    @cached_property
+    def wire(self) -> SessionWire:
+        from twinflow._core.session_wire import SessionWire
+
+        return SessionWire(self.graph, self.codec, self.open_codec)

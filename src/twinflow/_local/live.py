@@ -1,110 +1,137 @@
-"""A session in this process: its state, its executors and its observer."""
+"""A session in this process: its state and its own executors."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from inspect import isawaitable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from twinflow._core.actor import Actor
-from twinflow._core.errors import WorkflowException
 from twinflow._core.observer import SessionObserver
+from twinflow._core.patterns import Pattern
 from twinflow._core.session import Session
-from twinflow._local.arrivals import Arrival
 from twinflow._local.engine import Engine
-from twinflow._local.seats import Tenant
+from twinflow._local.lifecycle import State
 
 if TYPE_CHECKING:
-    from twinflow._local.checkpointing import Checkpointer
-    from twinflow._local.run import Run
+    from twinflow._local.turnstile import Ticket
+
+
+class Actors(dict[str, Actor]):
+    """A session's actors. One whose executor is a pattern gets its own when it is first asked for."""
+
+    __slots__ = ("engine", "lent")
+
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine.shared_actors)
+        self.engine = engine
+        self.lent: list[tuple[Pattern, object]] = []
+        """Those for which this is the first session, and which work on the builder's own instance."""
+
+    def __missing__(self, executor_id: str) -> Actor:
+        original = self.engine.graph.nodes[executor_id].actor
+        assert original is not None
+        own = self[executor_id] = original.for_session(may_lend=True)
+        if own is original and own.pattern is not None:
+            self.lent.append((own.pattern, own.executor))
+        return own
+
+    def note_resumption(self) -> None:
+        for pattern, instance in self.lent:
+            pattern.note_resumption(instance)
+
+    def note_pause(self) -> None:
+        for pattern, instance in self.lent:
+            pattern.note_pause(instance)
 
 
 class LiveSession:
-    """Unless it is `kept_open`, it ends when a run leaves it with no pending request."""
+    """With a store, whose `location` it then has, this is only a cache of it."""
 
-    def __init__(self, engine: Engine, session: Session, *, kept_open: bool) -> None:
+    state: State = "new"
+    """Written by `Sessions` alone."""
+    is_named = False
+    """It lasts from message to message, and not only while it waits for an answer."""
+    is_held = False
+    """Its caller holds it, and closes it."""
+    observer: SessionObserver | None = None
+    ticket: Ticket | None = None
+    """That of its first run, which takes one only once other calls can find the session."""
+    hooked: list[str] | None = None
+    """The executors that have checkpoint hooks."""
+    version: object = None
+    """What the store held when this last agreed with it."""
+    needs_restore = False
+    """The session has been loaded, and its executors have yet to get their fields."""
+
+    def __init__(self, engine: Engine, session_id: str, location: str | None = None) -> None:
         self.engine = engine
-        self.session = session
-        self.kept_open = kept_open
-        self.tenant = Tenant()
-        self.actors: Mapping[str, Actor] | None = None if engine.made_per_session else engine.actors
+        self.session = Session(engine.graph, session_id)
+        self.location = location
+        self.actors = Actors(engine)
+        self.has_actors = not engine.made_per_session
+        self.children: dict[str, LiveSession] = {}
         self.initialized: set[str] = set()
-        self.arrivals: list[Arrival] = []
-        self.checkpointer: Checkpointer | None = None
-        self.observer: SessionObserver | None = None
-        self.running: Run | None = None
-        self.run_arguments: Mapping[str, Any] | None = None
-        """What the caller last passed for the agents. It holds for the answers to their requests too."""
-        self.was_loaded = False
-        """It came from a checkpoint, and its executors have yet to get their fields back."""
-        self.is_returning = False
-        """It has yet to take the place, on the seats, of the session that it was before it was stored."""
-        self.is_closed = False
 
     def __del__(self) -> None:
-        # A run that nobody disposed, or a waiting session whose workflow is gone.
-        if not self.is_closed:
-            self._leave_seats()
-            self.end_observation()
+        self.end_observation()  # A session that nobody closed must not keep its span open.
 
-    def _leave_seats(self) -> None:
-        if self.is_returning:
-            return
-        stored_as = None if self.checkpointer is None else self.session.id
-        self.tenant.leave(stored_as, is_waiting=bool(self.session.requests))
-
-    async def make_actors(self) -> Mapping[str, Actor]:
-        if self.actors is None:
-            actors = dict(self.engine.actors)
-            for node in self.engine.made_per_session:
-                assert node.factory is not None
+    async def make_actors(self) -> None:
+        """Call the factories, once."""
+        for node in () if self.has_actors else self.engine.made_per_session:
+            if node.id not in self.actors and node.factory is not None:
                 made = node.factory(self.session.id)
-                actors[node.id] = made if isinstance(made, Actor) or not isawaitable(made) else await made
-            self.actors = actors
-        return self.actors
+                actor = made if isinstance(made, Actor) or not isawaitable(made) else await made
+                self.actors[node.id] = actor
+                if node.child is not None:
+                    self.children[node.id] = actor.child  # type: ignore[attr-defined]
+        self.has_actors = True
 
-    def blocker(self) -> Run | None:
-        return self.running or self.engine.holder
+    def describer(self, executor_id: str) -> Actor:
+        """An actor that tells which types the executor takes. Asking for it makes no executor."""
+        return self.engine.graph.nodes[executor_id].actor or self.actors[executor_id]
 
-    def refuse_if_busy(self) -> None:
-        blocker = self.blocker()
-        if blocker is None or (blocker.feed is not None and blocker.feed.is_abandoned()):
-            return
-        if blocker.live is not self:
-            raise self.engine.busy_error()
-        raise WorkflowException(
-            f"Session {self.session.id!r} is already running. Wait for that run, or read or close its stream, first."
-        )
+    def replace(self, session: Session) -> None:
+        """Go on from another state, keeping what only this process has: run arguments that could not be saved."""
+        earlier, self.session, self.needs_restore = self.session, session, True
+        if earlier.arguments_step == session.arguments_step:
+            session.arguments |= {k: v for k, v in earlier.arguments.items() if k in session.missing_arguments}
+            session.missing_arguments = tuple(k for k in session.missing_arguments if k not in session.arguments)
+        for host, child in self.children.items():
+            child.replace(session.children.get(host) or Session(child.engine.graph, session.id))
 
-    async def make_way(self) -> None:
-        """Stop a stream that its reader has left, if that is all that keeps this session from running."""
-        while (blocker := self.blocker()) is not None:
-            self.refuse_if_busy()
-            assert blocker.feed is not None
-            await blocker.feed.stop()
-            blocker.release()
+    def own_actors(self) -> Iterator[Actor]:
+        """Those that have fields of their own, in sub-workflows too."""
+        yield from (actor for actor in self.actors.values() if actor.fields is not None)
+        for child in self.children.values():
+            yield from child.own_actors()
 
-    def begin_observation(self, *, nested: bool) -> None:
-        self.observer = self.engine.telemetry.open_session(self.engine.graph, self.session.id, nested)
-
-    def end_observation(self) -> None:
-        observer, self.observer = self.observer, None
-        if observer is not None:
-            observer.closed()
-
-    def close(self) -> None:
-        if self.is_closed:
-            return
-        self.is_closed = True
-        self._leave_seats()
-        if self.actors is not None:
-            for node in self.engine.made_per_session:
-                self.actors[node.id].close()
-        if self.observer is not None:
-            self.end_observation()
+    def holds_unsaved(self) -> bool:
+        """Whether a waiting session has something that its store lacks, which this process must keep for it."""
+        if self.state == "completed":
+            return False
+        has_fields = any(actor.fields and actor.fields.unsaved for actor in self.own_actors())
+        return has_fields or not all(map(self.engine.wire.try_encode, self.session.arguments.values()))
 
     async def reset_executors(self) -> None:
-        """Reset the instances that still hold this session's fields."""
-        for seat in self.engine.seats_with_hooks.values():
-            if seat.tenant is self.tenant and seat.actor.is_resettable and self.engine.holder is None:
-                await seat.clear()
+        """Call the reset hooks of a closed session's own executors, once."""
+        actors, self.actors = self.actors, Actors(self.engine)
+        if resettable := [actor for actor in actors.values() if actor.pattern is not None and actor.is_resettable]:
+            actors.note_resumption()
+            try:
+                for actor in resettable:
+                    await actor.reset()
+            finally:
+                actors.note_pause()
+
+    def end_observation(self) -> None:
+        if (observer := self.observer) is not None:
+            self.observer = None
+            observer.closed()
+
+    def release(self) -> None:
+        """Tell the actors and the observer that the session has left memory."""
+        for node in self.engine.made_per_session:
+            if node.id in self.actors:
+                self.actors[node.id].close()
+        self.end_observation()

@@ -13,7 +13,7 @@ from typing import Any
 from twinflow._core.isolation import DONE, Steps, advance
 from twinflow._core.stage import Stage
 from twinflow._core.turn import Turn
-from twinflow._local.pacing import AMONG_SIBLINGS, THIS_THREAD
+from twinflow._local.pacing import AMONG_SIBLINGS, THIS_THREAD, is_pausing
 
 Scheduler = Callable[[list[Turn], Stage], Awaitable[None]]
 
@@ -21,7 +21,7 @@ Scheduler = Callable[[list[Turn], Stage], Awaitable[None]]
 async def play_turns(turns: list[Turn], stage: Stage) -> None:
     started = 0
     for turn in turns:
-        if started and perf_counter() > THIS_THREAD.pacer.deadline:
+        if started and perf_counter() > THIS_THREAD.pacer.deadline and not AMONG_SIBLINGS.get():
             await THIS_THREAD.pacer.rest()
         started += 1
         context = copy_context()
@@ -29,7 +29,7 @@ async def play_turns(turns: list[Turn], stage: Stage) -> None:
         awaited = context.run(next, steps, DONE)
         if awaited is DONE:
             continue
-        while awaited is None and THIS_THREAD.pacer.is_resting():
+        while awaited is not DONE and is_pausing():
             awaited = await advance(steps, context, awaited)
         if awaited is not DONE:
             if started < len(turns):
@@ -70,8 +70,8 @@ class _Overlap:
 
     async def play(self, steps: Steps, context: Context, awaited: Any, others: list[Turn]) -> None:
         self._unfinished = len(others)
-        create_task = self._loop.create_task
-        self._tasks = [create_task(self._play_in_task(turn)) for turn in others]
+        # Not `create_task`: under an eager task factory, the siblings would overtake the turn that suspended.
+        self._tasks = [asyncio.Task(self._play_in_task(turn), loop=self._loop) for turn in others]
         self._stop_if_failed()
         try:
             await self._play_in_owner(steps, context, awaited)

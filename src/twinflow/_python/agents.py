@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from copy import copy
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from attrs import define, evolve
@@ -11,9 +10,10 @@ from attrs import define, evolve
 from twinflow._agents import AgentLike, is_agent
 from twinflow._agents.conversation import Conversation, as_messages
 from twinflow._agents.upstream import AgentResponse, AgentResponseUpdate, AgentSession, Content, Message
+from twinflow._core.actor import Actor
 from twinflow._core.call import Call
 from twinflow._core.graph import Graph, Node
-from twinflow._local.run import Run
+from twinflow._local.invocation import Invocation
 from twinflow._python.context import WorkflowContext
 from twinflow._python.executor import Executor, ExecutorActor
 from twinflow._python.handlers import handler, response_handler
@@ -56,8 +56,6 @@ class AgentExecutor(Executor):
     agent's response, this one is given all (`"full"`), the reply (`"last_agent"`) or what `context_filter` picks.
     """
 
-    _conversation: Conversation
-
     def __init__(
         self,
         agent: AgentLike,
@@ -76,7 +74,7 @@ class AgentExecutor(Executor):
             raise ValueError("context_mode='custom' needs a context_filter.")
         super().__init__(id or agent.name or agent.id)
         self.agent = agent
-        self._history = session
+        self._conversation = Conversation(agent, session)
         self._context_mode = context_mode
         self._context_filter = context_filter if context_mode == "custom" else None
         self._ensure_trailing_user_turn = ensure_trailing_user_turn
@@ -86,14 +84,8 @@ class AgentExecutor(Executor):
         return getattr(self.agent, "description", None)
 
     def _twinflow_node(self, protocol: Protocol) -> Node:
-        def make(session_id: str) -> _AgentActor:
-            own = copy(self)
-            own._conversation = Conversation(self.agent, self._history)
-            return _AgentActor(own, protocol)
-
-        # A subclass may have fields of its own, which the copies would share.
-        exclusive = type(self) is not AgentExecutor and not self.shareable
-        return evolve(super()._twinflow_node(protocol), actor=None, exclusive=exclusive, factory=make)
+        # Even a shareable one has a conversation for each session.
+        return evolve(super()._twinflow_node(protocol), actor=_AgentActor(self, protocol), is_pattern=True)
 
     @handler
     async def run(self, request: AgentExecutorRequest, ctx: _Context) -> None:
@@ -155,8 +147,15 @@ class AgentExecutor(Executor):
 class _AgentActor(ExecutorActor):
     executor: AgentExecutor
 
-    async def withdraw(self, request_id: str, call: Call) -> None:
-        await self.executor._settle(request_id, None, WorkflowContext(call))
+    takes_withdrawals = True
+
+    def acting_for(self, executor: Executor) -> Actor:
+        return _AgentActor(executor, self._protocol)
+
+    def handle(self, value: Any, call: Call) -> Awaitable[Any]:
+        if call.message.withdraws and call.message.answers is not None:
+            return self.executor._settle(call.message.answers.id, None, WorkflowContext(call))
+        return super().handle(value, call)
 
     def forget(self, request_id: str) -> None:
         self.executor._conversation.settle(request_id, None)
@@ -165,7 +164,7 @@ class _AgentActor(ExecutorActor):
 def _run_arguments(call: Call) -> dict[str, Any]:
     stage = call.stage
     arguments = {name: value for name, value in (stage.run_arguments or {}).items() if value is not None}
-    while isinstance(stage, Run) and stage.host is not None:
+    while isinstance(stage, Invocation) and stage.host is not None:
         stage = stage.host.stage
     for name in arguments.keys() - {"tools"}:
         given = _addressed(arguments[name], stage.graph)

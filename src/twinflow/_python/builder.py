@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 from attrs import define, evolve
 
-from twinflow._core.graph import Arm, Edge, EdgeKind, Graph, Selector, Wait
+from twinflow._core.graph import BUSY_TIMEOUT, Arm, Edge, EdgeKind, Graph, Selector, Wait
 from twinflow._core.rules import PYTHON_RULES
-from twinflow._core.validation import check_callable, check_reachable, check_storage, check_wait
+from twinflow._core.validation import check_callable, check_reachable, check_seconds, check_storage, check_wait
 from twinflow._local.ids import new_uuid
 from twinflow._python.roster import Participant, Roster
 from twinflow._python.validation import Selection, check_designated, check_edges, designate
@@ -42,7 +42,8 @@ class Default:
 class WorkflowBuilder:
     """Wherever it takes an executor it also takes a factory of no arguments, which is called once a session.
 
-    With `strict`, a lost message or a stalled join fails the run, where it would only warn.
+    With `strict`, a lost message or a stalled join fails the run, where it would only warn. `busy_timeout` is
+    how many seconds a call waits for a session that another call is running.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class WorkflowBuilder:
         intermediate_output_from: Sequence[Participant] | Literal["all", "all_other"] | None = None,
         output_executors: Sequence[Participant] | None = None,
         strict: bool = False,
+        busy_timeout: float = BUSY_TIMEOUT,
     ) -> None:
         if not isinstance(max_iterations, int) or max_iterations < 1:
             raise ValueError(f"max_iterations must be a whole number of at least 1, but is {max_iterations!r}.")
@@ -70,6 +72,7 @@ class WorkflowBuilder:
         self._outputs = _selection("output_from", output_executors if output_from is None else output_from, ("all",))
         self._intermediates = _selection("intermediate_output_from", intermediate_output_from, ("all", "all_other"))
         self._strict = strict
+        self._busy_timeout = check_seconds(busy_timeout, "busy_timeout")
         self._settings: Settings | None = None
         self._edges: list[Edge] = []
         self._roster = Roster()
@@ -163,6 +166,7 @@ class WorkflowBuilder:
             description=self._description,
             max_iterations=self._max_iterations,
             strict=self._strict,
+            busy_timeout=self._busy_timeout,
             settings=self._settings,
         )
         check_reachable(graph)

@@ -11,6 +11,7 @@ from twinflow._core.call import Call
 from twinflow._core.copying import duplicate
 from twinflow._core.graph import Node
 from twinflow._core.messages import Request
+from twinflow._core.patterns import note_executor_class
 from twinflow._core.validation import check_executor_id
 from twinflow._python.context import WorkflowContext
 from twinflow._python.protocol import Protocol, discover
@@ -20,8 +21,13 @@ from twinflow._telemetry.gateway import TELEMETRY
 class Executor:
     """A step of a workflow. Mark its methods with `@handler`.
 
-    `shareable=True`, here or as a class attribute, promises that it keeps nothing about a run in its fields,
-    so that runs may overlap.
+    Each session works on its own copy of the instance, so a field may hold what belongs to one run. What the
+    constructor was given, and what is not data, such as a client, is shared.
+
+    Args:
+        id: Its name in the workflow.
+        shareable: Use this very instance for all sessions, and never copy or save its fields, as for a cache. It may
+            be a class attribute too.
     """
 
     shareable = False
@@ -30,6 +36,7 @@ class Executor:
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls._twinflow_class_protocol = None
+        note_executor_class(cls)
 
     def __init__(
         self,
@@ -55,6 +62,9 @@ class Executor:
         if cls._twinflow_class_protocol is None:
             cls._twinflow_class_protocol = discover(cls)
         return cls._twinflow_class_protocol
+
+    def _twinflow_new_protocol(self) -> Protocol:
+        return self._twinflow_protocol()
 
     def _twinflow_node(self, protocol: Protocol) -> Node:
         actor = ExecutorActor(self, protocol)
@@ -84,7 +94,7 @@ class Executor:
         return {"id": self.id, "type": self.type}
 
     async def on_checkpoint_save(self) -> dict[str, Any]:
-        """Return the fields that belong to the session, for a checkpoint or while the session waits."""
+        """Return the fields that a checkpoint should hold. Without this, those that changed are saved."""
         return {}
 
     async def on_checkpoint_restore(self, state: dict[str, Any]) -> None:
@@ -92,14 +102,15 @@ class Executor:
 
 
 class ExecutorActor(Actor):
-    __slots__ = ("_protocol", "accepts", "executor")
-
     executor: Executor
 
     def __init__(self, executor: Executor, protocol: Protocol) -> None:
         self.executor = executor
         self._protocol = protocol
         self.accepts = protocol.find
+
+    def acting_for(self, executor: Executor) -> Actor:
+        return ExecutorActor(executor, executor._twinflow_class_protocol or executor._twinflow_new_protocol())
 
     def handle(self, value: Any, call: Call) -> Awaitable[Any]:
         request = call.message.answers
@@ -134,7 +145,7 @@ class ExecutorActor(Actor):
         return sent_and_yielded(call)
 
     @property
-    def has_saved_fields(self) -> bool:  # type: ignore[override]
+    def has_checkpoint_hooks(self) -> bool:  # type: ignore[override]
         return type(self.executor).on_checkpoint_save is not Executor.on_checkpoint_save
 
     async def save(self, call: Call) -> Any:

@@ -44,6 +44,10 @@ class FunctionExecutor(Executor):
             self._protocol = Protocol(repr(self.id), [(self._declaration.resolve({}), self._as_method())])
         return self._protocol
 
+    def _twinflow_new_protocol(self) -> Protocol:
+        self._protocol = None  # The function may be a method of the pattern.
+        return self._twinflow_protocol()
+
     def _twinflow_node(self, protocol: Protocol) -> Node:
         node = super()._twinflow_node(protocol)
         if type(self) is FunctionExecutor:

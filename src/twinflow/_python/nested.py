@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from attrs import define
@@ -91,7 +90,6 @@ class WorkflowExecutor(Executor):
             type_label=self.type,
             factory=lambda session_id: _Host(self, session_id),
             child=engine.graph,
-            exclusive_in_child=engine.exclusive_executor,
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -110,13 +108,15 @@ class _ChildEvents(SilentEvents):
         if designation == "output":
             self.outputs.append(value)
         else:
-            self._call.stage.events.output(self._call.turn.executor_id, value, designation)
+            self._call.output(value, designation)
 
     def requested(self, request: Request) -> None:
         self.requests.append(request)
 
 
 class _Host(SubWorkflow):
+    takes_withdrawals = True
+
     def __init__(self, wrapper: WorkflowExecutor, session_id: str) -> None:
         super().__init__(wrapper.workflow._engine, session_id)
         self._wrapper = wrapper
@@ -133,18 +133,12 @@ class _Host(SubWorkflow):
 
     async def handle(self, value: Any, call: Call) -> None:
         arrival: Arrival = Input(value)
-        if call.message.answers is not None:
-            arrival = Answer(call.message.answers.id, value)
+        if (request := call.message.answers) is not None:
+            arrival = Withdrawal(request.id) if call.message.withdraws else Answer(request.id, value)
         elif isinstance(value, SubWorkflowResponseMessage):
             arrival = Answer(value.source_event.request_id, value.data)
-        await self._run([arrival], call)
-
-    async def withdraw(self, request_id: str, call: Call) -> None:
-        await self._run([Withdrawal(request_id)], call)
-
-    async def _run(self, arrivals: Sequence[Arrival], call: Call) -> None:
         wrapper, events = self._wrapper, _ChildEvents(call)
-        await self.run_child(call, events, arrivals)
+        await self.run_child(call, events, [arrival])
         context: WorkflowContext[Any, Any] = WorkflowContext(call)
         for output in events.outputs:
             await (context.yield_output if wrapper.allow_direct_output else context.send_message)(output)

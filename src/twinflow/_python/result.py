@@ -5,11 +5,12 @@ from __future__ import annotations
 import weakref
 from asyncio import CancelledError
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable
+from functools import partial
 from typing import Any, Self
 
 from twinflow._core.errors import WorkflowException
 from twinflow._core.findings import Outcome
-from twinflow._local.pulled import PulledRun
+from twinflow._local.feed import Feed
 from twinflow._python.events import WorkflowEvent, WorkflowRunState
 
 
@@ -50,33 +51,33 @@ class WorkflowRunResult(list[WorkflowEvent[Any]]):
 
 
 class ResponseStream:
-    """The events of a run, as they happen. A superstep starts only once those before it have been read.
+    """The events of a run, as they happen. After an output, a request or a checkpoint, the run waits until it is read.
 
     Closing the stream, or dropping it, cancels the run.
     """
 
-    def __init__(self, run: Callable[[WorkflowRunResult, PulledRun], Coroutine[Any, Any, Any]]) -> None:
-        self._run = run
-        self._feed = PulledRun()
+    def __init__(self, run: Callable[[WorkflowRunResult, Feed], Coroutine[Any, Any, Any]], *, is_stored: bool) -> None:
+        self._feed = Feed("news")
         self._result = WorkflowRunResult()
-        self._is_closed = False
+        self._run = partial(run, self._result, self._feed)
+        self._is_stored = is_stored
+        self._has_started = self._is_closed = False
 
     def __aiter__(self) -> AsyncGenerator[WorkflowEvent[Any], None]:
         reader = self._read()
-        # Once `break` drops the reader, the run gives way to any other that it would block.
-        self._feed.reader = weakref.ref(reader)
+        # Once `break` drops the reader, the run gives way to any other. One in another process cannot ask it to.
+        self._feed.reader = weakref.ref(reader, self._feed.stop_if_still_left if self._is_stored else None)
         return reader
 
     async def _read(self) -> AsyncGenerator[WorkflowEvent[Any], None]:
-        unread, step_here = self._feed.unread, self._feed.step_here
-        while unread or await self._fill():
+        unread = self._feed.unread
+        while await self._fill():
             while unread:
                 yield unread.popleft()
-            step_here()
 
     async def __anext__(self) -> WorkflowEvent[Any]:
         self._feed.reader = None
-        if not self._feed.unread and not await self._fill():
+        if not await self._fill():
             raise StopAsyncIteration
         event: WorkflowEvent[Any] = self._feed.unread.popleft()
         return event
@@ -85,40 +86,42 @@ class ResponseStream:
         feed = self._feed
         if self._is_closed:
             return False
-        if not feed.has_started:
-            feed.start(self._run(self._result, feed))
+        if feed.was_stopped:
+            await feed.stop()
+            if isinstance(feed.error, CancelledError):
+                # The session owes what was not read, and the run that resumes it tells of that again.
+                unread = feed.unseen()
+                self._result[:] = [event for event in self._result if id(event) not in unread]
+                feed.unread.clear()
+                if not self._is_stored:
+                    raise WorkflowException("This stream was left half read, and its run was cancelled for another.")
+                self._has_started = False
+        if not self._has_started:
+            self._has_started = feed.has_reader = True
+            feed.start(self._run)
         while not feed.unread:
-            if feed.has_ended:
-                self._raise_failure()
+            if not feed.is_running:
+                if feed.error is not None:
+                    raise feed.error
                 return False
-            feed.step_here()
-            if not feed.unread and (waiting := feed.progress()) is not None:
-                try:
-                    await waiting
-                except CancelledError:
-                    await self.aclose()
-                    raise
+            try:
+                await feed.more()
+            except CancelledError:
+                await self.aclose()
+                raise
         return True
-
-    def _raise_failure(self) -> None:
-        error = self._feed.error
-        if isinstance(error, CancelledError) and self._feed.was_stopped:
-            raise WorkflowException("This stream was left half read, and its run was cancelled to let another start.")
-        if error is not None:
-            raise error
 
     async def get_final_response(self) -> WorkflowRunResult:
         """Run to the end. The result holds the outputs, requests, warnings and statuses, and no other event."""
         self._feed.reader = None
-        self._feed.unread.clear()
         while await self._fill():
-            self._feed.unread.clear()
+            self._feed.skip_unread()
         return self._result
 
     async def aclose(self) -> None:
         """Cancel the run unless it has ended, and wait until it has."""
         self._is_closed = True
-        if not self._feed.has_started:
+        if not self._has_started or self._feed.is_running:
             self._result.outcome = "cancelled"
         await self._feed.stop()
         self._feed.unread.clear()

@@ -115,6 +115,6 @@ def _made_by(factory: Factory, first: Executor, node: Node) -> Node:
         fresh = executor._twinflow_node(executor._twinflow_protocol())
         actor = fresh.actor if fresh.factory is None else fresh.factory(session_id)
         assert isinstance(actor, Actor)
-        return actor
+        return actor.owning_fields() if fresh.is_pattern else actor
 
-    return evolve(node, actor=None, exclusive=False, exclusive_in_child=None, factory=make)
+    return evolve(node, actor=None, is_pattern=False, factory=make)

@@ -10,7 +10,7 @@ from attrs import Factory, frozen
 
 from twinflow._core.validation import check_storage
 from twinflow._python.result import ResponseStream, WorkflowRunResult
-from twinflow._python.runner import Order, Runner
+from twinflow._python.runner import RunCall, Runner
 
 if TYPE_CHECKING:
     from twinflow.checkpoints import CheckpointStorage
@@ -79,19 +79,32 @@ class Runnable:
             raise ValueError("Pass run() a message other than None alone, or else responses, a checkpoint_id or both.")
         if responses is not None and (not isinstance(responses, Mapping) or not (responses or checkpoint_id)):
             raise ValueError(f"responses must map at least one request id to its answer, but is {responses!r}.")
-        runner = self._runner
-        holder = runner.engine.holder
-        # A response may be for the very session that is running, which gets other advice once it has been found.
-        if holder is not None and message is not None and not (holder.feed is not None and holder.feed.is_abandoned()):
-            raise runner.engine.busy_error()
-        storage = self._storage if checkpoint_storage is None else checkpoint_storage
-        check_storage(storage)
-        order = Order(self._session_id, storage, message, responses, checkpoint_id, replay, include_status_events)
+        call = self._call(checkpoint_storage, checkpoint_id)
+        call.message, call.responses, call.replay, call.with_statuses = (
+            message,
+            responses,
+            replay,
+            include_status_events,
+        )
         if tools is not None or function_invocation_kwargs is not None or client_kwargs is not None:
-            order.run_arguments = AgentArguments(
-                tools=tools, function_invocation_kwargs=function_invocation_kwargs, client_kwargs=client_kwargs
+            call.set_arguments(
+                AgentArguments(
+                    tools=tools, function_invocation_kwargs=function_invocation_kwargs, client_kwargs=client_kwargs
+                )
             )
-        return ResponseStream(partial(runner.run, order)) if stream else runner.run(order, WorkflowRunResult())
+        return self._start(call, stream=stream)
+
+    def _call(self, storage: CheckpointStorage | None, checkpoint_id: str | None = None) -> RunCall:
+        if storage is not None:
+            check_storage(storage)
+            if self._session_id is not None:
+                self._storage = storage  # A handle keeps to the session that it has run.
+        return RunCall(self._session_id, self._storage if storage is None else storage, checkpoint_id)
+
+    def _start(self, call: RunCall, *, stream: bool) -> Coroutine[Any, Any, WorkflowRunResult] | ResponseStream:
+        if stream:
+            return ResponseStream(partial(self._runner.run, call), is_stored=call.storage is not None)
+        return self._runner.run(call, WorkflowRunResult())
 
     async def cancel_pending_requests(
         self,
@@ -102,13 +115,13 @@ class Runnable:
         **arguments: Unpack[AgentArguments],
     ) -> WorkflowRunResult:
         """Give up on these requests, and run whatever that frees. Ids that are not pending are passed over."""
-        storage = self._storage if checkpoint_storage is None else checkpoint_storage
-        order = Order(self._session_id, storage, checkpoint_id=checkpoint_id, run_arguments=arguments)
-        return await self._runner.withdraw([request_ids] if isinstance(request_ids, str) else list(request_ids), order)
+        call = self._call(checkpoint_storage, checkpoint_id)
+        call.set_arguments(arguments)
+        return await self._runner.withdraw([request_ids] if isinstance(request_ids, str) else list(request_ids), call)
 
 
 class WorkflowSession(Runnable):
-    """One session of a workflow. Its state and its half-filled joins last from run to run, until it is closed."""
+    """One session of a workflow. Its state, fields and half-filled joins last from run to run."""
 
     _session_id: str
 
@@ -121,9 +134,44 @@ class WorkflowSession(Runnable):
     def id(self) -> str:
         return self._session_id
 
+    @overload
+    def resume(
+        self,
+        *,
+        stream: Literal[False] = False,
+        checkpoint_storage: CheckpointStorage | None = None,
+        **arguments: Unpack[AgentArguments],
+    ) -> Coroutine[Any, Any, WorkflowRunResult]: ...
+    @overload
+    def resume(
+        self,
+        *,
+        stream: Literal[True],
+        checkpoint_storage: CheckpointStorage | None = None,
+        **arguments: Unpack[AgentArguments],
+    ) -> ResponseStream: ...
+    def resume(
+        self,
+        *,
+        stream: bool = False,
+        checkpoint_storage: CheckpointStorage | None = None,
+        **arguments: Unpack[AgentArguments],
+    ) -> Coroutine[Any, Any, WorkflowRunResult] | ResponseStream:
+        """Finish the work of a run that failed or was cut short, and give the outputs that its caller has not had.
+
+        Turns that had finished are not played again. If nothing is left, it does nothing. The arguments are `run`'s.
+        """
+        call = self._call(checkpoint_storage)
+        call.set_arguments(arguments)
+        return self._start(call, stream=stream)
+
+    async def end(self, *, checkpoint_storage: CheckpointStorage | None = None) -> None:
+        """End the session for good, in its store too. Its requests are cancelled, and its id starts afresh."""
+        await self._runner.let_go(self._call(checkpoint_storage), end=True)
+
     async def close(self) -> None:
-        """End the session, and forget its state and pending requests. Its checkpoints stay in their store."""
-        await self._runner.sessions.end(self._session_id)
+        """Let go of the session's memory. With a store it lives on, and without one it is gone."""
+        await self._runner.let_go(self._call(None), end=False)
 
     aclose = close
 

@@ -1,183 +1,181 @@
-"""Carries out one call of `run`: finds its session, runs it, and fills in the result."""
+"""Carries out one call of `run`: says which session it is for, and fills in the result."""
 
 from __future__ import annotations
 
 from asyncio import CancelledError
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from attrs import define
 
 from twinflow._core.messages import Request
-from twinflow._core.session import Session
-from twinflow._local.arrivals import Answer, Arrival, Input, Withdrawal
+from twinflow._core.shape import is_generated
+from twinflow._local.arrivals import Answer, Command, Input, Withdrawal
 from twinflow._local.engine import Engine
 from twinflow._local.feed import Feed
 from twinflow._local.ids import new_hex_id
+from twinflow._local.invocation import Invocation
 from twinflow._local.live import LiveSession
-from twinflow._local.run import Run
+from twinflow._local.sessions import Sessions
 from twinflow._python.events import WorkflowEvent, WorkflowRunState
+from twinflow._python.executor import Executor
 from twinflow._python.responses import checked_response
 from twinflow._python.result import WorkflowRunResult
-from twinflow._python.sessions import Sessions
 from twinflow._python.sink import PythonEvents
 
 if TYPE_CHECKING:
-    from twinflow.checkpoints import CheckpointStorage
+    from twinflow.checkpoints import CheckpointStorage, SessionStorage
 
 
 @define(weakref_slot=False)
-class Order:
+class RunCall:
     """The arguments of one call. `session_id` is set if it came through a session's handle."""
 
     session_id: str | None
     storage: CheckpointStorage | None
+    checkpoint_id: str | None = None
     message: Any = None
     responses: Mapping[str, Any] | None = None
-    checkpoint_id: str | None = None
     replay: bool = False
-    include_status_events: bool = False
-    run_arguments: Mapping[str, Any] | None = None
+    with_statuses: bool = False
+    arguments: Mapping[str, Any] | None = None
+
+    def set_arguments(self, given: Mapping[str, Any]) -> None:
+        self.arguments = {name: value for name, value in given.items() if value is not None}
 
 
 class Runner:
     status = WorkflowRunState.IDLE
     last_checkpoint_id: str | None = None
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, engine: Engine, executors: Mapping[str, Executor], storage: CheckpointStorage | None) -> None:
+        self.sessions = Sessions(engine)
+        self._engine = engine
+        self._executors = executors
+        self._storage = storage
 
     @cached_property
-    def sessions(self) -> Sessions:
-        return Sessions(self.engine)
+    def _may_ask(self) -> bool:
+        return any(executor._twinflow_protocol().asks for executor in self._executors.values())
 
-    def run(
-        self, order: Order, result: WorkflowRunResult, feed: Feed | None = None
-    ) -> Coroutine[Any, Any, WorkflowRunResult]:
-        if order.message is None:
-            return self._continue(order, result, feed)
-        if order.session_id is not None:
-            return self._add_input(order.session_id, order, result, feed)
-        live = LiveSession(self.engine, Session(self.engine.graph, new_hex_id()), kept_open=False)
-        return self._execute(live, [Input(order.message)], order, result, feed)
-
-    async def _add_input(
-        self, session_id: str, order: Order, result: WorkflowRunResult, feed: Feed | None
-    ) -> WorkflowRunResult:
-        if order.storage is not None:
-            await self.sessions.recall_if_waiting(session_id, order.storage)
-        by_id = self.sessions.by_id
-        if session_id not in by_id:
-            by_id[session_id] = LiveSession(self.engine, Session(self.engine.graph, session_id), kept_open=True)
-        by_id[session_id].kept_open = True
-        return await self._execute(by_id[session_id], [Input(order.message)], order, result, feed)
-
-    async def _continue(self, order: Order, result: WorkflowRunResult, feed: Feed | None) -> WorkflowRunResult:
-        resumed = await self._resumed(order)
-        try:
-            live, answers = await self._answers(resumed, order.responses or {}, order)
-            return await self._execute(live, answers, order, result, feed)
-        except Exception:
-            # The store has all that this session holds, and knows better whether it is still wanted.
-            if resumed is not None and resumed.running is None and not resumed.kept_open:
-                self.sessions.close(resumed)
-            raise
-
-    async def withdraw(self, request_ids: Sequence[str], order: Order) -> WorkflowRunResult:
-        resumed = await self._resumed(order)
-        only = order.session_id if resumed is None else resumed.session.id
-        by_session: dict[LiveSession, list[Arrival]] = {}
-        for request_id in dict.fromkeys(request_ids):
-            if (live := await self.sessions.holder(request_id, order.storage, only)) is not None:
-                by_session.setdefault(live, []).append(Withdrawal(request_id))
-        result = WorkflowRunResult((), [] if by_session else [WorkflowEvent.status(WorkflowRunState.IDLE)])
-        for live, withdrawals in by_session.items():
-            await self._execute(live, withdrawals, order, result, None)
+    async def run(self, call: RunCall, result: WorkflowRunResult, feed: Feed | None = None) -> WorkflowRunResult:
+        if result.session_id and result.checkpoint_id:  # A stream that was left, and is read on.
+            call = RunCall(result.session_id, call.storage, with_statuses=call.with_statuses, arguments=call.arguments)
+        command = Command(arguments=call.arguments, replay=call.replay, convert=_converted)
+        if call.message is not None:
+            command.arrivals = (Input(call.message),)
+        elif call.responses:
+            command.arrivals = [Answer(key, value) for key, value in call.responses.items()]
+        await self._execute(call, command, result, feed)
         return result
 
-    async def _resumed(self, order: Order) -> LiveSession | None:
-        if order.checkpoint_id is None:
-            return None
-        if order.storage is None:
-            raise ValueError("A checkpoint_id needs a store. Pass checkpoint_storage here or to the builder.")
-        checkpoint = await order.storage.load(order.checkpoint_id)
-        if order.session_id not in (None, checkpoint.session_id):
-            raise ValueError(
-                f"Checkpoint {order.checkpoint_id!r} belongs to session {checkpoint.session_id!r}, not "
-                f"{order.session_id!r}. Resume it through the workflow, or that session."
-            )
-        kept_open = order.session_id is not None
-        return await self.sessions.load(order.storage, checkpoint, kept_open=kept_open, replay=order.replay)
+    async def withdraw(self, request_ids: Sequence[str], call: RunCall) -> WorkflowRunResult:
+        result, left = WorkflowRunResult(), dict.fromkeys(request_ids)
+        names_session = call.session_id is not None or call.checkpoint_id is not None
+        while left:
+            first = next(iter(left))
+            if names_session or await self.sessions.lookup.find(first, self._store_of(call)):
+                command = Command([Withdrawal(key) for key in left], arguments=call.arguments)
+                for key in getattr(await self._execute(call, command, result, None), "settled", ()):
+                    left.pop(key, None)
+            left = {} if names_session else {key: None for key in left if key != first}
+        if not result.session_id:
+            result._status_events.append(WorkflowEvent.status(WorkflowRunState.IDLE))
+        return result
 
-    async def _answers(
-        self, resumed: LiveSession | None, responses: Mapping[str, Any], order: Order
-    ) -> tuple[LiveSession, list[Arrival]]:
-        live = resumed
-        answers: list[Arrival] = []
-        for request_id, value in responses.items():
-            holder = resumed or await self.sessions.holder(request_id, order.storage, order.session_id)
-            if holder is None or request_id not in holder.session.requests:
-                raise self._not_pending(request_id, holder)
-            if live is not None and holder is not live:
-                raise ValueError(
-                    f"These responses span the sessions {live.session.id!r} and {holder.session.id!r}. "
-                    "Answer each on its own, with workflow.session(id).run(responses=...)."
-                )
-            live = holder
-            response_type = live.session.requests[request_id].response_type
-            answers.append(Answer(request_id, checked_response(request_id, response_type, value)))
-        assert live is not None
-        return live, answers
-
-    def _not_pending(self, request_id: str, resumed: LiveSession | None) -> Exception:
-        if self.sessions.has_pending_requests if resumed is None else resumed.session.requests:
-            return ValueError(f"No request with the id {request_id!r} is pending. Check the id, and answer it once.")
-        return RuntimeError(
-            f"Cannot answer {request_id!r}: there are no pending requests. It may have been answered or cancelled. "
-            "If it was made in another process, pass the checkpoint_storage that holds it."
-        )
+    async def let_go(self, call: RunCall, *, end: bool) -> None:
+        assert call.session_id is not None
+        await self.sessions.let_go(call.session_id, await self._store_of_session(call, call.session_id), end=end)
 
     async def _execute(
-        self, live: LiveSession, arrivals: Sequence[Arrival], order: Order, result: WorkflowRunResult, feed: Feed | None
-    ) -> WorkflowRunResult:
-        if order.storage is not None and (live.checkpointer is None or live.checkpointer.storage is not order.storage):
-            from twinflow._local.checkpointing import Checkpointer
-
-            live.checkpointer = Checkpointer(order.storage, saves_input=True)
-        events = _ResultEvents(self, live, result, feed, order.include_status_events)
-        run = Run(live, events, feed)
-        if live.running is None and (order.run_arguments or order.message is not None):
-            live.run_arguments = order.run_arguments
-        run.streaming, run.run_arguments = feed is not None, order.run_arguments or live.run_arguments
-        result.session_id = live.session.id
+        self, call: RunCall, command: Command, result: WorkflowRunResult, feed: Feed | None
+    ) -> Invocation:
+        events = _ResultEvents(self, result, feed, call.with_statuses)
         try:
-            halt = await run.execute(arrivals)
+            if call.message is not None and call.session_id is None and call.storage is None:
+                live = LiveSession(self._engine, new_hex_id())
+                result.session_id, command.may_be_left = live.session.id, feed is not None and self._may_ask
+                invocation = await self.sessions.start(live, command, events, feed)
+            else:
+                session_id, store = await self._locate(call, command)
+                named = call.session_id is not None and (call.message is not None or call.checkpoint_id is not None)
+                events.session_id = session_id
+                invocation = await self.sessions.run(session_id, store, command, events, feed, named=named)
         except CancelledError:
             result.outcome, self.status = "cancelled", WorkflowRunState.CANCELLED
             raise
         finally:
             if feed is not None:
                 feed.detach()
-            if run.checkpoint_id is not None:
-                events.checkpointed(run.checkpoint_id)
-            if events.has_asked or order.message is None or order.session_id is not None:
-                self.sessions.after_run(live, (a.request_id for a in arrivals if not isinstance(a, Input)))
+        halt = invocation.halt
+        if invocation.checkpoint_id is not None:
+            events.checkpointed(invocation.checkpoint_id)
         result.outcome = halt.outcome
         events.run_halted(halt)
         if halt.failure is not None:
             raise halt.failure.error
-        return result
+        return invocation
+
+    async def _locate(self, call: RunCall, command: Command) -> tuple[str, SessionStorage | None]:
+        store = self._store_of(call)
+        if call.checkpoint_id is not None:
+            return await self._load(call, command), store
+        if call.message is not None:
+            command.is_first = call.session_id is None
+            return call.session_id or new_hex_id(), store
+        if call.session_id is not None:
+            return call.session_id, await self._store_of_session(call, call.session_id)
+        first = command.arrivals[0]
+        assert not isinstance(first, Input)
+        found = await self.sessions.lookup.find(first.request_id, store)
+        if found is None:
+            raise await self.sessions.lookup.explain(first.request_id, store, None)
+        return found
+
+    async def _load(self, call: RunCall, command: Command) -> str:
+        if call.storage is None or call.checkpoint_id is None:
+            raise ValueError("A checkpoint_id needs a store. Pass checkpoint_storage here or to the builder.")
+        checkpoint = command.checkpoint = await call.storage.load(call.checkpoint_id)
+        names = checkpoint.workflow_name, self._engine.name
+        if names[0] != names[1] and not any(map(is_generated, names)):
+            raise ValueError(
+                f"Checkpoint {call.checkpoint_id!r} belongs to the workflow {names[0]!r}, not {names[1]!r}."
+            )
+        if call.session_id not in (None, checkpoint.session_id):
+            raise ValueError(
+                f"Checkpoint {call.checkpoint_id!r} belongs to session {checkpoint.session_id!r}, not "
+                f"{call.session_id!r}. Resume it through the workflow, or that session."
+            )
+        return checkpoint.session_id
+
+    def _store_of(self, call: RunCall) -> SessionStorage | None:
+        if call.storage is None:
+            return None
+        from twinflow.checkpoints import session_storage
+
+        store = session_storage(call.storage)
+        if self._storage is None:
+            self.sessions.lookup.note_store(store)
+        return store
+
+    async def _store_of_session(self, call: RunCall, session_id: str) -> SessionStorage | None:
+        if call.storage is not None or self.sessions.has(session_id):
+            return self._store_of(call)
+        return await self.sessions.lookup.store_of(session_id)
+
+
+def _converted(request: Request, value: Any) -> Any:
+    return checked_response(request.id, request.response_type, value)
 
 
 class _ResultEvents(PythonEvents):
     """An awaited result gets every event but the lifecycle's. A stream gets all, and its result only a few."""
 
-    def __init__(
-        self, runner: Runner, live: LiveSession, result: WorkflowRunResult, feed: Feed | None, with_statuses: bool
-    ) -> None:
+    session_id: str | None = None
+
+    def __init__(self, runner: Runner, result: WorkflowRunResult, feed: Feed | None, with_statuses: bool) -> None:
         self._runner = runner
-        self._live = live
         self._result = result
         self._feed = feed
         self._with_statuses = with_statuses
@@ -200,9 +198,9 @@ class _ResultEvents(PythonEvents):
         if self._feed is not None:
             self.emit(event)
 
+    def run_started(self) -> None:
+        self._result.session_id = self.session_id or self._result.session_id
+        super().run_started()
+
     def checkpointed(self, checkpoint_id: str) -> None:
         self._result.checkpoint_id = self._runner.last_checkpoint_id = checkpoint_id
-
-    def requested(self, request: Request) -> None:
-        self._runner.sessions.note_request(self._live, request.id)
-        super().requested(request)

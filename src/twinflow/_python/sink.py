@@ -6,7 +6,7 @@ from typing import Any
 
 from twinflow._core.call import Call
 from twinflow._core.copying import IMMUTABLE, Snapshot
-from twinflow._core.findings import Halt, Mishap
+from twinflow._core.findings import Halt, Mishap, Notice
 from twinflow._core.graph import Designation
 from twinflow._core.messages import Request
 from twinflow._core.session import Session
@@ -124,18 +124,20 @@ class PythonEvents:
         event.origin = WorkflowEventSource.FRAMEWORK
         self.emit(event)
 
-    def output(self, executor_id: str, value: Any, designation: Designation) -> None:
+    def output(self, executor_id: str, value: Any, designation: Designation) -> Event:
         event = _blank(WorkflowEvent)
         event.data = value
         event.type = designation
         event.executor_id = executor_id
         self.emit_result(event)
+        return event
 
-    def requested(self, request: Request) -> None:
-        self.emit_result(request_event(request))
+    def requested(self, request: Request) -> Event:
+        self.emit_result(event := request_event(request))
         if not self.has_asked:
             self.has_asked = True
             self._status(WorkflowRunState.IN_PROGRESS_PENDING_REQUESTS)
+        return event
 
-    def warning(self, mishap: Mishap) -> None:
+    def warning(self, mishap: Mishap | Notice) -> None:
         self.emit_result(WorkflowEvent("warning", str(mishap), origin=WorkflowEventSource.FRAMEWORK))

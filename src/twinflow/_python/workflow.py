@@ -18,21 +18,19 @@ from twinflow._telemetry.gateway import TELEMETRY
 if TYPE_CHECKING:
     from twinflow.checkpoints import CheckpointStorage
 
-_SHARING_ADVICE = "Give the builder a factory for it, pass it shareable=True if it keeps no state"
-
 
 class Workflow(Runnable):
     """Made by `WorkflowBuilder.build`. Each `run(message)` is a new session, which shares no state with another."""
 
     def __init__(self, graph: Graph, executors: dict[str, Executor], storage: CheckpointStorage | None) -> None:
         self._graph = graph
-        self._engine = Engine(graph, TELEMETRY, _SHARING_ADVICE)
-        self._runner = Runner(self._engine)
+        self._engine = Engine(graph, TELEMETRY, saves_input=True)
+        self._runner = Runner(self._engine, executors, storage)
         self._storage = storage
         self.executors = executors
 
     def session(self, id: str | None = None) -> WorkflowSession:
-        """A handle on the session of that id, which starts with its first run unless it is open already."""
+        """A handle on the session of that id, which goes on from its latest state, or starts with its first run."""
         return WorkflowSession(self, new_hex_id() if id is None else check_session_id(id))
 
     @property
@@ -81,7 +79,7 @@ class Workflow(Runnable):
 
     @property
     def graph_signature_hash(self) -> str:
-        return self._engine.signature
+        return self._graph.signature
 
     def get_start_executor(self) -> Executor:
         return self.executors[self._graph.start]
@@ -115,12 +113,10 @@ class Workflow(Runnable):
         storage, wanted = self._storage if checkpoint_storage is None else checkpoint_storage, set(request_ids)
         if storage is None or not wanted:
             return None
-        from twinflow.checkpoints import find_waiting
+        from twinflow.checkpoints import session_storage
 
-        waiting = await find_waiting(
-            storage, min(wanted), graph_signature_hash=self._engine.signature, workflow_name=self.name
-        )
-        found = [checkpoint.checkpoint_id for checkpoint in waiting if wanted <= set(checkpoint.request_ids)]
+        records = await session_storage(storage).find_sessions(min(wanted), workflow_name=self._engine.name)
+        found = [record.checkpoint_id for record in records if wanted <= set(record.request_ids)]
         return found[0] if len(found) == 1 else None
 
     def to_dict(self) -> dict[str, Any]:

@@ -3,25 +3,27 @@
 The names that are imported as themselves, and left out of `__all__`, are for twinflow's hosts and not for users.
 """
 
+from twinflow._core.errors import AlreadyAnsweredError
+
 from ._checkpoint import StoredMessage, StoredRequest, WorkflowCheckpoint
 from ._checkpoint import answer_key as answer_key
 from ._codec import Codec
 from ._codec import Json as Json
+from ._codec import OpenCodec as OpenCodec
 from ._errors import (
-    AlreadyAnsweredError,
     ChangedGraphError,
     CheckpointEncodingError,
     CheckpointNotFoundError,
     DamagedCheckpointError,
+    LeaseLostError,
 )
 from ._file import FileCheckpointStorage
+from ._leases import Lease, SessionRecord, SessionStatus, SessionUpdate, StoredSession
+from ._listed import session_storage as session_storage
 from ._memory import InMemoryCheckpointStorage
+from ._protocol import CheckpointStorage, SessionStorage
 from ._registry import register_checkpoint_type
-from ._sessions import find_waiting as find_waiting
-from ._sessions import latest_of_session as latest_of_session
-from ._sessions import save_answers as save_answers
 from ._sqlite import SqliteCheckpointStorage
-from ._storage import CheckpointStorage
 
 __all__ = [
     "AlreadyAnsweredError",
@@ -33,9 +35,16 @@ __all__ = [
     "DamagedCheckpointError",
     "FileCheckpointStorage",
     "InMemoryCheckpointStorage",
+    "Lease",
+    "LeaseLostError",
+    "SessionRecord",
+    "SessionStatus",
+    "SessionStorage",
+    "SessionUpdate",
     "SqliteCheckpointStorage",
     "StoredMessage",
     "StoredRequest",
+    "StoredSession",
     "WorkflowCheckpoint",
     "register_checkpoint_type",
 ]

@@ -10,9 +10,13 @@ import pkgutil
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
+from enum import Enum
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from weakref import WeakValueDictionary
 
 import attrs
+
+from twinflow._core.data import Kind, is_applications, kind_of, package_of
 
 from ._annotations import is_alias
 from ._classes import has_dict_methods, is_pydantic_model, is_standard, unparametrized
@@ -86,6 +90,50 @@ class Catalog:
             if is_class and not is_standard(annotation):
                 subclasses.extend(reversed(type.__subclasses__(annotation)))
         self._classes = classes
+
+
+class OpenCatalog(Catalog):
+    """Also names the data classes that the program has loaded. Nothing declares the types of an executor's fields."""
+
+    def name_of(self, cls: Any) -> str:
+        try:
+            return super().name_of(cls)
+        except LookupError:
+            if not _is_harmless(cls):
+                raise
+        self._classes[_name(cls)] = _LOADED[_name(cls)] = cls
+        return _name(cls)
+
+    def named(self, name: str) -> Any:
+        try:
+            return super().named(name)
+        except LookupError:
+            if (cls := _LOADED.get(name) or _search_loaded(name)) is None:
+                raise
+        self._classes[name] = _LOADED[name] = cls
+        return cls
+
+
+_LOADED: WeakValueDictionary[str, type] = WeakValueDictionary()
+
+
+def _is_harmless(cls: Any) -> bool:
+    """Whether a stored value may name the class. Rebuilding a library's own could run code that nobody chose."""
+    if not isinstance(cls, type) or is_standard(cls) or kind_of(cls) is Kind.RESOURCE:
+        return False
+    is_record = dataclasses.is_dataclass(cls) or attrs.has(cls) or is_pydantic_model(cls) or issubclass(cls, Enum)
+    return is_record or package_of(cls) == "agent_framework" or (is_applications(cls) and package_of(cls) != "twinflow")
+
+
+def _search_loaded(name: str) -> type | None:
+    module, _, qualname = name.partition(":")
+    classes, seen = [object], set[int]()
+    for cls in classes:
+        classes += [sub for sub in type.__subclasses__(cls) if id(sub) not in seen]
+        seen.update(map(id, type.__subclasses__(cls)))
+    namesakes = [cls for cls in reversed(classes) if cls.__qualname__ == qualname and _is_harmless(cls)]
+    moved = [cls for cls in namesakes if "__main__" in (module, _name(cls).partition(":")[0])]
+    return next((cls for cls in namesakes if _name(cls) == name), moved[0] if len(moved) == 1 else None)
 
 
 def _name(cls: Any) -> str:

@@ -14,6 +14,7 @@ from twinflow._core.errors import WorkflowCheckpointException
 from . import _document
 from ._codec import Codec, Json
 from ._large_values import references
+from ._leases import SessionUpdate
 
 
 def answer_key(request_id: str, asked_at: float) -> str:
@@ -62,6 +63,8 @@ class WorkflowCheckpoint:
     """Whether `answers` may repeat earlier ones, because the caller asked for that."""
     session: dict[str, Json] = attrs.field(factory=dict, kw_only=True, repr=False)
     """The whole session, encoded."""
+    update: SessionUpdate | None = attrs.field(default=None, kw_only=True, repr=False, eq=False)
+    """What a `SessionStorage` must do along with saving it. It is no part of the stored checkpoint."""
 
     def to_dict(self) -> dict[str, Json]:
         """JSON data with a checksum, which covers the order of keys too."""
@@ -82,11 +85,6 @@ class WorkflowCheckpoint:
     def request_ids(self) -> list[str]:
         """The ids of the pending requests. Unlike the views below, it needs none of the workflow's classes."""
         return list(self.session.get("requests", ()))
-
-    @property
-    def answer_keys(self) -> list[str]:
-        """What a later checkpoint's `answers` will call each pending request."""
-        return [answer_key(key, request["asked_at"]) for key, request in self.session.get("requests", {}).items()]
 
     @property
     def state(self) -> dict[str, Any]:

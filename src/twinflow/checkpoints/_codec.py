@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from ._annotations import flatten_annotation, is_annotation, rebuild_annotation
 from ._builtin import BUILTIN_FORMS, Form
-from ._catalog import Catalog
+from ._catalog import Catalog, OpenCatalog
 from ._classes import form_of, unparametrized
 from ._errors import CheckpointEncodingError
 from ._registry import REGISTRY, default_name
@@ -65,8 +65,10 @@ class Codec:
             and their subclasses need no registering.
     """
 
+    _catalog_class = Catalog
+
     def __init__(self, declared: Iterable[object] = ()) -> None:
-        self._catalog = catalog = Catalog(declared)
+        self._catalog = catalog = self._catalog_class(declared)
         self._annotation = Form(
             "type",
             lambda annotation: flatten_annotation(annotation, catalog.name_of),
@@ -211,6 +213,12 @@ class Codec:
             raise _Fault(_needs_functions(cls))
         self._by_name[name] = form
         return form
+
+
+class OpenCodec(Codec):
+    """For the values that nothing declares: executors' fields, outputs and run arguments."""
+
+    _catalog_class = OpenCatalog
 
 
 def _has_plain_keys(mapping: dict[Any, Any]) -> bool:

@@ -1,9 +1,8 @@
 """A directory of checkpoint files, and the index that orders them.
 
-The files are the truth: renaming one into place is what saves a checkpoint and claims its answers. The index is a
-log of changes, which each process follows under a lock. It is not flushed with each save, because whatever it
-loses is found again in the files. A line gets its newline only once its change is made, so a process that dies
-half-way leaves a mark for the next.
+The files are the truth: renaming one into place is what saves a checkpoint. The index is a log of changes, which each
+process follows under a lock. It is flushed only when it gains what no file holds, such as a session's journal. A line
+gets its newline only once its change is made, so a process that dies half-way leaves a mark for the next.
 """
 
 import contextlib
@@ -12,7 +11,7 @@ import os
 import re
 import uuid
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from io import FileIO
 from itertools import filterfalse
 from pathlib import Path
@@ -26,8 +25,9 @@ from ._checkpoint import from_bytes, oldest_first
 from ._disk import locked, open_private, sync_directory, write_all, write_durably
 from ._document import ForeignDocumentError
 from ._large_values import FILE_NAME, references
+from ._leases import SessionRecord
 from ._ledger import Entry, Ledger
-from ._worker import Worker
+from ._threads import Gate, Worker
 
 # Lower case only, and no device name, so that the name means the same file on every system.
 _SAFE_ID = re.compile(r"(?!(?:con|prn|aux|nul|com\d|lpt\d)\Z)[a-z0-9_][a-z0-9_-]{0,99}")
@@ -49,6 +49,7 @@ class Directory:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.worker = Worker()
+        self._gate = Gate()
         self.ledger = Ledger()
         self.unreadable: list[WorkflowCheckpointException] = []
         """Files that the index does not know and that cannot be read. Any of them may be a session's latest."""
@@ -66,7 +67,7 @@ class Directory:
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         """Lock the directory, and catch up with what other processes have done."""
-        with locked(self._prefix + ".lock"):
+        with self._gate, locked(self._prefix + ".lock"):
             self._log = open_private(self._prefix + ".index", "a+")
             try:
                 self._catch_up(self._log)
@@ -89,6 +90,12 @@ class Directory:
         if replaced is not None:
             self._unlink_unused_parts([replaced])
 
+    def put_session(self, record: SessionRecord, start: int, entries: Sequence[str]) -> None:
+        assert self._log is not None
+        self._change(["session", record.to_row(), start, entries], lambda: None)
+        if entries:
+            os.fsync(self._log.fileno())
+
     def drop(self, checkpoint_ids: list[str], *, durably: bool) -> None:
         assert self._log is not None
         dropped = [self.ledger.entries[key] for key in checkpoint_ids if key in self.ledger.entries]
@@ -99,7 +106,7 @@ class Directory:
         if durably:
             sync_directory(self.root)
             os.fsync(self._log.fileno())
-        if self._lines > 2 * (len(self.ledger.entries) + len(self.ledger.answers)) + _SPARE_LINES:
+        if self._lines > 2 * (len(self.ledger.entries) + len(self.ledger.records)) + _SPARE_LINES:
             self._rewrite()
 
     def reconcile(self, *, reread: Iterable[str] = (), rewrite: bool = False) -> None:
@@ -120,7 +127,10 @@ class Directory:
         self.ledger = _merge(Ledger(kept), found)
         for key, answers in before.answers.items():
             if self.ledger.latest(key) is not None:
-                self.ledger.answers.setdefault(key, {}).update(answers)
+                self.ledger.add_answers(key, answers)
+        for key, record in before.records.items():
+            if record.checkpoint_id == self.ledger.latest(key):
+                self.ledger.put_session(record, 0, before.journals.get(key, ()))
         self._rewrite()
 
     def _catch_up(self, log: FileIO) -> None:
@@ -153,12 +163,15 @@ class Directory:
         self._lines += 1
         match change:
             case ["put", *fields]:
-                self.ledger.add(Entry._make(fields))
+                self.ledger.add(Entry(*fields))
             case ["drop", *checkpoint_ids]:
                 for checkpoint_id in checkpoint_ids:
                     self.ledger.remove(checkpoint_id)
             case ["answered", str(workflow), str(session), dict(answers)]:
-                self.ledger.answers.setdefault((workflow, session), {}).update(answers)
+                for key in self.ledger.keys_for(workflow, session):
+                    self.ledger.add_answers(key, answers)
+            case ["session", list(row), int(start), list(entries) | tuple(entries)]:
+                self.ledger.put_session(SessionRecord.from_row(row), start, entries)
             case ["index", str()]:
                 pass
             case _:
@@ -184,6 +197,7 @@ class Directory:
             ["index", uuid.uuid4().hex],
             *(["put", *entry] for entry in self.ledger.entries.values()),
             *(["answered", *key, answers] for key, answers in self.ledger.answers.items()),
+            *(["session", r.to_row(), 0, self.ledger.journals.get(k, [])] for k, r in self.ledger.records.items()),
         ]
         lines = [_line(change) + b"\n" for change in changes]
         write_durably(self._scratch, b"".join(lines))

@@ -8,8 +8,12 @@ import time
 from collections.abc import Callable, Iterator
 from io import FileIO
 from pathlib import Path
+from typing import TypeVar
 
-from ._storage import LOCK_TIMEOUT
+Result = TypeVar("Result")
+
+LOCK_TIMEOUT = 30.0
+"""Seconds to wait for another process to let go of a store."""
 
 if sys.platform == "win32":
     import msvcrt
@@ -70,31 +74,32 @@ def write_durably(path: str, data: bytes) -> None:
         raise
 
 
-def retry(attempt: Callable[[], object], busy: Callable[[Exception], bool]) -> None:
+def retry(attempt: Callable[[], Result], busy: Callable[[Exception], bool]) -> Result:
     deadline, pause = time.monotonic() + LOCK_TIMEOUT, 0.0002
     while True:
         try:
-            attempt()
+            return attempt()
         except Exception as error:
             if not busy(error):
                 raise
             if time.monotonic() > deadline:
                 raise TimeoutError(f"another process has held its lock for {LOCK_TIMEOUT:g} s") from error
             time.sleep(pause := min(2 * pause, 0.005))
-        else:
-            return
 
 
 @contextlib.contextmanager
 def locked(path: str) -> Iterator[None]:
-    """The system releases the lock when its holder dies."""
+    """Raises BlockingIOError if another process holds the lock. The system releases it when its holder dies."""
     try:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     except FileNotFoundError:
         make_private_directory(Path(path).parent)
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        retry(lambda: _try_lock(descriptor), lambda error: isinstance(error, BlockingIOError | PermissionError))
+        try:
+            _try_lock(descriptor)
+        except PermissionError as error:  # As Windows says it.
+            raise BlockingIOError from error
         try:
             yield
         finally:

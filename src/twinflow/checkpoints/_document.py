@@ -14,7 +14,8 @@ from ._codec import Codec
 from ._errors import CheckpointEncodingError, DamagedCheckpointError
 
 FORMAT = "twinflow-checkpoint"
-VERSION = "1.0"
+VERSION = "2.0"
+READABLE_VERSIONS = ("1.0", VERSION)
 
 FIELDS: dict[str, tuple[type, ...]] = {
     "version": (str,),
@@ -70,9 +71,9 @@ def unseal(data: object, subject: str) -> dict[str, Any]:
             hint = " Agent Framework wrote it, with pickles, so only Agent Framework can finish that run."
         raise ForeignDocumentError(f"{subject} is not in twinflow's format.{hint}")
     version = data.get("version")
-    if isinstance(version, str) and version != VERSION:
+    if isinstance(version, str) and version not in READABLE_VERSIONS:
         raise WorkflowCheckpointException(
-            f"{subject} has format version {version!r:.40}, and this twinflow reads only {VERSION!r}. "
+            f"{subject} has format version {version!r:.40}, and this twinflow reads up to {VERSION!r}. "
             "Upgrade twinflow to read a newer format."
         )
     document = {key: value for key, value in data.items() if key != "checksum"}
@@ -115,7 +116,7 @@ def _fault_in(fields: dict[str, Any]) -> str | None:
     for name, types in FIELDS.items():
         if not isinstance(fields[name], types):
             return f"its {name} must be a {types[0].__name__}, not {type(fields[name]).__name__}"
-    if fields["version"] != VERSION:
+    if fields["version"] not in READABLE_VERSIONS:
         return f"its version must be {VERSION!r}"
     if not fields["checkpoint_id"]:
         return "its checkpoint_id is empty"

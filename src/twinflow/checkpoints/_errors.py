@@ -19,9 +19,5 @@ class ChangedGraphError(WorkflowCheckpointException):
     """The checkpoint was saved by a workflow with another graph."""
 
 
-class AlreadyAnsweredError(WorkflowCheckpointException):
-    """The store shows that a request was answered or cancelled before."""
-
-    request_id: str
-    checkpoint_id: str
-    """The checkpoint to resume from."""
+class LeaseLostError(WorkflowCheckpointException):
+    """A runner tried to write to a session that it no longer holds. Nothing was written."""

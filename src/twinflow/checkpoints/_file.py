@@ -3,26 +3,28 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from twinflow._core.errors import WorkflowCheckpointException
 
-from ._answers import Claim
 from ._checkpoint import WorkflowCheckpoint, fields_of
 from ._directory import Directory
-from ._disk import make_private_directory
+from ._disk import make_private_directory, retry
 from ._document import damaged, seal
 from ._large_values import LargeValues, join
-from ._ledger import Entry, Selection
+from ._leases import SessionRecord
+from ._ledger import Entry, Ledger, Selection
+from ._locks import file_locks
+from ._memory import LedgerStorage
 from ._registry import REGISTRY
-from ._storage import IndexedStorage, Result, Saving, check_id
+from ._storage import Result, Saving, check_id
 
 # A program that makes a store for each request should not read the index each time.
 _directory_at = functools.lru_cache(maxsize=8)(Directory)
 
 
-class FileCheckpointStorage(IndexedStorage):
+class FileCheckpointStorage(LedgerStorage):
     """Keeps each checkpoint as `<id>.json` in a directory, which several processes may share.
 
     Args:
@@ -39,12 +41,12 @@ class FileCheckpointStorage(IndexedStorage):
         keep_last: int | None = None,
     ) -> None:
         self.storage_path = Path(storage_path).expanduser().absolute()
-        super().__init__(str(self.storage_path), keep_last)
+        super().__init__(str(self.storage_path), keep_last, file_locks(self.storage_path / ".running"))
         REGISTRY.allow(allowed_checkpoint_types or ())
         try:
             make_private_directory(self.storage_path)
         except OSError as error:
-            raise WorkflowCheckpointException(f"Cannot use {self._place} as a directory: {error}") from error
+            raise WorkflowCheckpointException(f"Cannot use {self.location} as a directory: {error}") from error
         self._directory = _directory_at(self.storage_path)
         self._large_values = LargeValues()
 
@@ -54,18 +56,26 @@ class FileCheckpointStorage(IndexedStorage):
         with self._naming_faults(f"load checkpoint {checkpoint_id!r}"):
             return await self._directory.worker.run(lambda: self._load(checkpoint_id))
 
-    async def _run(self, job: Callable[[], Result], *, writes: bool) -> Result:
+    async def close(self) -> None:
+        """End the store's thread. Further use starts it again."""
+        await self._directory.worker.stop()
+
+    @property
+    def _ledger(self) -> Ledger:
+        return self._directory.ledger
+
+    async def _run(self, job: Callable[[], Result], *, writes: bool, then: Callable[[], None]) -> Result:
         def run_held() -> Result:
             with self._directory.held():
                 return job()
 
-        return await self._directory.worker.run(run_held)
+        return await self._directory.worker.run(lambda: retry(run_held, _is_busy), then)
 
     def _prepare(self, checkpoint: WorkflowCheckpoint) -> Saving:
         fields = fields_of(checkpoint)
         session_key = checkpoint.workflow_name, checkpoint.session_id
         fields["session"], parts = self._large_values.split(checkpoint.session, session_key)
-        return Saving(seal(fields, indent=True), Entry.of(checkpoint, parts), Claim.of(checkpoint), parts)
+        return Saving(seal(fields, indent=True), Entry.of(checkpoint, parts), parts, checkpoint.update is not None)
 
     def _load(self, checkpoint_id: str) -> WorkflowCheckpoint:
         checkpoint = super()._load(checkpoint_id)
@@ -74,9 +84,6 @@ class FileCheckpointStorage(IndexedStorage):
 
     def _put(self, saving: Saving) -> None:
         directory, entry = self._directory, saving.entry
-        if saving.claim is not None:
-            self._require_all_readable()
-            directory.ledger.check(saving.claim)
         directory.put(entry, saving.body, saving.parts)
         if surplus := directory.ledger.surplus(entry.key, self.keep_last):
             directory.drop(surplus, durably=False)
@@ -101,8 +108,16 @@ class FileCheckpointStorage(IndexedStorage):
         found = self._on_disk(lambda: list(filter(None, [self._directory.ledger.latest(selection)])))
         return found[0] if found else None
 
-    def _waiting(self, request_id: str, signature: str) -> list[str]:
-        return self._on_disk(lambda: self._directory.ledger.waiting(request_id, signature))
+    def _put_session(self, record: SessionRecord, start: int, entries: Sequence[str]) -> None:
+        # After most checkpoints the index can tell all this already.
+        has_journal = entries or len(self._journal(record.key)) > start
+        if has_journal or self._ledger.records.get(record.key) != record:
+            self._directory.put_session(record, start, entries)
+
+    def _holders(self, request_id: str, workflow_name: str | None) -> list[SessionRecord]:
+        look_up = functools.partial(self._ledger.holders, request_id, workflow_name)
+        self._on_disk(lambda: [record.checkpoint_id for record in look_up() if record.checkpoint_id])
+        return look_up()
 
     def _on_disk(self, look_up: Callable[[], list[str]]) -> list[str]:
         """What the index says, allowing for whole sessions whose files were removed by hand."""
@@ -126,3 +141,7 @@ class FileCheckpointStorage(IndexedStorage):
 
     def _subject(self, checkpoint_id: str) -> str:
         return f"Checkpoint {checkpoint_id!r} in {self._directory.path_of(checkpoint_id)}"
+
+
+def _is_busy(error: Exception) -> bool:
+    return isinstance(error, BlockingIOError)

@@ -16,7 +16,7 @@ from ._document import damaged, dump, parse
 FILE_NAME = re.compile(r"value\.[0-9a-f]{64}\.json")
 
 _REFERENCE = "$file"
-_SECTIONS = ("state", "snapshots")
+_SECTIONS = ("state", "snapshots", "fields", "children")
 _LARGE = 32 * 1024
 _MOST_REMEMBERED = 64 * 1024 * 1024
 

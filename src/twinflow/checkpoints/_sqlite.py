@@ -1,50 +1,25 @@
 """The store that keeps checkpoints in one SQLite database."""
 
-import contextlib
 import os
 import sqlite3
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
+
+import orjson
 
 from twinflow._core.errors import WorkflowCheckpointException
 
-from ._disk import make_private_directory, retry
-from ._ledger import Selection
-from ._storage import LOCK_TIMEOUT, IndexedStorage, Result, Saving
-from ._worker import Worker
+from ._errors import DamagedCheckpointError
+from ._leases import SessionKey, SessionRecord, SessionStatus
+from ._ledger import MAX_HOLDERS, Entry, Selection, request_id_of
+from ._locks import file_locks
+from ._sqlite_file import Database
+from ._storage import IndexedStorage, Result, Saving
+from ._threads import Worker
 
-_SCHEMA_VERSION = 1
-_SCHEMA = f"""
-CREATE TABLE twinflow_schema (version INTEGER NOT NULL);
-INSERT INTO twinflow_schema VALUES ({_SCHEMA_VERSION});
-CREATE TABLE twinflow_checkpoints (
-    position INTEGER PRIMARY KEY,
-    checkpoint_id TEXT NOT NULL UNIQUE,
-    workflow_name TEXT NOT NULL,
-    session_id TEXT NOT NULL,
-    graph_signature_hash TEXT NOT NULL,
-    document TEXT NOT NULL
-);
-CREATE INDEX twinflow_by_workflow ON twinflow_checkpoints (workflow_name);
-CREATE INDEX twinflow_by_session ON twinflow_checkpoints (session_id);
-CREATE INDEX twinflow_by_workflow_and_session ON twinflow_checkpoints (workflow_name, session_id);
-CREATE TABLE twinflow_requests (
-    checkpoint_id TEXT NOT NULL,
-    request_id TEXT NOT NULL,
-    PRIMARY KEY (checkpoint_id, request_id)
-) WITHOUT ROWID;
-CREATE INDEX twinflow_by_request ON twinflow_requests (request_id);
-CREATE TABLE twinflow_answers (
-    workflow_name TEXT NOT NULL,
-    session_id TEXT NOT NULL,
-    answer TEXT NOT NULL,
-    checkpoint_id TEXT NOT NULL,
-    PRIMARY KEY (workflow_name, session_id, answer)
-) WITHOUT ROWID
-"""
 _IN_SESSION = "workflow_name = ? AND session_id = ?"
+_RECORD = "workflow_name, session_id, status, updated_at, checkpoint_id, request_ids, error, due_at"
 
 
 class SqliteCheckpointStorage(IndexedStorage):
@@ -61,54 +36,41 @@ class SqliteCheckpointStorage(IndexedStorage):
         if os.fspath(path) in ("", ":memory:"):
             raise WorkflowCheckpointException("Give the database a file's path, or use InMemoryCheckpointStorage.")
         self.path = Path(path).expanduser().absolute()
-        super().__init__(str(self.path), keep_last)
+        super().__init__(str(self.path), keep_last, file_locks(Path(f"{self.path.resolve()}-running")))
         self._worker = Worker()
-        self._thread = threading.local()  # The connection belongs to the worker's thread, and ends with it.
+        self._database = Database(self.path)
+        self._execute = self._database.execute
 
     async def close(self) -> None:
-        """Let go of the file, as Windows requires before it is moved or deleted. Further use opens it again."""
+        """Let go of the file and the store's thread. Further use opens them again."""
+        await self._worker.stop(self._database.close)
 
-        def disconnect() -> None:
-            if (connection := vars(self._thread).pop("connection", None)) is not None:
-                connection.close()
+    async def _run(self, job: Callable[[], Result], *, writes: bool, then: Callable[[], None]) -> Result:
+        return await self._worker.run(lambda: self._database.transact(job, self._add_records, writes=writes), then)
 
-        await self._worker.run(disconnect)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
-
-    async def _run(self, job: Callable[[], Result], *, writes: bool) -> Result:
-        def transact() -> Result:
-            if not hasattr(self._thread, "connection"):
-                self._thread.connection = _connect(self.path)
-            with _transaction(self._thread.connection, writes=writes):
-                return job()
-
-        return await self._worker.run(transact)
+    def _add_records(self) -> None:
+        """Give each session a record, in a database whose tables have just been upgraded."""
+        for key in self._execute("SELECT DISTINCT workflow_name, session_id FROM twinflow_checkpoints"):
+            self._follow_latest(key)
 
     def _put(self, saving: Saving) -> None:
-        entry = saving.entry
-        if saving.claim is not None:
-            answered_in = f"SELECT checkpoint_id FROM twinflow_answers WHERE {_IN_SESSION} AND answer = ?"
-            saving.claim.check(lambda key: self._one(answered_in, *entry.key, key), self._latest(entry.key))
-        if self._session_of(entry.id) not in (None, entry.key):
+        entry, key = saving.entry, saving.entry.key
+        if (earlier := self._session_of(entry.id)) not in (None, key):
             self._remove(entry.id)
         self._execute(
-            "INSERT INTO twinflow_checkpoints VALUES (NULL, ?, ?, ?, ?, CAST(? AS TEXT)) ON CONFLICT (checkpoint_id) "
-            "DO UPDATE SET graph_signature_hash = excluded.graph_signature_hash, document = excluded.document",
-            *(entry.id, *entry.key, entry.signature, saving.body),
+            "INSERT INTO twinflow_checkpoints VALUES (NULL, ?, ?, ?, ?, CAST(? AS TEXT), ?) "
+            "ON CONFLICT (checkpoint_id) DO UPDATE "
+            "SET graph_signature_hash = excluded.graph_signature_hash, document = excluded.document",
+            *(entry.id, *key, entry.signature, saving.body, None if entry.workflow == key[0] else entry.workflow),
         )
-        self._execute("DELETE FROM twinflow_requests WHERE checkpoint_id = ?", entry.id)
-        for request_id in entry.requests:
-            self._execute("INSERT INTO twinflow_requests VALUES (?, ?)", entry.id, request_id)
         for answer in entry.answers:
-            self._execute("INSERT OR IGNORE INTO twinflow_answers VALUES (?, ?, ?, ?)", *entry.key, answer, entry.id)
+            row = *key, answer, entry.id, request_id_of(answer)
+            self._execute("INSERT OR IGNORE INTO twinflow_answers VALUES (?, ?, ?, ?, ?)", *row)
+        if not saving.has_update and (earlier != key or self._select(key, "DESC LIMIT 1") == [entry.id]):
+            self._put_session(entry.to_record(), len(self._journal(key)), ())
         if self.keep_last is not None:
-            for checkpoint_id in self._select(entry.key, f"DESC LIMIT -1 OFFSET {min(self.keep_last, 2**62)}"):
-                self._remove(checkpoint_id)
+            for checkpoint_id in self._select(key, f"DESC LIMIT -1 OFFSET {min(self.keep_last, 2**62)}"):
+                self._execute("DELETE FROM twinflow_checkpoints WHERE checkpoint_id = ?", checkpoint_id)
 
     def _get(self, checkpoint_id: str) -> bytes | None:
         query = "SELECT CAST(document AS BLOB) FROM twinflow_checkpoints WHERE checkpoint_id = ?"
@@ -119,94 +81,145 @@ class SqliteCheckpointStorage(IndexedStorage):
         if (key := self._session_of(checkpoint_id)) is None:
             return False
         self._execute("DELETE FROM twinflow_checkpoints WHERE checkpoint_id = ?", checkpoint_id)
-        self._execute("DELETE FROM twinflow_requests WHERE checkpoint_id = ?", checkpoint_id)
-        if self._latest(key) is None:
-            self._execute(f"DELETE FROM twinflow_answers WHERE {_IN_SESSION}", *key)
+        if (record := self._record(key)) is None or record.checkpoint_id == checkpoint_id:
+            self._follow_latest(key)
         return True
 
+    def _follow_latest(self, key: SessionKey) -> None:
+        """Give a session the record that follows from its latest checkpoint, or forget it if it has none."""
+        for checkpoint_id in self._select(key, "DESC LIMIT 1"):
+            try:
+                entry = Entry.of(self._load(checkpoint_id))
+            except WorkflowCheckpointException:  # Whoever opens the session is told.
+                entry = Entry(checkpoint_id, *key, "", "", (), (), status="interrupted")
+            record = entry.to_record()
+            self._put_session(SessionRecord.from_row([*key, *record.to_row()[2:]]), 0, ())
+            return
+        self._set_requests(key, ())
+        for table in "twinflow_sessions", "twinflow_journal", "twinflow_answers":
+            self._execute(f"DELETE FROM {table} WHERE {_IN_SESSION}", *key)
+
     def _ids(self, selection: Selection) -> list[str]:
-        return self._select(selection, "ASC")
+        ids = self._select(selection, "ASC")
+        self._check_latest(selection, ids[-1] if ids else None)
+        return ids
 
     def _latest(self, selection: Selection) -> str | None:
-        return next(iter(self._select(selection, "DESC LIMIT 1")), None)
+        latest = next(iter(self._select(selection, "DESC LIMIT 1")), None)
+        self._check_latest(selection, latest)
+        return latest
 
-    def _waiting(self, request_id: str, signature: str) -> list[str]:
-        query = (
-            "SELECT checkpoint_id FROM twinflow_requests JOIN twinflow_checkpoints AS holder USING (checkpoint_id) "
-            "WHERE request_id = ? AND graph_signature_hash = ? AND position = (SELECT max(position) FROM "
-            "twinflow_checkpoints WHERE workflow_name = holder.workflow_name AND session_id = holder.session_id) "
-            "ORDER BY position"
+    def _check_latest(self, selection: Selection, latest: str | None) -> None:
+        """SQLite keeps no checksum of an index, so what one says is checked against the sessions' own table."""
+        workflow_name, session_id = selection
+        if workflow_name is None and latest is not None:
+            workflow_name = (self._session_of(latest) or ("", ""))[0]
+        if workflow_name is None or self._is_earlier_name(workflow_name):
+            return
+        if session_id is None:
+            query = "SELECT checkpoint_id FROM twinflow_sessions WHERE workflow_name = ? ORDER BY position DESC LIMIT 1"
+            recorded = self._one(query, workflow_name)
+        else:
+            query = f"SELECT checkpoint_id FROM twinflow_sessions WHERE {_IN_SESSION}"
+            recorded = self._one(query, workflow_name, session_id)
+        if recorded != latest:
+            raise self._damaged(f"one index gives {latest!r} as the latest checkpoint, and another {recorded!r}")
+
+    def _damaged(self, reason: str) -> DamagedCheckpointError:
+        return DamagedCheckpointError(
+            f"The database {self.location} is damaged: {reason}. Run REINDEX on it, or restore it from a backup."
         )
-        return [checkpoint_id for (checkpoint_id,) in self._execute(query, request_id, signature)]
 
-    def _session_of(self, checkpoint_id: str) -> Selection | None:
+    def _record(self, key: SessionKey) -> SessionRecord | None:
+        return next(iter(self._records(f"WHERE {_IN_SESSION}", *key)), None)
+
+    def _journal(self, key: SessionKey) -> Sequence[str]:
+        if not (length := self._one(f"SELECT journal_length FROM twinflow_sessions WHERE {_IN_SESSION}", *key)):
+            return ()
+        rows = self._execute(f"SELECT entry FROM twinflow_journal WHERE {_IN_SESSION} ORDER BY position", *key)
+        if len(rows) != length:
+            raise self._damaged(f"the journal of session {key[1]!r} has {len(rows)} of its {length} entries")
+        return [entry for (entry,) in rows]
+
+    def _put_session(self, record: SessionRecord, start: int, entries: Sequence[str]) -> None:
+        key, row = record.key, record.to_row()
+        self._set_requests(key, record.request_ids)
+        row[5] = orjson.dumps(row[5]).decode()
+        self._execute(
+            f"INSERT OR REPLACE INTO twinflow_sessions ({_RECORD}, journal_length, position) VALUES "
+            "(?, ?, ?, ?, ?, ?, ?, ?, ?, (SELECT position FROM twinflow_checkpoints WHERE checkpoint_id = ?))",
+            *(*row, start + len(entries), record.checkpoint_id),
+        )
+        self._execute(f"DELETE FROM twinflow_journal WHERE {_IN_SESSION} AND position >= ?", *key, start)
+        for position, entry in enumerate(entries, start):
+            self._execute("INSERT INTO twinflow_journal VALUES (?, ?, ?, ?)", *key, position, entry)
+
+    def _set_requests(self, key: SessionKey, request_ids: Collection[str]) -> None:
+        stored = self._one(f"SELECT request_ids FROM twinflow_sessions WHERE {_IN_SESSION}", *key)
+        before, after = set(orjson.loads(stored or "[]")), set(request_ids)
+        for request_id in before - after:
+            self._execute(f"DELETE FROM twinflow_requests WHERE request_id = ? AND {_IN_SESSION}", request_id, *key)
+        for request_id in after - before:
+            self._execute("INSERT OR IGNORE INTO twinflow_requests VALUES (?, ?, ?)", request_id, *key)
+
+    def _holders(self, request_id: str, workflow_name: str | None) -> list[SessionRecord]:
+        tests, values = _where({"request_id = ?": request_id, "workflow_name = ?": workflow_name})
+        query = f"SELECT workflow_name, session_id FROM twinflow_requests WHERE {tests} LIMIT {MAX_HOLDERS}"
+        return [record for key in self._execute(query, *values) if (record := self._record(key))]
+
+    def _answers(self, request_id: str, workflow_name: str, session_id: str | None) -> list[str]:
+        tests = {"request_id = ?": request_id, "workflow_name = ?": workflow_name, "session_id = ?": session_id}
+        where, values = _where(tests)
+        query = f"SELECT answer FROM twinflow_answers INDEXED BY twinflow_by_answered WHERE {where} LIMIT ?"
+        return [answer for (answer,) in self._execute(query, *values, 1 if session_id is None else -1)]
+
+    def _page(
+        self, workflow_name: str | None, statuses: Collection[SessionStatus], after: SessionKey | None, limit: int
+    ) -> list[SessionRecord]:
+        records = []
+        for status in statuses:
+            if workflow_name is None:
+                rest, values = "(workflow_name, session_id) > (?, ?)", after or ("", "")
+            elif after is None or after[0] <= workflow_name:
+                last = after[1] if after is not None and after[0] == workflow_name else None
+                rest, values = (
+                    f"workflow_name = ? AND session_id {'>=' if last is None else '>'} ?",
+                    (workflow_name, last or ""),
+                )
+            else:
+                break
+            query = f"WHERE status = ? AND {rest} ORDER BY workflow_name, session_id LIMIT ?"
+            records += self._records(f"INDEXED BY twinflow_by_status {query}", status, *values, limit)
+        return records
+
+    def _overdue(self, workflow_name: str, now: float) -> list[str]:
+        query = "INDEXED BY twinflow_by_deadline WHERE workflow_name = ? AND due_at <= ? AND status = 'waiting'"
+        return [record.id for record in self._records(query, workflow_name, now)]
+
+    def _records(self, condition: str, *parameters: object) -> list[SessionRecord]:
+        rows = self._execute(f"SELECT {_RECORD} FROM twinflow_sessions {condition}", *parameters)
+        return [SessionRecord.from_row([*row[:5], orjson.loads(row[5]), *row[6:]]) for row in rows]
+
+    def _session_of(self, checkpoint_id: str) -> SessionKey | None:
         query = "SELECT workflow_name, session_id FROM twinflow_checkpoints WHERE checkpoint_id = ?"
         return next(iter(self._execute(query, checkpoint_id)), None)
 
+    def _is_earlier_name(self, workflow_name: str | None) -> bool:
+        """Whether it is the random name under which format 1.0 saved an unnamed workflow."""
+        return self._one("SELECT 1 FROM twinflow_checkpoints WHERE saved_as = ? LIMIT 1", workflow_name) is not None
+
     def _select(self, selection: Selection, order: str) -> list[str]:
-        columns = zip(("workflow_name = ?", "session_id = ?"), selection, strict=True)
-        tests = {test: value for test, value in columns if value is not None}
-        query = f"SELECT checkpoint_id FROM twinflow_checkpoints WHERE {' AND '.join(tests) or 1} ORDER BY position"
-        return [checkpoint_id for (checkpoint_id,) in self._execute(f"{query} {order}", *tests.values())]
+        column = "saved_as" if self._is_earlier_name(selection[0]) else "workflow_name"
+        tests, values = _where({f"{column} = ?": selection[0], "session_id = ?": selection[1]})
+        query = f"SELECT checkpoint_id FROM twinflow_checkpoints WHERE {tests} ORDER BY position {order}"
+        return [checkpoint_id for (checkpoint_id,) in self._execute(query, *values)]
 
     def _one(self, query: str, *parameters: object) -> Any:
         rows = self._execute(query, *parameters)
         return rows[0][0] if rows else None
 
-    def _execute(self, statement: str, *parameters: object) -> list[Any]:
-        rows: list[Any] = self._thread.connection.execute(statement, parameters).fetchall()
-        return rows
 
-
-class _Connection(sqlite3.Connection):
-    def __del__(self) -> None:
-        # Python 3.13 warns of a connection that is dropped unclosed, and a store need not be closed.
-        self.close()
-
-
-@contextlib.contextmanager
-def _transaction(connection: sqlite3.Connection, *, writes: bool) -> Iterator[None]:
-    connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-    with connection:
-        yield
-
-
-def _connect(path: Path) -> sqlite3.Connection:
-    make_private_directory(path.parent)
-    # SQLite gives its journals the mode of the database. An existing file is not opened here, because closing it
-    # would drop the locks of every connection in this process.
-    with contextlib.suppress(FileExistsError):
-        path.touch(mode=0o600, exist_ok=False)
-    if path.is_file() and not path.stat().st_size:
-        path.chmod(0o600)
-    connection = _Connection(path, timeout=LOCK_TIMEOUT, isolation_level=None, check_same_thread=False)
-    try:
-        _set_up(connection, path)
-    except BaseException:
-        connection.close()  # The traceback would keep it open.
-        raise
-    return connection
-
-
-def _set_up(connection: sqlite3.Connection, path: Path) -> None:
-    # SQLite does not wait for the lock that a change of journal mode takes.
-    retry(
-        lambda: connection.execute("PRAGMA journal_mode = WAL"),
-        lambda error: getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"),
-    )
-    connection.execute("PRAGMA synchronous = FULL")
-    if not _has_schema(connection):
-        with _transaction(connection, writes=True):
-            if not _has_schema(connection):
-                for statement in _SCHEMA.split(";"):
-                    connection.execute(statement)
-    (version,) = connection.execute("SELECT max(version) FROM twinflow_schema").fetchone()
-    if version != _SCHEMA_VERSION:
-        raise WorkflowCheckpointException(
-            f"The checkpoint database {path} has schema version {version!r}, and this twinflow reads only "
-            f"{_SCHEMA_VERSION}. Upgrade twinflow to read a newer one."
-        )
-
-
-def _has_schema(connection: sqlite3.Connection) -> bool:
-    return bool(connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'twinflow_schema'").fetchall())
+def _where(tests: dict[str, str | None]) -> tuple[str, list[str]]:
+    """The tests that have a value, joined, and their values."""
+    given = {test: value for test, value in tests.items() if value is not None}
+    return " AND ".join(given) or "1", list(given.values())

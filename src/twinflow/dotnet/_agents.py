@@ -166,7 +166,7 @@ def bind_agent(agent: AgentLike, id: str | None, options: object) -> ExecutorBin
 
     def make(session_id: str) -> Actor:
         host = AIAgentHostExecutor(executor_id, agent, chosen)
-        return _AgentActor(host, protocol_of(host))
+        return _AgentActor(host, protocol_of(host)).owning_fields()
 
     node = node_of(AIAgentHostExecutor(executor_id, agent, chosen))
-    return ExecutorBinding(executor_id, evolve(node, actor=None, exclusive=False, factory=make), agent)
+    return ExecutorBinding(executor_id, evolve(node, actor=None, is_pattern=False, factory=make), agent)

@@ -76,7 +76,7 @@ def BindExecutor(factory: Callable[[str, str], Executor | Awaitable[Executor]], 
         # Only an instance tells the real class, and the types that it declares.
         node.executor_type, node.declared_types = made.executor_type, made.declared_types
         assert made.actor is not None
-        return made.actor
+        return made.actor.owning_fields() if made.is_pattern else made.actor
 
     executor_type = promised if isinstance(promised, type) and issubclass(promised, Executor) else Executor
     node = Node(id, executor_type, None, type_label=executor_type.__name__, factory=make)

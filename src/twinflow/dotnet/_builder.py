@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from twinflow._core.annotations import matcher
 from twinflow._core.errors import GraphConnectivityError
-from twinflow._core.graph import Arm, Designation, Edge, Graph, Wait
+from twinflow._core.graph import BUSY_TIMEOUT, Arm, Designation, Edge, Graph, Wait
 from twinflow._core.rules import DOTNET_RULES
-from twinflow._core.validation import check_callable, check_distinct, check_reachable, check_wait
+from twinflow._core.validation import check_callable, check_distinct, check_reachable, check_seconds, check_wait
 from twinflow._local.ids import new_uuid
 from twinflow._telemetry.gateway import TELEMETRY
 from twinflow._telemetry.settings import Settings, own_settings
@@ -181,11 +181,17 @@ class WorkflowBuilder:
         self._settings = own_settings(translate_options(options), profile, activitySource)
         return self
 
-    def Build(self, validateOrphans: bool = True, *, strict: bool = False) -> Workflow:
-        """With `strict`, a lost message or a stalled barrier fails the run, where it would only warn."""
-        return Workflow(TELEMETRY.build(self._settings, lambda: self._validated_graph(validateOrphans, strict)))
+    def Build(
+        self, validateOrphans: bool = True, *, strict: bool = False, busyTimeout: float = BUSY_TIMEOUT
+    ) -> Workflow:
+        """With `strict`, a lost message or a stalled barrier fails the run, where it would only warn.
 
-    def _validated_graph(self, validate_orphans: bool, strict: bool) -> Graph:
+        `busyTimeout` is how many seconds a call waits for a session that another call is running.
+        """
+        wait = check_seconds(busyTimeout, "busyTimeout")
+        return Workflow(TELEMETRY.build(self._settings, lambda: self._validated_graph(validateOrphans, strict, wait)))
+
+    def _validated_graph(self, validate_orphans: bool, strict: bool, busy_timeout: float) -> Graph:
         if self._repeated is not None:
             raise InvalidOperationException(
                 f"The edge from {self._repeated[0]!r} to {self._repeated[1]!r} was added twice, so its messages "
@@ -202,6 +208,7 @@ class WorkflowBuilder:
             name=self._name,
             description=self._description,
             strict=strict,
+            busy_timeout=busy_timeout,
             has_ports=any(node.port for node in nodes.values()),
             settings=self._settings,
         )

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import ClassVar, Protocol, cast, runtime_checkable
+from typing import Any, ClassVar, Protocol, cast, runtime_checkable
 
 from attrs import evolve
 
 from twinflow._core.errors import WorkflowCheckpointException
-from twinflow._local.checkpointing import Checkpointer, revive
-from twinflow._local.engine import Engine
-from twinflow._local.live import LiveSession
 from twinflow._telemetry.type_names import clr_name
 from twinflow.checkpoints import (
     ChangedGraphError,
@@ -18,8 +15,9 @@ from twinflow.checkpoints import (
     FileCheckpointStorage,
     InMemoryCheckpointStorage,
     Json,
+    SessionStorage,
     WorkflowCheckpoint,
-    latest_of_session,
+    session_storage,
 )
 from twinflow.dotnet._events import CheckpointInfo
 
@@ -64,6 +62,8 @@ class FileSystemJsonCheckpointStore(FileCheckpointStorage):
 class _SessionInStore:
     """One session of an `ICheckpointStore`, as the part of a `CheckpointStorage` that a run uses."""
 
+    can_delete = False
+
     def __init__(self, store: ICheckpointStore, session_id: str) -> None:
         self._store = store
         self._session_id = session_id
@@ -104,31 +104,32 @@ class CheckpointManager:
         """A `CheckpointStorage` of your own can be searched only with `workflowName`."""
         if isinstance(self._store, ICheckpointStore) and not hasattr(self._store, "save"):
             return next(reversed(list(await self._store.RetrieveIndexAsync(sessionId))), None)
-        latest = await latest_of_session(self._storage(sessionId), sessionId, workflow_name=workflowName)
+        store: Any = self._store
+        if hasattr(store, "find_sessions"):
+            latest = await store.get_latest(workflow_name=workflowName, session_id=sessionId)
+        elif workflowName is None:
+            raise WorkflowCheckpointException(
+                f"A {type(store).__name__} is listed by workflow. Give the workflow's name."
+            )
+        else:
+            latest = (await self._storage(sessionId).read_session(workflowName, sessionId)).checkpoint
         return None if latest is None else CheckpointInfo(sessionId, latest.checkpoint_id)
 
-    def _storage(self, session_id: str) -> CheckpointStorage:
+    def _storage(self, session_id: str) -> SessionStorage:
         store = self._store
-        return cast(CheckpointStorage, store if hasattr(store, "save") else _SessionInStore(store, session_id))
+        return session_storage(
+            cast(CheckpointStorage, store if hasattr(store, "save") else _SessionInStore(store, session_id))
+        )
 
-    def _attach(self, live: LiveSession) -> None:
-        live.checkpointer = Checkpointer(self._storage(live.session.id), saves_input=False)
-
-    async def _revive(self, engine: Engine, info: CheckpointInfo, *, replay: bool) -> LiveSession:
+    async def _load(self, info: CheckpointInfo) -> WorkflowCheckpoint:
         if not isinstance(info, CheckpointInfo):
             raise TypeError(f"Expected a CheckpointInfo(sessionId, checkpointId), but got {info!r}.")
-        storage = self._storage(info.SessionId)
-        checkpoint = await storage.load(info.CheckpointId)
+        checkpoint = await self._storage(info.SessionId).load(info.CheckpointId)
         if checkpoint.session_id != info.SessionId:
             raise WorkflowCheckpointException(
                 f"Checkpoint {info.CheckpointId!r} does not belong to session {info.SessionId!r}. Check both ids."
             )
-        try:
-            live = await revive(engine, checkpoint, kept_open=True)
-        except ChangedGraphError as error:
-            raise InvalidDataException(str(error)) from None
-        live.checkpointer = Checkpointer(storage, saves_input=False, resumed=checkpoint, replay=replay)
-        return live
+        return checkpoint
 
 
 CheckpointManager.Default = CheckpointManager.CreateInMemory()

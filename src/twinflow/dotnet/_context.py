@@ -112,7 +112,8 @@ class IWorkflowContext:
 
     @property
     def ConcurrentRunsEnabled(self) -> bool:
-        return self._call.stage.graph.exclusive_executor() is None
+        """Always true: runs may overlap, since each has its own executors."""
+        return True
 
     @property
     def SessionId(self) -> str:

@@ -1,6 +1,6 @@
 """The exceptions that C# code catches."""
 
-from twinflow._core.errors import WorkflowException
+from twinflow._core.errors import AlreadyAnsweredError, WorkflowException
 from twinflow._telemetry.type_names import clr_name
 
 
@@ -21,3 +21,7 @@ class TargetInvocationException(WorkflowException):
         super().__init__(message)
         self.Message = message
         self.InnerException = self.__cause__ = innerException
+
+
+class RepeatedResponseException(InvalidOperationException, AlreadyAnsweredError):
+    """A response to a request that this run has already had one for."""

@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Coroutine, Generator
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
-from twinflow._core.session import Session
 from twinflow._core.validation import check_session_id
-from twinflow._local.engine import Engine
-from twinflow._local.ids import new_hex_id
-from twinflow._local.live import LiveSession
+from twinflow._local.arrivals import Command
+from twinflow._local.sessions import Sessions
 from twinflow.dotnet._events import CheckpointInfo
-from twinflow.dotnet._handle import RunHandle
+from twinflow.dotnet._handle import Driver, RunHandle
 from twinflow.dotnet._run import Run
 from twinflow.dotnet._streaming import StreamingRun
 from twinflow.dotnet._turn_token import opening_inputs
@@ -99,48 +97,64 @@ class InProcessExecutionEnvironment:
     ) -> Starting[StreamingRun]:
         return Starting(self._resume(self._streaming_run, workflow, fromCheckpoint, checkpointManager))
 
-    def _streaming_run(self, live: LiveSession, manager: CheckpointManager | None) -> StreamingRun:
-        return StreamingRun(live, manager, lockstep=self._lockstep)
+    def ResumeSessionAsync(
+        self, workflow: Workflow, sessionId: str, checkpointManager: CheckpointManager | None = None
+    ) -> Starting[Run]:
+        """Go on from a stored session's latest state: finish what is left, and raise its pending requests again.
+
+        Unlike resuming from a checkpoint, this waits for another runner and never goes back in time.
+        """
+        return Starting(self._resume_session(workflow, sessionId, checkpointManager))
+
+    async def _resume_session(self, workflow: Workflow, session_id: str, manager: CheckpointManager | None) -> Run:
+        run = Run(Driver(_sessions_of(workflow), self._required(manager), check_session_id(session_id)))
+        await run._begin(Command(shows_requests=True))
+        return run
+
+    def _streaming_run(self, driver: Driver) -> StreamingRun:
+        return StreamingRun(driver, lockstep=self._lockstep)
 
     async def _start(
         self,
-        make: MakeHandle[HandleT],
+        make: Callable[[Driver], HandleT],
         workflow: Workflow,
         inputs: list[object],
         manager: CheckpointManager | None,
         session_id: str | None,
     ) -> HandleT:
-        engine, manager = _engine_of(workflow), self._checked(manager)
-        session = Session(engine.graph, new_hex_id() if session_id is None else check_session_id(session_id))
-        live = LiveSession(engine, session, kept_open=True)
-        actors = live.actors or await live.make_actors()
-        if manager is not None:
-            manager._attach(live)
-        run = make(live, manager)
+        driver = Driver(_sessions_of(workflow), self._checked(manager), session_id)
+        live = driver.live
+        if not live.has_actors:
+            await live.make_actors()
+        run = make(driver)
         if inputs:
             if isinstance(run, Run):
-                inputs = opening_inputs(actors[engine.graph.start], inputs[0])
-            await run._go_on([run._driver.check(item) for item in inputs])
+                inputs = opening_inputs(live.describer(live.engine.graph.start), inputs[0])
+            await run._begin(Command([driver.check(item) for item in inputs]))
         else:
-            live.begin_observation(nested=False)
+            live.observer = live.engine.telemetry.open_session(live.engine.graph, live.session.id, False)
         return run
 
     async def _resume(
         self,
-        make: MakeHandle[HandleT],
+        make: Callable[[Driver], HandleT],
         workflow: Workflow,
-        checkpoint: CheckpointInfo,
+        info: CheckpointInfo,
         manager: CheckpointManager | None,
     ) -> HandleT:
-        manager = self._checked(manager)
-        if manager is None:
-            raise ValueError("Resuming needs the CheckpointManager that holds the checkpoint. Pass it.")
-        run = make(await manager._revive(_engine_of(workflow), checkpoint, replay=False), manager)
-        await run._go_on([])
+        manager = self._required(manager)
+        checkpoint = await manager._load(info)
+        run = make(Driver(_sessions_of(workflow), manager, checkpoint.session_id))
+        await run._begin(Command(checkpoint=checkpoint))
         return run
 
+    def _required(self, manager: CheckpointManager | None) -> CheckpointManager:
+        if (manager := self._checked(manager)) is None:
+            raise ValueError("Resuming needs the CheckpointManager that holds the checkpoint. Pass it.")
+        return manager
+
     def _checked(self, manager: CheckpointManager | None) -> CheckpointManager | None:
-        if manager is not None and not hasattr(manager, "_attach"):
+        if manager is not None and not hasattr(manager, "_storage"):
             raise TypeError(
                 f"Expected a CheckpointManager, but got {manager!r}. Wrap a store in CheckpointManager.CreateJson, "
                 "and pass a session's id as sessionId=."
@@ -148,13 +162,10 @@ class InProcessExecutionEnvironment:
         return manager or self._manager
 
 
-MakeHandle = Callable[[LiveSession, "CheckpointManager | None"], HandleT]
-
-
-def _engine_of(workflow: Workflow) -> Engine:
+def _sessions_of(workflow: Workflow) -> Sessions:
     if not isinstance(workflow, Workflow):
         raise TypeError(f"Expected the result of twinflow.dotnet's WorkflowBuilder.Build(), but got {workflow!r}.")
-    return workflow._engine
+    return workflow._sessions
 
 
 class InProcessExecution:
@@ -171,3 +182,4 @@ class InProcessExecution:
     OpenStreamingAsync = staticmethod(Default.OpenStreamingAsync)
     ResumeAsync = staticmethod(Default.ResumeAsync)
     ResumeStreamingAsync = staticmethod(Default.ResumeStreamingAsync)
+    ResumeSessionAsync = staticmethod(Default.ResumeSessionAsync)

@@ -11,6 +11,7 @@ from twinflow._core.annotations import type_arguments
 from twinflow._core.call import Call
 from twinflow._core.copying import duplicate
 from twinflow._core.graph import Node
+from twinflow._core.patterns import note_executor_class
 from twinflow._core.signatures import MISSING, Signature
 from twinflow._core.validation import check_executor_id
 from twinflow._telemetry.type_names import FRAMEWORK, clr_name
@@ -36,7 +37,7 @@ _CHECKPOINT_HOOKS = ("OnCheckpointingAsync", "OnCheckpointRestoredAsync")
 
 
 class IResettableExecutor:
-    """An executor whose fields are cleared before another run uses the same instance."""
+    """An executor whose fields are cleared when its run is disposed."""
 
     async def ResetAsync(self) -> None:
         raise NotImplementedError(f"{type(self).__name__} is an IResettableExecutor, so it needs a ResetAsync method.")
@@ -46,12 +47,13 @@ class IResettableExecutor:
 class Executor(Generic[TInput, TOutput]):
     """A step of a workflow. Give it `HandleAsync(self, message, context)`, or `@MessageHandler` methods.
 
-    `declareCrossRunShareable` promises that it keeps nothing about a run in its fields, so that runs may overlap.
+    Each run works on its own copy of the instance. What the constructor was given, and what is not data, such as a
+    client, is shared. With `declareCrossRunShareable`, all runs use this very instance, which is never copied or saved.
     """
 
     _twinflow_class_protocol: ClassVar[Protocol | None] = None
-    _twinflow_hooks: ClassVar[tuple[bool, bool, bool]] = (False, False, False)
-    """Whether the class has hooks around its turns, checkpoint hooks and a reset."""
+    _twinflow_hooks: ClassVar[tuple[bool, bool]] = (False, False)
+    """Whether the class has hooks around its turns, and checkpoint hooks."""
 
     if not TYPE_CHECKING:
         # Python 3.11's own type variables have no defaults.
@@ -60,8 +62,8 @@ class Executor(Generic[TInput, TOutput]):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls._twinflow_class_protocol = None
-        resets = issubclass(cls, IResettableExecutor)
-        cls._twinflow_hooks = (_overrides(cls, _TURN_HOOKS), _overrides(cls, _CHECKPOINT_HOOKS), resets)
+        note_executor_class(cls)
+        cls._twinflow_hooks = (_overrides(cls, _TURN_HOOKS), _overrides(cls, _CHECKPOINT_HOOKS))
         handle = vars(cls).get("HandleAsync")
         if handle is not None and not hasattr(handle, SIGNATURE):
             setattr(handle, SIGNATURE, Signature(handle))
@@ -88,7 +90,7 @@ class Executor(Generic[TInput, TOutput]):
         """Called after this executor's messages of each superstep."""
 
     async def OnCheckpointingAsync(self, context: IWorkflowContext) -> None:
-        """Write the fields that belong to the run into state, for a checkpoint or while the run waits."""
+        """Write into state the fields that a checkpoint should hold. Without this, those that changed are saved."""
 
     async def OnCheckpointRestoredAsync(self, context: IWorkflowContext) -> None:
         """Read back what `OnCheckpointingAsync` wrote."""
@@ -140,11 +142,11 @@ def protocol_of(executor: Executor) -> Protocol:
 
 def node_of(executor: Executor) -> Node:
     try:
-        executor_id, exclusive = executor.Id, not executor.IsCrossRunShareable
+        executor_id, is_pattern = executor.Id, not executor.IsCrossRunShareable
     except AttributeError:
         raise ValueError(f"{type(executor).__name__}.__init__ must call super().__init__(id).") from None
     actor = ExecutorActor(executor, executor._twinflow_class_protocol or protocol_of(executor))
-    return Node(executor_id, executor._twinflow_type(), actor, exclusive, actor.protocol.messages.declared)
+    return Node(executor_id, executor._twinflow_type(), actor, is_pattern, actor.protocol.messages.declared)
 
 
 async def pass_on_result(result: Any, call: Call, options: ExecutorOptions, declared_type: type | None) -> None:
@@ -158,15 +160,16 @@ async def pass_on_result(result: Any, call: Call, options: ExecutorOptions, decl
 
 
 class ExecutorActor(Actor):
-    __slots__ = ("accepts", "executor", "has_saved_fields", "has_turn_hooks", "is_resettable", "protocol")
-
     executor: Executor
 
     def __init__(self, executor: Executor, protocol: Protocol) -> None:
         self.executor = executor
         self.protocol = protocol
         self.accepts = protocol.find
-        self.has_turn_hooks, self.has_saved_fields, self.is_resettable = executor._twinflow_hooks
+        self.has_turn_hooks, self.has_checkpoint_hooks = executor._twinflow_hooks
+
+    def acting_for(self, executor: Executor) -> Actor:
+        return ExecutorActor(executor, protocol_of(executor))
 
     def handle(self, value: Any, call: Call) -> Awaitable[Any]:
         invoke = self.protocol.find(value)
@@ -203,7 +206,7 @@ class ExecutorActor(Actor):
     async def save(self, call: Call) -> Any:
         await self.initialize(call)
         await resolved(self.executor.OnCheckpointingAsync(IWorkflowContext(call, self.protocol)))
-        # State holds values by reference, and these must not change when another run uses the instance.
+        # State holds values by reference, and these must not change when the executor's fields do.
         for (scope, key), value in list((call.turn.writes or {}).items()):
             call.write(scope, key, duplicate(value))
         return True
@@ -211,6 +214,10 @@ class ExecutorActor(Actor):
     async def restore(self, snapshot: Any, call: Call) -> None:
         await self.initialize(call)
         await resolved(self.executor.OnCheckpointRestoredAsync(IWorkflowContext(call, self.protocol)))
+
+    @property
+    def is_resettable(self) -> bool:  # type: ignore[override]
+        return isinstance(self.executor, IResettableExecutor)
 
     async def reset(self) -> None:
         if isinstance(self.executor, IResettableExecutor):

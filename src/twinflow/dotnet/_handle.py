@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from enum import Enum
 from typing import TYPE_CHECKING, Self
 
 from twinflow._core.errors import WorkflowException
-from twinflow._core.findings import Outcome
-from twinflow._local.arrivals import Answer, Arrival, Input, describe_wrong_input
+from twinflow._core.findings import Failure, Outcome
+from twinflow._core.validation import check_session_id
+from twinflow._local.arrivals import Answer, Arrival, Command, Input, describe_wrong_input
 from twinflow._local.feed import Feed
+from twinflow._local.ids import new_hex_id
 from twinflow._local.live import LiveSession
-from twinflow._local.run import Run as Invocation
-from twinflow.dotnet._errors import InvalidOperationException
-from twinflow.dotnet._events import CheckpointInfo, WorkflowEvent
-from twinflow.dotnet._external import ExternalResponse
+from twinflow._local.sessions import Sessions
+from twinflow.dotnet._errors import InvalidOperationException, RepeatedResponseException
+from twinflow.dotnet._events import CheckpointInfo
+from twinflow.dotnet._external import ExternalRequest, ExternalResponse
 from twinflow.dotnet._sink import DotnetEvents
 
 if TYPE_CHECKING:
@@ -33,82 +34,112 @@ class RunStatus(Enum):
 class Driver:
     """Runs a session's invocations. It is apart from the caller's handle, so that a dropped handle can be noticed."""
 
-    def __init__(self, live: LiveSession, emit: Callable[[WorkflowEvent], None], feed: Feed | None) -> None:
-        self.live = live
-        self.events = DotnetEvents(live.engine.graph, emit)
-        self.outcome: Outcome | None = None
-        self._feed = feed
-        if feed is not None:
-            feed.attach(self.events)
+    outcome: Outcome | None = None
+    feed: Feed | None = None
+
+    def __init__(self, sessions: Sessions, manager: CheckpointManager | None, session_id: str | None) -> None:
+        self.sessions = sessions
+        self.manager = manager
+        self.events = DotnetEvents(sessions.engine.graph)
+        self._is_first = session_id is None
+        self._answered: dict[str, ExternalRequest] = {}
+        self.open(new_hex_id() if session_id is None else check_session_id(session_id))
+
+    def open(self, session_id: str) -> None:
+        self.store = None if self.manager is None else self.manager._storage(session_id)
+        self.live = LiveSession(self.sessions.engine, session_id, None if self.store is None else self.store.location)
+        self.live.is_held = True
 
     def check(self, item: object) -> Arrival:
         """An input or a response that the session can take, or else an error that says why not."""
         live = self.live
         if isinstance(item, ExternalResponse):
-            request = self.events.open_requests.get(item.RequestId)
-            if request is None:
-                raise InvalidOperationException(
-                    f"No request with the id {item.RequestId!r} is pending in this run. Answer each request once."
-                )
-            return Answer(item.RequestId, request.CreateResponse(item.Data))
-        assert live.actors is not None
+            return Answer(item.RequestId, self._request_for(item).CreateResponse(item.Data))
         start_id = live.engine.graph.start
-        start = live.actors[start_id]
+        start = live.describer(start_id)
         if item is None or not start.accepts(item) or start.discards(item):
             raise TypeError(describe_wrong_input(start_id, start, item))
         return Input(item)
 
-    def submit(self, arrivals: list[Arrival]) -> Invocation | None:
-        """Queue arrivals. Unless a running invocation will absorb them, claim a new one for the caller to `drive`."""
-        live = self.live
-        if live.is_closed:
+    def _request_for(self, response: ExternalResponse) -> ExternalRequest:
+        request_id = response.RequestId
+        if request_id in self.events.open_requests:
+            return self.events.open_requests[request_id]
+        refusal = f"No request with the id {request_id!r} is pending in this run. Answer each request once."
+        # After a failure or a time-out the response may be given again.
+        if self.live.state in ("failed", "interrupted") and self.live.session.holds(request_id):
+            return ExternalRequest(response.PortInfo, request_id, None)
+        if request_id in self._answered:
+            error = RepeatedResponseException(refusal)
+            error.request_id = request_id
+            raise error
+        if self.store is None:  # With one, another run may have asked.
+            raise InvalidOperationException(refusal)
+        return ExternalRequest(response.PortInfo, request_id, None)
+
+    def accept(self, arrivals: list[Arrival]) -> None:
+        """Note that these are on their way, so that no request is answered twice meanwhile."""
+        if self.live.state == "closed":
             raise InvalidOperationException("This run has ended. Start a new one, or resume from a checkpoint.")
-        invocation = None if live.running is not None else self._claim()
         for arrival in arrivals:
-            if isinstance(arrival, Answer):
-                del self.events.open_requests[arrival.request_id]
-        live.arrivals += arrivals
-        return invocation
+            if isinstance(arrival, Answer) and arrival.request_id in self.events.open_requests:
+                self._answered[arrival.request_id] = self.events.open_requests.pop(arrival.request_id)
 
-    def _claim(self) -> Invocation:
+    async def drive(self, command: Command) -> None:
+        """One invocation. A failure becomes an event, and so does a refusal unless the call names a checkpoint."""
+        live, self.outcome = self.live, "cancelled"
+        command.is_first, self._is_first = self._is_first, False
         try:
-            self.live.refuse_if_busy()
-        except WorkflowException as error:
-            raise InvalidOperationException(str(error)) from None
-        invocation = Invocation(self.live, self.events, self._feed)
-        invocation.streaming = self._feed is not None
-        invocation.claim()
-        return invocation
+            if live.state == "new" and self.store is None:
+                halt = (await self.sessions.start(live, command, self.events, self.feed)).halt
+            else:
+                halt = (await self.sessions.run(live, self.store, command, self.events, self.feed)).halt
+            self.outcome, failure = halt.outcome, halt.failure
+        except (WorkflowException, ValueError, RuntimeError) as refusal:
+            self.outcome, failure = "failed", Failure(_in_dotnet_terms(refusal))
+            if command.checkpoint is not None:
+                raise failure.error from None
+        finally:
+            for arrival in (
+                (*command.arrivals, *(command.late or ())) if self.outcome in ("failed", "cancelled") else ()
+            ):
+                self._take_back(arrival)
+        if failure is not None:
+            self.events.run_failed(failure)
 
-    async def drive(self, invocation: Invocation) -> None:
-        while True:
-            self.outcome = "cancelled"
-            halt = await invocation.execute()
-            self.outcome = halt.outcome
-            if halt.failure is not None:
-                self.events.run_failed(halt.failure)
-                self.live.close()
-            if self.live.is_closed or not self.live.arrivals:
-                return
-            invocation = self._claim()
+    def _take_back(self, arrival: Arrival) -> None:
+        """A response that the session never took leaves its request open."""
+        request_id = arrival.request_id if isinstance(arrival, Answer) else ""
+        if request_id in self.live.session.requests and request_id in self._answered:
+            self.events.open_requests[request_id] = self._answered.pop(request_id)
+
+    @property
+    def is_running(self) -> bool:
+        return self.live.state == "running" or (self.feed is not None and self.feed.is_running)
 
     @property
     def status(self) -> RunStatus:
-        if self.live.is_closed:
-            return RunStatus.Ended
-        if self.live.running is not None:
+        if self.is_running:
             return RunStatus.Running
+        if self.live.state == "closed" or self.outcome == "failed":
+            return RunStatus.Ended
         if self.events.open_requests:
             return RunStatus.PendingRequests
         return RunStatus.NotStarted if self.outcome is None else RunStatus.Idle
 
 
+def _in_dotnet_terms(error: Exception) -> Exception:
+    from twinflow.checkpoints import ChangedGraphError
+    from twinflow.dotnet._checkpoints import InvalidDataException
+
+    return InvalidDataException(str(error)) if isinstance(error, ChangedGraphError) else error
+
+
 class RunHandle(ABC):
     """Use it in `async with`, or call `DisposeAsync`, to end its session span when you are done."""
 
-    def __init__(self, driver: Driver, manager: CheckpointManager | None) -> None:
+    def __init__(self, driver: Driver) -> None:
         self._driver = driver
-        self._manager = manager
 
     @property
     def SessionId(self) -> str:
@@ -117,14 +148,15 @@ class RunHandle(ABC):
     @property
     def Outcome(self) -> Outcome | None:
         """How the last invocation ended: completed, waiting, stalled, cancelled or failed."""
-        return None if self._driver.live.running is not None else self._driver.outcome
+        return None if self._driver.is_running else self._driver.outcome
 
     async def GetStatusAsync(self) -> RunStatus:
+        """`Ended` after a failure too, although a run that had a store or an earlier halt can then be tried again."""
         return self._driver.status
 
     @property
     def IsCheckpointingEnabled(self) -> bool:
-        return self._manager is not None
+        return self._driver.manager is not None
 
     @property
     def Checkpoints(self) -> list[CheckpointInfo]:
@@ -137,35 +169,53 @@ class RunHandle(ABC):
 
     async def RestoreCheckpointAsync(self, checkpointInfo: CheckpointInfo) -> None:
         """Take this run back to a checkpoint. Its pending requests are raised again, and may be answered again."""
-        if self._manager is None:
+        driver = self._driver
+        if driver.manager is None:
             raise InvalidOperationException("This run has no CheckpointManager. Pass one when you start it.")
-        driver, earlier = self._driver, self._driver.live
-        restored = await self._manager._revive(earlier.engine, checkpointInfo, replay=True)
-        if restored.session.id == earlier.session.id:
-            restored.observer, earlier.observer = earlier.observer, None
+        checkpoint = await driver.manager._load(checkpointInfo)
         await self._interrupt()
-        earlier.close()
-        driver.live = restored
+        if checkpoint.session_id != self.SessionId or driver.live.state == "closed":
+            driver.sessions.close(driver.live)
+            driver.open(checkpoint.session_id)
         driver.events.open_requests.clear()
         self._forget_unread()
-        await self._go_on([])
+        await self._go_on(Command(checkpoint=checkpoint, replay=True))
 
     def _forget_unread(self) -> None:
         """Drop the events of a timeline that a restore has left, unless they are kept as a record."""
 
-    @abstractmethod
-    async def _go_on(self, arrivals: list[Arrival]) -> None: ...
+    async def _begin(self, command: Command) -> None:
+        """The first call. If it raises, the caller gets no handle."""
+        try:
+            await self._go_on(command)
+        except BaseException:
+            if self._driver.live.state != "running":
+                self._driver.sessions.close(self._driver.live)
+            raise
 
     @abstractmethod
+    async def _go_on(self, command: Command) -> None: ...
+
     async def _interrupt(self) -> None:
-        """See to it that no invocation is in progress."""
+        """Cancel the invocation in progress, if it is this handle's own task that runs it."""
+
+    async def EndAsync(self) -> None:
+        """End the session for good, in its store too. Its requests are cancelled, and its id starts afresh."""
+        await self._let_go(end=True)
 
     async def DisposeAsync(self) -> None:
-        try:
-            await self._interrupt()
-        finally:
-            self._driver.live.close()
-        await self._driver.live.reset_executors()
+        """Let go of the run. A session that has a store lives on there."""
+        await self._let_go(end=False)
+
+    async def _let_go(self, *, end: bool) -> None:
+        await self._interrupt()
+        driver = self._driver
+        live = driver.live
+        if end or live.state == "running":
+            await driver.sessions.let_go(live, driver.store, end=end)
+        else:
+            driver.sessions.close(live)
+        await live.reset_executors()
 
     async def __aenter__(self) -> Self:
         return self

@@ -31,9 +31,7 @@ def host_node(engine: Engine, id: str, options: ExecutorOptions) -> Node:
         await host.child.make_actors()
         return host
 
-    return Node(
-        id, WorkflowHostExecutor, None, factory=make, child=engine.graph, exclusive_in_child=engine.exclusive_executor
-    )
+    return Node(id, WorkflowHostExecutor, None, factory=make, child=engine.graph)
 
 
 class _ChildEvents(SilentEvents):
@@ -61,7 +59,7 @@ class _ChildEvents(SilentEvents):
         if designation == "output":
             self.outputs.append(value)
         else:
-            self._parent.output(self._call.turn.executor_id, value, designation)
+            self._call.output(value, designation)
 
     def requested(self, request: Request) -> None:
         self.requests.append(request)
@@ -87,8 +85,7 @@ class WorkflowHostExecutor(SubWorkflow):
 
     @property
     def _start(self) -> Actor:
-        assert self.child.actors is not None
-        return self.child.actors[self.child.engine.graph.start]
+        return self.child.describer(self.child.engine.graph.start)
 
     async def handle(self, value: Any, call: Call) -> None:
         events = _ChildEvents(call)

@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from twinflow._local.arrivals import Answer, Arrival
-from twinflow._local.live import LiveSession
+from twinflow._local.arrivals import Answer, Command
 from twinflow.dotnet._errors import InvalidOperationException
 from twinflow.dotnet._events import WorkflowEvent
 from twinflow.dotnet._handle import Driver, RunHandle
-
-if TYPE_CHECKING:
-    from twinflow.dotnet._checkpoints import CheckpointManager
 
 
 class Run(RunHandle):
     """A failure is a `WorkflowErrorEvent` among its events, and is not raised."""
 
-    def __init__(self, live: LiveSession, manager: CheckpointManager | None) -> None:
+    def __init__(self, driver: Driver) -> None:
+        super().__init__(driver)
         self._events: list[WorkflowEvent] = []
         self._read = 0
-        super().__init__(Driver(live, self._events.append, None), manager)
+        driver.events.emit = self._events.append
 
     @property
     def OutgoingEvents(self) -> list[WorkflowEvent]:
@@ -37,27 +32,24 @@ class Run(RunHandle):
         return self._events[start:]
 
     async def ResumeAsync(self, *items: object) -> bool:
-        """Give it responses or messages, or one list of them, and run to the next halt. With none, just go on."""
+        """Give it responses or messages, or one list of them, and run to the next halt.
+
+        With none, it goes on after a halt, or finishes the work of a call that failed or was cut short. Repeating
+        that call does the same. Returns whether there are new events.
+        """
         given = items[0] if len(items) == 1 and isinstance(items[0], list) else items
         arrivals = [self._driver.check(item) for item in given]
         answered = [arrival.request_id for arrival in arrivals if isinstance(arrival, Answer)]
         if len(set(answered)) < len(answered):
             raise InvalidOperationException("Two of these responses answer one request. Answer each request once.")
         before = len(self._events)
-        if arrivals or self._driver.live.session.has_work:
-            await self._go_on(arrivals)
+        session = self._driver.live.session
+        if arrivals or session.has_work or session.unfinished is not None:
+            self._driver.accept(arrivals)
+            await self._go_on(Command(arrivals))
         return len(self._events) > before
 
-    async def _go_on(self, arrivals: list[Arrival]) -> None:
-        await self._interrupt()
-        invocation = self._driver.submit(arrivals)
-        assert invocation is not None
-        try:
-            await self._driver.drive(invocation)
-        except BaseException:
-            self._driver.live.close()
-            raise
-
-    async def _interrupt(self) -> None:
-        if self._driver.live.running is not None:
-            raise InvalidOperationException("This run is busy in another task. Await or cancel that task first.")
+    async def _go_on(self, command: Command) -> None:
+        # The events stay on this handle, which a caller lacks only if its very first call is cancelled.
+        command.unseen_after = ("cancelled",) if self._driver.outcome is None else ()
+        await self._driver.drive(command)

@@ -5,7 +5,7 @@ from typing import Any
 
 from twinflow._core.call import Call
 from twinflow._core.errors import StateConflictError
-from twinflow._core.findings import Failure, Loss, Mishap
+from twinflow._core.findings import Failure, Loss, Mishap, Notice
 from twinflow._core.graph import Designation, Graph
 from twinflow._core.messages import Request
 from twinflow._core.session import Session
@@ -20,8 +20,9 @@ _blank = object.__new__
 
 
 class DotnetEvents:
-    def __init__(self, graph: Graph, emit: Callable[[events.WorkflowEvent], None]) -> None:
-        self.emit = emit
+    emit: Callable[[events.WorkflowEvent], None]
+
+    def __init__(self, graph: Graph) -> None:
         self.open_requests: dict[str, ExternalRequest] = {}
         self.checkpoints: list[events.CheckpointInfo] = []
         self._graph = graph
@@ -46,7 +47,7 @@ class DotnetEvents:
         event = _blank(events.SuperStepStartedEvent)
         event.StepNumber = session.step - 1
         sources = event._sources = [None] if session.held else []
-        for inbox in session.inboxes.values():
+        for inbox in [turn.inbox for turn in session.turns] if session.turns else session.inboxes.values():
             for message in inbox:
                 sources.append(message.source)
         self.emit(event)
@@ -82,15 +83,21 @@ class DotnetEvents:
     def failed(self, call: Call, error: Exception) -> None:
         self.emit(events.ExecutorFailedEvent(call.turn.executor_id, error))
 
-    def output(self, executor_id: str, value: Any, designation: Designation) -> None:
+    def output(self, executor_id: str, value: Any, designation: Designation) -> events.WorkflowEvent:
         tags = () if designation == "output" else (events.OutputTag.Intermediate,)
-        self.emit(events.OUTPUT_EVENT_CLASSES.get(type(value), events.WorkflowOutputEvent)(value, executor_id, tags))
+        event = events.OUTPUT_EVENT_CLASSES.get(type(value), events.WorkflowOutputEvent)(value, executor_id, tags)
+        self.emit(event)
+        return event
 
-    def requested(self, request: Request) -> None:
+    def requested(self, request: Request) -> events.WorkflowEvent:
         external = self.open_requests[request.id] = external_request(self._graph, request)
-        self.emit(events.RequestInfoEvent(external))
+        self.emit(event := events.RequestInfoEvent(external))
+        return event
 
-    def warning(self, mishap: Mishap) -> None:
+    def warning(self, mishap: Mishap | Notice) -> None:
+        if isinstance(mishap, Notice):
+            self.emit(events.WorkflowWarningEvent(str(mishap)))
+            return
         path = mishap.source if isinstance(mishap, Loss) else mishap.target
         host = self._graph.nodes.get(path.partition("/")[0])
         if path not in self._graph.nodes and host is not None:

@@ -2,37 +2,30 @@
 
 from __future__ import annotations
 
-import asyncio
 import weakref
 from collections.abc import AsyncGenerator, Callable
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
-from twinflow._local.arrivals import Arrival
+from twinflow._local.arrivals import Arrival, Command
 from twinflow._local.feed import Feed
-from twinflow._local.live import LiveSession
-from twinflow._local.run import Run as Invocation
 from twinflow.dotnet._context import resolved
 from twinflow.dotnet._errors import InvalidOperationException
 from twinflow.dotnet._events import WorkflowEvent, WorkflowWarningEvent
 from twinflow.dotnet._external import ExternalResponse
 from twinflow.dotnet._handle import Driver, RunHandle, RunStatus
 
-if TYPE_CHECKING:
-    from twinflow.dotnet._checkpoints import CheckpointManager
-
-_TASKS: set[asyncio.Task[None]] = set()
-"""The loop holds tasks only weakly."""
-
 
 class StreamingRun(RunHandle):
     """A failure is a `WorkflowErrorEvent` in its stream, and is not raised."""
 
-    def __init__(self, live: LiveSession, manager: CheckpointManager | None, *, lockstep: bool) -> None:
-        self._feed = Feed(lockstep=lockstep)
-        self._task: asyncio.Task[None] | None = None
+    def __init__(self, driver: Driver, *, lockstep: bool) -> None:
+        super().__init__(driver)
+        self._feed = driver.feed = Feed("lockstep" if lockstep else "ahead")
+        self._feed.attach(driver.events)
+        self._late: list[Arrival] = []
         self._watcher: weakref.ref[Any] | None = None
         self._watches = 0
-        super().__init__(Driver(live, self._feed.put, self._feed), manager)
 
     def WatchStreamAsync(self, blockOnPendingRequest: bool = True) -> AsyncGenerator[WorkflowEvent, None]:
         """The events, until the run is idle or has ended. After `RequestHaltAsync`, a new watch makes it go on."""
@@ -48,7 +41,7 @@ class StreamingRun(RunHandle):
         feed.has_reader = True
         try:
             if not unread and driver.status in (RunStatus.Idle, RunStatus.PendingRequests) and self._is_halted:
-                await self._go_on([])
+                await self._go_on(Command())
             while True:
                 while unread:
                     yield unread.popleft()
@@ -61,7 +54,7 @@ class StreamingRun(RunHandle):
             # A watch that was left with `break` is closed later, when another may have begun.
             if number == self._watches:
                 self._watcher, feed.has_reader = None, False
-                if not feed.lockstep:
+                if feed.pace == "ahead":
                     feed.wanted.wake()
 
     @property
@@ -71,18 +64,18 @@ class StreamingRun(RunHandle):
     async def SendResponseAsync(self, response: ExternalResponse) -> None:
         if not isinstance(response, ExternalResponse):
             raise TypeError(f"Pass request.CreateResponse(value), not a bare {type(response).__name__}.")
-        await self._go_on([self._driver.check(response)])
+        await self._go_on(Command([self._driver.check(response)]))
 
     async def TrySendMessageAsync(self, message: object) -> bool:
         """False if the run has ended, or if the start executor cannot take the message, which a warning explains."""
-        if self._driver.live.is_closed:
+        if self._driver.live.state == "closed":
             return False
         try:
             arrival = self._driver.check(message)
         except TypeError as error:
             self._feed.put(WorkflowWarningEvent(str(error)))
             return False
-        await self._go_on([arrival])
+        await self._go_on(Command([arrival]))
         return True
 
     async def CancelRunAsync(self) -> None:
@@ -96,44 +89,50 @@ class StreamingRun(RunHandle):
             if isinstance(response, ExternalResponse):
                 await self.SendResponseAsync(response)
 
-    async def DisposeAsync(self) -> None:
+    async def _let_go(self, *, end: bool) -> None:
         try:
-            await super().DisposeAsync()
+            await super()._let_go(end=end)
         finally:
             self._feed.changed.wake()
 
     def _forget_unread(self) -> None:
         self._feed.unread.clear()
 
-    async def _go_on(self, arrivals: list[Arrival]) -> None:
-        invocation = self._driver.submit(arrivals)
-        if invocation is not None:
-            self._task = asyncio.create_task(_drive(self._driver, invocation, self._feed))
-            if not self._task.done():  # An eager task may be.
-                _TASKS.add(self._task)
+    async def _go_on(self, command: Command) -> None:
+        feed = self._feed
+        self._driver.accept(list(command.arrivals))
+        if feed.is_running:
+            self._late += command.arrivals
+            return
+        command.late = self._late
+        feed.start(partial(_drive, self._driver, command))
+        # A checkpoint that cannot be resumed is the caller's error, so it waits to hear of that.
+        if command.checkpoint is not None:
+            feed.attach(self._driver.events)
+            while feed.is_running and not feed.unread:
+                await feed.changed.wait()
+            if feed.error is not None:
+                raise feed.error
 
     async def _interrupt(self) -> None:
-        task, invocation = self._task, self._driver.live.running
-        if task is not None and invocation is not None:
-            task.cancel()
-            await asyncio.wait([task])
-            # A task that is cancelled before its first step runs none of its code.
-            invocation.release()
-            _TASKS.discard(task)
+        if self._feed.is_running:
+            await self._feed.stop()
             self._driver.outcome = "cancelled"
 
     def __del__(self) -> None:
         # Nobody can watch it any more, so a lockstep run would wait for ever.
-        task = self._task
-        if self._feed.lockstep and task is not None and not task.done() and not task.get_loop().is_closed():
-            task.get_loop().call_soon_threadsafe(task.cancel)
+        if self._feed.pace == "lockstep":
+            self._feed.stop_soon()
 
 
-async def _drive(driver: Driver, invocation: Invocation, feed: Feed) -> None:
+async def _drive(driver: Driver, command: Command) -> None:
+    late = command.late
+    assert late is not None
     try:
-        await driver.drive(invocation)
-    except asyncio.CancelledError:
-        invocation.live.close()
+        await driver.drive(command)
+        while late and driver.outcome != "failed":
+            arrivals = list(late)
+            late.clear()
+            await driver.drive(Command(arrivals, late=late))
     finally:
-        _TASKS.discard(asyncio.current_task())
-        feed.changed.wake()
+        late.clear()

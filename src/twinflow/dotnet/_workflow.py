@@ -7,18 +7,16 @@ from typing import Any
 from attrs import frozen
 
 from twinflow._core.graph import Graph
-from twinflow._core.session import Session
 from twinflow._local.engine import Engine
 from twinflow._local.ids import new_hex_id
 from twinflow._local.live import LiveSession
+from twinflow._local.sessions import Sessions
 from twinflow._telemetry.gateway import TELEMETRY
 from twinflow.dotnet._binding import ExecutorBinding
 from twinflow.dotnet._executor import ExecutorActor
 from twinflow.dotnet._external import RequestPortInfo
 from twinflow.dotnet._nested import host_node
 from twinflow.dotnet._options import DEFAULT_OPTIONS, ExecutorOptions
-
-_SHARING_ADVICE = "Bind a factory for it with BindExecutor, pass it declareCrossRunShareable=True if it keeps no state"
 
 
 @frozen
@@ -41,7 +39,8 @@ class Workflow:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._engine = Engine(graph, TELEMETRY, _SHARING_ADVICE)
+        self._engine = Engine(graph, TELEMETRY, saves_input=False)
+        self._sessions = Sessions(self._engine)
 
     @property
     def StartExecutorId(self) -> str:
@@ -70,10 +69,11 @@ class Workflow:
 
     async def DescribeProtocolAsync(self) -> ProtocolDescriptor:
         """What the start executor accepts, and what the output executors declare to yield."""
-        actors = await LiveSession(self._engine, Session(self._graph, new_hex_id()), kept_open=False).make_actors()
-        outputs = (actors[executor_id] for executor_id in self._graph.outputs or ())
+        live = LiveSession(self._engine, new_hex_id())
+        await live.make_actors()
+        outputs = map(live.describer, self._graph.outputs or ())
         yields = (t for actor in outputs if isinstance(actor, ExecutorActor) for t in actor.protocol.yields)
-        return ProtocolDescriptor(actors[self._graph.start].accepted_types(), tuple(dict.fromkeys(yields)))
+        return ProtocolDescriptor(live.describer(self._graph.start).accepted_types(), tuple(dict.fromkeys(yields)))
 
     def BindAsExecutor(self, id: str, options: ExecutorOptions | None = None) -> ExecutorBinding:
         """This workflow as one node of another. Its outputs are passed on as a handler's return value is."""

@@ -19,7 +19,6 @@ from twinflow._core.graph import Graph
 from twinflow._core.wire import Json
 from twinflow.temporal._dialects import Dialect
 from twinflow.temporal._errors import PayloadError, WorkerLostError
-from twinflow.temporal._instances import Instances
 from twinflow.temporal._payloads import LOAN_CHUNK, Shelf, pack, references_in, unpack
 from twinflow.temporal._policy import is_retried
 from twinflow.temporal._protocol import BEGIN, BORROW, DIFFERENT_GRAPH, REPORT, TURN
@@ -80,9 +79,8 @@ class _Loans:
 
 
 class Activities:
-    def __init__(self, client: Client, dialect: Dialect, instances: Instances, home: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, client: Client, dialect: Dialect, home: asyncio.AbstractEventLoop) -> None:
         self._dialect = dialect
-        self._instances = instances
         self._home = home
         self._identity = client.identity
         self._loans = _Loans(client)
@@ -114,7 +112,7 @@ class Activities:
         beating = asyncio.create_task(_beat(tally))
         try:
             await self._loans.borrow(shelf.write([order["turn"], order["shared"], order["snapshot"]]), shelf)
-            attempt = Attempt(self._dialect, self._instances, graph, _session_id(), order, shelf)
+            attempt = Attempt(self._dialect, graph, _session_id(), order, shelf)
             attempt.attempt = info.attempt - tally.refusals
             try:
                 result = await self._at_home(lambda: _play(attempt, order, lost=attempt.attempt - 1 - tally.failures))
@@ -137,7 +135,7 @@ class Activities:
 
     def _graph_for(self, order: Json, tally: _Tally | None = None) -> Graph:
         """This worker's graph, under the id that the client's build gave it."""
-        if order["signature"] != self._dialect.engine.signature:
+        if order["signature"] != self._dialect.graph.signature:
             if tally is not None:
                 tally.refusals += 1
                 tally.send()

@@ -5,6 +5,7 @@ from typing import Any
 
 from attrs import asdict, frozen
 from temporalio.client import Client, WorkflowUpdateFailedError
+from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from twinflow._core.findings import Halt, Loss, Outcome
@@ -84,7 +85,7 @@ class WorkflowClient:
             raise ValueError(f"patience must be a positive number of seconds or None, not {patience!r}.")
         self._plan = {
             "graph": dump_graph(graph),
-            "signature": self._dialect.engine.signature,
+            "signature": self._dialect.graph.signature,
             "policy": dump_policy(policy or TurnPolicy()),
             "policies": {key: dump_policy(each) for key, each in policies.items()},
             "max_parallel_turns": max_parallel_turns,
@@ -102,12 +103,18 @@ class WorkflowClient:
         refuse_if_large(size_of(packed), "The graph with its input")
         try:
             async with calling(self._client):
-                await self._client.start_workflow(SESSION, packed, id=session_id, task_queue=self.task_queue)
+                handle = await self._client.start_workflow(
+                    SESSION,
+                    packed,
+                    id=session_id,
+                    task_queue=self.task_queue,
+                    id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                )
         except WorkflowAlreadyStartedError:
             raise TemporalHostError(
-                f"Session {session_id!r} is still open. Reach it with get(), or start this one under another id."
+                f"The session id {session_id!r} has been used. Reach that session with get(), or choose another id."
             ) from None
-        return self.get(session_id)
+        return RemoteRun(self, session_id, handle.first_execution_run_id)
 
     async def run(self, message: Any, *, session_id: str | None = None) -> RunResult:
         """Start a session, and wait for its first halt."""
@@ -133,15 +140,18 @@ class WorkflowClient:
 
 
 class RemoteRun:
-    """A handle on a session. It holds nothing but the id, so any number of processes may each have one."""
+    """A handle on a session. Any number of processes may each have one.
 
-    def __init__(self, owner: WorkflowClient, session_id: str) -> None:
+    One from `start` keeps to the session that it started, even once the server has forgotten that and its id is free.
+    """
+
+    def __init__(self, owner: WorkflowClient, session_id: str, first_run_id: str | None = None) -> None:
         self.session_id = session_id
         self._owner = owner
         self._dialect = owner._dialect
-        self._handle = owner._client.get_workflow_handle(session_id)
+        self._handle = owner._client.get_workflow_handle(session_id, first_execution_run_id=first_run_id)
         self._watch = Watch(owner._client, session_id, owner._patience)
-        self._history = History(owner._client, session_id, self._dialect.engine.signature, self._watch)
+        self._history = History(owner._client, session_id, self._dialect.graph.signature, self._watch, first_run_id)
 
     async def events(self, *, in_order: bool = False) -> AsyncIterator[Any]:
         """The events of the latest run, from its start to its halt. A turn's events come when the turn ends.

@@ -11,7 +11,6 @@ from twinflow._core.actor import Actor
 from twinflow._core.events import EventSink
 from twinflow._core.findings import Halt
 from twinflow._core.messages import Request
-from twinflow._core.session import Session
 from twinflow._local.engine import Engine
 from twinflow._local.ids import new_hex_id
 from twinflow._local.live import LiveSession
@@ -45,9 +44,9 @@ class Dialect(ABC):
     async def prepare(self) -> None:
         if not hasattr(self, "codec"):
             # A factory may not declare its types until it has been called.
-            self.actors = await LiveSession(
-                self.engine, Session(self.graph, new_hex_id()), kept_open=False
-            ).make_actors()
+            live = LiveSession(self.engine, new_hex_id())
+            await live.make_actors()
+            self.actors = {key: live.describer(key) for key in self.graph.nodes}
             self.codec = Codec(dict.fromkeys([*self.graph.declared_types(), *self.event_types]))
 
     def inputs(self, message: Any) -> list[Any]:
@@ -90,7 +89,8 @@ class _Dotnet(Dialect):
         return opening_inputs(self.actors[self.graph.start], message)
 
     def sink(self, emit: Emit) -> tuple[EventSink, Callable[[Halt], None]]:
-        events = DotnetEvents(self.graph, emit)
+        events = DotnetEvents(self.graph)
+        events.emit = emit
         return events, lambda halt: None if halt.failure is None else events.run_failed(halt.failure)
 
     def show(self, request: Request) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from temporalio import workflow
 from temporalio.common import RawValue
 
+from twinflow._core.errors import StateConflictError
 from twinflow._core.findings import Failure
 from twinflow._core.session import Session
 from twinflow._core.turn import Turn
@@ -29,10 +30,11 @@ _SIBLINGS_GRACE = 3.0
 class Superstep:
     """`shelf` holds the large values that its turns refer to. Workers borrow them, so they stay out of the history."""
 
-    def __init__(self, session: Session, turns: list[Turn], plan: Json, journal: Journal, finished: list[str]) -> None:
+    def __init__(self, session: Session, turns: list[Turn], plan: Json, journal: Journal, finished: Json) -> None:
         self.shelf = Shelf()
         self.turns = turns
-        self.finished = dict.fromkeys(finished)
+        self.finished = dict(finished)
+        """The turns that have ended, each with the keys of the state that it read."""
         self.errors: dict[str, Json] = {}
         self.unstarted = deque(turn for turn in turns if turn.executor_id not in self.finished)
         self._session = session
@@ -70,6 +72,20 @@ class Superstep:
         await workflow.wait_condition(lambda: len(self._ended) == len(self._running))
         self._take_results(were_cancelled=True)
         return True
+
+    def fail_stale_reader(self) -> None:
+        """Locally a turn sees what an earlier sibling wrote. Here it would have read the older value."""
+        writers: dict[str | None, tuple[str, str]] = {}
+        for turn in () if self.has_failed else self.turns:
+            for writer, key in (writers[read] for read in self.finished.get(turn.executor_id, ()) if read in writers):
+                error = StateConflictError(
+                    f"Executor {turn.executor_id!r} read the state key {key!r}, which {writer!r} wrote in the same "
+                    "superstep. On Temporal they run apart, so pass the value in a message, or give each its own key."
+                )
+                turn.more().failure = Failure(error)
+                return
+            for _, key in turn.writes or ():
+                writers[key] = writers[None] = turn.executor_id, key
 
     def _has_room(self) -> bool:
         return len(self._running) < self._plan["max_parallel_turns"] and self._bytes_in_flight < _MAX_BYTES_IN_FLIGHT
@@ -120,7 +136,7 @@ class Superstep:
         executor_id = turn.executor_id
         result, shelf = unpack(packed)
         Wire(self._session.graph, shelf).load_outcome(result["outcome"], turn)
-        self.finished[executor_id] = None
+        self.finished[executor_id] = result.get("read", [])
         if result["snapshot"] is not None:
             self._session.snapshots[executor_id] = shelf.decode(result["snapshot"])
         if result["error"] is not None:

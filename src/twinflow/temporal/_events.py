@@ -6,6 +6,7 @@ from typing import Any, cast
 from twinflow._core.call import Call, hook_call
 from twinflow._core.copying import Snapshot
 from twinflow._core.events import EventSink, SilentEvents
+from twinflow._core.findings import Mishap, Notice
 from twinflow._core.graph import Designation, Graph
 from twinflow._core.messages import Message, Request
 from twinflow._core.session import Session
@@ -58,6 +59,9 @@ class EventRecorder(SilentEvents):
 
     def requested(self, request: Request) -> None:
         self.calls.append(["requested", Wire(self._graph, self._codec).dump_request(request)])
+
+    def warning(self, mishap: Mishap | Notice) -> None:
+        self.calls.append(["notice", str(mishap)])
 
     def _echo(self, value: Any) -> bytes | None:
         try:
@@ -114,6 +118,8 @@ class EventPlayer:
                     sink.requested(Wire(session.graph, codec).load_request(request))
                 case ["warning", mishap]:
                     sink.warning(load_mishap(mishap))
+                case ["notice", text]:
+                    sink.warning(Notice(text))
                 case ["run_started"]:
                     sink.run_started()
 

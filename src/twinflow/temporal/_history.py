@@ -36,7 +36,8 @@ class Entry(NamedTuple):
 
 
 class History:
-    def __init__(self, client: Client, session_id: str, signature: str, watch: Watch) -> None:
+    def __init__(self, client: Client, session_id: str, signature: str, watch: Watch, first_run_id: str | None) -> None:
+        self._first_run_id = first_run_id
         self.client = client
         self.session_id = session_id
         self.signature = signature
@@ -86,6 +87,8 @@ class History:
             raise SessionNotFoundError(
                 f"{self.session_id!r} is a Temporal workflow, but no twinflow session. Check the id."
             )
+        if self._first_run_id not in (None, latest.raw_description.workflow_execution_info.first_run_id):
+            raise SessionNotFoundError(f"The id {self.session_id!r} now names another session than this handle's.")
         return latest
 
 

@@ -14,7 +14,7 @@ from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 
 from twinflow._core.events import SilentEvents
-from twinflow._core.findings import Mishap
+from twinflow._core.findings import Mishap, Notice
 from twinflow._core.messages import Message, Route, Verdict
 from twinflow._core.session import Session
 from twinflow._core.turn import Turn
@@ -59,7 +59,7 @@ class Journal(SilentEvents):
         played = [[turn.executor_id, bool(turn.writes)] for turn in turns]
         self._notes.append(["step_completed", session.step, played, bool(session.inboxes), bool(session.requests)])
 
-    def warning(self, mishap: Mishap) -> None:
+    def warning(self, mishap: Mishap | Notice) -> None:
         self._notes.append(["warning", asdict(mishap)])
 
     def log(self, mishap: Mishap) -> None:

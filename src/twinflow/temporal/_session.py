@@ -13,9 +13,10 @@ from twinflow._core.findings import Failure, Halt, Loss, Mishap
 from twinflow._core.messages import Request
 from twinflow._core.observer import StepObserver
 from twinflow._core.session import Session
+from twinflow._core.session_wire import SessionWire
 from twinflow._core.supersteps import run_until_halt
 from twinflow._core.turn import Turn
-from twinflow._core.wire import Json, Wire, dump_error, load_error
+from twinflow._core.wire import Json, dump_error, load_error
 from twinflow.temporal._dispatch import Superstep
 from twinflow.temporal._journal import Journal, start_errand
 from twinflow.temporal._payloads import LOAN_CHUNK, MAX_PAYLOAD, Shelf, pack, refuse_if_large, size_of, unpack
@@ -35,13 +36,14 @@ class SessionWorkflow:
     """The host of the superstep loop. Its argument comes from a client, or from the execution that it continues."""
 
     checkpoint_id: str | None = None
+    is_resumable = False
 
     @workflow.init
     def __init__(self, packed: RawValue) -> None:
         given, shelf = unpack(packed)
         self._plan: Json = given["plan"]
         graph = load_graph(self._plan["graph"])
-        self._wire = Wire(graph, shelf)
+        self._wire = SessionWire(graph, shelf)
         is_new = given["session"] is None
         self._session = (
             Session(graph, workflow.info().workflow_id) if is_new else self._wire.load_session(given["session"])
@@ -151,13 +153,15 @@ class SessionWorkflow:
         for turn in turns:
             if turn.executor_id in outcomes:
                 self._wire.load_outcome(outcomes[turn.executor_id], turn)
-        step = self._step = Superstep(self._session, turns, self._plan, self._journal, list(outcomes))
+        finished = {key: outcome.get("read", []) for key, outcome in outcomes.items()}
+        step = self._step = Superstep(self._session, turns, self._plan, self._journal, finished)
         # Between supersteps nothing runs, so continuing costs least. Within one it waits for the slowest turn.
         if turns and not self._is_oversized and self._history_exceeds(1, _SOFT_HISTORY_BYTES):
             await self._continue_as_new(step, may_put_off=True)
         while not await step.play(self._is_history_full, lambda: self._is_cancelled):
             await self._continue_as_new(step, may_put_off=False)
         self._stop_if_cancelled()
+        step.fail_stale_reader()
 
     def _is_history_full(self) -> bool:
         return self._history_exceeds(_FULL_HISTORY_FACTOR, _FULL_HISTORY_BYTES)
@@ -173,14 +177,17 @@ class SessionWorkflow:
         self._stop_if_cancelled()
         session, wire = self._session, self._wire
         # The turns go back into the inboxes, and the next execution hands them out again.
-        session.inboxes = {turn.executor_id: turn.inbox for turn in step.turns}
+        session.inboxes, session.turns = {turn.executor_id: turn.inbox for turn in step.turns}, []
         dumped = wire.dump_session(session) | {"step": session.step - 1}
-        session.inboxes = {}
+        session.inboxes, session.turns = {}, step.turns
+        ended = [turn for turn in step.turns if turn.executor_id in step.finished]
         carried = pack(
             {
                 "plan": self._plan,
                 "session": dumped,
-                "outcomes": {t.executor_id: wire.dump_outcome(t) for t in step.turns if t.executor_id in step.finished},
+                "outcomes": {
+                    t.executor_id: wire.dump_outcome(t) | {"read": step.finished[t.executor_id]} for t in ended
+                },
                 "requests": [wire.dump_request(request) for request in self._unanswered().values()],
                 "arrivals": self._arrivals,
                 "caller": self._caller,
@@ -199,7 +206,7 @@ class SessionWorkflow:
         refuse_if_large(size_of(carried), what)
         workflow.continue_as_new(carried)
 
-    def after_commit(self) -> None:
+    def after_commit(self, turns: list[Turn]) -> None:
         self._step = None
 
     def between_steps(self) -> None:

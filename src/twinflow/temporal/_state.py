@@ -29,11 +29,30 @@ class StateView(State):
             raise TypeError(f"On Temporal a state key must be a string, and {turn.executor_id!r} used {key!r}.")
         super().write(turn, scope, key, value)
 
+    def keys_read(self) -> list[str | None]:
+        """What the turn has read that a sibling's write would have changed locally. None stands for the keys' list."""
+        return []
+
     def write_changes_in_place(self, turn: Turn) -> None:
         """Add to the turn's writes what it changed without saying so."""
 
 
-class _FlatView(StateView, FlatState): ...
+class _FlatView(StateView, FlatState):
+    def __init__(self, data: Json, codec: ValueCodec) -> None:
+        super().__init__(data, codec)
+        self._read: dict[str | None, None] = {}
+
+    def read(self, turn: Turn, scope: str, key: str, default: Any = None) -> Any:
+        if isinstance(key, str) and (scope, key) not in (turn.writes or ()):
+            self._read[key] = None
+        return super().read(turn, scope, key, default)
+
+    def keys(self, turn: Turn, scope: str) -> list[str]:
+        self._read[None] = None
+        return super().keys(turn, scope)
+
+    def keys_read(self) -> list[str | None]:
+        return list(self._read)
 
 
 class _ScopedView(StateView, ScopedState):

@@ -5,42 +5,35 @@ from collections import ChainMap
 from collections.abc import Mapping
 from inspect import isawaitable
 from time import time
-from typing import Any, cast
+from typing import cast
 
 from temporalio.common import RawValue
 
 from twinflow._core.actor import Actor
-from twinflow._core.call import hook_call
+from twinflow._core.call import Call, hook_call, rerun_call
 from twinflow._core.execution import play_turn
+from twinflow._core.executors import restore_executor, save_executor
 from twinflow._core.findings import Failure
 from twinflow._core.graph import Graph
 from twinflow._core.messages import Request
 from twinflow._core.stage import Stage
 from twinflow._core.turn import Turn
-from twinflow._core.wire import Json, Wire
+from twinflow._core.wire import Codec, Json, Wire
 from twinflow._local.ids import new_uuid
-from twinflow._local.run import Run
-from twinflow._local.scheduler import SCHEDULER, play_turns
-from twinflow.checkpoints import Codec
 from twinflow.temporal._dialects import Dialect
 from twinflow.temporal._errors import PayloadError
 from twinflow.temporal._events import EventRecorder
 from twinflow.temporal._exceptions import describe_error
-from twinflow.temporal._fields import Fields
-from twinflow.temporal._instances import Instances, rerun_call
 from twinflow.temporal._payloads import Shelf, ValueCodec, pack, refuse_if_large, size_of
 from twinflow.temporal._state import view_of
-
-_FIELDS = ""
-"""Where a sub-workflow's session keeps its executors' fields, among their snapshots. No executor has this id."""
 
 
 class Attempt(Stage):
     """`produced` holds the large values of its result, which this worker may well be asked to play next."""
 
-    def __init__(
-        self, dialect: Dialect, instances: Instances, graph: Graph, session_id: str, order: Json, shelf: Shelf
-    ) -> None:
+    is_saved = True
+
+    def __init__(self, dialect: Dialect, graph: Graph, session_id: str, order: Json, shelf: Shelf) -> None:
         self.graph = graph
         self.session_id = session_id
         self.streaming = order["streaming"]
@@ -48,7 +41,7 @@ class Attempt(Stage):
         self.initialized = set()
         self.produced = Shelf()
         self._order = order
-        self._instances = instances
+        self._engine = dialect.engine
         self._values = ValueCodec(dialect.codec, shelf)
         self._given: Json = shelf.open(order["turn"])
         self.turn = Turn(self._given["executor_id"], self._given["step"], [], [])
@@ -57,11 +50,17 @@ class Attempt(Stage):
         # A turn only asks whether an id is taken.
         self.pending = cast(Mapping[str, Request], dict.fromkeys(shared["pending"]))
         self.events = self._recorder = EventRecorder(graph, self._values, self.turn.executor_id)
-        self._made: dict[int, Fields] = {}
 
     @property
     def codec(self) -> Codec:
         return self._values.plain
+
+    @property
+    def open_codec(self) -> Codec:
+        return self._engine.open_codec
+
+    def hint(self, call: Call, event: str, detail: str) -> None:
+        self._engine.telemetry.hint(call, event, detail)
 
     def new_id(self) -> str:
         return new_uuid()
@@ -75,7 +74,7 @@ class Attempt(Stage):
         snapshot = None
         deadline = asyncio.timeout(limit)
         try:
-            async with deadline, self._instances.held(turn.executor_id, self):
+            async with deadline:
                 snapshot = await self._play()
         except Exception as error:
             late = f"The turn of {turn.executor_id!r} took more than its time-out of {limit} s."
@@ -99,11 +98,11 @@ class Attempt(Stage):
     async def _play(self) -> Json | None:
         turn, node = self.turn, self.graph.nodes[self.turn.executor_id]
         turn.inbox = Wire(self.graph, self._values).load_turn(self._given).inbox
-        SCHEDULER.set(self._play_nested)
         if node.factory is None:
-            return await self._play_on(self.actors[node.id])
-        made = node.factory(self.session_id)
-        actor = made if isinstance(made, Actor) or not isawaitable(made) else await made
+            actor = self.actors[node.id].for_session(may_lend=False) if node.is_pattern else self.actors[node.id]
+        else:
+            made = node.factory(self.session_id)
+            actor = made if isinstance(made, Actor) or not isawaitable(made) else await made
         self.actors = ChainMap({node.id: actor}, cast(dict[str, Actor], self.actors))
         try:
             return await self._play_on(actor)
@@ -113,46 +112,30 @@ class Attempt(Stage):
     async def _play_on(self, actor: Actor) -> Json | None:
         turn = self.turn
         before = self._values.shelf.open(self._order["snapshot"]) or {"fields": None, "hooks": None}
-        read_fields = await self._instances.wake(turn, self, before["fields"], self._made)
-        if before["hooks"] is not None:
-            await actor.restore(self.codec.decode(before["hooks"]), rerun_call(self, turn))
+        snapshot = self.codec.decode(before["hooks"], "the saved fields")
+        earlier = rerun_call(self, turn.executor_id, turn.step)
+        for notice in await restore_executor(actor, earlier, before["fields"], snapshot):
+            self.events.warning(notice)
         await play_turn(turn, self)
         if turn.failure is not None:
             return None
         call = hook_call(self, turn)
-        saved = await actor.save(call) if actor.has_saved_fields else None
+        fields, saved = await save_executor(actor, call)
         call.is_open = False
         await call.route(call.sent, call.may_go_nowhere)
         self._view.write_changes_in_place(turn)
-        after = {
-            "fields": read_fields(),
-            "hooks": self.codec.encode(saved, f"the saved fields of {turn.executor_id!r}"),
-        }
+        after = {"fields": fields, "hooks": self.codec.encode(saved, f"the saved fields of {turn.executor_id!r}")}
         return None if after == before else after
-
-    async def _play_nested(self, turns: list[Turn], stage: Stage) -> None:
-        """Plays a superstep of a sub-workflow, whose executors' fields must outlast this turn too."""
-        top: Any = stage
-        while isinstance(top, Run) and top.host is not None:
-            top = top.host.stage
-        if top is not self:  # A handler is running some workflow of its own.
-            return await play_turns(turns, stage)
-        assert isinstance(stage, Run)
-        saved = stage.session.snapshots.setdefault(_FIELDS, {})
-        readers = [await self._instances.wake(turn, stage, saved.get(turn.executor_id), self._made) for turn in turns]
-        await play_turns(turns, stage)
-        if stage.failure is None:
-            saved.update((turn.executor_id, read()) for turn, read in zip(turns, readers, strict=True))
-        return None
 
     def _result(self, snapshot: Json | None) -> RawValue:
         failure = self.turn.failure
         outcome = Wire(self.graph, self._values).dump_outcome(self.turn)
-        error = None if failure is None else describe_error(failure.error, self.codec)
+        error = None if failure is None else describe_error(failure.error, self._values.plain)
         if error is not None:
             outcome["extras"]["failure"]["error"]["message"] = error["message"]
         sealed = snapshot and self.produced.write(snapshot)
-        result = {"outcome": outcome, "snapshot": sealed, "events": self._recorder.calls, "error": error}
+        result: Json = {"outcome": outcome, "snapshot": sealed, "events": self._recorder.calls, "error": error}
+        result["read"] = self._view.keys_read()
         packed = pack(result, self.produced, compress=False)
         refuse_if_large(size_of(packed), "With its messages, outputs, state and saved fields, it")
         return packed

@@ -14,7 +14,6 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 from twinflow.temporal._activities import Activities
 from twinflow.temporal._connection import check_namespace
 from twinflow.temporal._dialects import AnyWorkflow, dialect_of
-from twinflow.temporal._instances import Instances
 from twinflow.temporal._protocol import default_task_queue
 from twinflow.temporal._session import SessionWorkflow
 
@@ -66,7 +65,7 @@ class WorkflowWorker:
             raise RuntimeError("This worker is already running. Make another WorkflowWorker.")
         await check_namespace(self._client)
         await self._dialect.prepare()
-        activities = Activities(self._client, self._dialect, Instances(self._dialect.graph), asyncio.get_running_loop())
+        activities = Activities(self._client, self._dialect, asyncio.get_running_loop())
         started: Future[None] = Future()
         ended: Future[None] = Future()
         stop = self._stop = Future()

@@ -44,12 +44,17 @@ def _over_the_wire(scheduler: Scheduler) -> Iterator[None]:
         wire = Wire(stage.graph, stage.codec)
         originals = {wire.load_turn(_through_text(wire.dump_turn(turn))): turn for turn in turns}
         copies = list(originals)
+        for copy, turn in originals.items():
+            copy.steps = turn.steps
         try:
             await scheduler(copies, stage)
         finally:
             turns[:] = [originals[copy] for copy in copies]
             for copy, turn in zip(copies, turns, strict=True):
                 wire.load_outcome(_through_text(wire.dump_outcome(copy)), turn)
+                turn.is_finished, turn.steps = copy.is_finished, copy.steps
+                if copy.extras is not None:
+                    turn.more().owed = copy.extras.owed
 
     token = SCHEDULER.set(play)
     try:

@@ -1,0 +1,270 @@
+"""Tells data from everything else, and keeps images of data that can be compared, put back or copied.
+
+Data belongs to one session: containers, dataclasses, models and the application's plain classes. The rest, such as
+a client, a lock, an agent or a function, is only ever referred to.
+"""
+
+import dataclasses
+import inspect
+import pickle
+import sys
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Container, Iterable
+from enum import Enum
+from functools import lru_cache
+from operator import is_
+from types import BuiltinFunctionType, SimpleNamespace
+from typing import Any
+
+import attrs
+
+from twinflow._core.copying import IMMUTABLE
+
+
+class Kind(Enum):
+    """How the instances of a class are treated."""
+
+    CONSTANT = "never changes, so it needs no copy"
+    TUPLE = "cannot change, but its items may"
+    RECORD = "a container, dataclass or model"
+    PLAIN = "a class of the application: data, unless it holds a lock or a connection"
+    LIBRARY = "a library's plain class: data, if it holds nothing else"
+    BUFFER = "data that Python cannot look into, such as an array"
+    RESOURCE = "not data"
+
+
+APPLICATION_PACKAGES: set[str] = set()
+"""The packages that define executors. They count as the application even if they are installed."""
+
+_CONTAINERS = (OrderedDict, dict, list, set, deque)
+_CONSTANTS = (str, bytes, int, float, complex, range, Enum, type)
+_CONSTANT_MODULES = frozenset({"datetime", "decimal", "fractions", "ipaddress", "pathlib", "re", "uuid", "zoneinfo"})
+_HANDLE_MODULES = frozenset(
+    {"_thread", "threading", "asyncio", "socket", "ssl", "sqlite3", "_io", "queue", "subprocess", "concurrent"}
+)
+_STANDARD_KINDS = {
+    **dict.fromkeys(("bytearray", "array", "StringIO", "BytesIO"), Kind.BUFFER),
+    **dict.fromkeys(("SimpleNamespace", "UserDict", "UserList", "ChainMap"), Kind.RECORD),
+}
+_SIGNS_OF_A_RESOURCE = ("__del__", "__enter__", "__aenter__", "aclose", "create_session")
+
+
+def package_of(cls: type) -> str:
+    return cls.__module__.partition(".")[0]
+
+
+def is_applications(cls: type) -> bool:
+    """Whether the class is the application's own, and not of the standard library or an installed one."""
+    if package_of(cls) in sys.stdlib_module_names:
+        return False
+    path = getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
+    return package_of(cls) in APPLICATION_PACKAGES or not ("site-packages" in path or "dist-packages" in path)
+
+
+@lru_cache(maxsize=4096)
+def kind_of(cls: type) -> Kind:
+    package = package_of(cls)
+    if cls in IMMUTABLE or issubclass(cls, _CONSTANTS) or package in _CONSTANT_MODULES:
+        return Kind.CONSTANT
+    if issubclass(cls, tuple | frozenset):
+        return Kind.TUPLE
+    if issubclass(cls, _CONTAINERS):
+        return Kind.RECORD
+    if package == "twinflow":
+        return Kind.RECORD if getattr(cls, "_twinflow_is_data", False) else Kind.CONSTANT
+    if package in sys.stdlib_module_names and not dataclasses.is_dataclass(cls):
+        return _STANDARD_KINDS.get(cls.__name__, Kind.RESOURCE)
+    if hasattr(cls, "__array__") and hasattr(cls, "copy"):
+        return Kind.BUFFER
+    if any(isinstance(vars(base).get("__new__"), BuiltinFunctionType) for base in cls.__mro__[:-1]):
+        return Kind.RESOURCE
+    is_record = dataclasses.is_dataclass(cls) or attrs.has(cls) or hasattr(cls, "__pydantic_fields__")
+    if any(hasattr(cls, sign) for sign in _SIGNS_OF_A_RESOURCE):
+        return Kind.RESOURCE
+    libraries = [b for b in cls.__mro__ if package_of(b) not in sys.stdlib_module_names and not is_applications(b)]
+    if not libraries:
+        return Kind.RECORD if is_record else Kind.PLAIN
+    if any(_is_service(base) for base in libraries):
+        return Kind.RESOURCE
+    return Kind.RECORD if is_record or hasattr(cls, "from_dict") else Kind.LIBRARY
+
+
+def _is_service(cls: type) -> bool:
+    members = vars(cls)
+    return "close" in members or "__call__" in members or any(map(inspect.iscoroutinefunction, members.values()))
+
+
+def attributes_of(instance: object) -> dict[str, Any]:
+    """What an object's attributes are bound to, in its dictionary and in its slots."""
+    state: Any = object.__getstate__(instance)
+    return {**(state[0] or {}), **state[1]} if type(state) is tuple else dict(state or ())
+
+
+def set_attributes(instance: object, attributes: dict[str, Any]) -> None:
+    """Bind attributes past any `__setattr__`, since frozen classes and models refuse or check an assignment."""
+    for name, value in attributes.items():
+        if hasattr(type(instance), name) and inspect.ismemberdescriptor(getattr(type(instance), name)):
+            object.__setattr__(instance, name, value)
+        else:
+            vars(instance)[name] = value
+
+
+Contents = tuple[list[Any], dict[str, Any]]
+"""An object's items and its attributes. A mapping's items are its keys, and then its values."""
+
+
+def contents_of(value: Any) -> Contents:
+    cls = type(value)
+    if cls is list or cls is tuple or cls is set:
+        return list(value), {}
+    if cls is dict:
+        return [*value, *value.values()], {}
+    if isinstance(value, dict):
+        return [*value, *value.values()], attributes_of(value)
+    is_sequence = isinstance(value, list | set | deque | tuple | frozenset)
+    return list(value) if is_sequence else [], attributes_of(value)
+
+
+def blank_like(value: Any) -> Any:
+    """An empty object of the same class, made without its `__init__`."""
+    base: Any = next((base for base in _CONTAINERS if isinstance(value, base)), None)
+    maker: Any = base or (SimpleNamespace if isinstance(value, SimpleNamespace) else object)
+    blank = maker.__new__(type(value))
+    if isinstance(value, defaultdict):
+        blank.default_factory = value.default_factory
+    elif base is deque:
+        deque.__init__(blank, (), value.maxlen)
+    return blank
+
+
+def fill(target: Any, items: list[Any]) -> None:
+    """Replace a container's items. A subclass's own methods are passed over, as they may count or refuse."""
+    base: Any = next((base for base in _CONTAINERS if isinstance(target, base)), None)
+    if base is not None:
+        base.clear(target)
+        if isinstance(target, dict):
+            base.update(target, zip(items, items[len(items) // 2 :], strict=False))
+        else:
+            (base.update if base is set else base.extend)(target, items)
+
+
+def tuple_like(value: Any, items: Iterable[Any]) -> Any:
+    return (tuple if isinstance(value, tuple) else frozenset).__new__(type(value), items)
+
+
+def are_same(one: Iterable[Any], other: Iterable[Any]) -> bool:
+    one, other = list(one), list(other)
+    return len(one) == len(other) and all(map(is_, one, other))
+
+
+class Image:
+    """The data that can be reached from some values, as it is now. It holds shallow copies, so it is quick to take.
+
+    Args:
+        roots: The values.
+        shared: The ids of objects that are to be left alone, whatever they are.
+        records_only: Leave plain classes alone too.
+    """
+
+    __slots__ = ("buffers", "others", "parts")
+
+    def __init__(self, roots: Iterable[Any], shared: Container[int] = (), *, records_only: bool = False) -> None:
+        self.parts: dict[int, tuple[Any, list[Any], dict[str, Any]]] = {}
+        self.buffers: dict[int, tuple[Any, bytes]] = {}
+        self.others: dict[int, Any] = {}
+        """What the data refers to that is shared, or is not data."""
+        pending = list(roots)
+        for value in pending:
+            key = id(value)
+            if type(value) in IMMUTABLE or key in self.parts:
+                continue
+            kind = Kind.RESOURCE if key in shared else kind_of(type(value))  # type: ignore[arg-type]
+            if kind is Kind.CONSTANT:
+                continue
+            if kind is Kind.BUFFER:
+                self.buffers[key] = (value, pickle.dumps(value))
+                continue
+            is_plain = kind is Kind.PLAIN or kind is Kind.LIBRARY
+            if kind is Kind.RESOURCE or (is_plain and records_only):
+                self.others[key] = value
+                continue
+            items, attributes = contents_of(value)
+            if is_plain and _is_client(kind, (held for held in attributes.values() if id(held) not in shared)):
+                self.others[key] = value
+                continue
+            self.parts[key] = (value, items, attributes)
+            if not IMMUTABLE.issuperset(map(type, items)):
+                pending += items
+            pending += attributes.values()
+
+    def has_changed(self) -> bool:
+        """Whether any of the data was changed in place since the image was taken."""
+        return not all(_is_intact(*part) for part in self.parts.values()) or bool(self._replacements())
+
+    def put_back(self, root: Any = None) -> Any:
+        """Undo every change in place. Returns `root`, or what stands for it, as a buffer can only be replaced."""
+        copies = self._replacements()
+        for value, items, attributes in self.parts.values():
+            if not isinstance(value, tuple | frozenset) and (copies or not _is_intact(value, items, attributes)):
+                for name in attributes_of(value).keys() - attributes.keys():
+                    object.__delattr__(value, name)
+                set_attributes(value, {name: self._copy_of(held, copies) for name, held in attributes.items()})
+                fill(value, self._copies_of(items, copies))
+        return self._copy_of(root, copies)
+
+    def copy(self, root: Any, copies: dict[int, Any]) -> Any:
+        """A copy of `root` as it was. `copies` says what stands for some objects, by id, and gains the rest."""
+        self.start_copies(copies)
+        self.finish_copies(copies)
+        return self._copy_of(root, copies)
+
+    def start_copies(self, copies: dict[int, Any]) -> None:
+        """Make the empty objects, so that what refers to them can be copied before they are filled."""
+        for key, (_, pickled) in self.buffers.items():
+            copies.setdefault(key, pickle.loads(pickled))
+        for key, (value, _, _) in self.parts.items():
+            if key not in copies and not isinstance(value, tuple | frozenset):
+                copies[key] = blank_like(value)
+
+    def finish_copies(self, copies: dict[int, Any]) -> None:
+        mutable = [(copies[key], *part[1:]) for key, part in self.parts.items() if _is_mutable(part[0])]
+        # Attributes come first, since the hash of a key may depend on them.
+        for target, _, attributes in mutable:
+            if attributes:
+                set_attributes(target, {name: self._copy_of(held, copies) for name, held in attributes.items()})
+        for target, items, _ in mutable:
+            if items:
+                fill(target, self._copies_of(items, copies))
+
+    def _replacements(self) -> dict[int, Any]:
+        return {key: pickle.loads(was) for key, (value, was) in self.buffers.items() if pickle.dumps(value) != was}
+
+    def _copies_of(self, items: list[Any], copies: dict[int, Any]) -> list[Any]:
+        return items if IMMUTABLE.issuperset(map(type, items)) else [self._copy_of(item, copies) for item in items]
+
+    def _copy_of(self, value: Any, copies: dict[int, Any]) -> Any:
+        key = id(value)
+        if key not in copies and key in self.parts and not _is_mutable(value):
+            items = self._copies_of(self.parts[key][1], copies)
+            return value if are_same(items, value) else tuple_like(value, items)
+        return copies.get(key, value)
+
+
+def _is_mutable(value: object) -> bool:
+    return not isinstance(value, tuple | frozenset)
+
+
+def _is_intact(value: Any, items: list[Any], attributes: dict[str, Any]) -> bool:
+    now_items, now_attributes = contents_of(value)
+    return (
+        are_same(items, now_items)
+        and attributes.keys() == now_attributes.keys()
+        and are_same(attributes.values(), now_attributes.values())
+    )
+
+
+def _is_client(kind: Kind, held: Iterable[Any]) -> bool:
+    classes: list[type] = [type(value) for value in held]
+    if kind is Kind.LIBRARY:
+        return any(kind_of(cls) in (Kind.RESOURCE, Kind.BUFFER) for cls in classes)
+    return any(package_of(cls) in _HANDLE_MODULES and kind_of(cls) is Kind.RESOURCE for cls in classes)

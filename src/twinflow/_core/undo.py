@@ -1,0 +1,55 @@
+"""Takes back what an unfinished turn has changed in place, so that it can be played again from its start."""
+
+from typing import Any
+
+from attrs import evolve
+
+from twinflow._core.actor import Actor
+from twinflow._core.copying import IMMUTABLE, Snapshot
+from twinflow._core.data import Image
+from twinflow._core.messages import Message
+from twinflow._core.turn import Turn
+
+
+class Undo:
+    """Made before the turn starts. `readers` is shared by the turns of one superstep."""
+
+    __slots__ = ("_fields", "_initialized", "_messages", "_readers", "_state", "_turn")
+
+    def __init__(self, turn: Turn, actor: Actor, initialized: set[str], readers: dict[int, set[str]]) -> None:
+        self._turn = turn
+        self._fields = None if actor.fields is None else (actor.executor, actor.fields.image())
+        self._initialized = None if turn.executor_id in initialized else initialized
+        self._readers = readers
+        self._state: dict[int, Image] = {}
+        self._messages: dict[Message, Snapshot] = {}
+        for message in turn.inbox:
+            for part in message.parts or (message,):
+                if type(part.value) not in IMMUTABLE:
+                    self._messages[part] = Snapshot(part.value)
+
+    def note_read(self, value: Any) -> None:
+        """The turn has been handed a value of the state itself."""
+        if type(value) not in IMMUTABLE and id(value) not in self._state:
+            self._state[id(value)] = Image([value])
+            self._readers.setdefault(id(value), set()).add(self._turn.executor_id)
+
+    def apply(self) -> None:
+        if self._fields is not None:
+            executor, image = self._fields
+            image.put_back(executor)
+        if self._initialized is not None:
+            self._initialized.discard(self._turn.executor_id)
+        for key, state in self._state.items():
+            if len(self._readers[key]) == 1:  # Otherwise a sibling's change would be undone too.
+                state.put_back()
+        if self._messages:
+            self._turn.inbox = list(map(self._as_it_came, self._turn.inbox))
+
+    def _as_it_came(self, message: Message) -> Message:
+        """Siblings may hold the same value, so one that was changed is replaced, and not changed back."""
+        if message.parts is not None:
+            return evolve(message, parts=list(map(self._as_it_came, message.parts)))
+        snapshot = self._messages.get(message)
+        has_changed = snapshot is not None and snapshot.differs_from(message.value)
+        return evolve(message, value=snapshot.read()) if snapshot is not None and has_changed else message

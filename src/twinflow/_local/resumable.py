@@ -1,0 +1,323 @@
+"""A run that can fail or be cut short, and be taken up again where it stopped."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Sequence
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from twinflow._core.call import Call
+from twinflow._core.events import EventSink
+from twinflow._core.execution import play_turn
+from twinflow._core.findings import Failure, Halt, Notice
+from twinflow._core.messages import Request
+from twinflow._core.recovery import can_reopen, forget_seen, owed_by, reopen, set_back
+from twinflow._core.session_wire import SessionWire
+from twinflow._core.supersteps import run_until_halt
+from twinflow._core.turn import Turn
+from twinflow._core.undo import Undo
+from twinflow._core.unfinished import Receipt, Setback, Unfinished
+from twinflow._local import upkeep
+from twinflow._local.admission import Plan, given_values, receipt_for
+from twinflow._local.arrivals import Arrival, Command, Input, Withdrawal
+from twinflow._local.feed import Feed
+from twinflow._local.ids import new_hex_id
+from twinflow._local.invocation import Invocation
+from twinflow._local.live import LiveSession
+from twinflow._local.pacing import pause_for
+
+if TYPE_CHECKING:
+    from twinflow._local.recorder import Recorder
+
+
+class Resumable(Invocation):
+    """With a `recorder`, what finishes is written to the store too. `path` names the hosts that it is nested in."""
+
+    is_resumable = True
+    has_begun = False
+    """Whether it has done anything to the session."""
+
+    def __init__(
+        self,
+        live: LiveSession,
+        command: Command,
+        events: EventSink,
+        feed: Feed | None = None,
+        host: Call | None = None,
+        recorder: Recorder | None = None,
+    ) -> None:
+        super().__init__(live, command, events, feed, host)
+        self.path: tuple[str, ...] = ()
+        self.recorder = recorder
+        self.is_saved = recorder is not None if host is None else host.stage.is_saved
+        self.settled: list[str] = []
+        """The ids of the requests that it has answered or cancelled."""
+        if host is not None and isinstance(host.stage, Resumable):
+            self.path, self.recorder = (*host.stage.path, host.turn.executor_id), host.stage.recorder
+        self.checkpoint_id = None if recorder is None else recorder.latest_id
+        self._undo: dict[Turn, Undo] = {}
+        self._readers: dict[int, set[str]] = {}
+        self._asking: set[Turn] = set()
+        self._turns_left = 0
+        self._only_withdraws = self._is_reopening = False
+
+    async def _run(self, plan: Plan) -> Halt:
+        unfinished = self.session.unfinished
+        may_set_aside = unfinished is not None and unfinished.setback is not None and not plan.is_repeat
+        await self._prepare(plan)
+        self._deferred = plan.arrivals
+        self._only_withdraws = bool(plan.arrivals) and all(type(each) is Withdrawal for each in plan.arrivals)
+        halt = await self._go_on()
+        if halt.failure is not None and self._deferred and may_set_aside and await self._set_aside(halt.failure):
+            halt = await self._go_on()
+        if self._only_withdraws and halt.outcome == "completed":
+            halt.outcome = "cancelled"  # The last request was withdrawn, and nothing came of it.
+        return halt
+
+    async def _prepare(self, plan: Plan) -> None:
+        session = self.session
+        self._check_inputs(plan.arrivals)
+        if self.live.needs_restore:
+            for notice in await upkeep.restore(self):
+                self._warn(notice)
+        for request_id in plan.reopens:
+            reopen(session, request_id)
+        if plan.drops_work:
+            await self._drop_work()
+        if session.unfinished is not None:
+            self.has_begun, session.unfinished.setback = True, None
+        if self.command.arguments:
+            session.arguments |= self.command.arguments
+            session.missing_arguments = tuple(k for k in session.missing_arguments if k not in session.arguments)
+        if plan.retells:
+            self.retell({each.request_id for each in plan.arrivals if not isinstance(each, Input)})
+
+    async def _go_on(self) -> Halt:
+        """What was cut short is finished before anything new is taken."""
+        session = self.session
+        if self._deferred and (session.unfinished is None or not session.has_work):
+            await self._take_deferred()
+        elif session.has_work:
+            self.has_begun, session.unfinished = True, session.unfinished or Unfinished(new_hex_id())
+            await upkeep.judge_again(self)
+            await self._record_session()
+        self._is_reopening = bool(session.turns)
+        return await run_until_halt(session, self)
+
+    def retell(self, being_settled: set[str]) -> None:
+        """Give the caller what it has not had. After a checkpoint's id, that includes every pending request."""
+        session = self.session
+        requests = {key: request for key, request in session.open_requests().items() if key not in being_settled}
+        for item in owed_by(session, call=None if self.host is None else self.host.number + 1):
+            if item.designation is not None:
+                item.event = self.events.output(item.executor_id, item.value, item.designation)
+            elif item.request_id in requests:
+                item.event = self.events.requested(requests.pop(item.request_id))
+            elif item.request_id is None:
+                self._warn(
+                    Notice(f"An output of {item.executor_id!r} could not be saved, so it was lost in a restart.")
+                )
+        for request in requests.values() if self.command.checkpoint is not None or self.command.shows_requests else ():
+            self.events.requested(request)
+
+    async def _drop_work(self) -> None:
+        upkeep.drop(self.live)
+        if self.is_saved:
+            await upkeep.call_save_hooks(self, self.graph.nodes, nested_too=True)
+
+    async def _set_aside(self, failure: Failure) -> bool:
+        """Keep work that has failed twice from blocking other callers, if it can be undone."""
+        session, unfinished = self.session, self.session.unfinished
+        assert unfinished is not None
+        set_back(session)
+        setback = unfinished.setback = Setback.of(self.failure or failure)
+        if request_id := next((key for key in unfinished.answers if can_reopen(session, key)), None):
+            reopen(session, request_id)
+            self._warn(Notice(f"The answer to {request_id!r} failed again ({setback.error}), so it is pending again."))
+        elif unfinished.message is not None:
+            await self._drop_work()
+            self._warn(Notice(f"An earlier message failed again ({setback.error}), so its work was dropped."))
+        else:
+            return False
+        self.failure = None
+        return True
+
+    def _warn(self, notice: Notice) -> None:
+        run: Any = self
+        while isinstance(run, Invocation) and run.host is not None:
+            run = run.host.stage
+        run.events.warning(notice)
+
+    async def _take_deferred(self) -> None:
+        arrivals, self._deferred = self._deferred, ()
+        await self._take_between_steps(arrivals)
+
+    async def _take_late(self) -> None:
+        if not self._deferred:
+            await super()._take_late()
+        elif not self.session.has_work or self.session.halt_requested:
+            await self._take_deferred()
+
+    async def _take_between_steps(self, arrivals: Sequence[Arrival]) -> None:
+        session, recorder, had_work = self.session, self.recorder, self.session.has_work
+        answers = [each for each in arrivals if not isinstance(each, Input)]
+        settled = [self.pending[each.request_id] for each in answers if each.request_id in self.pending]
+        if not had_work:
+            session.losses = []
+        self._take(arrivals)
+        unfinished = session.unfinished = session.unfinished or Unfinished(new_hex_id())
+        self.has_begun, unfinished.message = True, None
+        unfinished.calls += self.host is not None
+        self.settled += [request.id for request in settled]
+        for arrival, request in zip(answers, settled, strict=True):
+            receipt = unfinished.answers[request.id] = self._receipt_for(given_values(arrival))
+            receipt.request, receipt.step = request, session.step
+        if not (answers or had_work):
+            unfinished.message = self._receipt_for([each.value for each in arrivals if isinstance(each, Input)])
+        if recorder is None or self.host is not None:
+            await self._record_session()
+            return
+        recorder.has_unsaved_arrivals = True
+        await (self._checkpoint((), settled) if settled or self.live.engine.saves_input else self._record_session())
+        recorder.has_unsaved_arrivals = False
+
+    def _receipt_for(self, values: list[Any]) -> Receipt:
+        if self.host is not None:
+            return Receipt(None)  # A host gives each message once.
+        return receipt_for(self.live.engine, values, is_saved=self.is_saved)
+
+    def play(self, turns: list[Turn]) -> Awaitable[None]:
+        if self._is_reopening:
+            turns, self._is_reopening = [turn for turn in turns if not turn.is_finished], False
+        self._turns_left, self._readers = len(turns), {}
+        return self._scheduler(turns, self)
+
+    async def begin_turn(self, turn: Turn) -> None:
+        actor = self.actors[turn.executor_id]
+        if self.is_saved and actor.fields is not None:
+            actor.fields.track()
+        undo = self._undo[turn] = Undo(turn, actor, self.initialized, self._readers)
+        turn.is_finished = False
+        try:
+            await play_turn(turn, self)
+            if self.is_saved and turn.failure is None:
+                await upkeep.save_after(self, turn)
+            turn.is_finished = turn.failure is None
+        finally:
+            del self._undo[turn]
+            if not turn.is_finished:
+                undo.apply()
+        if not turn.is_finished:
+            return
+        self._turns_left -= 1
+        self._asking.discard(turn)
+        if self.recorder is None:
+            if self.feed is not None and not self._asking:
+                self.feed.publish()
+        elif self._turns_left:  # The last turn is saved with its superstep.
+            self.recorder.note(self.path, self._wire.dump_finished_turn(self.session, turn))
+            await pause_for(self.recorder.flush())
+
+    def before_change(self, turn: Turn, value: Any) -> None:
+        if turn in self._undo:
+            self._undo[turn].note_read(value)
+
+    def before_request(self, turn: Turn, request: Request) -> None:
+        super().before_request(turn, request)
+        # A reader may leave at a request and answer it, so the request is shown only once it is sure to last.
+        if self.feed is not None:
+            self._asking.add(turn)
+            self.feed.withhold()
+
+    def after_commit(self, turns: list[Turn]) -> Awaitable[None] | None:
+        if self._only_withdraws:
+            self._only_withdraws = all(map(_only_withdrew, turns))
+        for turn in turns if self.session.children else ():
+            if turn.executor_id in self.session.children:
+                self.session.children[turn.executor_id].unfinished = None
+        if self.recorder is None:
+            return None
+        return self._checkpoint(turns) if self.host is None else pause_for(self._record_step(self.recorder))
+
+    async def _record_step(self, recorder: Recorder) -> None:
+        await self._record_session()
+        await recorder.flush()
+
+    async def _record_session(self) -> None:
+        """Put the whole session in the journal. A sub-workflow's is written with the next entry that needs it."""
+        if self.recorder is None:
+            return
+        if self.host is not None:
+            self.recorder.note(self.path, {"session": self._wire.dump_session(self.session)})
+        else:
+            self._forget_read()
+            self.recorder.note_session()
+            await self.recorder.flush()
+
+    async def _checkpoint(self, turns: Sequence[Turn], settled: Sequence[Request] = ()) -> None:
+        assert self.recorder is not None
+        session, started = self.session, perf_counter()
+        await upkeep.call_save_hooks(self, {turn.executor_id for turn in turns})
+        self._forget_read()
+        is_last = not (session.has_work or self._deferred or self._late is not None or self._has_unread_outputs())
+        status = session.status()
+        is_last = is_last and not (status == "stalled" and self.graph.strict)
+        self.checkpoint_id = await self.recorder.checkpoint(settled, last=status if is_last else None)
+        if self.run_observer is not None:
+            self.run_observer.checkpoint_saved(self.checkpoint_id, perf_counter() - started)
+        if self.feed is not None:
+            self.feed.has_news = True
+            self.feed.publish()
+
+    async def _conclude(self, halt: Halt) -> Halt:
+        """The session is let go of only once its caller is sure to have the outputs."""
+        if self.feed is not None:
+            self.feed.publish()
+            while self.feed.pace != "ahead" and self._has_unread_outputs():
+                await self.feed.wanted.wait()
+        recorder = self.recorder
+        if self.host is None and recorder is not None and halt.failure is None and not recorder.is_released:
+            try:
+                await recorder.finish(self.session.status())
+            except Exception as error:
+                return Halt("failed", failure=Failure(error))
+            self.checkpoint_id = recorder.latest_id
+        return halt
+
+    def _note_ending(self) -> None:
+        session, halt, feed = self.session, self.halt, self.feed
+        if halt.failure is None and not self.was_cut_short:
+            if self.host is None:
+                session.unfinished = None
+        elif session.unfinished is not None and self.has_begun:
+            set_back(session)
+            session.unfinished.setback = None if halt.failure is None else Setback.of(halt.failure)
+            if feed is None:
+                if self.host is None and halt.outcome not in self.command.unseen_after:
+                    forget_seen(session, unseen=())
+            elif feed.pace == "ahead" and not self.was_cut_short:
+                forget_seen(session, unseen=())
+            elif not feed.is_awaited:
+                self._forget_read()
+                if self.was_cut_short and not session.has_work and not session.unfinished.owed:
+                    session.unfinished = None  # The reader left with all that there was.
+        if feed is not None:
+            feed.publish()
+
+    def _forget_read(self) -> None:
+        if self.feed is not None and not self.feed.is_awaited and any(owed_by(self.session)):
+            forget_seen(self.session, self.feed.unseen())
+
+    def _has_unread_outputs(self) -> bool:
+        if self.feed is None or self.feed.is_awaited:
+            return False
+        self._forget_read()
+        return any(item.designation is not None for item in owed_by(self.session))
+
+    @property
+    def _wire(self) -> SessionWire:
+        return SessionWire(self.graph, self.codec, self.open_codec)
+
+
+def _only_withdrew(turn: Turn) -> bool:
+    return all(m.withdraws for m in turn.inbox) and not turn.sends and not (turn.extras and turn.extras.owed)

@@ -1,0 +1,329 @@
+"""The one owner of a workflow's sessions: it opens them, gives each one runner at a time, and lets them go."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Coroutine
+from contextlib import suppress
+from functools import cached_property
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from twinflow._core.errors import AlreadyAnsweredError, SessionBusyError
+from twinflow._core.events import EventSink
+from twinflow._core.findings import Failure
+from twinflow._core.recovery import is_blocked, owed_by
+from twinflow._local.admission import NotPending, Plan, admit
+from twinflow._local.arrivals import Command
+from twinflow._local.engine import Engine
+from twinflow._local.feed import Feed
+from twinflow._local.ids import new_hex_id
+from twinflow._local.invocation import Invocation
+from twinflow._local.lifecycle import MOVES, Move
+from twinflow._local.live import LiveSession
+from twinflow._local.lookup import Lookup
+from twinflow._local.resumable import Resumable
+from twinflow._local.turnstile import Ticket, turnstile_of
+
+if TYPE_CHECKING:
+    from twinflow._local.recorder import Recorder
+    from twinflow.checkpoints import SessionStatus, SessionStorage
+
+MAX_CACHED = 256
+"""Idle sessions that stay in memory although a store holds them. The rest are loaded when they are wanted."""
+
+_MOMENT = 1.0
+_CLEAN_UP_SECONDS = 1.0
+"""How long a cancelled call waits for its session to be saved. After that, saving goes on without it."""
+_CLEANING_UP: set[asyncio.Task[None]] = set()
+
+_MOVE_TO: dict[str, Move] = {state: move for move, state in MOVES["running"].items()}
+Key = tuple[str | None, str]
+"""A store's location, or None, and a session's id."""
+
+
+class Sessions:
+    """A caller names a session by its id and store, or holds the `LiveSession` itself, as a .NET run does."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._known: dict[Key, LiveSession] = {}
+        self._cached: OrderedDict[Key, None] = OrderedDict()
+        self._kept: OrderedDict[Key, None] = OrderedDict()
+        """Those that the cache would have dropped, but which hold something that their store lacks."""
+
+    @cached_property
+    def lookup(self) -> Lookup:
+        return Lookup(self.engine)
+
+    async def start(
+        self, live: LiveSession, command: Command, events: EventSink, feed: Feed | None = None
+    ) -> Invocation:
+        """The first run of a session that has no store, and that no other call can know of yet."""
+        invocation = (Resumable if command.may_be_left else Invocation)(live, command, events, feed)
+        if not live.is_held:
+            invocation.on_request = self._note_request
+        self._move(live, "start")
+        try:
+            await invocation.execute(Plan(command.arrivals))
+        finally:
+            self._settle(live, invocation)
+            if live.ticket is not None:
+                live.ticket.leave()
+        return invocation
+
+    async def run(
+        self,
+        target: LiveSession | str | None,
+        store: SessionStorage | None,
+        command: Command,
+        events: EventSink,
+        feed: Feed | None = None,
+        *,
+        named: bool = False,
+    ) -> Invocation:
+        """Wait for the session's turn, and run it. A `target` of None is a new one. A refusal is raised."""
+        is_new, target = target is None or command.is_first, new_hex_id() if target is None else target
+        deadline = monotonic() + self._patience(command)
+        ticket = await self._take_turn(target, store, feed, command)
+        live = target if isinstance(target, LiveSession) else self._open(target, store, named=named)
+        recorder: Recorder | None = None
+        invocation: Resumable | None = None
+        try:
+            if store is not None:
+                from twinflow._local.recorder import Recorder
+
+                recorder = Recorder(live, store, is_new=is_new, moves_owed=feed is None)
+                if not is_new:
+                    await self._load(live, recorder, command, deadline, has_waited=ticket.has_waited)
+                    await self._check_oldest_kept(store)
+            plan = await self._admit(live, store, recorder, command)
+            self._move(live, "start")
+            invocation = Resumable(live, command, events, feed, recorder=recorder)
+            if store is None and not live.is_held:
+                invocation.on_request = self._note_request
+            await invocation.execute(plan)
+            return invocation
+        except GeneratorExit:
+            recorder = None
+            raise
+        finally:
+            if recorder is None or (recorder.is_released and (invocation is None or invocation.has_succeeded)):
+                self._depart(live, invocation, ticket)
+            else:
+                await _see_through(self._record_ending(live, recorder, invocation, ticket))
+
+    async def let_go(self, target: LiveSession | str, store: SessionStorage | None, *, end: bool = False) -> None:
+        """Forget the session, which lives on if it is stored. With `end`, it ends in its store too."""
+        await turnstile_of(self._turnstile_key(target, store)).stop_stream()
+        ticket = await self._take_turn(target, store, None, Command())
+        live = target if isinstance(target, LiveSession) else self._open(target, store, named=False)
+        recorder = None
+        try:
+            if end and store is not None:
+                from twinflow._local.recorder import Recorder
+
+                recorder = Recorder(live, store, is_new=False)
+                if not await recorder.acquire(self.engine.graph.busy_timeout):
+                    raise self._busy(live.session.id, is_time_travel=False)
+                await recorder.end()
+            elif end:
+                self.lookup.note_settled(live, live.session.requests)
+            self.close(live)
+        finally:
+            ticket.leave()
+            if recorder is not None:
+                await _see_through(recorder.let_go())
+
+    def close(self, live: LiveSession) -> None:
+        """Drop an idle session from memory."""
+        if live.state != "closed":
+            self._move(live, "close")
+            live.release()
+            if self._known and self._known.get(key := (live.location, live.session.id)) is live:
+                del self._known[key]
+                self._cached.pop(key, None)
+                self._kept.pop(key, None)
+                self.lookup.forget(live)
+
+    def has(self, session_id: str) -> bool:
+        """Whether memory has a session of that id with no store."""
+        return (None, session_id) in self._known
+
+    def _move(self, live: LiveSession, move: Move) -> None:
+        live.state = MOVES[live.state][move]
+
+    def _open(self, session_id: str, store: SessionStorage | None, *, named: bool) -> LiveSession:
+        key = None if store is None else store.location, session_id
+        live = self._known.get(key)
+        if live is None or live.state == "running":  # It can be running only in the parent of a forked process.
+            live = self._known[key] = LiveSession(self.engine, session_id, key[0])
+        self._cached.pop(key, None)
+        self._kept.pop(key, None)
+        live.is_named |= named
+        return live
+
+    def _note_request(self, invocation: Invocation, request_id: str) -> None:
+        """From now on other calls can find the session, so they must wait their turn."""
+        live = invocation.live
+        if (key := (None, live.session.id)) not in self._known:
+            self._known[key] = live
+            live.ticket = turnstile_of(self._turnstile_key(live.session.id, None)).join(invocation.feed)
+        self.lookup.note_request(live, request_id)
+
+    def _turnstile_key(self, target: LiveSession | str, store: SessionStorage | None) -> tuple[object, ...]:
+        if store is None:
+            return (id(target),) if isinstance(target, LiveSession) else (id(self), target)
+        return store.location, self.engine.name, target.session.id if isinstance(target, LiveSession) else target
+
+    def _patience(self, command: Command) -> float:
+        """A call that names a checkpoint is refused on a running session. If that is a pause, it waits a moment first,
+        since the other call may only be looking at it, or giving the same answer."""
+        if (checkpoint := command.checkpoint) is None:
+            return self.engine.graph.busy_timeout
+        return 0 if checkpoint.session.get("held") or checkpoint.session.get("inboxes") else _MOMENT
+
+    async def _take_turn(
+        self, target: LiveSession | str, store: SessionStorage | None, feed: Feed | None, command: Command
+    ) -> Ticket:
+        ticket = turnstile_of(self._turnstile_key(target, store)).join(feed)
+        try:
+            if not await ticket.wait(self._patience(command)):
+                session_id = target if isinstance(target, str) else target.session.id
+                raise self._busy(session_id, is_time_travel=command.checkpoint is not None)
+        except BaseException:
+            ticket.leave()
+            raise
+        return ticket
+
+    def _busy(self, session_id: str, *, is_time_travel: bool) -> SessionBusyError:
+        if is_time_travel:
+            return SessionBusyError(
+                f"Session {session_id!r} is running, so it cannot go on from a checkpoint. To wait for that run and "
+                "finish what it leaves, resume the session."
+            )
+        return SessionBusyError(
+            f"Session {session_id!r} is still running after a wait of {self.engine.graph.busy_timeout:g} s, and this "
+            "call has changed nothing. Try it again, or give the builder a longer busy_timeout."
+        )
+
+    async def _load(
+        self, live: LiveSession, recorder: Recorder, command: Command, deadline: float, *, has_waited: bool
+    ) -> None:
+        checkpoint = command.checkpoint
+        if not await recorder.acquire(deadline - monotonic()):
+            raise self._busy(live.session.id, is_time_travel=checkpoint is not None)
+        await live.make_actors()  # A factory may not declare its types until it has been called.
+        if checkpoint is None or recorder.is_latest(checkpoint, command):
+            recorder.catch_up(force=checkpoint is not None)
+        else:
+            await recorder.go_back(checkpoint, replay=command.replay)
+            if (has_waited or recorder.has_waited) and not live.session.spent:
+                raise self._busy(live.session.id, is_time_travel=True)  # It would undo the run that it waited for.
+
+    async def _admit(
+        self, live: LiveSession, store: SessionStorage | None, recorder: Recorder | None, command: Command
+    ) -> Plan:
+        try:
+            try:
+                return admit(self.engine, live.session, command)
+            except NotPending as missing:
+                raise await self.lookup.explain(missing.request_id, store, live) from None
+        except AlreadyAnsweredError as error:
+            if recorder is not None and recorder.found.checkpoint is not None:
+                error.checkpoint_id = recorder.found.checkpoint.checkpoint_id
+                error.args = (f"{error} Resume from checkpoint {error.checkpoint_id!r}, the session's latest.",)
+            raise
+
+    async def _record_ending(
+        self, live: LiveSession, recorder: Recorder, invocation: Resumable | None, ticket: Ticket
+    ) -> None:
+        try:
+            if invocation is None or not invocation.has_begun or invocation.has_succeeded:
+                await recorder.let_go()
+            else:
+                with suppress(Exception):  # The caller is about to hear of the run's own failure.
+                    await recorder.leave(_status_of(live, invocation))
+        finally:
+            self._depart(live, invocation, ticket)
+
+    def _depart(self, live: LiveSession, invocation: Resumable | None, ticket: Ticket) -> None:
+        try:
+            if invocation is not None:
+                self._settle(live, invocation)
+                if live.location is None and not live.is_held:
+                    self.lookup.note_settled(live, invocation.settled)
+            elif live.state == "new" and not live.is_held:
+                self.close(live)
+            if live.location is not None and live.state != "closed" and not live.is_held:
+                self._cache(live)
+        finally:
+            ticket.leave()
+
+    def _settle(self, live: LiveSession, invocation: Invocation) -> None:
+        """Move a session on from `running`, and close it if nothing can come back to it."""
+        session, failure = live.session, invocation.halt.failure
+        self._move(live, _MOVE_TO[_status_of(live, invocation)])
+        if failure is not None:
+            _name_origin(failure, session.id)
+        if invocation.has_succeeded:
+            is_wanted = live.is_named or live.is_held or bool(session.requests)
+        elif not invocation.is_resumable or live.is_named or live.is_held or live.location is not None:
+            is_wanted = invocation.is_resumable
+        else:
+            unseen = {item.request_id for item in owed_by(session)}
+            is_wanted = bool(session.unfinished and session.unfinished.answers) or any(
+                key not in unseen and not is_blocked(session, request)
+                for key, request in session.open_requests().items()
+            )
+        if not is_wanted:
+            self.close(live)
+        elif failure is not None or (live.state == "interrupted" and not (session.requests or live.is_named)):
+            live.end_observation()
+
+    def _cache(self, live: LiveSession) -> None:
+        self._cached[live.location, live.session.id] = None
+        while len(self._cached) > MAX_CACHED:
+            key, _ = self._cached.popitem(last=False)
+            if self._known[key].holds_unsaved():
+                self._kept[key] = None
+            else:
+                self.close(self._known[key])
+
+    async def _check_oldest_kept(self, store: SessionStorage) -> None:
+        """Another process may have finished a session that is kept here. Each call looks at one of them."""
+        if (key := next(iter(self._kept), None)) is not None:
+            self._kept.move_to_end(key)
+            if key[0] == store.location:
+                with suppress(Exception):
+                    record = (await store.read_session(self.engine.name, key[1])).record
+                    if key in self._kept and (record is None or record.status == "completed"):
+                        self.close(self._known[key])
+
+
+def _status_of(live: LiveSession, invocation: Invocation) -> SessionStatus:
+    if invocation.halt.failure is not None:
+        return "failed"
+    if invocation.was_cut_short and (live.session.unfinished is not None or not invocation.is_resumable):
+        return "interrupted"
+    return live.session.status()
+
+
+def _name_origin(failure: Failure, session_id: str) -> None:
+    culprit = "" if failure.executor_id is None else f", at executor {failure.executor_id!r}"
+    notes = [note for note in getattr(failure.error, "__notes__", ()) if not note.startswith("In twinflow session")]
+    with suppress(AttributeError):  # A frozen exception.
+        failure.error.__notes__ = [*notes, f"In twinflow session {session_id!r}{culprit}."]
+
+
+async def _see_through(clean_up: Coroutine[Any, Any, None]) -> None:
+    """Run it to its end in a task of its own, since the caller has been cancelled, or may be."""
+    task, caller = asyncio.Task(clean_up), asyncio.current_task()
+    _CLEANING_UP.add(task)
+    task.add_done_callback(_CLEANING_UP.discard)
+    try:
+        await asyncio.wait([task], timeout=_CLEAN_UP_SECONDS if caller is not None and caller.cancelling() else None)
+    except asyncio.CancelledError:
+        await asyncio.wait([task], timeout=_CLEAN_UP_SECONDS)
+        raise
