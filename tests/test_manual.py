@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from twinflow._local import lifecycle
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 MANUAL = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
@@ -50,3 +52,7 @@ def test_importing_the_apis_loads_no_telemetry_store_or_command_line_library():
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     heavy = {"agent_framework", "click", "hypothesis", "opentelemetry", "rich", "sqlite3", "structlog"}
     assert loaded & heavy == set()
+
+
+def test_the_diagram_of_a_sessions_states_is_the_engines_own_table():
+    assert lifecycle.diagram() in MANUAL
