@@ -333,7 +333,14 @@ async def test_a_reader_may_answer_from_inside_its_own_stream(store):
 
 async def test_an_own_store_has_one_checkpoint_for_each_superstep_of_a_healthy_run():
     store = OwnStore()
-    await Flow("python", name="w").step("b", output).step("c", output).fan_out("a", "bc").build().run(1, checkpoint_storage=store)
+    await (
+        Flow("python", name="w")
+        .step("b", output)
+        .step("c", output)
+        .fan_out("a", "bc")
+        .build()
+        .run(1, checkpoint_storage=store)
+    )
     assert sorted(each.iteration_count for each in await store.list_checkpoints(workflow_name="w")) == [0, 1, 2]
 
 

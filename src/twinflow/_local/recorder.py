@@ -127,7 +127,9 @@ class Recorder:
         async with self._flushing:
             if entries := tuple(self._queued):
                 record = self._last_update or self._update("running", 0, ())
-                await self._write(evolve(record, journal_start=self._journal_length, journal=entries, opens=self._opens))
+                await self._write(
+                    evolve(record, journal_start=self._journal_length, journal=entries, opens=self._opens)
+                )
                 del self._queued[: len(entries)]
 
     async def checkpoint(self, settled: Sequence[Request] = (), *, last: SessionStatus | None = None) -> str:
