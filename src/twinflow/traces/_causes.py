@@ -261,12 +261,11 @@ def _guess_causes(run: Run, handlings: list[Handling], due: list[tuple[Routing, 
 def _share_types(run: Run) -> None:
     """Real .NET names a message's type only where it is handled, and real Python only where it is sent."""
     for handling in run.handlings:
-        is_list = len(handling.inputs) > 1 or (handling.release and not handling.inputs_inferred)
         if len(handling.inputs) > 1:
             handling.message_type = handling.message_type or "list"
         elif handling.inputs:
             message = handling.inputs[0]
-            if message.type is None and not is_list:
+            if message.type is None and (handling.inputs_inferred or not handling.release):
                 message.type = handling.message_type
             handling.message_type = handling.message_type or message.type
 

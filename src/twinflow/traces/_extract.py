@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from twinflow.profiles import Profile
 from twinflow.traces._assemble import Assembly
@@ -12,8 +12,8 @@ from twinflow.traces._graph import Graph
 from twinflow.traces._memory import collector_paused
 from twinflow.traces._outcomes import settle_outcome, settle_requests
 from twinflow.traces._protocols import mark_forwarded, mark_wrappers
-from twinflow.traces._readings import Reading, read_workflow_spans
-from twinflow.traces._span import Span
+from twinflow.traces._readings import Reading, each_once, read_workflow_spans
+from twinflow.traces._span import Span, SpanKey
 from twinflow.traces._type_names import AGENT_HOSTS, bare
 from twinflow.traces._vocabulary import as_profile
 
@@ -26,10 +26,17 @@ def extract_facts(spans: Iterable[Span], profile: Profile | str | None = None) -
 
     Raises `NoWorkflowSpansError` if none of them is a workflow span.
     """
-    return facts_of(spans, profile, guesses_sessions=True)
+    with collector_paused():
+        return facts_of(each_once(spans), profile)
 
 
-def facts_of(spans: Iterable[Span], profile: Profile | str | None, *, guesses_sessions: bool) -> Facts:
+def facts_of(
+    spans: Mapping[SpanKey, Span],
+    profile: Profile | str | None,
+    *,
+    guesses_sessions: bool = True,
+    numbers_steps: bool = True,
+) -> Facts:
     """Unless it `guesses_sessions`, a run with no session id has a session of its own."""
     with collector_paused():
         assembly = Assembly(*read_workflow_spans(spans, as_profile(profile) if profile else None))
@@ -58,7 +65,8 @@ def facts_of(spans: Iterable[Span], profile: Profile | str | None, *, guesses_se
                     settle_causes(run)
                     if AGENT_HOSTS[0] in types:
                         mark_forwarded(run)
-                    number_steps(run, supersteps)
+                    if numbers_steps:
+                        number_steps(run, supersteps)
                 top.stalled = joins.stalled()
             settle_requests(session)
             for run in reversed(list(session.all_runs())):
@@ -89,12 +97,12 @@ def _sessions(runs: dict[Run, Reading], supersteps: dict[Handling, int], *, gues
         if session_id is None and run.span is None and reading.above:
             session_id = reading.above.told.get("session_id")
         # Real Python has no session id: an answer continues the latest session in which its executor ran.
-        answered = next((h.executor for h in run.handlings if h.trigger == "response"), None)
+        answered = None if session_id else next((h.executor for h in run.handlings if h.trigger == "response"), None)
         if run.span is None and not _is_answered(run):  # With no run spans, an input and its answers share a run.
             answered = None
         # A workflow that was built anew to resume a checkpoint has a new id, and is known by its name.
         workflows = [run.workflow_id, run.name] if run.name else [run.workflow_id]
-        asker = next(filter(None, (last_ran.get((workflow, answered)) for workflow in workflows)), None)
+        asker = last_ran.get((workflows[0], answered)) or last_ran.get((workflows[-1], answered))
         session = by_id.get(session_id) if session_id else asker
         if session is None:
             is_upstream = reading.origin.gaps and not _is_ours(run, reading, supersteps)
@@ -139,9 +147,8 @@ class _Catalogue:
                 self._by_executor[build.graph.start].append(build)
 
     def identify(self, run: Run, start_ns: int) -> None:
-        ran = {handling.executor for handling in run.handlings}
         if run.workflow_id:
-            run.build = _latest(self._by_id.get(run.workflow_id, []), start_ns, ran, insist=False)
+            run.build = _latest(self._by_id.get(run.workflow_id, []), start_ns, run, insist=False)
         elif by_edge := next((self._by_edge[r.edge_id] for r in run.routings if r.edge_id in self._by_edge), None):
             run.build, run.graph = by_edge
         else:
@@ -150,7 +157,7 @@ class _Catalogue:
             first = first or next((message.source for message in run.messages), None)
             # A nested workflow may start at an executor with the same id as a workflow around it does.
             outer = (run.outer.build, run.top.build) if run.outer else ()
-            run.build = _latest(self._by_executor.get(first or "", []), start_ns, ran, insist=True, but=outer)
+            run.build = _latest(self._by_executor.get(first or "", []), start_ns, run, insist=True, but=outer)
         if run.build:
             run.graph, run.name = run.build.graph, run.name or run.build.name
         if run.host and run.host.run.graph and not run.graph:
@@ -158,11 +165,12 @@ class _Catalogue:
 
 
 def _latest(
-    builds: list[Build], start_ns: int, ran: set[str], *, insist: bool, but: tuple[Build | None, ...] = ()
+    builds: list[Build], start_ns: int, run: Run, *, insist: bool, but: tuple[Build | None, ...] = ()
 ) -> Build | None:
     """Real .NET names a workflow after its start executor, so several builds can answer to one id."""
     if len(builds) == 1 and not insist:
         return builds[0]
+    ran = {handling.executor for handling in run.handlings}
     end = bisect_right(builds, start_ns, key=lambda build: build.span.start_ns) or len(builds)
     recent = builds[max(0, end - _LOOK_BACK) : end][::-1]
     fitting = (build for build in recent if build.graph and build not in but and ran <= build.graph.executors.keys())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from operator import attrgetter
 from typing import Literal, get_args
 
 from attrs import define, field, frozen
@@ -258,9 +259,9 @@ class Facts:
         """The kinds of span that there are."""
         return frozenset(reading.operation for reading in self.readings)
 
-    @property
+    @cached_property
     def profiles(self) -> list[str]:
-        return list(dict.fromkeys(reading.profile.name for reading in self.readings))
+        return list(dict.fromkeys(map(attrgetter("profile.name"), self.readings)))
 
     @property
     def runs(self) -> list[Run]:

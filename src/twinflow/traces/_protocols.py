@@ -8,6 +8,8 @@ from twinflow.traces._type_names import AGENT_HOSTS, RESPONSE_WRAPPER, RESPONSE_
 
 def mark_wrappers(run: Run) -> None:
     """A port sends an `ExternalResponse`, and then the answer in it."""
+    if run.session.engine == "python":
+        return
     ports = run.graph.ports if run.graph and run.graph.ports else {h.executor for h in run.handlings if h.is_port}
     untyped: dict[tuple[str | None, Handling | None], list[Message]] = defaultdict(list)
     for message in run.messages:

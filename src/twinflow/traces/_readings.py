@@ -31,9 +31,14 @@ class Reading:
         return PROFILES.get(str(self.span.attributes.get(TRANSLATED_FROM)), self.profile)
 
 
-def read_workflow_spans(spans: Iterable[Span], profile: Profile | None) -> tuple[list[Reading], dict[SpanKey, Reading]]:
+def each_once(spans: Iterable[Span]) -> dict[SpanKey, Span]:
+    return {(span.trace_id, span.span_id): span for span in spans}
+
+
+def read_workflow_spans(
+    by_key: Mapping[SpanKey, Span], profile: Profile | None
+) -> tuple[list[Reading], dict[SpanKey, Reading]]:
     """Each workflow span once, by start time and after its causes even where clocks are coarse, and by key."""
-    by_key = {(span.trace_id, span.span_id): span for span in spans}
     # The readers share attributes between spans, so most of the work is done once for many.
     kinds = [(id(span.attributes), span.name, id(span.emitter), span.status) for span in by_key.values()]
     examples = dict(zip(kinds, by_key.values(), strict=True))
@@ -72,7 +77,10 @@ def _find_parents(spans: Mapping[SpanKey, Span], readings: dict[SpanKey, Reading
         if reading.start_ns >= 0:
             continue
         span = reading.span
-        above = readings.get((first[0], span.parent_id or ""))
+        if span.parent_id is None:
+            reading.start_ns = span.start_ns
+            continue
+        above = readings.get((first[0], span.parent_id))
         if above and above.start_ns >= 0:
             reading.above = above
             reading.start_ns = span.start_ns if span.start_ns > above.start_ns else above.start_ns

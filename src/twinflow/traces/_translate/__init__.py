@@ -9,7 +9,7 @@ from twinflow.profiles import Operation, Profile
 from twinflow.traces._extract import facts_of
 from twinflow.traces._facts import Build, Facts, Handling, Message, Routing, Run, Session
 from twinflow.traces._memory import collector_paused
-from twinflow.traces._readings import Reading
+from twinflow.traces._readings import Reading, each_once
 from twinflow.traces._span import IS_REMOTE, Attributes, Emitter, Event, Kind, Link, Span, SpanKey
 from twinflow.traces._translate._draft import Draft
 from twinflow.traces._translate._report import Form, Remark, Translation, made_up_hex, remarks
@@ -42,11 +42,13 @@ class Translator:
     """
 
     def __init__(self, spans: list[Span], target: Profile, source: Profile | str | None, *, is_live: bool) -> None:
-        self._spans = {(span.trace_id, span.span_id): span for span in spans}
-        self._facts: Facts = facts_of(self._spans.values(), source, guesses_sessions=not is_live)
+        self._spans = each_once(spans)
+        self._facts: Facts = facts_of(self._spans, source, guesses_sessions=not is_live, numbers_steps=False)
         self._target, self._keep_folded = target, is_live
         self._teller = Teller(self._facts, target.runtime)
-        self._readings = {r: node for r, node in self._facts.readings.items() if r.profile.name != target.name}
+        self._readings = self._facts.readings
+        if target.name in self._facts.profiles:
+            self._readings = {r: node for r, node in self._readings.items() if r.profile.name != target.name}
         outer = [reading for reading in self._facts.readings if reading.operation in ("session", "run")]
         self._by_node = {self._facts.readings[reading]: reading for reading in outer}
         self._folded = {
