@@ -100,7 +100,7 @@ def settle_requests(session: Session) -> None:
                 handling.asker = handling.asker or asker
                 if handling.asker and handling.waited_seconds is None:
                     handling.waited_seconds = max(0, handling.span.start_ns - handling.asker.span.end_ns) / 1e9
-            if asked := len(handling.asked) or (not is_answer and handling.is_port):
+            if asked := len(handling.asked) or (handling.is_port and not (is_answer or handling.is_ignored_by_port)):
                 waiting.setdefault(executor, deque()).extend([handling] * asked)
             latest[executor] = handling
         run.waiting_on = [executor for executor, requests in waiting.items() if requests]
