@@ -1,35 +1,25 @@
-"""Where a graph's boxes and lines go. graphlay places and routes them; this decides their sizes, and what to fold."""
+"""A graph's drawing: the sizes of its boxes, what to fold, and what to leave out. `_layers` then places them."""
 
 import unicodedata
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from math import ceil, sqrt
 from typing import Any, NamedTuple
 
-import graphlay
+from twinflow.traces._view._layers import Pair, lay_out
 
 Json = dict[str, Any]
-Pair = tuple[int, int]
 
 FOLD_FROM = 9
 """This many executors with the same place in the graph become one box."""
-# The time to route grows with about the fourth power of a box's lines, and more than linearly with them all.
-_MOST_LINES_AT_A_BOX, _MOST_LINES, _MOST_BENDS = 80, 2_500, 60_000
+_MOST_LINES_AT_A_BOX, _MOST_LINES = 80, 2_500
 _REFINEMENTS = 12
 
 # In pixels. The page measures each name in the reader's font, and wraps and scales it to fit its box.
 _LETTER, _LINE, _PADDING, _LEAST_WIDTH, _BASE_HEIGHT = 8, 16, 20, 136, 28
 _LETTERS_A_LINE, _MOST_NAME_LINES = 24, 8
 _GAP, _HEADER, _FOLDED = 8, 34, (210, 62)
-_OPTIONS = {
-    "direction": "topbottom",
-    "spacing": {"layer_gap": 44, "node_gap": 22, "dummy_gap": 18, "port_gap": 14, "stub": 12},
-    "coords": {"branch_style": "symmetric"},
-    "cycles": {"strategy": "follow_flow"},
-    "limits": {"max_dummies": _MOST_BENDS},
-}
 
 
 class Shape(NamedTuple):
@@ -48,9 +38,9 @@ def drawing(shape: Shape) -> Json:
     lines = _lines(shape, boxes)
     hubs = _hubs(lines)
     drawn = [line for line in lines if hubs.isdisjoint(line)]
-    if len(drawn) <= _MOST_LINES:
-        with suppress(graphlay.GraphlayError):  # Past the limit of bends.
-            return _drawing(shape, boxes, drawn, len(lines) - len(drawn))
+    found = _drawing(shape, boxes, drawn, len(lines) - len(drawn)) if len(drawn) <= _MOST_LINES else None
+    if found and None not in found["layouts"]:
+        return found
     return _drawing(shape, [list(range(len(shape.ids)))], [], len(shape.pairs))
 
 
@@ -58,6 +48,7 @@ def _drawing(shape: Shape, boxes: list[list[int]], lines: list[Pair], undrawn: i
     cells = [_cell([shape.ids[member] for member in box]) for box in boxes]
     folded = [cell if len(box) == 1 else _FOLDED for box, cell in zip(boxes, cells, strict=True)]
     opened = [cell if len(box) == 1 else _grid(len(box), cell) for box, cell in zip(boxes, cells, strict=True)]
+    layouts = [lay_out(sizes, lines) for sizes in ([folded] if folded == opened else [folded, opened])]
     return {
         **shape._asdict(),
         "boxes": boxes,
@@ -65,7 +56,7 @@ def _drawing(shape: Shape, boxes: list[list[int]], lines: list[Pair], undrawn: i
         "grid": {"gap": _GAP, "header": _HEADER},
         "lines": lines,
         "undrawn": undrawn,
-        "layouts": [_layout(sizes, lines) for sizes in ([folded] if folded == opened else [folded, opened])],
+        "layouts": [layout and layout._asdict() for layout in layouts],
     }
 
 
@@ -127,22 +118,3 @@ def _grid(count: int, cell: tuple[int, int]) -> tuple[int, int]:
     width, height = cell[0] + _GAP, cell[1] + _GAP
     columns = max(2, round(sqrt(count * 1.3 * height / width)))
     return columns * width + _GAP, ceil(count / columns) * height + _HEADER
-
-
-def _layout(sizes: Sequence[tuple[int, int]], lines: Sequence[Pair]) -> Json:
-    graph = graphlay.Graph()
-    for width, height in sizes:
-        graph.node(width=width, height=height)
-    for source, target in lines:
-        graph.edge(source, target)
-    placed = graphlay.layout(graph, options={**_OPTIONS, "effort": "balanced" if len(lines) < 60 else "fast"})
-    low, high = placed.bounds["min"], placed.bounds["max"]
-
-    def point(at: Json) -> tuple[float, float]:
-        return round(at["x"] - low["x"], 1), round(at["y"] - low["y"], 1)
-
-    return {
-        "size": point(high),
-        "boxes": [(*point(node["center"]), node["size"]["width"], node["size"]["height"]) for node in placed.nodes],
-        "lines": [[point(at) for at in edge["points"]] for edge in placed.edges],
-    }

@@ -96,7 +96,7 @@ class GraphView {
       return [
         svg("g", { class: `edge ${fate}` },
           svg("title", {}, `${nameOf(line[0])} → ${nameOf(line[1])}: ${told}`),
-          svg("path", { class: "line", d: rounded(points), "stroke-width": fate === "heard" ? 1 : 1.4 + Math.log10(tally[fate] ?? 1) * 0.5 }),
+          svg("path", { class: "line", d: line[0] === line[1] ? `M${points[0]} C${points.slice(1).join(" ")}` : curved(points), "stroke-width": fate === "heard" ? 1 : 1.4 + Math.log10(tally[fate] ?? 1) * 0.5 }),
           svg("path", { class: "tip", d: "M0,0 l-8,-4 v8 z", transform: `translate(${x},${y}) rotate(${Math.atan2(y - y0, x - x0) * 180 / Math.PI})` })),
         at && svg("text", { class: `edge-label ${fate}`, x: at[0], y: at[1] + 4 }, text),
       ];
@@ -225,20 +225,17 @@ class GraphView {
   }
 }
 
-function rounded(points) {
-  const towards = ([x, y], [toX, toY]) => {
-    const length = Math.hypot(toX - x, toY - y) || 1, part = Math.min(9, length / 2) / length;
-    return `${x + (toX - x) * part},${y + (toY - y) * part}`;
-  };
-  const corners = points.slice(1, -1).map((point, i) => `L${towards(point, points[i])} Q${point} ${towards(point, points[i + 2])}`);
-  return `M${points[0]} ${corners.join(" ")} L${points.at(-1)}`;
-}
+// Upright at each point.
+const curved = (points) => `M${points[0]} ` + points.slice(1).map(([x, y], i) => {
+  const [fromX, fromY] = points[i], middle = (fromY + y) / 2;
+  return `C${fromX},${middle} ${x},${middle} ${x},${y}`;
+}).join(" ");
 
 // The middle of a stretch of the line, as late as there is one with room. `taken` holds centres and sizes.
 function labelPlace(points, width, taken) {
   const stretches = points.slice(1).map(([x, y], i) => ({ x, y, dx: points[i][0] - x, dy: points[i][1] - y })).reverse();
-  const long = stretches.filter(({ dx, dy }) => Math.abs(dx) > width + 10 || Math.abs(dy) > 30);
-  const places = [...long, ...stretches].flatMap(({ x, y, dx, dy }) => [0.55, 0.8, 0.3].map((part) => [x + dx * part, y + dy * part]));
+  const long = stretches.filter(({ dx, dy }) => Math.abs(dx) > width + 10 || Math.abs(dy) > 20);
+  const places = [...long, ...stretches].flatMap(({ x, y, dx, dy }) => [0.5, 0.8, 0.2].map((t) => [x + dx * t * t * (3 - 2 * t), y + dy * (1.5 * t * (1 - t) + t ** 3)]));
   const place = places.find(([x, y]) => taken.every((box) => Math.abs(box[0] - x) * 2 >= box[2] + width || Math.abs(box[1] - y) * 2 >= box[3] + 12));
   if (place) taken.push([...place, width, 12]);
   return place;
