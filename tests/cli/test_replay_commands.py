@@ -62,6 +62,12 @@ def test_what_cannot_be_checked_exits_with_2(run, old, new, words):
     assert words in result.output
 
 
+def test_a_handler_that_exits_does_not_pass(run):
+    result = run("replay", TRACES, "--on", port("score = max(", "raise SystemExit(0); max("))
+    assert result.exit_code == 1
+    assert "The handler called exit(0)" in result.stdout
+
+
 def test_scaffold_does_not_replace_work(run):
     Path("draft.py").write_text("mine")
     assert run("scaffold", TRACES, "-o", "draft.py").exit_code == 2

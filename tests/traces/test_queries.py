@@ -176,6 +176,10 @@ def test_a_file_with_no_workflow_query_is_clean(hits):
     assert hits('traces | where customDimensions["session.id"] != "" | project customDimensions["error.type"]') == ()
 
 
+def test_a_comment_ends_at_any_line_end(hits):
+    assert [hit.line for hit in hits('// note\rdependencies | where name == "workflow_invoke"')] == [2]
+
+
 def test_alert_rules_are_named(hits):
     rules = "rules:\n  - alert: Slow\n    expr: x{span_name='workflow_invoke'}\n  - alert: Stuck # workflow.session\n"
     assert [hit.query for hit in hits(rules + "    expr: y{edge_group_type='FanInEdgeRunner'}")] == ["Slow", "Stuck"]

@@ -124,6 +124,9 @@ class _Announced:
         PLAYING.set(call.turn.executor_id)
         return self._actor.before_turn(call)
 
-    def handle(self, value: Any, call: Call) -> Awaitable[Any]:
+    async def handle(self, value: Any, call: Call) -> Any:
         PLAYING.set(call.turn.executor_id)
-        return self._actor.handle(value, call)
+        try:
+            return await self._actor.handle(value, call)
+        except SystemExit as error:  # It would end the replay with the handler's exit code, which may be 0.
+            raise RuntimeError(f"The handler called exit({error.code!r}).") from error

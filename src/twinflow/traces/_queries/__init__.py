@@ -110,6 +110,7 @@ def _text(path: Path) -> str | None:
         raise TraceError(f"{path}: cannot be read: {error.strerror}.") from error
     # Every name that matters is ASCII, so other bytes need not come out right.
     text = data.decode(json.detect_encoding(data), "replace")
+    text = re.sub(r"\r\n?", "\n", text)
     return text if text.strip() and not _BINARY.search(text, 0, 4096) else None
 
 
@@ -118,7 +119,7 @@ def _scan(scanner: Scanner, path: str, text: str) -> tuple[list[QueryHit], int, 
     queries = [(query, mentions) for query in queries_in(text) if (mentions := scanner.mentions(query.text))]
     if not any(scanner.is_about_workflows(mentions) for _, mentions in queries):
         return [], 0, 0
-    line_starts = [0, *(found.end() for found in re.finditer(r"\r\n?|\n", text))]
+    line_starts = [0, *(found.end() for found in re.finditer("\n", text))]
     hits, seen, affected = [], 0, 0
     for query, mentions in queries:
         if scanner.is_about_workflows(mentions) or not scanner.is_about_other_spans(query.text):
