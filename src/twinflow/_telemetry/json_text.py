@@ -4,7 +4,6 @@ The standard encoder can neither stop at a limit nor spell as .NET does, and it 
 """
 
 import base64
-import dataclasses
 import datetime
 import enum
 import json
@@ -13,20 +12,21 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Set
 from decimal import Decimal
+from functools import lru_cache
 from pathlib import PurePath
-from types import ModuleType
 from typing import Any
 from uuid import UUID
 
-import attrs
-
-from twinflow._telemetry.plain_json import plain_json
+from twinflow._telemetry.fields import reader_of
+from twinflow._telemetry.plain_json import plain_json, time_text
 from twinflow._telemetry.type_names import clr_name_of
 
 _quote: Callable[[str], str] = json.JSONEncoder(ensure_ascii=False).encode
 _DOTNET_ESCAPED = re.compile(r"""[^ -~]|["&'+<>`\\]""")
 _UNLIKE_DOTNET = re.compile(r"""\\u....|\\.|[^ -~]|[&'+<>`]""")
-_WORTH_ORJSON = 8
+_LIKE_DOTNET = bytes(code for code in range(32, 127) if chr(code) not in "\\&'+<>`")
+_MOST_MISSES = 16
+"""How many parts of one value may turn out not to suit orjson, before it is no longer tried."""
 _SHORT_ESCAPES = {"\b": r"\b", "\t": r"\t", "\n": r"\n", "\f": r"\f", "\r": r"\r", "\\": r"\\"}
 
 
@@ -50,7 +50,15 @@ def dumps_as_dotnet(data: Any) -> str:
 
 def respell_as_dotnet(text: str) -> str:
     """JSON with the escapes that .NET writes."""
-    return _UNLIKE_DOTNET.sub(lambda match: _quote_as_dotnet(json.loads(f'"{match[0]}"'))[1:-1], text)
+    # Most texts need none, and a pattern takes ten times as long to find that out.
+    if text.isascii() and not text.encode().translate(None, _LIKE_DOTNET):
+        return text
+    return _UNLIKE_DOTNET.sub(lambda match: _respelled(match[0]), text)
+
+
+@lru_cache(maxsize=4096)
+def _respelled(character: str) -> str:
+    return _quote_as_dotnet(json.loads(f'"{character}"'))[1:-1]
 
 
 class _FullError(Exception):
@@ -62,13 +70,14 @@ class _CycleError(Exception):
 
 
 class _Writer:
-    __slots__ = ("_ancestors", "_as_dotnet", "_quote", "_room", "parts")
+    __slots__ = ("_ancestors", "_as_dotnet", "_misses", "_quote", "_room", "parts")
 
     def __init__(self, limit: int, as_dotnet: bool) -> None:
         self.parts: list[str] = []
         self._room = limit
         self._as_dotnet = as_dotnet
         self._quote = _quote_as_dotnet if as_dotnet else _quote
+        self._misses = 0
         self._ancestors: set[int] = set()
 
     def write(self, value: Any, before: str = "") -> None:
@@ -80,6 +89,8 @@ class _Writer:
             self._put(before + int.__repr__(value))
         elif isinstance(value, float):
             self._put(before + self._number(value))
+        elif (text := self._quickly(value)) is not None:
+            self._put(before + text)
         elif id(value) in self._ancestors:
             raise _CycleError
         else:
@@ -87,12 +98,15 @@ class _Writer:
             self._write_object(value, before)
             self._ancestors.remove(id(value))
 
+    def _quickly(self, value: Any) -> str | None:
+        if self._misses >= _MOST_MISSES:
+            return None
+        text = plain_json(value, self._room, respell_as_dotnet if self._as_dotnet else None)
+        self._misses += text is None
+        return text
+
     def _write_object(self, value: Any, before: str) -> None:
-        respell = respell_as_dotnet if self._as_dotnet else None
-        is_long = type(value) in (dict, list) and len(value) >= _WORTH_ORJSON
-        if is_long and (text := plain_json(value, self._room, respell)) is not None:
-            self._put(before + text)
-        elif type(value) is dict:
+        if type(value) is dict:
             self._write_members(value.items(), before)
         elif type(value) is list:
             self._write_items(value, before)
@@ -149,46 +163,18 @@ class _Writer:
         if isinstance(value, bytes | bytearray):
             return base64.b64encode(value[: self._room + 3]).decode()
         if isinstance(value, datetime.date | datetime.time):
-            return re.sub(r"(\.\d*?)0+\b", r"\1", value.isoformat()) if self._as_dotnet else value.isoformat()
+            return time_text(value, self._as_dotnet)
         return str(value) if isinstance(value, UUID | datetime.timedelta) else None
 
 
 def _members(value: Any) -> Iterable[tuple[Any, Any]] | None:
-    """The entries of a mapping, or the public fields of an object. Properties are user code, and are not run."""
-    cls = type(value)
+    """The entries of a mapping, or the public fields of an object."""
+    if read := reader_of(type(value)):
+        return read(value).items()
     if isinstance(value, Mapping):
         return value.items()
-    if isinstance(value, list | tuple | Set | deque):
-        return zip(value._fields, value, strict=True) if hasattr(value, "_fields") else None
-    if dataclasses.is_dataclass(cls):
-        fields = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(cls)}
-    elif attrs.has(cls):
-        fields = attrs.asdict(value, recurse=False)
-    elif hasattr(cls, "model_fields"):  # Pydantic's, without importing it.
-        fields = {name: item for name, item in value if not getattr(cls.model_fields.get(name), "exclude", False)}
-    elif (
-        callable(value)
-        or isinstance(value, ModuleType)
-        or not (hasattr(value, "__dict__") or hasattr(cls, "__slots__"))
-    ):
-        return None
-    else:
-        state: Any = object.__getstate__(value)  # A dict, or that and a dict of the slots.
-        fields = {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}
-    public = [(name, item) for name, item in fields.items() if not name.startswith("_")]
-    return [member for member in public if _says_something(*member)] if _is_chat_type(cls) else public
-
-
-def _is_chat_type(cls: type) -> bool:
-    """Whether it is upstream's `Message`, `Content`, `AgentResponse` or the like, found without importing them."""
-    return any(str(base.__module__).startswith("agent_framework.") for base in cls.__mro__)
-
-
-def _says_something(name: str, value: Any) -> bool:
-    """A `Content` has some forty fields and uses two, and the raw form repeats the provider's whole response."""
-    if name == "raw_representation" or value is None:
-        return False
-    return name not in ("additional_properties", "informational_only") or bool(value)
+    is_named = isinstance(value, tuple) and hasattr(value, "_fields")
+    return zip(value._fields, value, strict=True) if is_named else None
 
 
 def _placeholder(value: Any) -> str:

@@ -48,7 +48,8 @@ class Payloads:
         if type(value) is int:
             return unchecked_json(value)
         latest, unchecked, latest_text = self._latest
-        if value is latest and unchecked_json(value) == unchecked:  # It may have been changed in place.
+        # It may have been changed in place.
+        if value is latest and unchecked is not None and unchecked_json(value) == unchecked:
             return latest_text
         text = plain_json(value, self._limit, respell_as_dotnet if self._as_dotnet else None)
         if text is not None:

@@ -1,52 +1,101 @@
-"""Plain values as JSON through orjson, where that gives just what `json_text` would write."""
+"""Everyday values as JSON through orjson, where that gives just what `json_text` would write."""
 
+import datetime
 import re
 from collections.abc import Callable
-from gc import get_referents
-from operator import length_hint
+from enum import Enum
 from typing import Any
+from uuid import UUID
 
 import orjson
 
-_PLAIN = frozenset({dict, list, tuple, str, int, float, bool, type(None)})
-_ONLY_PLAIN = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
-_MAX_DEPTH, _MAX_WIDTH = 32, 1000
+from twinflow._telemetry.fields import reader_of
+
+_OURS_TO_WRITE = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
+_TIMES = (datetime.datetime, datetime.date, datetime.time)
+_MOST_PARTS = 2000
+"""A value of more is unlikely to fit, and finding that out would take as long as writing it."""
 _WHOLE_FRACTION = re.compile(r"\.0(?=[,\]}]|$)")
 
 
 def plain_json(value: Any, limit: int, respell_as_dotnet: Callable[[str], str] | None) -> str | None:
-    """None if the value is not plain, or is longer than about `limit`."""
-    floats = _floats_in(value, limit)
-    if floats is None or (text := unchecked_json(value)) is None:
+    """None if orjson would spell the value otherwise, or it is longer than about `limit`."""
+    try:
+        surveyed = _survey(value, limit, respell_as_dotnet is not None)
+    except Exception:  # An object's field could not be read.
         return None
-    if respell_as_dotnet is None:
+    if surveyed is None:
+        return None
+    stand_ins, whole_floats = surveyed
+    text = _dumps(value, lambda part: stand_ins[id(part)])
+    if text is None or respell_as_dotnet is None:
         return text
-    text, count = _WHOLE_FRACTION.subn("", text)
-    # Otherwise one of the matches was inside a string.
-    return respell_as_dotnet(text) if count == sum(map(float.is_integer, floats)) else None
+    if whole_floats:
+        text, count = _WHOLE_FRACTION.subn("", text)
+        if count != whole_floats:  # One of the matches was inside a string.
+            return None
+    return respell_as_dotnet(text)
 
 
 def unchecked_json(value: Any) -> str | None:
     """In orjson's spelling, for a value that is known to be small. It shows cheaply whether that has changed."""
+    return _dumps(value, _stand_in)
+
+
+def time_text(value: datetime.date | datetime.time, as_dotnet: bool) -> str:
+    return re.sub(r"(\.\d*?)0+\b", r"\1", value.isoformat()) if as_dotnet else value.isoformat()
+
+
+def _dumps(value: Any, stand_in: Callable[[Any], Any]) -> str | None:
     try:
-        return orjson.dumps(value, option=_ONLY_PLAIN).decode()
-    except TypeError:  # An object, a key that is not text, a huge integer or a lone surrogate.
+        return orjson.dumps(value, stand_in, _OURS_TO_WRITE).decode()
+    except TypeError:  # An object of another kind, a key that is not text, a huge integer or a lone surrogate.
         return None
 
 
-def _floats_in(value: Any, limit: int) -> list[float] | None:
-    """It looks at the size too, because orjson cannot be stopped halfway."""
-    level, floats = [value], list[float]()
-    for _ in range(_MAX_DEPTH):
-        if len(level) > _MAX_WIDTH:
-            return None  # It is unlikely to fit, and finding that out would take as long as writing it.
-        types = set(map(type, level))
-        if not types <= _PLAIN or (limit := limit - sum(map(length_hint, level))) < 0:
-            return None
-        if float in types:
-            floats += filter(float.__instancecheck__, level)
-        # The items of all these containers at once, with no loop in Python.
-        if not (level := get_referents(*level)):
+def _stand_in(part: Any) -> Any:
+    if read := reader_of(type(part)):
+        return read(part)
+    if type(part) in _TIMES:
+        return part.isoformat()
+    raise TypeError
+
+
+def _survey(value: Any, room: int, as_dotnet: bool) -> tuple[dict[int, Any], int] | None:
+    """What to write for each object, by its id, and how many floats are whole.
+
+    It looks at the size too, because orjson cannot be stopped halfway.
+    """
+    parts, stand_ins, whole_floats = [value], dict[int, Any](), 0
+    for part in parts:
+        kind = type(part)
+        if kind is str:
+            room -= len(part)
+        elif kind is int or part is None or kind is bool:
+            pass
+        elif kind is float:
             # orjson has its own spelling of exponents, and writes null for what is not finite.
-            return floats if all(1e-4 <= abs(number) < 1e16 for number in floats if number) else None
-    return None
+            if part and not 1e-4 <= abs(part) < 1e16:
+                return None
+            whole_floats += part.is_integer()
+        elif kind is dict or kind is list or kind is tuple:
+            if len(parts) + len(part) > _MOST_PARTS:
+                return None
+            parts += part.values() if kind is dict else part
+        elif read := reader_of(kind):
+            fields = stand_ins[id(part)] = read(part)
+            if len(parts) + len(fields) > _MOST_PARTS:
+                return None
+            parts += fields.values()
+        elif kind in _TIMES:
+            text = stand_ins[id(part)] = time_text(part, as_dotnet)
+            if as_dotnet and "+" in text:  # .NET escapes it in a text, but not in a time.
+                return None
+        elif not (kind is UUID or _is_plain_member(part)):
+            return None
+    return (stand_ins, whole_floats) if room >= 0 else None
+
+
+def _is_plain_member(part: Any) -> bool:
+    """Whether it is an enumeration's member, whose value orjson writes as we do."""
+    return isinstance(part, Enum) and type(part.value) in (str, int) and not hasattr(part, "__twinflow_json__")
