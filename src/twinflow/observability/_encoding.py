@@ -40,8 +40,7 @@ class Source(Protocol):
         """An empty SDK record with this source's resource and scope."""
 
 
-Texts = tuple[tuple[str, str], ...]
-QuickSpanRecord = tuple[Source, bytes, Texts, int, int, int, int, Sequence[Link], Sequence[tuple[str, int]]]
+QuickSpanRecord = tuple[Source, bytes, int, int, int, int, Sequence[Link], Sequence[tuple[str, int]]]
 """What `span_parts` gave, its id, its parent's or 0, its start, its end, its links and its events."""
 QuickLogRecord = tuple[Source, bytes, int, SpanContext]
 """The bytes that `log_parts` gave, its time, and the span that was current."""
@@ -54,9 +53,29 @@ class _AttributeParts(dict[tuple[str, Any, type], bytes]):
         self._message_type = message_type
         self._spare: list[tuple[Any, Any, Any, int]] = []
         """Records with one attribute, which cost more to make than to fill. A thread takes one out while it writes."""
+        self._text_head = lru_cache(maxsize=4096)(self._head_of_text)
 
     def __missing__(self, attribute: tuple[str, Any, type]) -> bytes:
         key, value, kind = attribute
+        if kind is str:
+            text = value.encode()
+            part: bytes = self._text_head(key, len(text)) + text
+        else:
+            part = self._encode(key, value, kind)
+        if len(part) <= _LONGEST_KEPT and kind is not float:
+            if len(self) >= _MOST_PARTS:
+                self.clear()
+            self[attribute] = part
+        return part
+
+    def _head_of_text(self, key: str, size: int) -> bytes:
+        """Ids and payloads are new each time. But a text is written last, after bytes that tell only its size."""
+        part = self._encode(key, "x" * size, str)
+        if not part.endswith(b"x" * size):
+            raise ValueError("This protobuf library writes fields in another order.")
+        return part[: len(part) - size]
+
+    def _encode(self, key: str, value: Any, kind: type) -> bytes:
         try:
             record, pair, holder, written = self._spare.pop()
         except IndexError:
@@ -76,20 +95,18 @@ class _AttributeParts(dict[tuple[str, Any, type], bytes]):
         # A message holds on to all that was ever written to it.
         if (written := written + len(part)) < _MOST_WRITTEN:
             self._spare.append((record, pair, holder, written))
-        if len(part) <= _LONGEST_KEPT and kind is not float:
-            if len(self) >= _MOST_PARTS:
-                self.clear()
-            self[attribute] = part
         return part
 
 
-_span_part = _AttributeParts(Span).__getitem__
-_log_part = _AttributeParts(LogRecord).__getitem__
+_span_parts, _log_parts = _AttributeParts(Span), _AttributeParts(LogRecord)
 
 
 def trace_part(context: SpanContext) -> bytes:
     """What the spans below this one share with it."""
-    shared = Span(trace_id=context.trace_id.to_bytes(16), trace_state=context.trace_state.to_header())
+    shared = Span()
+    shared.trace_id = context.trace_id.to_bytes(16)
+    if context.trace_state:
+        shared.trace_state = context.trace_state.to_header()
     return shared.SerializeToString()
 
 
@@ -101,24 +118,12 @@ def _span_head(name: str, is_producer: bool, is_parent_remote: bool) -> bytes:
     ).SerializeToString()
 
 
-def span_parts(
-    trace: bytes, name: str, is_producer: bool, is_parent_remote: bool, attributes: dict[str, Any]
-) -> tuple[bytes, Texts, int]:
-    """A span's bytes, the long texts that they leave out, and the size of both.
-
-    Those texts, and its ids, times, links and events, are quicker to encode a batch at a time.
-    """
+def span_parts(trace: bytes, name: str, is_producer: bool, is_parent_remote: bool, attributes: dict[str, Any]) -> bytes:
+    """A span but for its ids, times, links and events, which are quicker to encode a batch at a time."""
     parts = [trace, _span_head(name, is_producer, is_parent_remote)]
-    texts: Texts = ()
-    size = 0
     for key, value in attributes.items():
-        if (kind := type(value)) is str and len(value) > _LONGEST_KEPT and value.isascii() and key.isascii():
-            texts += ((key, value),)
-            size += len(value)
-        else:
-            parts.append(_span_part((key, value, kind)))
-    encoded = b"".join(parts)
-    return encoded, texts, size + len(encoded)
+        parts.append(_span_parts[key, value, type(value)])
+    return b"".join(parts)
 
 
 @lru_cache(maxsize=256)
@@ -129,13 +134,13 @@ def _log_head(severity: Any, body: str, event_name: str | None) -> bytes:
 
 
 def log_parts(severity: Any, body: str, event_name: str | None, attributes: dict[str, Any]) -> bytes:
-    parts = [_log_part((key, value, type(value))) for key, value in attributes.items()]
+    parts = [_log_parts[key, value, type(value)] for key, value in attributes.items()]
     return b"".join([_log_head(severity, body, event_name), *parts])
 
 
 def _add_spans(spans: Any, records: list[QuickSpanRecord]) -> None:
     add = spans.add
-    for _, parts, texts, span_id, parent_id, began, ended, links, events in records:
+    for _, parts, span_id, parent_id, began, ended, links, events in records:
         span = add()
         span.MergeFromString(parts)
         span.span_id = span_id.to_bytes(8)
@@ -143,9 +148,6 @@ def _add_spans(spans: Any, records: list[QuickSpanRecord]) -> None:
         span.end_time_unix_nano = ended
         if parent_id:
             span.parent_span_id = parent_id.to_bytes(8)
-        for key, text in texts:
-            pair = span.attributes.add()
-            pair.key, pair.value.string_value = key, text
         for link in links:
             context, encoded = link.context, span.links.add()
             encoded.trace_id = context.trace_id.to_bytes(16)

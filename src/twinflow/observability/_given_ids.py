@@ -4,13 +4,13 @@ A quick span that turns out to need the SDK is made this way, and so is a span t
 """
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Any
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import SpanLimits, SpanProcessor, Tracer
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import Decision, Sampler, SamplingResult
-from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, Span, SpanContext, SpanKind, TraceFlags, get_current_span
 
 from twinflow.observability._environment import read_text
@@ -40,17 +40,14 @@ def settle(
     return context, result.attributes or {}
 
 
-def scope_of(tracer: Tracer) -> InstrumentationScope:
-    info = tracer.instrumentation_info
-    return InstrumentationScope(info.name, info.version, info.schema_url)
-
-
-def start_as(context: SpanContext, tracer: Tracer, limits: SpanLimits, *arguments: Any, exports: bool = True) -> Span:
+def start_as(context: SpanContext, tracer: Tracer, *arguments: Any, exports: bool = True) -> Span:
     """A span of `tracer`, but with that context. `arguments` are those of `start_span`."""
-    given = _Given(context)
-    processor: Any = tracer.span_processor if exports else SpanProcessor()
-    twin = Tracer(given, tracer.resource, processor, given, tracer.instrumentation_info, limits, scope_of(tracer))
-    return twin.start_span(*arguments)
+    twin: Any = copy(tracer)  # It keeps the tracer's limits, which no public name gives.
+    twin.sampler = twin.id_generator = _Given(context)
+    if not exports:
+        twin.span_processor = SpanProcessor()
+    span: Span = twin.start_span(*arguments)
+    return span
 
 
 class _Given(IdGenerator, Sampler):

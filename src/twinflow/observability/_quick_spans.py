@@ -16,6 +16,7 @@ from typing import Any, cast
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, Tracer, TracerProvider
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import (
     INVALID_SPAN_CONTEXT,
     Link,
@@ -29,7 +30,7 @@ from opentelemetry.trace import (
 
 from twinflow._telemetry.providers import QuickProvider
 from twinflow.observability._encoding import span_parts, trace_part
-from twinflow.observability._given_ids import scope_of, settle, span_limits, start_as
+from twinflow.observability._given_ids import settle, span_limits, start_as
 from twinflow.observability._queue import ExportQueue
 
 _PRODUCER = SpanKind.PRODUCER  # A profile's spans are this or INTERNAL.
@@ -125,7 +126,8 @@ class QuickTracer:
         return span
 
     def blank(self) -> ReadableSpan:
-        resource, scope = self.tracer.resource, scope_of(self.tracer)
+        resource, info = self.tracer.resource, self.tracer.instrumentation_info
+        scope = InstrumentationScope(info.name, info.version, info.schema_url)
         return ReadableSpan("", INVALID_SPAN_CONTEXT, resource=resource, instrumentation_scope=scope)
 
 
@@ -198,26 +200,14 @@ class QuickSpan(Span):
             and (source.max_length is None or _longest_text(fields) <= source.max_length)
         ):
             try:
-                parts, texts, size = span_parts(
-                    self.trace[1], self.label, self.role is _PRODUCER, self.is_parent_remote, fields
-                )
+                parts = span_parts(self.trace[1], self.label, self.role is _PRODUCER, self.is_parent_remote, fields)
             except (KeyError, TypeError, ValueError):
                 pass  # Such as a workflow's name that is an enumeration's member, or is not Unicode.
             else:
                 self.ended = ended
-                record = (
-                    source,
-                    parts,
-                    texts,
-                    self.span_id,
-                    self.parent_id,
-                    self.began,
-                    ended,
-                    self.causes,
-                    self.moments,
-                )
+                record = (source, parts, self.span_id, self.parent_id, self.began, ended, self.causes, self.moments)
                 for queue in queues:
-                    queue.put(record, size + _IDS_SIZE * (1 + len(self.causes)))
+                    queue.put(record, len(parts) + _IDS_SIZE * (1 + len(self.causes)))
                 return
         span, self.ended = self._as_sdks(), ended
         span.end(ended)
@@ -236,9 +226,7 @@ class QuickSpan(Span):
             )
             parent = set_span_in_context(NonRecordingSpan(above), Context())
             arguments = (self.label, parent, self.role, self.fields, self.causes, self.began)
-            span = start_as(
-                self.get_span_context(), source.tracer, source.provider.limits, *arguments, exports=not self.ended
-            )
+            span = start_as(self.get_span_context(), source.tracer, *arguments, exports=not self.ended)
             for name, at in self.moments:
                 span.add_event(name, None, at)
             if self.ended:

@@ -16,7 +16,7 @@ from opentelemetry.trace import Link, NonRecordingSpan, Span, SpanContext, SpanK
 from twinflow._core.wire import Json
 from twinflow._telemetry.origins import SpanOrigin, link_to
 from twinflow._telemetry.providers import is_stand_in, once_per_provider
-from twinflow.observability._given_ids import settle, span_limits, start_as
+from twinflow.observability._given_ids import settle, start_as
 
 _MOST_WRAPPERS = 4
 
@@ -87,7 +87,7 @@ class PinningTracer:
         pinned, state = link_to(origin).context, trace.get_current_span(context).get_span_context().trace_state
         own = SpanContext(pinned.trace_id, pinned.span_id, False, pinned.trace_flags, state)
         arguments = (name, context, kind, attributes | dict(*more), links, start)
-        span = start_as(own, self._tracer, span_limits(), *arguments, exports=self.exports)
+        span = start_as(own, self._tracer, *arguments, exports=self.exports)
         return _TimedSpan(span, start, None)
 
 
