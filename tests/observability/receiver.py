@@ -39,6 +39,7 @@ class Receiver:
     A request of more than `most_bytes` is too large.
     `tls` is the files of a certificate and its key, which clients must show too.
     `reply` is the body of each answer, and `status` the HTTP status of one that accepts.
+    `retry_after` is that header of each HTTP answer.
     """
 
     def __init__(self, protocol, mood="healthy", *, port=0, most_bytes=4 * 1024 * 1024, tls=None):
@@ -46,7 +47,7 @@ class Receiver:
         self.mood = mood
         self.port, self.most_bytes, self.tls = port, most_bytes, tls
         self.busy_for, self.delay, self.attempts = 0, 0, 0
-        self.reply, self.status = b"", 200
+        self.reply, self.status, self.retry_after = b"", 200, ""
         self.bodies = {signal: [] for signal in GRPC_SERVICES}
         self.headers = []
         self._stopped = threading.Event()
@@ -135,6 +136,8 @@ class Receiver:
                     raise ConnectionAbortedError
                 # A proxy is sent the whole URL.
                 self.send_response(receiver._accept(self.path.partition("/v1/")[2], body, self.headers.items()))
+                if receiver.retry_after:
+                    self.send_header("retry-after", receiver.retry_after)
                 self.send_header("content-length", str(len(receiver.reply)))
                 self.end_headers()
                 self.wfile.write(receiver.reply)

@@ -158,3 +158,22 @@ def test_a_full_queue_never_makes_the_producer_wait(http_receiver, monkeypatch, 
     http_receiver.mood = "healthy"
     assert "did not fit in the queue" in caplog.text
     assert threading.get_ident() not in waits
+
+
+def test_a_long_pause_that_the_receiver_asks_for_is_logged_and_kept_until_exit(caplog):
+    with listening("http/protobuf") as receiver:
+        receiver.busy_for, receiver.retry_after = 1, "45"
+        export_to(receiver)
+        make_spans(5)
+        assert not flush_otel_providers(0.5)
+        assert receiver.attempts == 1
+    assert len(receiver.spans) == 5
+    assert "telemetry.delayed: traces cannot be sent" in caplog.text
+
+
+def test_what_is_unsent_at_exit_is_reported_with_its_cause(monkeypatch, caplog):
+    monkeypatch.setattr(_queue, "EXIT_STALL_SECONDS", 0.5)
+    with listening("http/protobuf", mood="unavailable") as receiver:
+        export_to(receiver)
+        make_spans(5)
+    assert "(5 unsent at shutdown). The cause: 'HTTP 503 Service Unavailable'" in caplog.text

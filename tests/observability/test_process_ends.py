@@ -78,6 +78,54 @@ def test_a_script_dies_of_sigterm_once_its_unfinished_run_is_exported(receiver):
     assert (done.stdout, done.stderr, outcomes(receiver)) == ("", "", ["cancelled"])
 
 
+@pytest.mark.parametrize("interrupted", ["ExportQueue.put", "Tally.record", "QuickSpan.end"])
+def test_sigterm_in_the_middle_of_recording_loses_nothing(http_receiver, interrupted):
+    source = f"""
+        def interrupt(frame, event, _):
+            if event == "c_return" and frame.f_code.co_qualname == {interrupted!r}:
+                if frame.f_code.co_name != "record" or "series" in frame.f_locals:
+                    sys.setprofile(None)
+                    signal.raise_signal(signal.SIGTERM)
+
+        @executor
+        async def count(number: int, ctx: WorkflowContext[int]) -> None:
+            await ctx.send_message(number + 1)
+            print(number, flush=True)
+            if number == 3:
+                sys.setprofile(interrupt)
+            await asyncio.sleep(0.002)
+
+        configure_otel_providers()
+        asyncio.run(WorkflowBuilder(start_executor=count, max_iterations=10**6).add_edge(count, count).build().run(1))
+    """
+    done = run_shop(source, http_receiver, -signal.SIGTERM)
+    assert (done.stderr, outcomes(http_receiver)) == ("", ["cancelled"])
+    handled = [attributes_of(span) for span in http_receiver.spans if span.name.startswith("executor")]
+    finished = [each for each in handled if "twinflow.outcome" not in each]
+    assert len(finished) <= int(done.stdout.split()[-1]) <= len(handled)
+    assert [point.count for _, point in http_receiver.points("twinflow.executor.duration")] == [len(finished)]
+
+
+@pytest.mark.parametrize("configured_in", ["parent", "worker"])
+def test_workers_that_multiprocessing_forks_lose_nothing(http_receiver, configured_in):
+    source = f"""
+        import multiprocessing
+
+        def serve(_):
+            {"configure_otel_providers()" if configured_in == "worker" else ""}
+            asyncio.run(order())
+
+        {"configure_otel_providers()" if configured_in == "parent" else ""}
+        forking = multiprocessing.get_context("fork")
+        (worker := forking.Process(target=serve, args=[0])).start()
+        worker.join()
+        with forking.Pool(2) as pool:
+            pool.map(serve, range(4))
+    """
+    assert (run_shop(source, http_receiver).stderr, outcomes(http_receiver)) == ("", ["completed"] * 5)
+    assert sum(point.as_int for _, point in http_receiver.points("twinflow.runs")) == 5
+
+
 def test_the_applications_handler_decides_even_if_it_calls_the_one_before_it(http_receiver):
     source = """
         configure_otel_providers()

@@ -170,3 +170,20 @@ def test_the_proxy_variables_hold(is_exempt):
         emit_each_signal()
     assert received(receiver if is_exempt else proxy) == ONE_OF_EACH
     assert (proxy if is_exempt else receiver).attempts == 0
+
+
+def test_a_value_may_end_as_a_line_of_a_file_does(receiver):
+    os.environ.update({name: f" {value}\r\n" for name, value in receiver.environment.items()})
+    configure_otel_providers()
+    trace.get_tracer("test").start_span("step").end()
+    assert flush_otel_providers()
+    assert len(receiver.spans) == 1
+
+
+def test_a_login_in_netrc_does_not_replace_the_authorization_header(http_receiver, tmp_path):
+    (tmp_path / "netrc").write_text("default login me password for-another-host")
+    os.environ.update(http_receiver.environment, NETRC=str(tmp_path / "netrc"))
+    configure_otel_providers(otlp_headers={"Authorization": "Bearer key"})
+    trace.get_tracer("test").start_span("step").end()
+    assert flush_otel_providers()
+    assert [each["authorization"] for each in http_receiver.headers] == ["Bearer key"]

@@ -38,8 +38,10 @@ class Destination:
             _NOUNS[signal],
             label,
             limits_of(signal, _OTLP_LIMITS if self.is_otlp else Limits()),
-            lambda: self.is_otlp and exporter.is_unreachable,
+            lambda: exporter.setback if self.is_otlp else None,
         )
+        if self.is_otlp:
+            exporter.is_exiting = self.queue.is_exiting
 
     def _export(self, batch: Any) -> bool:
         # Each signal has an enumeration of results of its own.

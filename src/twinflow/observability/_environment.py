@@ -5,8 +5,8 @@ from pathlib import Path
 
 
 def read_text(name: str) -> str | None:
-    """A variable's value. OpenTelemetry treats an empty variable as one that is not set."""
-    return os.environ.get(name) or None
+    """A variable's value, or None if it is empty. One that came from a file often ends with a line break."""
+    return os.environ.get(name, "").strip() or None
 
 
 def read_word(name: str) -> str:
@@ -22,7 +22,7 @@ def read_number(name: str, *, lowest: int = 1, highest: int | None = None) -> in
     text = read_text(name)
     if text is None:
         return None
-    if not text.strip().isdecimal() or int(text) < lowest or (highest is not None and int(text) > highest):
+    if not text.isdecimal() or int(text) < lowest or (highest is not None and int(text) > highest):
         allowed = f"of {lowest} or more" if highest is None else f"from {lowest} to {highest}"
         raise ValueError(f"{name} is {text!r}. Set it to a whole number {allowed}, or unset it.")
     return int(text)

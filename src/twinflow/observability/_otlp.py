@@ -100,7 +100,7 @@ def find_target(signal: Signal, arguments: OtlpArguments) -> OtlpTarget | None:
         _check_compression("otlp_compression", arguments.compression)
         if arguments.compression
         else _check_compression(*_setting(signal, "compression")),
-        (_setting(signal, "insecure")[1] or "").strip().lower() == "true",
+        (_setting(signal, "insecure")[1] or "").lower() == "true",
         *(_file(*_setting(signal, name)) for name in ("certificate", "client_key", "client_certificate")),
     )
 
@@ -151,7 +151,7 @@ def _timeout(source: str, text: str | None) -> float | None:
     """The specification says milliseconds. Python's exporters read seconds, so that is what a small number means."""
     if text is None:
         return None
-    if not re.fullmatch(r"\d+(\.\d*)?", text.strip(), re.ASCII):
+    if not re.fullmatch(r"\d+(\.\d*)?", text, re.ASCII):
         raise ValueError(f"{source} is {text!r}. Set it to a number of milliseconds, such as 10000, or unset it.")
     number = float(text)
     if 0 < number < _SHORTEST_MILLISECONDS:
@@ -196,6 +196,8 @@ def _check_endpoint(endpoint: str, transport: str | None, *, is_base: bool) -> s
         raise ValueError(f"it is not an http:// or https:// URL. Give one, {example}")
     if transport == "grpc" and path:
         raise ValueError("a gRPC endpoint has no path. Remove the path, or choose the protocol 'http/protobuf'")
+    if transport == "grpc" and "@" in url.netloc:
+        raise ValueError("a gRPC endpoint takes no user name or password. Send them in an 'authorization' header")
     if is_base and path.endswith(tuple(f"/v1/{signal}" for signal in SIGNALS)):
         signal = path.rpartition("/")[2]
         raise ValueError(

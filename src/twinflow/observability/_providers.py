@@ -4,6 +4,8 @@ import atexit
 import logging
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
+from multiprocessing import parent_process
+from multiprocessing.util import Finalize, register_after_fork
 from time import monotonic
 from typing import Any
 
@@ -34,6 +36,7 @@ _GLOBAL_PROVIDER: dict[Signal, Callable[[], Any]] = {
 }
 _ADD_METHOD = {"traces": "add_span_processor", "metrics": "add_metric_reader", "logs": "add_log_record_processor"}
 _APPLICATIONS_FLUSH_MILLISECONDS = 5000
+_AFTER_OTHER_FINALIZERS = -1000
 
 
 class _HashedResource(Resource):
@@ -56,6 +59,13 @@ class Providers:
         self._destinations: list[Destination] = []
         self._readers: list[MetricReader] = []
         self._callers_readers: list[MetricReader] = []
+        register_after_fork(self, Providers._shut_down_with_worker)
+        if parent_process() is not None:
+            self._shut_down_with_worker()
+
+    def _shut_down_with_worker(self) -> None:
+        """A process that `multiprocessing` forks runs no exit hook, but only that module's own finalizers."""
+        Finalize(None, self.shut_down, exitpriority=_AFTER_OTHER_FINALIZERS)
 
     def is_installed(self, signal: Signal) -> bool:
         return not is_stand_in(_GLOBAL_PROVIDER[signal]())

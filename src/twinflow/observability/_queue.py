@@ -18,6 +18,8 @@ from typing import Any, Generic, TypeVar
 
 from attrs import frozen
 
+from twinflow.observability._transports import Reply
+
 Item = TypeVar("Item")
 
 _logger = logging.getLogger("twinflow.export")
@@ -57,6 +59,7 @@ class ExportQueue(Generic[Item]):
     """Hands items to `export` in batches, on a thread of its own.
 
     `put` never waits for the exporter, since it runs on the event loop: what does not fit is dropped, and counted.
+    `setback` gives the reply after which the exporter is trying again, if it is.
     """
 
     def __init__(
@@ -66,9 +69,9 @@ class ExportQueue(Generic[Item]):
         noun: str,
         label: str,
         limits: Limits,
-        is_unreachable: Callable[[], bool] = bool,
+        setback: Callable[[], Reply | None] = lambda: None,
     ) -> None:
-        self._is_unreachable = is_unreachable
+        self._setback = setback
         self._export = export
         self._shut_down = shut_down
         self._noun = noun
@@ -139,6 +142,9 @@ class ExportQueue(Generic[Item]):
             self.hurry()
             self._exit_began = self._exit_began or monotonic()
 
+    def is_exiting(self) -> bool:
+        return self._exit_began is not None
+
     def close(self) -> None:
         self.begin_exit()
         # Not what arrives from now on, or a busy daemon thread would hold up exit.
@@ -154,6 +160,8 @@ class ExportQueue(Generic[Item]):
                 return
             if unsent := self._accepted - self._settled:
                 self._lost["unsent at shutdown"] += unsent
+                if setback := self._setback():
+                    self._detail = f"The cause: {setback.reason!r:.300}. {_ADVICE}"
             self.closed = True
             self._items.clear()
             self._next_report = 0.0
@@ -178,11 +186,12 @@ class ExportQueue(Generic[Item]):
         assert self._exit_began is not None
         least = max(self._undelivered_since, self._exit_began) + min(EXIT_ABSENT_SECONDS, EXIT_STALL_SECONDS)
         stalled = self._undelivered_since + EXIT_STALL_SECONDS + 2 * self._delivery_seconds
-        until = least if self._is_unreachable() else max(least, stalled)
+        setback = self._setback()
+        until = least if setback and setback.outcome == "unreachable" else max(least, stalled)
         return min(until, self._exit_began + EXIT_SECONDS) - monotonic()
 
     def _is_due(self) -> bool:
-        hurried = self._wanted > self._settled or self._exit_began is not None
+        hurried = self._wanted > self._settled or self.is_exiting()
         return hurried or len(self._items) >= self._due_items or self._size >= self._limits.batch_size
 
     def _drain(self) -> None:

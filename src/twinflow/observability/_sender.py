@@ -38,7 +38,10 @@ class OtlpSender:
 
     def __init__(self, target: OtlpTarget) -> None:
         self.transport = transport_to(target)
-        self.is_unreachable = False
+        self.setback: Reply | None = None
+        """Why the request in hand has to be sent again."""
+        self.is_exiting: Callable[[], bool] = bool
+        """Its queue sets this."""
         self._encode = encoder_of(target.signal)
         self._levels = LEVELS[target.signal]
         self._most_bytes = _MOST_BYTES
@@ -87,11 +90,15 @@ class OtlpSender:
         began, pause = monotonic(), _FIRST_PAUSE
         while not self._closed.is_set():
             reply = self.transport.send(body, min(self.transport.target.timeout or _DEFAULT_TIMEOUT, _LONGEST_TIMEOUT))
-            self.is_unreachable = reply.outcome == "unreachable"
-            if reply.outcome not in ("busy", "unreachable") or monotonic() - began > RETRY_SECONDS:
+            self.setback = reply if reply.outcome in ("busy", "unreachable") else None
+            if self.setback is None or monotonic() - began > RETRY_SECONDS:
                 return reply
-            self._warn_of_delay(reply, monotonic() - began)
-            self._closed.wait(max(pause * _jitter(0.7, 1), min(reply.retry_after, _LONGEST_ASKED_PAUSE)))
+            asked_until = monotonic() + min(reply.retry_after, _LONGEST_ASKED_PAUSE)
+            self._warn_of_delay(reply, max(asked_until, monotonic()) - began)
+            self._closed.wait(pause * _jitter(0.7, 1))
+            # Exit would not outlast a long pause, and the receiver may be back sooner than it said.
+            while (left := asked_until - monotonic()) > 0 and not self.is_exiting() and not self._closed.is_set():
+                self._closed.wait(min(left, _FIRST_PAUSE))
             pause = min(2 * pause, _LONGEST_PAUSE)
         return Reply("refused", "export has been shut down")
 

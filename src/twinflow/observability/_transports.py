@@ -91,6 +91,8 @@ class HttpTransport(Transport):
                 body,
                 headers=headers,
                 timeout=(min(seconds, _CONNECT_SECONDS), seconds),
+                # Or else a login in ~/.netrc would take that header's place.
+                auth=(lambda request: request) if "authorization" in headers else None,
                 allow_redirects=False,
                 verify=target.certificate,
                 cert=target.client_certificate and (target.client_certificate, target.client_key),
