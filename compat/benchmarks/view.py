@@ -16,6 +16,7 @@ import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
+from statistics import median
 
 from playwright.sync_api import Page, sync_playwright
 from traces import requests
@@ -53,6 +54,25 @@ def time_page(page: Page, spans: int, folder: Path) -> None:
         print(f"  {name:<30}{min(seconds):6.2f} s")
 
 
+def time_live_page(page: Page, service: subprocess.Popen) -> dict[str, list[float]]:
+    """The list moves while spans come, so the click is the page's own."""
+    actions = {
+        "open a session": ("document.querySelector('#sessions a').click()", "#session-view:not([hidden])"),
+        "search": ("location.hash = `q=${Math.random()}`", "#overview:not([hidden]) .chip"),
+    }
+    times = defaultdict(list)
+    page.wait_for_selector("#sessions a")
+    while service.poll() is None:
+        for name, (script, result) in actions.items():
+            start = time.perf_counter()
+            page.evaluate(script)
+            page.wait_for_function("(wanted) => document.querySelector(wanted)", arg=result)
+            times[name].append(time.perf_counter() - start)
+        page.evaluate("location.hash = ''")
+        time.sleep(1)
+    return times
+
+
 def time_listener(page: Page | None, protocol: str, seconds: int, saved: Path) -> None:
     command = [sys.executable, "-m", "twinflow", "view", "--listen", "--port=0", "--grpc-port=0", f"--save={saved}"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as listener:
@@ -62,7 +82,10 @@ def time_listener(page: Page | None, protocol: str, seconds: int, saved: Path) -
                 page.goto(http)
             endpoint = grpc if protocol == "grpc" else http
             settings = os.environ | {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint, "OTEL_EXPORTER_OTLP_PROTOCOL": protocol}
-            sent = int(subprocess.check_output([sys.executable, __file__, "--serve", str(seconds)], env=settings))
+            serving = [sys.executable, __file__, "--serve", str(seconds)]
+            with subprocess.Popen(serving, env=settings, stdout=subprocess.PIPE) as service:
+                times = time_live_page(page, service) if page else {}
+                sent = int(service.stdout.read())
             before = resource.getrusage(resource.RUSAGE_CHILDREN)
         finally:
             listener.send_signal(signal.SIGINT)
@@ -71,6 +94,8 @@ def time_listener(page: Page | None, protocol: str, seconds: int, saved: Path) -
     saved.unlink()
     print(f"{protocol}, page {'open' if page else 'closed'}: sent {sent:,} spans, {sent / seconds:,.0f} a second.")
     print(f"  {last_line}, with {busy / seconds:.0%} of a core.")
+    for name, own in times.items():
+        print(f"  {name:<30}{median(own):6.2f} s at the median of {len(own)}, and {max(own):.2f} s at most")
 
 
 async def serve(seconds: int) -> None:

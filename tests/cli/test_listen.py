@@ -103,9 +103,17 @@ def test_the_page_shows_runs_as_they_come_and_all_is_saved(browser, tmp_path):
         assert sorted(row[0] for row in table(page, "sessions")) == ["failed", "halted", "waiting"]
         page.fill("#search", "SECOND charge")
         expect(page.locator("#sessions mark")).to_have_text(["second charge"])
+        held = []
+        page.route("**/search?*", lambda route: held.append(route))
+        with page.expect_request("**/search?*"):
+            post(listener, (TRACES / "python-chain-named.pb").read_bytes())
+        page.locator("#sessions a").click()  # It does not wait for the search that the new spans began.
+        expect(page.locator("#outcome")).to_be_visible()
+        held[0].continue_()
+        page.unroute_all()
 
         listener.process.send_signal(signal.SIGINT if os.name == "posix" else signal.SIGTERM)
-        sent = [*talk, *real("dotnet-nested"), *real("python-raise-later")]
+        sent = [*talk, *real("dotnet-nested"), *real("python-raise-later"), *real("python-chain-named")]
         assert f"Received {len(sent)} spans, and saved {len(sent)}" in listener.process.stdout.read()
         assert listener.process.wait() == 0
         assert read_spans(saved) == sent
@@ -207,6 +215,21 @@ def test_reading_as_spans_come_gives_what_reading_them_all_gives(batch):
             window.add(spans[start : start + batch], 0)
             catalogue.refresh()
         assert catalogue.overview()["sessions"] == [astuple(session) for session in stats(spans).sessions]
+
+
+def test_a_search_that_is_repeated_or_typed_on_finds_what_a_fresh_one_does():
+    catalogue = Catalogue(window := Window(1000))
+    talk = sorted(scenes.agents("handoff-answered"), key=lambda span: span.end_ns)
+    for spans, wanted, count in [
+        (talk[:9], "three days", 0),
+        (talk[9:], "three days", 1),
+        ([], "three days?", 0),
+        ([], "three days??", 0),
+        ([], "three", 1),
+    ]:
+        window.add(spans, 0)
+        catalogue.refresh()
+        assert len(catalogue.search(wanted)) == count
 
 
 @pytest.mark.parametrize(("taken", "free"), [("--port", "--grpc-port"), ("--grpc-port", "--port")])

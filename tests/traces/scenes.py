@@ -61,6 +61,40 @@ async def cancelled(api):
 
 
 @scene
+async def given_up(api):
+    workflow = Flow(api).ask("approve").fan_out("a", ["price", "approve"]).join(["price", "approve"], "ship").build()
+    [request] = (await workflow.run(1)).get_request_info_events()
+    await workflow.cancel_pending_requests([request.request_id])
+
+
+@scene
+async def failure_beside_a_request(api):
+    async def fail(message, ctx):
+        raise OSError
+
+    flow = Flow(api).ask("approve").step("book", fail).fan_out("a", ["price", "approve"])
+    await flow.edge("approve", "ship").edge("price", "book").run()
+
+
+@scene
+async def namesakes(api):
+    """Three graphs with one name. The first is built twice."""
+    for steps in ("abc", "xby", "abc", "ac"):
+        await Flow(api, steps[0], name="orders").chain(*steps).run()
+
+
+def hung(spans, executor):
+    """What was exported while an executor was still at work."""
+    busy = next(span for span in spans if span.name == f"executor.process {executor}")
+    runs = {busy.parent_id, *(span.parent_id for span in spans if span.span_id == busy.parent_id)}
+    steps = [span for span in spans if span.name.startswith("executor.process") and span.start_ns < busy.start_ns]
+    kept = {span.span_id for span in steps}
+    return [
+        span for span in spans if span.span_id not in runs and (span.start_ns < busy.start_ns or span.parent_id in kept)
+    ]
+
+
+@scene
 async def nested_stall(api):
     """Both workflows have a 'c' and a 'd', which stay idle for different reasons."""
     inner = Flow(api, name="inner").edge("a", "b").edge("a", "c", lambda n: False).join(["b", "c"], "d")

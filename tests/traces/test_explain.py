@@ -183,7 +183,7 @@ def test_a_sub_workflow_has_its_own_joins_and_reasons(api, profile):
 @either_profile
 def test_a_wait_in_a_sub_workflow_is_not_the_outer_executors(profile):
     spans = scenes.nested_wait("python", profile)
-    assert "'c' (inside 'sub')" in said(spans, "outcome")[0]
+    assert said(spans, "outcome")[0] == "Workflow 'outer' is waiting for an answer to 'c' (inside 'sub')."
     assert said(spans, "not_run")[1] == "'d' did not run (inside 'sub'): 'c' is waiting for an answer."
     assert said(spans, "not_run")[0].startswith("'d' did not run: 'sub' is waiting")
 
@@ -198,6 +198,46 @@ def test_a_real_python_run_that_may_be_waiting_is_not_called_completed():
 def test_a_run_whose_span_has_not_come_is_unfinished_and_nobody_in_it_is_idle():
     spans = [s for s in real("python-chain-named") if s.name not in ("invoke_workflow orders", "executor.process c")]
     assert (outcomes(spans), said(spans, "not_run")) == (["unfinished"], [])
+
+
+@pytest.mark.parametrize(("runtime", "last"), [("dotnet", "b"), ("python", "c")])
+def test_a_run_that_hangs_says_where(runtime, last):
+    spans = scenes.hung(real(f"{runtime}-diamond-sensitive"), last)
+    assert said(spans, "outcome")[1].startswith(f"It had got as far as '{last}', which had a message")
+    assert said(spans, "why", why=last) == [f"'{last}' was given a message, and has not finished with it."]
+    assert said(spans, "why", why="d") == ["'d' has no span yet, and the run has not finished."]
+
+
+@either_profile
+def test_a_run_that_hangs_in_a_fan_out_a_join_or_its_start_says_where(profile):
+    assert (
+        "as far as 'price' and 'approve',"
+        in said(scenes.hung(scenes.approval("python", profile), "price"), "outcome")[1]
+    )
+    assert "as far as 'd'," in said(scenes.hung(real("python-diamond-sensitive"), "d"), "outcome")[1]
+    assert "as far as 'a'," in said(scenes.hung(scenes.approval("python"), "a"), "outcome")[1]
+
+
+@either_profile
+@pytest.mark.parametrize("scene", [scenes.given_up, scenes.failure_beside_a_request])
+def test_a_request_that_will_never_be_answered_is_neither_a_wait_nor_silence(scene, profile):
+    assert said(scene("python", profile), "not_run")[0].endswith("'approve' asked, and got no answer.")
+
+
+def test_choosing_sessions():
+    spans = scenes.orders()
+    [first, _] = explain(spans, outcome="failed", search="GATEWAY").accounts
+    assert (
+        explain(spans, search=first.trace_id).accounts == explain(spans, search=first.session_id).accounts == (first,)
+    )
+    assert said(spans, "why", why="ship", search=first.trace_id) == ["'ship' did not run: 'charge' failed."]
+    assert str(explain(spans, outcome="stalled")) == "No sessions."
+
+
+def test_of_too_many_sessions_the_worst_come_first():
+    lines = list(explain(scenes.orders()).lines(20))
+    assert lines[0] == "300 sessions: 3 failed, 4 waiting, 293 completed."
+    assert [line.split()[1] for line in lines if line.startswith("Session")][:4] == ["42", "188", "261", "11"]
 
 
 def test_of_a_wide_joins_sources_the_one_that_failed_is_named_first():

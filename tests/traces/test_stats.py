@@ -8,6 +8,7 @@ from tests.traces import scenes
 from tests.traces.recorded import recorded
 from twinflow.cli import main
 from twinflow.traces import TraceError, stats, write_otlp_json_lines
+from twinflow.traces._stats import _naming
 
 
 def test_outcomes_failures_and_counts(api):
@@ -70,6 +71,32 @@ def test_a_failed_build_and_a_sub_workflows_failure_are_counted():
 )
 def test_choosing_sessions(api, choice, count):
     assert stats(scenes.orders(api), **choice).totals.sessions == count
+
+
+def test_workflows_that_share_a_name_are_counted_apart(api, monkeypatch):
+    spans = scenes.namesakes(api)
+    result = stats(spans)
+    assert {name: totals.sessions for name, totals in result.workflows.items()} == {
+        "orders (a to c) #1": 2,
+        "orders (x to y)": 1,
+        "orders (a to c) #2": 1,
+    }
+    assert sorted(executor.count for executor in result.executors if executor.executor == "b") == [1, 2]
+    assert [stats(spans, workflow=name).totals.sessions for name in ("orders", "orders (x to y)")] == [4, 1]
+    monkeypatch.setattr(_naming, "MOST_GRAPHS", 2)
+    assert list(stats(spans).workflows) == ["orders"]
+
+
+def test_a_failure_says_when_its_message_is_not_the_only_one():
+    spans = [evolve(s, status_message=s.status_message.replace("refused card 41", "is down")) for s in scenes.orders()]
+    assert [stats(own).failures[0].other_messages for own in (scenes.orders(), spans)] == [0, 1]
+
+
+def test_notes_name_the_sub_workflow_and_where_a_run_hangs():
+    all_spans = scenes.nested_wait(), scenes.nested_stall(), scenes.hung(scenes.nested_wait(), "sub")
+    assert [stats(spans).sessions[0].note for spans in all_spans] == [
+        *("sub/c awaits an answer", "the join into sub/d is stuck", "got as far as sub")
+    ]
 
 
 def test_a_misspelt_workflow():

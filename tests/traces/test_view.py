@@ -37,7 +37,16 @@ def test_waits_and_cancellations_are_marked(show):
     assert nodes(show(scenes.cancelled())) == ["a: ran", "b: cancelled", "c: did not run"]
     marked = [node for node in nodes(show(scenes.nested_wait())) if node.startswith(("c", "sub"))]
     assert [marked[0], marked[2]] == ["c: ran", "c: awaits an answer"]
-    assert "wait" in marked[1]
+    assert marked[1] == "sub: waits inside"
+    page = show(scenes.given_up())
+    assert ("approve: got no answer" in nodes(page), selected(page)) == (True, "executor.process approve")
+
+
+def test_a_run_that_hangs_shows_where(show):
+    page = show(scenes.hung(real("python-diamond-sensitive"), "c"))
+    assert sorted(nodes(page)) == ["a: ran", "b: ran", "c: has not finished", "d: no span yet"]
+    assert (page.locator(".edge.delivered").count(), page.locator(".row .critical").count()) == (2, 0)
+    assert "  >" in page.locator("#about").text_content()
 
 
 def test_an_executor_in_a_sub_workflow_has_its_own_state_and_reason(show):
@@ -450,6 +459,16 @@ def test_text_from_a_trace_stays_text(show):
     assert text in page.locator("#story").text_content()
     assert conversation(page)[2:4] == [text, text]
     assert page.locator("img").count() == 0
+
+
+def test_control_characters_and_marks_that_reorder_text_are_shown_as_escapes(show):
+    name, escaped = "a\x1b\n\u202eb", r"a\x1b\n\u202eb"
+    odd = {"rename": f"executor.process {name}", "status_message": "no\nexe.\u202etxt"}
+    page = show(changed(real("python-raise-later"), "executor.process b", {"executor.id": name}, **odd))
+    assert escaped in page.locator(".node .name").all_text_contents()
+    assert escaped in page.locator(".row .clipped").all_text_contents()
+    assert page.locator("#details .callout").text_content() == "no\nexe.\\u202etxt"
+    assert not re.search("[\x1b\u202e]", page.inner_text("body"))
 
 
 def test_too_many_spans(monkeypatch):

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from twinflow.cli._collector import never_collecting
 from twinflow.cli._terminal import safe
 from twinflow.cli._trace_options import fields, files_argument, json_option, report, working
-from twinflow.traces import Stats, Totals, stats
+from twinflow.traces import SessionStats, Stats, Totals, stats
 from twinflow.traces._states import ENDINGS
 from twinflow.traces._words import counted, duration
 
@@ -66,7 +66,7 @@ def _lines(result: Stats, in_full: bool) -> Iterator[str]:
             group.executor or "",
             group.error,
             group.sessions[-1],
-            group.message,
+            group.message + f" (and {counted(group.other_messages, 'other message')})" * bool(group.other_messages),
         )
         for group in result.failures
     ]
@@ -81,7 +81,7 @@ def _lines(result: Stats, in_full: bool) -> Iterator[str]:
     headings = ("workflow", "executor", ">count", ">failed", ">median", ">p95", ">total", ">tokens in", ">tokens out")
     yield from _table("Executors, by total time", headings, executors, most)
     sessions = [
-        (_time(s.duration_ms), _clock(s.started_ms), s.workflow, s.outcome, s.key, s.note)
+        (_took(s), _clock(s.started_ms), s.workflow, s.outcome, s.key, s.note)
         for s in sorted(result.sessions, key=lambda session: -session.duration_ms)
     ]
     headings_of_sessions = (">took", "started (UTC)", "workflow", "outcome", "trace", "note")
@@ -115,6 +115,10 @@ def _outcomes(totals: Totals) -> str:
 
 def _time(milliseconds: float | None) -> str:
     return "" if milliseconds is None else duration(milliseconds * 1e6)
+
+
+def _took(session: SessionStats) -> str:
+    return "over " * (session.outcome == "unfinished") + _time(session.duration_ms)
 
 
 def _count(count: int) -> str:

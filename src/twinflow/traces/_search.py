@@ -18,7 +18,7 @@ class Search:
     """Looks in names, ids, errors, events and the values of attributes, whatever their case."""
 
     def __init__(self, wanted: str) -> None:
-        self._wanted = wanted.strip().lower()
+        self.wanted = wanted.strip().lower()
         self._barren: dict[int, Attributes] = {}
         """Attributes with no match, by identity, since spans share them. Keeping each keeps its id its own."""
 
@@ -26,12 +26,12 @@ class Search:
         """The first text that holds what is wanted."""
         for span in spans:
             for text in (span.status_message, span.name, span.span_id, span.trace_id):
-                if self._wanted in text.lower():
+                if self.wanted in text.lower():
                     return text
             if found := self._in(span.attributes):
                 return found
             for event in span.events:
-                if found := event.name if self._wanted in event.name.lower() else self._in(event.attributes):
+                if found := event.name if self.wanted in event.name.lower() else self._in(event.attributes):
                     return found
         return None
 
@@ -39,7 +39,7 @@ class Search:
         if id(attributes) in self._barren:
             return None
         for value in attributes.values():
-            if self._wanted in (text := _unescaped(as_text(value))).lower():
+            if self.wanted in (text := _unescaped(as_text(value))).lower():
                 return text
         self._barren[id(attributes)] = attributes
         return None

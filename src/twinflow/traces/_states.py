@@ -9,7 +9,7 @@ from twinflow.traces._agents import Reply, find_replies, hosts_agent, part_of
 from twinflow.traces._extract import extract_facts
 from twinflow.traces._facts import Build, Failure, Handling, Run, Session, StalledJoin
 from twinflow.traces._outcomes import error_type
-from twinflow.traces._routes import fate_of
+from twinflow.traces._routes import fate_of, yet_to_handle
 from twinflow.traces._scopes import Scope, scopes_of
 from twinflow.traces._span import Span, SpanKey
 from twinflow.traces._tree_order import in_tree_order
@@ -22,7 +22,7 @@ Ending = Literal["failed", "stalled", "cancelled", "waiting", "unfinished", "unk
 ENDINGS: tuple[Ending, ...] = get_args(Ending)
 """The worst first. A run that `halted` came to rest, and its trace gives cause to doubt that it completed."""
 
-Kind = Literal["failed", "stuck", "cancelled", "waiting", "ran", "listened", "idle", "unknown"]
+Kind = Literal["failed", "stuck", "unanswered", "cancelled", "waiting", "busy", "ran", "listened", "idle", "unknown"]
 Awaited = Literal["an answer", "a tool's approval", "its user's reply", "a review of its plan"]
 _WAITING: dict[Awaited, str] = {
     "an answer": "awaits an answer",
@@ -35,6 +35,10 @@ _WAITING: dict[Awaited, str] = {
 class State(NamedTuple):
     kind: Kind
     label: str
+
+
+_UNANSWERED = State("unanswered", "got no answer")
+"""Its request was cancelled, or nobody can be asked."""
 
 
 class Survey:
@@ -101,6 +105,8 @@ class Standing:
         self.ending = self._ending()
         self.joins = self._place_joins() if last.stalled else {}
         """The half-filled joins of each workflow."""
+        self.under_way = self._find_under_way() if self.ending == "unfinished" else {}
+        """Who was given a message and has not finished with it, and who sent those messages."""
 
     def ending_of(self, run: Run) -> Ending:
         if run is self.last:
@@ -108,7 +114,7 @@ class Standing:
         if self.failure_of(run):
             return "failed"
         if run.outcome == "completed" and run.outer and self.waits and run.top is self.last:
-            return "waiting" if any(path == run.path for path, _ in self.waits) else "completed"
+            return "waiting" if self._waits_in(run.path) else "completed"
         return "halted" if run.outcome == "completed" and self.session.hides_failures else run.outcome or "unknown"
 
     def failure_of(self, run: Run) -> Failure | None:
@@ -142,18 +148,21 @@ class Standing:
 
     def state_of(self, scope: Scope, executor: str) -> State:
         handlings, inner = scope.handlings.get(executor, ()), (*scope.path, executor)
+        is_stalled = self.ending == "stalled"
+        if (scope.path, executor) in self.under_way:
+            return State("busy", "has not finished")
         if any(map(self.failed, handlings)):
             return State("failed", "failed")
         if any(handling.cancelled for handling in handlings):
             return State("cancelled", "cancelled")
         if awaited := self.waits.get((scope.path, executor)):
-            return State("waiting", _WAITING[awaited])
+            return _UNANSWERED if is_stalled else State("waiting", _WAITING[awaited])
         if executor in self.joins.get(scope.path, ()):
-            return State("stuck", "join is stuck") if self.ending == "stalled" else State("waiting", "join half filled")
-        if any(path[: len(inner)] == inner for path, _ in self.waits):
-            return State("waiting", "waits inside")
-        if self.ending == "stalled" and any(path[: len(inner)] == inner for path in self.joins):
+            return State("stuck", "join is stuck") if is_stalled else State("waiting", "join half filled")
+        if is_stalled and any(path[: len(inner)] == inner for path in self.joins):
             return State("stuck", "stuck inside")
+        if self._waits_in(inner):
+            return _UNANSWERED if is_stalled else State("waiting", "waits inside")
         if not handlings:
             if self.ending == "unfinished":
                 return State("idle", "no span yet")
@@ -169,6 +178,20 @@ class Standing:
         """With no executor spans nobody is known to have been idle, unless nothing at all was handled."""
         return bool(scope.handlings) or (self.ending == "failed" and not scope.routings and not scope.messages)
 
+    def _waits_in(self, inner: Path) -> bool:
+        return any(path[: len(inner)] == inner for path, _ in self.waits)
+
+    def _find_under_way(self) -> dict[tuple[Path, str], list[str | None]]:
+        found: dict[tuple[Path, str], list[str | None]] = {}
+        handlings = {scope.path: scope.handlings for scope in self.scopes}
+        for run in self.last.with_nested():
+            # Where messages went on from executors that have no spans, those are switched off.
+            if handlings[run.path] or all(routing.is_external for routing in run.routings):
+                for routing in run.routings:
+                    for target in yet_to_handle(routing, handlings[run.path]):
+                        found.setdefault((run.path, target), []).append(None if routing.is_external else routing.source)
+        return found
+
     def _find_listenings(self) -> set[Handling]:
         agents = [own for scope in self.scopes for own in scope.handlings.values() if hosts_agent(own[0])]
         if not agents or not (self.replies or any(scope.messages for scope in self.scopes)):
@@ -181,6 +204,9 @@ class Standing:
         if last.outcome != "completed":
             latest = {run.path: run for run in self.session.all_runs()}
             self.waits = {(path, executor): "an answer" for path, run in latest.items() for executor in run.waiting_on}
+            # A host only passes on the request of the workflow inside it.
+            for host in {(path[:depth], path[depth]) for path, _ in self.waits for depth in range(len(path))}:
+                self.waits.pop(host, None)
         if not self.replies:
             return
         is_recorded = self.session.engine == "twinflow"

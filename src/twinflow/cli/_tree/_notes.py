@@ -86,8 +86,8 @@ class Notes:
 def _of_run(standing: Standing, run: Run) -> Iterator[str | None]:
     ending, failure = standing.ending_of(run), standing.failure_of(run)
     askers = dict.fromkeys(run.waiting_on, "an answer")
-    if run is standing.last:
-        askers |= {"/".join((*path, executor)): awaited for (path, executor), awaited in standing.waits.items()}
+    if run is standing.last and standing.waits:
+        askers = {"/".join((*path, executor)): awaited for (path, executor), awaited in standing.waits.items()}
     if ending == "waiting" and askers:
         yield f"waiting for {next(iter(askers.values()))} at {some(list(askers))}"
     elif ending == "failed":

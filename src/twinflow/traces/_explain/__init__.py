@@ -8,10 +8,11 @@ from typing import Literal
 from attrs import frozen
 
 from twinflow.profiles import Profile
+from twinflow.traces._choosing import choose
 from twinflow.traces._errors import TraceError
 from twinflow.traces._explain._absence import Absences
 from twinflow.traces._explain._drops import dropped_messages
-from twinflow.traces._explain._ending import half_filled_join, limits, outcome, path_of
+from twinflow.traces._explain._ending import half_filled_join, how_it_ended, limits, path_of
 from twinflow.traces._explain._speakers import agent_totals, describe_reply
 from twinflow.traces._explain._timing import critical_paths, waits_for_people
 from twinflow.traces._facts import Build
@@ -63,11 +64,15 @@ class Explanation:
     def lines(self, most: int | None = None) -> Iterator[str]:
         """With `most`, only that many accounts and that many sentences on a topic, the worst outcomes first."""
         accounts = list(enumerate(self.accounts, 1))
+        if not accounts:
+            yield "No sessions."
         if len(accounts) > 1:
             tally = Counter(found.outcome or "unknown" for found in self.accounts)
-            yield f"{counted(len(accounts), 'session')}: {', '.join(f'{n:,} {name}' for name, n in tally.items())}."
-        worst = sorted(accounts, key=lambda pair: ENDINGS.index(pair[1].outcome or "unknown"))[:most]
-        shown = sorted(worst, key=lambda pair: pair[0])
+            outcomes = ", ".join(f"{tally[ending]:,} {ending}" for ending in ENDINGS if tally[ending])
+            yield f"{counted(len(accounts), 'session')}: {outcomes}."
+        shown = accounts
+        if most is not None and len(accounts) > most:
+            shown = sorted(accounts, key=lambda pair: ENDINGS.index(pair[1].outcome or "unknown"))[:most]
         for number, found in shown:
             if len(accounts) > 1:
                 yield from ("", f"Session {number} (trace {found.trace_id}):")
@@ -82,18 +87,31 @@ class Explanation:
             yield from ("", f"... and {counted(len(accounts) - len(shown), 'more session')}.")
 
 
-def explain(spans: Iterable[Span], *, why: str | None = None, profile: Profile | str | None = None) -> Explanation:
+def explain(
+    spans: Iterable[Span],
+    *,
+    why: str | None = None,
+    outcome: str | None = None,
+    search: str | None = None,
+    profile: Profile | str | None = None,
+) -> Explanation:
     """The outcome of each session, with its agents, stuck joins, idle executors, drops, critical path and waits.
 
-    With `why`, only why that executor did not run, or what made it run. The spans' `profile` is detected unless given.
-    Raises `TraceError` if there is no workflow span, or no executor of that name.
+    With `why`, only why that executor did not run, or what made it run. `outcome` and `search` keep only the sessions
+    with that outcome, or with that text in a name, id, error or payload. The spans' `profile` is detected unless given.
+    Raises `TraceError` if there is no workflow span, no executor of that name, or no such outcome.
     """
     with collector_paused():
         survey = Survey(spans, profile)
+        chosen = choose(survey, outcome, search)
+        standings = [owner for owner in chosen if isinstance(owner, Standing)]
+        if not chosen and (outcome or search):
+            return Explanation(())
         if why is not None:
-            return Explanation(tuple(_answers(survey, why)))
-        accounts = [Account(b.name, None, b.span.trace_id, "failed", (failed_build(b),)) for b in survey.failed_builds]
-        accounts += [_account(standing, story(standing)) for standing in survey.standings]
+            return Explanation(tuple(_answers(survey, standings, why)))
+        failed = (owner for owner in chosen if isinstance(owner, Build))
+        accounts = [Account(b.name, None, b.span.trace_id, "failed", (failed_build(b),)) for b in failed]
+        accounts += [_account(standing, story(standing)) for standing in standings]
     if not accounts:
         builds = survey.facts.builds
         sentence = Sentence("limit", "A workflow was built, but the trace holds no run of it.")
@@ -104,7 +122,7 @@ def explain(spans: Iterable[Span], *, why: str | None = None, profile: Profile |
 def story(standing: Standing) -> Iterator[Sentence]:
     """All that there is to say of a session, how it ended first."""
     path = path_of(standing, standing.failure) if standing.failure else ()
-    for text in outcome(standing):
+    for text in how_it_ended(standing):
         yield Sentence("outcome", text, path)
     for text in agent_totals(standing):
         yield Sentence("agents", text)
@@ -140,10 +158,10 @@ def _account(standing: Standing, sentences: Iterable[Sentence]) -> Account:
     return Account(first.name, standing.session.id, first.trace_id, ending, tuple(sentences))
 
 
-def _answers(survey: Survey, executor: str) -> Iterator[Account]:
+def _answers(survey: Survey, standings: list[Standing], executor: str) -> Iterator[Account]:
     known: set[str] = set()
     answered = False
-    for standing in survey.standings:
+    for standing in standings:
         absences = {scope.path: Absences(standing, scope) for scope in standing.scopes}
         known.update(name for absence in absences.values() for name in absence.executors)
         paths = [path for path, absence in absences.items() if executor in absence.executors]
@@ -161,5 +179,6 @@ def _answers(survey: Survey, executor: str) -> Iterator[Account]:
         raise TraceError(
             f"No workflow in this trace has an executor '{executor}'." + f" There is {listed(close)}." * bool(close)
         )
-    text = f"'{executor}' did not run: the workflow that it belongs to was built, and has no run in this trace."
+    where = "in this trace" if len(standings) == len(survey.standings) else "among the chosen sessions"
+    text = f"'{executor}' did not run: the workflow that it belongs to was built, and has no run {where}."
     yield Account(None, None, None, None, (Sentence("why", text),))

@@ -90,6 +90,13 @@ class Absences:
             times = counted(len(handlings), "time")
             yield f"'{executor}' did run{inside(self._scope.path)}: {times}, on {' and '.join(causes)}."
             return
+        if self._standing.ending == "unfinished":
+            subject = f"'{executor}'{inside(self._scope.path)}"
+            if (self._scope.path, executor) in self._standing.under_way:
+                yield f"{subject} was given a message, and has not finished with it."
+            else:
+                yield f"{subject} has no span yet, and the run has not finished."
+            return
         if not self._can_tell:
             yield f"The trace has no executor spans, so it cannot say whether '{executor}' ran."
             return
@@ -150,6 +157,8 @@ class Absences:
             return f"'{source}' is waiting for {self._standing.waits[path, source]}"
         if kind in _HINDRANCES and (kind not in ("waiting", "stuck") or self._scope.handlings[source][-1].nested):
             return f"'{source}' {_HINDRANCES[kind]}"
+        if self._scope.handlings[source][-1].asked or kind == "unanswered":
+            return f"'{source}' asked, and got no answer"
         if self._scope.messages.get(source):
             unrouted = (
                 self._interruption() if self._has_routings else "the trace has no edge spans to say where it went"

@@ -18,7 +18,7 @@ _ENDINGS = {
 }
 
 
-def outcome(standing: Standing) -> Iterator[str]:
+def how_it_ended(standing: Standing) -> Iterator[str]:
     session, last = standing.session, standing.last
     subject = f"Workflow '{last.name}'" if last.name else "The workflow"
     if standing.ending == "failed":
@@ -29,6 +29,9 @@ def outcome(standing: Standing) -> Iterator[str]:
         yield f"{subject} stalled: nothing was left to run, and nothing can give {_requests(standing)}."
     else:
         yield f"{subject} {_ENDINGS[standing.ending]}"
+    for path in dict.fromkeys(path for path, _ in standing.under_way):
+        busy = [executor for own, executor in standing.under_way if own == path]
+        yield f"It had got as far as {listed(busy)}{inside(path)}, which had a message and had not finished with it."
     for number, run in enumerate(session.runs[:-1], 1):
         if failure := standing.failure_of(run):
             yield f"Run {number} of the session failed: {_failure(standing, failure)}"
@@ -72,7 +75,8 @@ def _work(standing: Standing) -> Iterator[str]:
         runs, busy = len(standing.session.runs), busy_ns(standing.session)
         times = f" {sum(counts):,} times in all" if sum(counts) > len(counts) else ""
         over = f" over {runs:,} runs" if runs > 1 else ""
-        yield f"{counted(len(counts), 'executor')} ran{times}{f', in {duration(busy)}' if busy else ''}{over}."
+        so_far = " so far" * (standing.ending == "unfinished")
+        yield f"{counted(len(counts), 'executor')} ran{times}{so_far}{f', in {duration(busy)}' if busy else ''}{over}."
 
 
 def _requests(standing: Standing) -> str:

@@ -30,10 +30,19 @@ class _Entry:
     traces: set[str]
     builds: list[Span]
     is_resumed: bool
+    searched: tuple[str, str | None] | None = None
+    """The last search, and what it found here. An open page repeats it whenever spans come."""
+
+    def find(self, search: Search) -> str | None:
+        before, found = self.searched or (None, None)
+        # What lacks the start of a word lacks the word, so typing on gets quicker.
+        if before != search.wanted and (before is None or found or before not in search.wanted):
+            self.searched = search.wanted, (found := search.first_match(self.spans))
+        return found
 
 
 class Catalogue:
-    """Used from one thread, but for `book`, so that a click need not wait for a refresh."""
+    """Used from one thread, but for `book` and `search`, so that the reader need not wait for a refresh."""
 
     def __init__(self, window: Window) -> None:
         self._window = window
@@ -80,9 +89,9 @@ class Catalogue:
     def search(self, wanted: str) -> dict[str, str]:
         """For each session that holds the text, an excerpt around it."""
         search = Search(wanted)
-        found = {key: search.first_match(entry.spans) for key, entry in self._entries.items()}
-        found[OTHERS] = search.first_match(span for spans in self._others.values() for span in spans)
-        starts = {key: max(0, text.lower().find(wanted.strip().lower()) - 30) for key, text in found.items() if text}
+        found = {key: entry.find(search) for key, entry in self._entries.copy().items()}
+        found[OTHERS] = search.first_match(span for spans in list(self._others.values()) for span in spans)
+        starts = {key: max(0, text.lower().find(search.wanted) - 30) for key, text in found.items() if text}
         return {key: text[starts[key] : starts[key] + _EXCERPT] for key, text in found.items() if text}
 
     def _with_related(self, traces: set[str]) -> set[str]:

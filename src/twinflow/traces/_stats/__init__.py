@@ -1,26 +1,27 @@
 """Totals over all the sessions of a trace."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from difflib import get_close_matches
 from math import ceil
 from statistics import median
 
 from attrs import frozen
 
-from twinflow.traces._errors import TraceError
+from twinflow.traces._choosing import check_choice, choose
 from twinflow.traces._memory import collector_paused
-from twinflow.traces._search import Search
 from twinflow.traces._span import Span
 from twinflow.traces._states import ENDINGS, Path, Survey
 from twinflow.traces._stats._digest import Digest, ScopeDigest, SessionStats, Usage, digests
-from twinflow.traces._words import listed
+from twinflow.traces._stats._naming import told_apart
 
 __all__ = ["ExecutorStats", "FailureGroup", "SessionStats", "Stats", "Totals", "merged", "stats", "summarise"]
 
 _PERIODS = 12
 _PERIOD_LENGTHS_MS = [seconds * 1000 for seconds in (1, 5, 15, 60, 300, 900, 3600, 6 * 3600)]
 _DAY_MS = 86_400_000
+_PARTICULARS = re.compile(r"\b[0-9a-f]+(?:-[0-9a-f]+){4}\b|\b\w*\d\w*")
+"""Numbers and ids, in which one message differs from the next of its kind."""
 
 
 @frozen
@@ -55,12 +56,17 @@ class ExecutorStats:
 
 @frozen
 class FailureGroup:
-    """The sessions in which one executor raised one type of error. `message` is the latest, and `sessions` are keys."""
+    """The sessions in which one executor raised one type of error.
+
+    `message` is the latest, and `other_messages` counts those that differ from it in more than numbers and ids.
+    `sessions` are keys.
+    """
 
     workflow: str
     executor: str | None
     error: str
     message: str
+    other_messages: int
     sessions: tuple[str, ...]
 
 
@@ -86,24 +92,15 @@ def stats(
     """
     with collector_paused():
         survey = Survey(spans)
-        found = list(digests(survey))
-        _check_choice("workflow", workflow, sorted({digest.session.workflow for _, digest in found}))
-        _check_choice("outcome", outcome, ENDINGS)
-        finder = Search(search) if search else None
+        own = dict(digests(survey))
+        found = dict(zip(own, told_apart(list(own.values())), strict=True))
+        check_choice("workflow", workflow, sorted({d.session.workflow for d in (*own.values(), *found.values())}))
         kept = [
-            digest
-            for owner, digest in found
-            if workflow in (None, digest.session.workflow)
-            and outcome in (None, digest.session.outcome)
-            and (finder is None or finder.first_match(survey.members[owner]))
+            found[owner]
+            for owner in choose(survey, outcome, search)
+            if workflow in (None, own[owner].session.workflow, found[owner].session.workflow)
         ]
         return summarise(kept, merged(kept))
-
-
-def _check_choice(what: str, chosen: str | None, known: Sequence[str]) -> None:
-    if chosen is not None and chosen not in known:
-        close = get_close_matches(chosen, known) or known
-        raise TraceError(f"There is no {what} '{chosen}'." + f" There is {listed(close)}." * bool(close))
 
 
 def summarise(found: Iterable[Digest], workflows: Mapping[str, Mapping[Path, ScopeDigest]]) -> Stats:
@@ -182,5 +179,8 @@ def _failures(ordered: Sequence[Digest]) -> tuple[FailureGroup, ...]:
     for digest in ordered:
         for fault in digest.faults:
             groups[digest.session.workflow, fault.executor, fault.error][digest.session.key] = fault.message
-    found = [FailureGroup(*kind, list(messages.values())[-1], tuple(messages)) for kind, messages in groups.items()]
+    found = []
+    for kind, messages in groups.items():
+        wordings = {_PARTICULARS.sub("", text) for text in set(messages.values())}
+        found.append(FailureGroup(*kind, list(messages.values())[-1], len(wordings) - 1, tuple(messages)))
     return tuple(sorted(found, key=lambda group: -len(group.sessions)))

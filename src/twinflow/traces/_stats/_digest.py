@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from attrs import define, field, frozen
@@ -14,6 +15,7 @@ from twinflow.traces._outcomes import error_text, error_type
 from twinflow.traces._span import Span
 from twinflow.traces._states import Ending, Path, Standing, Survey
 from twinflow.traces._stats._traffic import Traffic, traffic_in
+from twinflow.traces._words import some
 
 
 @frozen
@@ -21,8 +23,8 @@ class SessionStats:
     """One session, or one build that failed.
 
     `key` is what the page's address calls it: its first trace's id, with a number where a trace holds several.
-    `started_ms` counts from the epoch. `duration_ms` leaves out the pauses between its runs. `note` says where it
-    failed, stalled or waits.
+    `started_ms` counts from the epoch. `duration_ms` leaves out the pauses between its runs, and of an
+    unfinished session is only as long as its spans so far. `note` says where it failed, stalled or waits.
     """
 
     key: str
@@ -34,6 +36,15 @@ class SessionStats:
     spans: int
     tokens: int
     note: str
+
+
+@frozen
+class Outline:
+    """What two builds of one workflow have in common. Their ids differ."""
+
+    ends: str = field(eq=False)
+    """Its first and last executor, in words. Which is last depends on the order in which it was built."""
+    parts: frozenset[tuple[str, ...]]
 
 
 class Fault(NamedTuple):
@@ -62,6 +73,7 @@ class Digest:
     session: SessionStats
     faults: list[Fault]
     scopes: dict[Path, ScopeDigest]
+    outline: Outline | None = None
 
 
 def digests(survey: Survey) -> Iterator[tuple[Standing | Build, Digest]]:
@@ -121,26 +133,36 @@ def _of_session(key: str, standing: Standing, spans: list[Span]) -> Digest:
         if reply.handling is None:  # The agent stands in for an executor.
             usage.durations_ns.append(max(0, reply.span.end_ns - reply.span.start_ns))
             usage.failures += reply.failed
-    return Digest(summary, faults, scopes)
+    return Digest(summary, faults, scopes, _outline(first.graph) if first.graph else None)
+
+
+@lru_cache(maxsize=64)
+def _outline(graph: Graph) -> Outline:
+    last = next((name for name in reversed(list(graph.executors)) if name != graph.start), None)
+    lines = ((source, target) for edge in graph.edges for source in edge.sources for target in edge.targets)
+    inner = ((host, "", *part) for host, nested in graph.nested.items() for part in _outline(nested).parts)
+    return Outline(f"{graph.start} to {last}" if last else graph.start, frozenset([(graph.start,), *lines, *inner]))
 
 
 def _workflow_name(run: Run) -> str:
-    """Unnamed workflows are told apart by their ends, since an id changes with each build."""
     if run.name:
         return run.name
     if run.graph:
-        last = next((name for name in reversed(list(run.graph.executors)) if name != run.graph.start), None)
-        return f"unnamed ({run.graph.start} to {last})" if last else f"unnamed ({run.graph.start})"
+        return f"unnamed ({_outline(run.graph).ends})"
     return f"unnamed (from {run.handlings[0].executor})" if run.handlings else "unnamed"
 
 
 def _note(standing: Standing, faults: list[Fault]) -> str:
     if standing.ending == "failed":
         return _told(faults[-1]) if faults else ""
-    if standing.ending == "stalled" and (targets := [t for joins in standing.joins.values() for t in joins if t]):
-        return f"the join into {targets[0]} is stuck"
-    for (_, executor), awaited in standing.waits.items():
-        return f"{executor} awaits {awaited}"
+    if standing.ending == "stalled":
+        for path, target in ((path, target) for path, joins in standing.joins.items() for target in joins if target):
+            return f"the join into {'/'.join((*path, target))} is stuck"
+    if standing.under_way:
+        return f"got as far as {some(['/'.join((*path, executor)) for path, executor in standing.under_way])}"
+    for (path, executor), awaited in standing.waits.items():
+        state = "got no answer" if standing.ending == "stalled" else f"awaits {awaited}"
+        return f"{'/'.join((*path, executor))} {state}"
     return f"after a failed run: {_told(faults[-1])}" if faults else ""
 
 

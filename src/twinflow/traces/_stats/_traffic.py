@@ -13,7 +13,9 @@ passed the conversation on."""
 
 
 def traffic_in(standing: Standing, scope: Scope) -> Traffic:
-    return Counter([*_received(standing, scope), *_routed(scope)])
+    waiting = ((target, sources) for (path, target), sources in standing.under_way.items() if path == scope.path)
+    under_way = ((source, target, "delivered") for target, sources in waiting for source in sources if source)
+    return Counter([*_received(standing, scope), *_routed(scope), *under_way])
 
 
 def _received(standing: Standing, scope: Scope) -> Iterator[tuple[str, str, str]]:

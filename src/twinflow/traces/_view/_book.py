@@ -77,8 +77,8 @@ class Book:
         ordered = list(in_tree_order(spans))
         rows = {(span.trace_id, span.span_id): number for number, (span, _) in enumerate(ordered)}
         start = min([span.start_ns for span in spans])
-        runs = [run for run in standing.session.runs if run.handlings] if standing else []
-        critical = {handling for run in runs if standing for handling in critical_path(standing, run)}
+        runs = standing.session.runs if standing and standing.ending != "unfinished" else []
+        critical = {handling for run in runs if standing and run.handlings for handling in critical_path(standing, run)}
         scopes = {scope.path: number for number, scope in enumerate(standing.scopes)} if standing else {}
         listed = []
         for (span, depth), key in zip(ordered, rows, strict=True):

@@ -8,12 +8,14 @@ from attrs import asdict, astuple, fields
 from twinflow.traces._states import Path
 from twinflow.traces._stats import ExecutorStats, SessionStats, merged, summarise
 from twinflow.traces._stats._digest import Digest
+from twinflow.traces._stats._naming import told_apart
 from twinflow.traces._view._diagram import Diagrams
 from twinflow.traces._view._layout import Json
 from twinflow.traces._words import duration
 
 
 def overview(found: Sequence[Digest]) -> Json:
+    found = told_apart(found)
     workflows = merged(sorted(found, key=lambda digest: digest.session.started_ms))
     stats, diagrams = summarise(found, workflows), Diagrams()
     executors = {(executor.workflow, executor.executor): executor for executor in stats.executors}

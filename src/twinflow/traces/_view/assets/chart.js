@@ -73,7 +73,7 @@ class Chart {
   hover(dot) {
     if (this.ring) fill(this.ring, dot ? { cx: dot.x, cy: dot.y, r: 7 } : { r: 0 }, []);
     this.canvas.style.cursor = dot ? "pointer" : "";
-    this.tip.textContent = dot ? `${dot.session.workflow}: ${dot.session.outcome} in ${duration(dot.session.duration_ms)}, at ${clock(dot.session.started_ms)}`
+    this.tip.textContent = dot ? `${oneLine(dot.session.workflow)}: ${dot.session.outcome} in ${took(dot.session)}, at ${clock(dot.session.started_ms)}`
       : "Click a dot to open it. Drag to choose a period.";
   }
 }

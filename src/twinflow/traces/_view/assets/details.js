@@ -2,7 +2,7 @@ const PAYLOAD_KEY = /(input|output|content|messages|arguments|result|stacktrace)
 
 // `goTo` takes a row of this chapter, or the id of a span that is elsewhere.
 function showSpan(chapter, row, goTo) {
-  const link = (target) => html("li", {}, button(target.label ?? `span ${target}, in another trace`, () => goTo(target), { class: "link" }));
+  const link = (target) => html("li", {}, button(target.label ?? `span ${target}, which is not here`, () => goTo(target), { class: "link" }));
   const links = (id, title, targets) => targets.length > 0 && [html("h3", {}, title), html("ul", { id }, inBatches(targets, link))];
   const causes = [...row.causes.map((cause) => chapter.rows[cause]), ...row.links.filter((cause) => !Number.isInteger(cause))];
   const resource = row.resource, id = (text) => [text, copyButton(text)];

@@ -11,9 +11,16 @@ function fill(element, attributes, children) {
     else if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (value !== undefined) element.setAttribute(name, value);
   }
-  for (const child of children.flat(Infinity)) if (child) element.append(child);
+  for (const child of children.flat(Infinity)) if (child) element.append(typeof child === "string" ? visible(child) : child);
   return element;
 }
+
+// Control characters have no glyph, and the marks that reorder text make it read as what it is not.
+const visible = (text) => text.replace(/[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g, (mark) => {
+  const code = mark.charCodeAt(0).toString(16);
+  return code.length > 2 ? `\\u${code}` : `\\x${code.padStart(2, "0")}`;
+});
+const oneLine = (text) => visible(text).replace(/[\t\n\r]/g, (space) => JSON.stringify(space).slice(1, -1));
 
 const byId = (id) => document.getElementById(id);
 const refill = (element, ...children) => element.replaceChildren(...fill(new DocumentFragment(), {}, children).childNodes);
@@ -23,7 +30,8 @@ const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 const px = (value) => `${value}px`;
 
 // Names often differ only at their ends, so one that is too long for its place loses its middle.
-function clipped(text, classes = "") {
+function clipped(raw, classes = "") {
+  const text = oneLine(raw);
   const letters = text.length > 18 ? [...text] : [], end = /[\p{M}\p{sc=Arabic}\p{sc=Hebrew}]/u.test(text) ? "" : letters.slice(-8).join("");
   return html("span", { class: `clipped ${classes}` }, html("span", {}, text.slice(0, text.length - end.length)), end);
 }

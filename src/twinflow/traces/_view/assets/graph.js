@@ -1,6 +1,6 @@
 // An edge that met several fates takes the colour of the first.
 const FATES = ["failed", "handoff", "delivered", "held", "dropped", "heard"];
-const KINDS = ["failed", "stuck", "cancelled", "waiting", "ran", "listened", "idle", "unknown"];
+const KINDS = ["failed", "stuck", "unanswered", "cancelled", "waiting", "busy", "ran", "listened", "idle", "unknown"];
 const LEAST_READABLE = 0.5, GRAPH_MARGIN = 16, SUBGRAPH_HEADING = 54;
 
 // The graphs of a workflow and its sub-workflows, on one sheet that zooms and pans.
@@ -167,7 +167,7 @@ class GraphView {
   frame() {
     if (this.fittingScale >= LEAST_READABLE || !this.nodes.length) return this.centre(this.fittingScale);
     const { clientWidth: width, clientHeight: height } = this.canvas, scale = 0.75;
-    const focus = KINDS.slice(0, 4).map((kind) => this.nodes.find((node) => node.kind === kind)).find(Boolean) ?? this.nodes[0];
+    const focus = KINDS.slice(0, 6).map((kind) => this.nodes.find((node) => node.kind === kind)).find(Boolean) ?? this.nodes[0];
     const along = (room, size, at) =>
       size * scale < room ? (room - size * scale) / 2 : clamp(room / 2 - at * scale, room - size * scale - GRAPH_MARGIN, GRAPH_MARGIN);
     this.place(along(width, this.width, focus.x), along(height, this.height, focus.y), scale);
@@ -251,7 +251,8 @@ const graphemes = new Intl.Segmenter();
 
 // Wraps a text, and shrinks it, until it measures no more than its box. If even that fails it loses its middle, and
 // `tag` keeps it apart from names that differ only there.
-function fitted(text, width, height, largest, tag) {
+function fitted(raw, width, height, largest, tag) {
+  const text = oneLine(raw);
   ruler.font = `600 100px ${fitted.family ??= getComputedStyle(document.body).fontFamily}`;
   const fits = (line, size) => ruler.measureText(line).width * size / 100 <= width;
   if (fits(text, largest)) return { size: largest, lines: [text] };

@@ -4,6 +4,7 @@ const MEANINGS = {
   unfinished: "It is still running, or its process died, or its run span was lost.",
   unknown: "It has no run span to say how it ended.",
 };
+const took = (session) => `${session.outcome === "unfinished" ? ">" : ""}${duration(session.duration_ms)}`;
 const FILTERS = { outcome: null, failure: null, from: null, to: null, q: null };
 
 // All the sessions: totals, durations over time, the list, failures, and each workflow's graph and executors.
@@ -18,7 +19,7 @@ class OverviewView {
       { title: "Outcome", value: (s) => OUTCOMES.indexOf(s.outcome) * 1e14 - s.started_ms, show: (s) => badge(s.outcome), classes: "outcome" },
       { title: "Started", value: (s) => s.started_ms, show: (s) => dateAndTime(s.started_ms).slice(5), classes: "when" },
       workflow,
-      numeric("Took", (s) => s.duration_ms, duration),
+      { title: "Took", value: (s) => s.duration_ms, show: took, classes: "numeric" },
       numeric("Spans", (s) => s.spans, number, "optional"),
       numeric("Tokens", (s) => s.tokens, optional, "optional"),
       { title: "Note", value: (s) => s.note, show: (s) => this.note(s), classes: "prose" },
@@ -29,7 +30,7 @@ class OverviewView {
     this.failures = new Table(byId("failures"), [
       numeric("Count", (group) => group.sessions.length, number), { ...workflow, classes: "name optional" },
       { title: "Executor", value: (group) => group.executor ?? "", show: (group) => clipped(group.executor ?? ""), classes: "name" },
-      { title: "Error", value: (group) => group.error, show: (group) => [html("b", { class: "failed" }, group.error), ` ${group.message}`], classes: "prose" },
+      { title: "Error", value: (group) => group.error, show: (group) => [html("b", { class: "failed" }, group.error), wordings(group), ` ${group.message}`], classes: "prose" },
     ], {
       linkOf: (group) => address.with({ ...FILTERS, failure: failureKey(group) === address.get("failure") ? null : failureKey(group) }),
       isCurrent: (group) => failureKey(group) === address.get("failure"), sort: "-Count",
@@ -88,7 +89,7 @@ class OverviewView {
     byId("executors-panel").style.setProperty("--lines", clamp(executors.length, 1, 12));
     this.failures.show(failures, { hidden: [(workflow || data.workflows.length < 2) && "Workflow"] });
     this.executors.show(executors, { hidden: [!drawn?.tokens && "Tokens", !executors.some((e) => e.failures) && "Failed"] });
-    for (const element of document.querySelectorAll(".of-workflow")) element.textContent = drawn ? `${drawn.name}, ${counted(drawn.sessions, "session")}` : "";
+    for (const element of document.querySelectorAll(".of-workflow")) element.textContent = drawn ? `${oneLine(drawn.name)}, ${counted(drawn.sessions, "session")}` : "";
     this.graph.show(withDrawings(data, drawn?.graph ?? []), drawn?.name);
     this.chart.show(this.inPeriod, chosen);
     this.chart.hover();
@@ -126,4 +127,5 @@ class OverviewView {
   }
 }
 
+const wordings = ({ other_messages: others }) => others > 0 && html("span", { class: "muted" }, ` ${number(others + 1)} messages, the latest:`);
 const failureKey = ({ workflow, executor, error }) => [workflow, executor, error].join(":");

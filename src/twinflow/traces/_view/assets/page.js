@@ -39,12 +39,24 @@ class Page {
     source.watch((data) => this.receive(data), (isConnected) => this.showConnection(isConnected));
   }
 
-  receive(data) {
+  async receive(data) {
+    // The search is repeated before the new data is shown, so that no click has to wait for it.
+    if (this.found && this.wanted) await this.find(this.wanted).catch(() => {});
+    else this.found = undefined;
     data.sessions = data.sessions.map((values) => Object.fromEntries(data.columns.map((name, i) => [name, values[i]])));
     this.data = data;
     this.byKey = new Map(data.sessions.map((session) => [session.key, session]));
-    if (this.found) this.found.isStale = true;
     return this.render();
+  }
+
+  get wanted() { return this.address.get("q")?.trim(); }
+
+  // One search at a time, and none for words that the reader has since typed past.
+  async find(wanted) {
+    while (this.searching) await this.searching.catch(() => {});
+    if (wanted !== this.wanted) return;
+    this.searching = this.source.search(wanted).finally(() => { this.searching = undefined; });
+    this.found = { wanted, matches: await this.searching };
   }
 
   // A file of one session has no overview.
@@ -55,11 +67,12 @@ class Page {
 
   async render() {
     if (!this.data) return;
-    const turn = ++this.turn, { address } = this, wanted = address.get("q")?.trim();
+    const turn = ++this.turn, { address, wanted } = this;
     if (byId("search").value !== (address.get("q") ?? "")) byId("search").value = address.get("q") ?? "";
     try {
-      if (wanted && (wanted !== this.found?.wanted || this.found.isStale)) this.found = { wanted, matches: await this.source.search(wanted) };
-      const key = await this.keyAsked(), session = this.byKey.get(key), matches = wanted ? this.found.matches : undefined;
+      if (wanted && wanted !== this.found?.wanted) await this.find(wanted);
+      if (turn !== this.turn) return;
+      const key = await this.keyAsked(), session = this.byKey.get(key), matches = wanted ? this.found?.matches : undefined;
       const size = session?.spans ?? this.data.others;
       if (key && (key !== this.open?.key || size !== this.open.size)) this.open = { key, size, chapter: await this.source.chapter(key) };
       if (turn === this.turn) this.show(key && this.open.chapter, session, matches, key);
@@ -91,13 +104,13 @@ class Page {
       this.overview.choose(data, matches);
       this.session.show(chapter, session);
     } else this.overview.show(data, matches);
-    const name = chapter ? session?.workflow ?? "Builds and other spans" : data.title;
+    const name = oneLine(chapter ? session?.workflow ?? "Builds and other spans" : data.title);
     const about = session && chapter
-      ? [`${dateAndTime(session.started_ms)} UTC`, duration(session.duration_ms), session.tokens && counted(session.tokens, "token"), session.session_id]
+      ? [`${dateAndTime(session.started_ms)} UTC`, took(session), session.tokens && counted(session.tokens, "token"), session.session_id]
       : [counted(data.spans, "span"), data.profiles.join(", "), data.unread && `still reading ${counted(data.unread, "older trace")}`];
     document.title = `${name} · twinflow`;
     byId("title").textContent = name;
-    byId("about").textContent = about.filter(Boolean).join("  ·  ");
+    byId("about").textContent = oneLine(about.filter(Boolean).join("  ·  "));
     Object.assign(byId("outcome"), { textContent: session?.outcome, className: `badge ${session?.outcome}`, hidden: !session, title: MEANINGS[session?.outcome] ?? "" });
     Object.assign(byId("back"), { hidden: !chapter || chapter.key === this.only, href: address.with({ session: null }) });
     byId("back").textContent = this.only ? "Session" : matches ? `${counted(matches.size - matches.has("others"), "matching session")}` : "All sessions";

@@ -30,7 +30,7 @@ function inBatches(items, show, from = 0) {
 function longText(text, classes = "text") {
   if (text.length <= FOLD_TEXT_AT * 1.2) return html("span", { class: classes }, text);
   const element = html("span", { class: classes }, text.slice(0, FOLD_TEXT_AT), "… ",
-    button(`Show all ${number(text.length)} characters`, () => element.replaceChildren(text), { class: "link" }));
+    button(`Show all ${number(text.length)} characters`, () => refill(element, text), { class: "link" }));
   return element;
 }
 

@@ -48,11 +48,14 @@ class SessionView {
     this.shownId = row.id;
   }
 
-  // Where a failure began, or who waits, or else the first executor.
+  // Where a failure began, or the first reply, or who was cancelled or waits, or else the first executor.
   mostTelling() {
-    const { rows, replies } = this.chapter, failed = rows.filter((row) => row.state === "failed");
+    const { rows, replies, diagrams } = this.chapter, failed = rows.filter((row) => row.state === "failed");
     const culprits = failed.filter((row) => row.operation === "handle" || row.operation === "route");
-    return culprits.sort((a, b) => a.end - b.end)[0] ?? failed.at(-1) ?? rows[replies[0]?.row] ?? rows.find((row) => row.operation === "handle") ?? rows[0];
+    const stopped = diagrams.flatMap(({ drawing, states }, scope) => states.flatMap(([kind], i) =>
+      ["cancelled", "unanswered", "waiting"].includes(kind) ? this.rowsOf.get(`${scope} ${drawing.ids[i]}`)?.at(-1) ?? [] : []));
+    return culprits.sort((a, b) => a.end - b.end)[0] ?? failed.at(-1) ?? rows[replies[0]?.row] ?? stopped.at(-1)
+      ?? rows.find((row) => row.operation === "handle") ?? rows[0];
   }
 
   goTo(row, isPassing = false) {
