@@ -162,6 +162,10 @@ class Flow:
             lambda b: b.add_fan_in_edges(*ends, wait=wait), lambda b: b.AddFanInBarrierEdge(*ends, wait=wait)
         )
 
+    def policy(self, *ids, **settings):
+        nodes = list(map(self._node, ids))
+        return self._add(lambda b: b.with_policy(*nodes, **settings), lambda b: b.WithPolicy(*nodes, **settings))
+
     def build(self, *, strict=False, provider=None, profile=None, **options):
         """With a provider, the workflow gets a telemetry setting of its own. `options` have their C# names."""
         start = self._node(self._start)

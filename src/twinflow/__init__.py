@@ -16,7 +16,10 @@ from twinflow._core.errors import (
     WorkflowStrictException,
     WorkflowValidationError,
 )
+from twinflow._core.policy import Retry
 from twinflow._lazy import lazy_export
+from twinflow._local.operating import SessionInfo
+from twinflow._local.steps import current_step_key
 from twinflow._python.builder import DEFAULT_MAX_ITERATIONS, Case, Default, WorkflowBuilder
 from twinflow._python.context import WorkflowContext
 from twinflow._python.events import WorkflowErrorDetails, WorkflowEvent, WorkflowEventSource, WorkflowRunState
@@ -60,7 +63,9 @@ __all__ = [
     "GraphConnectivityError",
     "InMemoryCheckpointStorage",
     "ResponseStream",
+    "Retry",
     "SessionBusyError",
+    "SessionInfo",
     "SqliteCheckpointStorage",
     "SubWorkflowRequestMessage",
     "SubWorkflowResponseMessage",
@@ -88,6 +93,7 @@ __all__ = [
     "WorkflowViz",
     "__version__",
     "clr_name",
+    "current_step_key",
     "executor",
     "handler",
     "register_checkpoint_type",

@@ -183,7 +183,9 @@ async def straight_outputs(api, shape, messages):
 
 
 @pytest.mark.parametrize("kind", [*SUPPLIED, "own"])
-def test_outputs_equal_a_straight_runs_whatever_goes_wrong(api, kind):
+def test_outputs_equal_a_straight_runs_whatever_goes_wrong(api, kind, monkeypatch):
+    # On a slow disk, a cancelled call's last write would otherwise meet the next call's fault.
+    monkeypatch.setattr("twinflow._local.sessions._CLEAN_UP_SECONDS", 20)
     examples = settings().max_examples // (1 if kind == "memory" else 10)
     run_state_machine_as_test(
         lambda: Service(api, lambda folder: open_store(kind, folder)),

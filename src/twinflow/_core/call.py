@@ -19,7 +19,18 @@ if TYPE_CHECKING:
 
 
 class Call:
-    __slots__ = ("is_open", "may_go_nowhere", "message", "number", "observed", "sent", "stage", "turn", "yielded")
+    __slots__ = (
+        "is_open",
+        "may_go_nowhere",
+        "message",
+        "number",
+        "observed",
+        "sent",
+        "stage",
+        "step_counts",
+        "turn",
+        "yielded",
+    )
 
     def __init__(self, stage: Stage, turn: Turn, message: Message, number: int = 0) -> None:
         self.stage = stage
@@ -30,6 +41,7 @@ class Call:
         self.sent: list[Message] = []
         self.yielded: list[Any] | None = None
         self.observed: Any = None
+        self.step_counts: dict[str, int] | None = None
         self.is_open = True
         self.may_go_nowhere = False
         """What is in `sent` is no loss if nobody takes it."""
@@ -116,13 +128,22 @@ class Call:
         self.stage.events.emit(event)
         return self.stage.backpressure()
 
-    def ask(self, data: Any, response_type: Any, request_id: str) -> Request:
+    def ask(
+        self,
+        data: Any,
+        response_type: Any,
+        request_id: str,
+        deadline: float | None = None,
+        default: tuple[Any, ...] = (),
+    ) -> Request:
         if not self.is_open:
             raise self._closed("ask a question")
         stage, turn = self.stage, self.turn
         if request_id in stage.pending:
             raise ValueError(f"The request id {request_id!r} is already pending. Give each request an id of its own.")
-        request = Request(request_id, turn.executor_id, data, response_type, turn.step, stage.now())
+        request = Request(
+            request_id, turn.executor_id, data, response_type, turn.step, stage.now(), None, deadline, default
+        )
         turn.more().requests.append(request)
         if stage.observer is not None:
             stage.observer.asked(self, request)
@@ -148,6 +169,10 @@ class Call:
 
     def delete(self, scope: str, key: str) -> None:
         self.write(scope, key, DELETED)
+
+    def check_open(self, action: str) -> None:
+        if not self.is_open:
+            raise self._closed(action)
 
     def _check_send(self, target: object) -> None:
         if not self.is_open:

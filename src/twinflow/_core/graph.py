@@ -12,6 +12,7 @@ from twinflow._core.shape import generated_name, signature_of
 
 if TYPE_CHECKING:
     from twinflow._core.actor import Actor
+    from twinflow._core.policy import Policy
     from twinflow._core.rules import Rules
 
 BUSY_TIMEOUT = 60.0
@@ -84,6 +85,9 @@ class Graph:
     strict: bool = False
     has_ports: bool = False
     busy_timeout: float = BUSY_TIMEOUT
+    policies: Mapping[str, Policy] = field(factory=dict)
+    allows_changes: bool = False
+    """Whether it takes on the stored sessions of an earlier graph."""
     settings: object = None
     """The workflow's own telemetry settings, which the core does not read."""
     outgoing: dict[str, list[Edge]] = field(init=False)

@@ -41,6 +41,10 @@ class Request:
     step: int
     asked_at: float
     origin: Origin | None = None
+    deadline: float | None = None
+    """In seconds since the epoch."""
+    default: tuple[Any, ...] = ()
+    """Its answer after the deadline, if it has one."""
 
 
 @define(eq=False, weakref_slot=False)

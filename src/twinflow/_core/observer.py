@@ -6,7 +6,7 @@ Observers must not raise: telemetry never changes what a workflow does.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 if TYPE_CHECKING:
     from twinflow._core.call import Call
@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from twinflow._core.graph import Graph
     from twinflow._core.messages import Message, Origin, Request, Route, Verdict
     from twinflow._core.session import Session
+
+Recovery = Literal["retry", "deadline", "resume"]
+"""A turn is tried again, a request's deadline is applied, or work that failed or was cut short is taken up."""
 
 
 class StepObserver(Protocol):
@@ -40,6 +43,9 @@ class RunObserver(Protocol):
     def steps(self) -> StepObserver | None: ...
 
     def checkpoint_saved(self, checkpoint_id: str, seconds: float) -> None: ...
+
+    def recovered(self, kind: Recovery, executor_id: str | None, detail: str) -> None:
+        """`detail` holds none of the user's data."""
 
     def halted(self, halt: Halt, checkpoint_id: str | None) -> None: ...
 

@@ -218,13 +218,13 @@ class Session:
             join = self.joins[route.edge.index] = Join(route.edge)
         message.joined_in = self.step
         if join.add(message.source or "", message if route.targets else None):
-            released = self._release(join)
+            released = self.release(join)
             if observer is not None:
                 observer.routed(message, route, "delivered" if released else "type_mismatch", released)
         elif observer is not None:
             observer.routed(message, route, "buffered")
 
-    def _release(self, join: Join) -> list[Message]:
+    def release(self, join: Join) -> list[Message]:
         del self.joins[join.edge.index]
         gathers = self.graph.rules.joins_gather
         released = join.contents(by_declared_source=gathers)
@@ -241,7 +241,7 @@ class Session:
             if not ready:
                 return
             for join in ready:
-                released = self._release(join)
+                released = self.release(join)
                 if released and observer is not None:
                     observer.routed(
                         released[-1], Route(join.edge, "buffered", join.edge.targets), "delivered", released
@@ -277,6 +277,14 @@ class Session:
         if request_id in self.requests or (self.unfinished is not None and request_id in self.unfinished.answers):
             return True
         return any(r.id == request_id for turn in self.turns if turn.extras is not None for r in turn.extras.requests)
+
+    def overdue(self, now: float) -> list[Request]:
+        return [
+            request for request in self.requests.values() if request.deadline is not None and request.deadline <= now
+        ]
+
+    def next_deadline(self) -> float | None:
+        return min((r.deadline for r in self.open_requests().values() if r.deadline is not None), default=None)
 
     def status(self) -> Literal["waiting", "stalled", "completed"]:
         """How it stands, if no run is under way or unfinished."""

@@ -45,10 +45,7 @@ class SessionWire(Wire):
             "state": session.state.dump(codec.encode),
             "held": [self._dump_message(message, routes=True) for message in session.held],
             "inboxes": self._dump_boxes(session.inboxes),
-            "joins": [
-                {"edge": index, "arrivals": list(map(list, self._dump_boxes(join.arrivals).items()))}
-                for index, join in session.joins.items()
-            ],
+            "joins": [self._dump_join(join) for join in session.joins.values()],
             "requests": {request.id: self.dump_request(request) for request in session.requests.values()},
             "snapshots": {key: self._encode_snapshot(key, snapshot) for key, snapshot in session.snapshots.items()},
             "nested_stalls": {key: dump_stalls(stalls) for key, stalls in session.nested_stalls.items()},
@@ -63,9 +60,7 @@ class SessionWire(Wire):
         session.state.load_open(data.get("shared", []), codec.decode)
         session.held = [self._load_message(message) for message in data["held"]]
         session.inboxes = self._load_boxes(data["inboxes"])
-        for join in data["joins"]:
-            arrivals = self._load_boxes(dict(join["arrivals"]))
-            session.joins[join["edge"]] = Join(self._graph.edges[join["edge"]], arrivals)
+        session.joins = {join.edge.index: join for join in map(self._load_join, data["joins"])}
         session.requests = {key: self.load_request(request) for key, request in data["requests"].items()}
         session.snapshots = {key: self._decode_snapshot(key, snapshot) for key, snapshot in data["snapshots"].items()}
         session.nested_stalls = {key: load_stalls(stalls) for key, stalls in data["nested_stalls"].items()}
@@ -141,10 +136,17 @@ class SessionWire(Wire):
             loaded.append(item)
         return loaded
 
+    def _dump_join(self, join: Join) -> Json:
+        arrivals = list(map(list, self._dump_boxes(join.arrivals).items()))
+        return {"edge": join.edge.index, "target": join.edge.targets[0], "arrivals": arrivals}
+
+    def _load_join(self, data: Json) -> Join:
+        return Join(self._graph.edges[data["edge"]], self._load_boxes(dict(data["arrivals"])))
+
     def _child(self, host: str) -> SessionWire:
         graph = self._graph.nodes[host].child
         assert graph is not None
-        return SessionWire(graph, self._codec, self._open_codec)
+        return type(self)(graph, self._codec, self._open_codec)
 
     def try_encode(self, value: Any) -> list[Any]:
         """The encoded value in a list, which is empty if it cannot be saved."""
@@ -167,7 +169,8 @@ class SessionWire(Wire):
                 "inbox": [],
                 "outcome": self._dump_finished(turn),
             }
-        return self.dump_turn(turn) | {"steps": dict(turn.steps or {})}
+        steps = {key: step for key, step in (turn.steps or {}).items() if isinstance(step, list | str)}
+        return self.dump_turn(turn) | {"steps": steps}
 
     def _load_open_turn(self, data: Json) -> Turn:
         turn = self.load_turn(data)

@@ -61,3 +61,27 @@ def lasting_name(name: str, signature: str) -> str:
 
 def function_name(function: object) -> str | None:
     return None if function is None else getattr(function, "__name__", "<callable>")
+
+
+def outline_of(graph: Graph, prefix: str = "") -> list[str]:
+    """The shape in words, a line for each part, so that two shapes' difference can be named."""
+    lines = [f"the start at {prefix + graph.start!r}"]
+    for node in graph.nodes.values():
+        lines.append(f"executor {prefix + node.id!r} ({node.type_label or node.executor_type.__name__})")
+        lines += [] if node.child is None else outline_of(node.child, f"{prefix}{node.id}/")
+    for edge in graph.edges:
+        sources, targets = (", ".join(repr(prefix + key) for key in ends) for ends in (edge.sources, edge.targets))
+        deciders = filter(None, [*(function_name(arm.condition) for arm in edge.arms), function_name(edge.selector)])
+        details = ", ".join([edge.kind, *deciders, *(["wait='taken'"] if edge.wait == "taken" else [])])
+        lines.append(f"the edge from {sources} to {targets} ({details})")
+    return lines
+
+
+def describe_change(before: list[str], now: list[str]) -> str:
+    gone, new = set(before) - set(now), set(now) - set(before)
+    changes = [
+        *(f"{line} is gone" for line in before if line in gone),
+        *(f"{line} is new" for line in now if line in new),
+    ]
+    more = f", and {len(changes) - 5} more" if len(changes) > 5 else ""
+    return "; ".join(changes[:5]) + more or "its edges or cases are in another order"

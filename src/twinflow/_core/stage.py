@@ -65,6 +65,17 @@ class Stage(ABC):
     def before_request(self, turn: Turn, request: Request) -> None:
         """A request is about to be announced."""
 
+    def work_key(self) -> str:
+        """With the session's id, tells this piece of work from any other, and is the same in every attempt at it."""
+        return ""
+
+    def is_turns_task(self, turn: Turn) -> bool:
+        """Whether the caller is the handler itself, and not a task that it has started."""
+        return True
+
+    async def record_step(self, turn: Turn, key: str) -> None:
+        """Make what `turn.steps` has under that key last."""
+
     def hint(self, call: Call, event: str, detail: str) -> None:
         """Log a likely mistake."""
 

@@ -46,7 +46,8 @@ class Turn:
     is_finished: bool = False
     """Kept only where the superstep may be cut short and taken up again."""
     steps: dict[str, Any] | None = None
-    """The encoded results of its recorded steps. They outlast an attempt that did not finish."""
+    """What its recorded steps came to, which outlasts an attempt. Only a list, of the encoded result, and a text, of
+    the reason why there is none, are saved."""
 
     def forget_attempt(self) -> None:
         self.sends, self.writes, self.extras = [], None, None

@@ -77,9 +77,3 @@ def check_session_id(session_id: object) -> str:
     if not isinstance(session_id, str) or not session_id:
         raise ValueError(f"A session id must be a non-empty string, but got {session_id!r}.")
     return session_id
-
-
-def check_seconds(seconds: object, name: str) -> float:
-    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0 <= seconds < float("inf"):
-        raise ValueError(f"{name} must be a number of seconds, from 0, but is {seconds!r}.")
-    return float(seconds)

@@ -109,7 +109,7 @@ class Wire:
             value=self._codec.decode(data["value"], _message_from(data.get("source"))),
             source=data.get("source"),
             target=data.get("target"),
-            routes=[self._load_route(route) for route in data.get("routes", ())],
+            routes=self._load_routes(data),
             origin=data.get("origin"),
             declared_type=self._codec.decode_type(data["declared_type"]) if "declared_type" in data else None,
             answers=self.load_request(data["answers"]) if "answers" in data else None,
@@ -117,6 +117,9 @@ class Wire:
             withdraws=data.get("withdraws", False),
             joined_in=data.get("joined_in", 0),
         )
+
+    def _load_routes(self, message: Json) -> list[Route]:
+        return [self._load_route(route) for route in message.get("routes", ())]
 
     def _load_route(self, data: Json) -> Route:
         targets, refused = tuple(data["targets"]), tuple(data.get("refused", ()))
@@ -126,6 +129,9 @@ class Wire:
         return Route(edge, data["verdict"], targets, refused, error, data.get("reported", False))
 
     def dump_request(self, request: Request) -> Json:
+        default = [
+            self._codec.encode(value, f"the default answer of {request.executor_id!r}") for value in request.default
+        ]
         return {
             "id": request.id,
             "executor_id": request.executor_id,
@@ -134,6 +140,7 @@ class Wire:
             "step": request.step,
             "asked_at": request.asked_at,
             "origin": None if request.origin is None else str(request.origin),
+            **({} if request.deadline is None else {"deadline": request.deadline, "default": default}),
         }
 
     def load_request(self, data: Json) -> Request:
@@ -145,6 +152,8 @@ class Wire:
             step=data["step"],
             asked_at=data["asked_at"],
             origin=data["origin"],
+            deadline=data.get("deadline"),
+            default=tuple(self._codec.decode(value, "a default answer") for value in data.get("default", ())),
         )
 
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from time import time
 from typing import Any
 
 from attrs import define
@@ -25,6 +26,7 @@ class Plan:
     drops_work: bool = False
     reopens: Sequence[str] = ()
     """Requests whose failed answers are replaced."""
+    overdue: Sequence[Request] = ()
     is_repeat: bool = False
     """The call is the one that left the unfinished work, so a failure of that work is its own."""
     retells: bool = True
@@ -36,6 +38,10 @@ class NotPending(Exception):
 
     def __init__(self, request_id: str) -> None:
         self.request_id = request_id
+
+
+class NothingDue(Exception):
+    """A sweep has found that another runner got there first."""
 
 
 def admit(engine: Engine, session: Session, command: Command) -> Plan:
@@ -65,9 +71,15 @@ def admit(engine: Engine, session: Session, command: Command) -> Plan:
                 raise already_answered(session.id, given.request_id, fact)
         elif request is not None:
             _refuse_if_void(session, request)
+            if isinstance(given, Answer) and request.deadline is not None and request.deadline <= time():
+                raise already_answered(session.id, request.id, "has passed its deadline, so it takes no other answer")
             arrivals.append(_converted(command, request, given))
         elif isinstance(given, Answer):
             raise NotPending(given.request_id)
+    if not command.arrivals:
+        plan.overdue = [request for request in session.overdue(time()) if not is_blocked(session, request)]
+        arrivals += (Answer(r.id, r.default[0]) if r.default else Withdrawal(r.id) for r in plan.overdue)
+        plan.is_repeat = True
     needs_arguments = session.has_work and not plan.drops_work if inputs else plan.arrivals or session.has_work
     if needs_arguments and (missing := [k for k in session.missing_arguments if k not in (command.arguments or ())]):
         raise ValueError(

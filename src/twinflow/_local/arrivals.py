@@ -56,6 +56,8 @@ class Command:
     """The caller may see a request, leave the run, and come back with the answer."""
     shows_requests: bool = False
     """Raise every pending request again, as naming a checkpoint does."""
+    is_sweep: bool = False
+    """It waits for no other runner, and goes on only if the last one died or a deadline is due."""
     is_first: bool = False
     """The session's id has just been made up, so no store knows it."""
 

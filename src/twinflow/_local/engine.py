@@ -9,6 +9,7 @@ from twinflow._core.actor import Actor
 from twinflow._core.graph import Graph, Node
 from twinflow._core.observer import Telemetry
 from twinflow._core.patterns import Pattern
+from twinflow._core.shape import lasting_name, outline_of
 
 if TYPE_CHECKING:
     from twinflow._core.session_wire import SessionWire
@@ -24,9 +25,11 @@ class Engine:
         self.saves_input = saves_input
         self.shared_actors: dict[str, Actor] = {}
         self.made_per_session: list[Node] = []
+        self.has_policies = bool(graph.policies)
         for node in graph.nodes.values():
             if node.actor is None:
                 self.made_per_session.append(node)
+                self.has_policies |= _has_policies(node.child)
             elif node.is_pattern:
                 node.actor.origin = Pattern.of(node.actor.executor)
             else:
@@ -35,9 +38,11 @@ class Engine:
     @cached_property
     def name(self) -> str:
         """What a store files the sessions under."""
-        from twinflow._core.shape import lasting_name
-
         return lasting_name(self.graph.label, self.graph.signature)
+
+    @cached_property
+    def outline(self) -> list[str]:
+        return outline_of(self.graph)
 
     @cached_property
     def codec(self) -> Codec:
@@ -56,3 +61,7 @@ class Engine:
         from twinflow._core.session_wire import SessionWire
 
         return SessionWire(self.graph, self.codec, self.open_codec)
+
+
+def _has_policies(graph: Graph | None) -> bool:
+    return graph is not None and (bool(graph.policies) or any(_has_policies(n.child) for n in graph.nodes.values()))

@@ -38,6 +38,7 @@ class Invocation(Stage):
     run_observer: RunObserver | None = None
     on_request: Callable[[Invocation, str], None] | None = None
     halt = Halt("cancelled")
+    _own_key = ""
     _deferred: Sequence[Arrival] = ()
     """What waits until the unfinished work is done."""
 
@@ -66,7 +67,9 @@ class Invocation(Stage):
     async def execute(self, plan: Plan) -> Halt:
         """A failure comes back as a value, and only cancellation is raised."""
         live = self.live
-        live.actors.note_resumption()
+        is_outermost = self.host is None or not isinstance(self.host.stage, Invocation)
+        if is_outermost:
+            live.note_resumption()
         if self.host is None:
             self._pacer.run_started()
         try:
@@ -87,7 +90,8 @@ class Invocation(Stage):
             self._pacer.run_halted()
             if self.is_resumable:
                 self._note_ending()
-            self.actors.note_pause()
+            if is_outermost:
+                live.note_pause()
             if self.run_observer is not None:
                 self.run_observer.halted(self.halt, self.checkpoint_id)
         return self.halt
@@ -222,6 +226,15 @@ class Invocation(Stage):
             self.live.engine.telemetry.warn(self.graph, self.session_id, mishap)
         elif isinstance(mishap, Loss):
             self.host.turn.more().losses.append(mishap.inside(self.host.turn.executor_id))
+
+    def work_key(self) -> str:
+        if self.host is not None:
+            return f"{self.host.stage.work_key()}/{self.host.turn.executor_id}"
+        if self.session.unfinished is not None:
+            return self.session.unfinished.key
+        # A .NET run's id is its caller's to choose, and may be used again.
+        self._own_key = self._own_key or new_uuid()
+        return self._own_key
 
     def hint(self, call: Call, event: str, detail: str) -> None:
         self.live.engine.telemetry.hint(call, event, detail)

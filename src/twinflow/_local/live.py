@@ -50,6 +50,7 @@ class LiveSession:
 
     state: State = "new"
     """Written by `Sessions` alone."""
+    moved_at = 0.0
     is_named = False
     """It lasts from message to message, and not only while it waits for an answer."""
     is_held = False
@@ -112,6 +113,17 @@ class LiveSession:
             return False
         has_fields = any(actor.fields and actor.fields.unsaved for actor in self.own_actors())
         return has_fields or not all(map(self.engine.wire.try_encode, self.session.arguments.values()))
+
+    def note_resumption(self) -> None:
+        """Until `note_pause`, what changes on a builder's own instance is this session's doing."""
+        self.actors.note_resumption()
+        for child in self.children.values():
+            child.note_resumption()
+
+    def note_pause(self) -> None:
+        self.actors.note_pause()
+        for child in self.children.values():
+            child.note_pause()
 
     async def reset_executors(self) -> None:
         """Call the reset hooks of a closed session's own executors, once."""

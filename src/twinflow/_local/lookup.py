@@ -102,7 +102,7 @@ class Lookup:
 
                     return ChangedGraphError(
                         f"Request {request_id!r} belongs to an unnamed workflow with a different graph. "
-                        "Answer it with the workflow as it was built then."
+                        "Answer it with the workflow as it was built then. Only a named workflow can change its graph."
                     )
         if self._askers if live is None else live.session.requests:
             return ValueError(f"No request with the id {request_id!r} is pending. Check the id, and answer it once.")

@@ -9,6 +9,7 @@ from twinflow._core.actor import Actor
 from twinflow._core.call import Call
 from twinflow._core.events import EventSink
 from twinflow._core.findings import Stall
+from twinflow._core.messages import Request
 from twinflow._core.recovery import can_reopen
 from twinflow._core.session_wire import SessionWire
 from twinflow._local.admission import Plan
@@ -80,3 +81,12 @@ class SubWorkflow(Actor):
 
     def close(self) -> None:
         self.child.release()
+
+
+def refuse_deadline(request: Request, call: Call) -> None:
+    """For a sub-workflow's request that leaves as a message, which the parent may answer in any way or never."""
+    if request.deadline is not None:
+        raise ValueError(
+            f"A request of {request.executor_id!r} has a deadline, but leaves {call.turn.executor_id!r} as a message. "
+            "Give the deadline to the parent's own request or port, or use propagate_request=True."
+        )

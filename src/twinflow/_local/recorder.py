@@ -32,6 +32,8 @@ from twinflow.checkpoints import (
     answer_key,
 )
 
+_SHORT_OUTLINE = 30
+"""A longer outline of the graph goes only into the checkpoints at which a session rests."""
 _OWED_PER_ENTRY = 8
 """Owed outputs move to the journal in batches, or a long run would write all of them into every checkpoint."""
 
@@ -120,6 +122,7 @@ class Recorder:
         self._owed_entries = self._owed_in_entries = 0
         session = self._engine.wire.dump_session(self._live.session)
         self._last_update = None
+        session["graph"] = self._engine.outline
         self.note((), {"session": session, "signature": self._engine.graph.signature})
 
     async def flush(self) -> None:
@@ -138,6 +141,8 @@ class Recorder:
         self.is_ahead = True
         data = wire.dump_session(session, owed_from=None if last else self._owed_in_entries)
         data["serial"], data["owed_entries"] = new_hex_id(), 0 if last else self._owed_entries
+        if not session.has_work or len(self._engine.outline) <= _SHORT_OUTLINE:
+            data["graph"] = self._engine.outline
         owed = data.get("unfinished", {}).get("owed", ())
         batch = (_text({"owed": owed}),) if len(owed) >= _OWED_PER_ENTRY and self._moves_owed else ()
         update = self._update(last or "running", data["owed_entries"], batch, releases=last is not None)
@@ -241,7 +246,9 @@ class Recorder:
         requests = session.open_requests()
         answered = () if status in AT_REST or session.unfinished is None else session.unfinished.answers
         ids = tuple(dict.fromkeys([*requests, *answered]))
-        return SessionUpdate(self._lease, status, ids, error, None, start, entries, self._opens, releases)
+        return SessionUpdate(
+            self._lease, status, ids, error, session.next_deadline(), start, entries, self._opens, releases
+        )
 
     def _checkpoint_of(self, data: Json, settled: Sequence[Request]) -> WorkflowCheckpoint:
         return WorkflowCheckpoint(

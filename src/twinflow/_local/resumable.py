@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Sequence
+import asyncio
+from collections.abc import Awaitable, Coroutine, Sequence
+from itertools import count
+from random import random
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +14,8 @@ from twinflow._core.events import EventSink
 from twinflow._core.execution import play_turn
 from twinflow._core.findings import Failure, Halt, Notice
 from twinflow._core.messages import Request
+from twinflow._core.observer import Recovery
+from twinflow._core.policy import Policy
 from twinflow._core.recovery import can_reopen, forget_seen, owed_by, reopen, set_back
 from twinflow._core.session_wire import SessionWire
 from twinflow._core.supersteps import run_until_halt
@@ -20,6 +25,7 @@ from twinflow._core.unfinished import Receipt, Setback, Unfinished
 from twinflow._local import upkeep
 from twinflow._local.admission import Plan, given_values, receipt_for
 from twinflow._local.arrivals import Arrival, Command, Input, Withdrawal
+from twinflow._local.attempts import HeldEvents, play_attempt
 from twinflow._local.feed import Feed
 from twinflow._local.ids import new_hex_id
 from twinflow._local.invocation import Invocation
@@ -55,7 +61,8 @@ class Resumable(Invocation):
         if host is not None and isinstance(host.stage, Resumable):
             self.path, self.recorder = (*host.stage.path, host.turn.executor_id), host.stage.recorder
         self.checkpoint_id = None if recorder is None else recorder.latest_id
-        self._undo: dict[Turn, Undo] = {}
+        self._playing: dict[Turn, tuple[Undo, object]] = {}
+        """The turns under way, each with its task."""
         self._readers: dict[int, set[str]] = {}
         self._asking: set[Turn] = set()
         self._turns_left = 0
@@ -86,6 +93,11 @@ class Resumable(Invocation):
             await self._drop_work()
         if session.unfinished is not None:
             self.has_begun, session.unfinished.setback = True, None
+            if self.host is None and not plan.drops_work:
+                self._report("resume", None, f"Work that was left unfinished goes on from superstep {session.step}.")
+        for request in plan.overdue:
+            fate = "takes its default" if request.default else "is cancelled"
+            self._report("deadline", request.executor_id, f"Request {request.id!r} is past its deadline, and {fate}.")
         if self.command.arguments:
             session.arguments |= self.command.arguments
             session.missing_arguments = tuple(k for k in session.missing_arguments if k not in session.arguments)
@@ -193,20 +205,10 @@ class Resumable(Invocation):
         return self._scheduler(turns, self)
 
     async def begin_turn(self, turn: Turn) -> None:
-        actor = self.actors[turn.executor_id]
-        if self.is_saved and actor.fields is not None:
-            actor.fields.track()
-        undo = self._undo[turn] = Undo(turn, actor, self.initialized, self._readers)
-        turn.is_finished = False
-        try:
-            await play_turn(turn, self)
-            if self.is_saved and turn.failure is None:
-                await upkeep.save_after(self, turn)
-            turn.is_finished = turn.failure is None
-        finally:
-            del self._undo[turn]
-            if not turn.is_finished:
-                undo.apply()
+        if (policy := self.graph.policies.get(turn.executor_id)) is None:
+            await self._play_once(turn, play_turn(turn, self))
+        else:
+            await self._play_by_policy(turn, policy)
         if not turn.is_finished:
             return
         self._turns_left -= 1
@@ -218,9 +220,57 @@ class Resumable(Invocation):
             self.recorder.note(self.path, self._wire.dump_finished_turn(self.session, turn))
             await pause_for(self.recorder.flush())
 
+    async def _play_once(self, turn: Turn, playing: Coroutine[Any, Any, None]) -> None:
+        actor = self.actors[turn.executor_id]
+        if self.is_saved and actor.fields is not None:
+            actor.fields.track()
+        undo = Undo(turn, actor, self.initialized, self._readers)
+        self._playing[turn], turn.is_finished = (undo, asyncio.current_task()), False
+        try:
+            await playing
+            if self.is_saved and turn.failure is None:
+                await upkeep.save_after(self, turn)
+            turn.is_finished = turn.failure is None
+        finally:
+            del self._playing[turn]
+            if not turn.is_finished:
+                undo.apply()
+
+    async def _play_by_policy(self, turn: Turn, policy: Policy) -> None:
+        for number in count(1):
+            held = None if policy.retry is None else HeldEvents()
+            await self._play_once(turn, play_attempt(self, turn, number, policy.timeout, held or self.events))
+            failure, retry = turn.failure, policy.retry
+            if (
+                failure is None
+                or retry is None
+                or (pause := retry.pause_after(number, failure.error, random())) is None
+            ):
+                break
+            detail = f"Attempt {number} failed with {type(failure.error).__name__}. The next follows in {pause:.3g} s."
+            self._report("retry", turn.executor_id, detail)
+            self.state.retract([turn])
+            turn.forget_attempt()
+            await asyncio.sleep(pause)
+        self.failure = self.failure or failure
+        if held is not None:
+            held.release(self.events, turn)
+
+    def _report(self, kind: Recovery, executor_id: str | None, detail: str) -> None:
+        if self.run_observer is not None:
+            self.run_observer.recovered(kind, executor_id, detail)
+
+    def is_turns_task(self, turn: Turn) -> bool:
+        return turn not in self._playing or self._playing[turn][1] is asyncio.current_task()
+
+    async def record_step(self, turn: Turn, key: str) -> None:
+        if self.recorder is not None and turn in self._playing and turn.steps is not None:
+            self.recorder.note(self.path, {"turn": turn.executor_id, "steps": {key: turn.steps[key]}})
+            await self.recorder.flush()
+
     def before_change(self, turn: Turn, value: Any) -> None:
-        if turn in self._undo:
-            self._undo[turn].note_read(value)
+        if turn in self._playing:
+            self._playing[turn][0].note_read(value)
 
     def before_request(self, turn: Turn, request: Request) -> None:
         super().before_request(turn, request)

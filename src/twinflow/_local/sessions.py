@@ -7,14 +7,14 @@ from collections import OrderedDict
 from collections.abc import Coroutine
 from contextlib import suppress
 from functools import cached_property
-from time import monotonic
+from time import monotonic, time
 from typing import TYPE_CHECKING, Any
 
 from twinflow._core.errors import AlreadyAnsweredError, SessionBusyError
 from twinflow._core.events import EventSink
 from twinflow._core.findings import Failure
 from twinflow._core.recovery import is_blocked, owed_by
-from twinflow._local.admission import NotPending, Plan, admit
+from twinflow._local.admission import NothingDue, NotPending, Plan, admit
 from twinflow._local.arrivals import Command
 from twinflow._local.engine import Engine
 from twinflow._local.feed import Feed
@@ -61,7 +61,9 @@ class Sessions:
         self, live: LiveSession, command: Command, events: EventSink, feed: Feed | None = None
     ) -> Invocation:
         """The first run of a session that has no store, and that no other call can know of yet."""
-        invocation = (Resumable if command.may_be_left else Invocation)(live, command, events, feed)
+        invocation = (Resumable if command.may_be_left or self.engine.has_policies else Invocation)(
+            live, command, events, feed
+        )
         if not live.is_held:
             invocation.on_request = self._note_request
         self._move(live, "start")
@@ -98,6 +100,8 @@ class Sessions:
                 if not is_new:
                     await self._load(live, recorder, command, deadline, has_waited=ticket.has_waited)
                     await self._check_oldest_kept(store)
+            if command.is_sweep and not _is_due(live, recorder):
+                raise NothingDue
             plan = await self._admit(live, store, recorder, command)
             self._move(live, "start")
             invocation = Resumable(live, command, events, feed, recorder=recorder)
@@ -147,12 +151,15 @@ class Sessions:
                 self._kept.pop(key, None)
                 self.lookup.forget(live)
 
+    def unstored(self) -> list[LiveSession]:
+        return [live for (location, _), live in list(self._known.items()) if location is None]
+
     def has(self, session_id: str) -> bool:
         """Whether memory has a session of that id with no store."""
         return (None, session_id) in self._known
 
     def _move(self, live: LiveSession, move: Move) -> None:
-        live.state = MOVES[live.state][move]
+        live.state, live.moved_at = MOVES[live.state][move], time()
 
     def _open(self, session_id: str, store: SessionStorage | None, *, named: bool) -> LiveSession:
         key = None if store is None else store.location, session_id
@@ -181,7 +188,7 @@ class Sessions:
         """A call that names a checkpoint is refused on a running session. If that is a pause, it waits a moment first,
         since the other call may only be looking at it, or giving the same answer."""
         if (checkpoint := command.checkpoint) is None:
-            return self.engine.graph.busy_timeout
+            return 0 if command.is_sweep else self.engine.graph.busy_timeout
         return 0 if checkpoint.session.get("held") or checkpoint.session.get("inboxes") else _MOMENT
 
     async def _take_turn(
@@ -244,7 +251,9 @@ class Sessions:
                 await recorder.let_go()
             else:
                 with suppress(Exception):  # The caller is about to hear of the run's own failure.
-                    await recorder.leave(_status_of(live, invocation))
+                    # Nobody will repeat a sweep's call, so what it leaves is for the next sweep.
+                    is_left_to_sweep = invocation.command.is_sweep and invocation.was_cut_short
+                    await recorder.leave("running" if is_left_to_sweep else _status_of(live, invocation))
         finally:
             self._depart(live, invocation, ticket)
 
@@ -300,6 +309,11 @@ class Sessions:
                     record = (await store.read_session(self.engine.name, key[1])).record
                     if key in self._kept and (record is None or record.status == "completed"):
                         self.close(self._known[key])
+
+
+def _is_due(live: LiveSession, recorder: Recorder | None) -> bool:
+    status = live.state if recorder is None else recorder.found.record and recorder.found.record.status
+    return status == "running" or (status == "waiting" and bool(live.session.overdue(time())))
 
 
 def _status_of(live: LiveSession, invocation: Invocation) -> SessionStatus:

@@ -3,7 +3,10 @@
 import orjson
 
 from twinflow._core.recovery import set_back
+from twinflow._core.refitting import NoPlace, RefittingWire
 from twinflow._core.session import Session
+from twinflow._core.session_wire import SessionWire
+from twinflow._core.shape import describe_change
 from twinflow._core.unfinished import Setback, Unfinished
 from twinflow._core.wire import Json
 from twinflow._local.admission import receipt_for
@@ -29,16 +32,19 @@ def read_latest(engine: Engine, session_id: str, stored: StoredSession) -> Sessi
         whole = [place for place, entry in enumerate(entries) if "session" in entry and not entry["path"]]
         if whole:
             first, *entries = entries[whole[-1] :]
-            session = _load(engine, first["session"], first["signature"], f"Session {session_id!r}")
+            signature = first["signature"]
+            session = _load(engine, first["session"], signature, f"Session {session_id!r}")
         elif checkpoint is None or "ended" in checkpoint.session:
             return Session(engine.graph, session_id)
         else:
-            session = _load_checkpoint(engine, checkpoint)
+            session, signature = _load_checkpoint(engine, checkpoint), checkpoint.graph_signature_hash
             if session.unfinished is not None:
                 earlier = journal[: checkpoint.session.get("owed_entries", 0)]
                 session.unfinished.owed[:0] = engine.wire.load_owed([i for e in earlier for i in e.get("owed", ())])
         for entry in entries:
-            session = engine.wire.apply(session, entry)
+            session = _wire_for(engine, {}, signature, "").apply(session, entry)
+    except NoPlace as lack:
+        raise _no_place(f"Session {session_id!r}", lack) from None
     except _MALFORMED as error:
         raise _damaged(f"The journal of session {session_id!r}", error) from error
     _set_back(session)
@@ -50,6 +56,16 @@ def read_latest(engine: Engine, session_id: str, stored: StoredSession) -> Sessi
     if record is not None and record.status == "failed" and session.unfinished and not session.unfinished.setback:
         session.unfinished.setback = Setback(record.error or "")
     return session
+
+
+def stored_requests(stored: StoredSession) -> list[Json]:
+    """A session's pending requests, still encoded. This needs no workflow."""
+    data = {} if stored.checkpoint is None else stored.checkpoint.session
+    for entry in map(orjson.loads, stored.journal):
+        if "session" in entry and not entry["path"] and serial_of(stored.checkpoint) in entry["after"]:
+            data = entry["session"]
+    outcomes = (turn.get("outcome", {}).get("extras", {}) for turn in data.get("turns", ()))
+    return [*data.get("requests", {}).values(), *(each for extras in outcomes for each in extras.get("requests", ()))]
 
 
 def read_earlier(engine: Engine, checkpoint: WorkflowCheckpoint) -> Session:
@@ -70,15 +86,30 @@ def _load_checkpoint(engine: Engine, checkpoint: WorkflowCheckpoint) -> Session:
 
 
 def _load(engine: Engine, data: Json, signature: str, subject: str) -> Session:
-    if signature != engine.graph.signature:
-        raise ChangedGraphError(
-            f"{subject} was saved by a different graph: its executors, edges or conditions have changed. "
-            "Resume it with the workflow as it was built then."
-        )
     try:
-        return engine.wire.load_session(data)
+        return _wire_for(engine, data, signature, subject).load_session(data)
+    except NoPlace as lack:
+        raise _no_place(subject, lack) from None
     except _MALFORMED as error:
         raise _damaged(subject, error) from error
+
+
+def _wire_for(engine: Engine, data: Json, signature: str, subject: str) -> SessionWire:
+    if signature == engine.graph.signature:
+        return engine.wire
+    if engine.graph.allows_changes:
+        return RefittingWire(engine.graph, engine.codec, engine.open_codec)
+    change = "its executors, edges or conditions have changed"
+    if "graph" in data:
+        change = describe_change(data["graph"], engine.outline)
+    raise ChangedGraphError(
+        f"{subject} was saved by a different graph: {change}. Resume it with the workflow as it was built then, or "
+        "build this one with allow_changed_graph=True."
+    )
+
+
+def _no_place(subject: str, lack: NoPlace) -> ChangedGraphError:
+    return ChangedGraphError(f"{subject} was saved by a different graph, and does not fit this one: {lack}.")
 
 
 def _damaged(subject: str, error: Exception) -> DamagedCheckpointError:

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 from attrs import define, evolve
 
+from twinflow._core.durations import check_seconds
 from twinflow._core.graph import BUSY_TIMEOUT, Arm, Edge, EdgeKind, Graph, Selector, Wait
+from twinflow._core.policy import Policies, Retry
 from twinflow._core.rules import PYTHON_RULES
-from twinflow._core.validation import check_callable, check_reachable, check_seconds, check_storage, check_wait
+from twinflow._core.validation import check_callable, check_reachable, check_storage, check_wait
 from twinflow._local.ids import new_uuid
 from twinflow._python.roster import Participant, Roster
 from twinflow._python.validation import Selection, check_designated, check_edges, designate
@@ -43,7 +45,8 @@ class WorkflowBuilder:
     """Wherever it takes an executor it also takes a factory of no arguments, which is called once a session.
 
     With `strict`, a lost message or a stalled join fails the run, where it would only warn. `busy_timeout` is
-    how many seconds a call waits for a session that another call is running.
+    how many seconds a call waits for a session that another call is running. With `allow_changed_graph`, a session
+    that another graph has stored goes on if its executors, joins and queued messages still have a place.
     """
 
     def __init__(
@@ -59,6 +62,7 @@ class WorkflowBuilder:
         output_executors: Sequence[Participant] | None = None,
         strict: bool = False,
         busy_timeout: float = BUSY_TIMEOUT,
+        allow_changed_graph: bool = False,
     ) -> None:
         if not isinstance(max_iterations, int) or max_iterations < 1:
             raise ValueError(f"max_iterations must be a whole number of at least 1, but is {max_iterations!r}.")
@@ -72,6 +76,8 @@ class WorkflowBuilder:
         self._outputs = _selection("output_from", output_executors if output_from is None else output_from, ("all",))
         self._intermediates = _selection("intermediate_output_from", intermediate_output_from, ("all", "all_other"))
         self._strict = strict
+        self._allows_changes = allow_changed_graph
+        self._policies = Policies()
         self._busy_timeout = check_seconds(busy_timeout, "busy_timeout")
         self._settings: Settings | None = None
         self._edges: list[Edge] = []
@@ -128,6 +134,23 @@ class WorkflowBuilder:
         self._edges.append(Edge(len(self._edges), "fan_in", source_ids, targets, wait=check_wait(wait)))
         return self
 
+    def with_policy(
+        self, *executors: Participant | str, timeout: float | None = None, retry: Retry | None = None
+    ) -> Self:
+        """Limit how long these executors' turns may take, and have failed ones tried again.
+
+        A failed attempt leaves no messages, outputs, state or fields, so with `retry` a turn's events come when it
+        ends. Its recorded steps are kept.
+
+        Args:
+            executors: Executors or their ids. With none, it holds for all that have no such setting of their own.
+            timeout: Seconds for one attempt, which then fails with `TimeoutError`.
+            retry: How to try again. By default a failure fails the run.
+        """
+        ids = [each if isinstance(each, str) else self._roster.add(each) for each in executors]
+        self._policies.add(ids, timeout, retry)
+        return self
+
     def with_open_telemetry(
         self,
         options: WorkflowTelemetryOptions | Callable[[WorkflowTelemetryOptions], object] | None = None,
@@ -166,6 +189,8 @@ class WorkflowBuilder:
             description=self._description,
             max_iterations=self._max_iterations,
             strict=self._strict,
+            policies=self._policies.by_executor(self._roster.nodes),
+            allows_changes=self._allows_changes,
             busy_timeout=self._busy_timeout,
             settings=self._settings,
         )

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Coroutine
+from datetime import timedelta
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, Never
 
 from twinflow._core.annotations import describe, is_type, members
 from twinflow._core.call import Call
 from twinflow._core.copying import IMMUTABLE, Snapshot
+from twinflow._core.durations import check_seconds
+from twinflow._local.steps import run_step
 from twinflow._python.events import WorkflowEvent
+from twinflow._python.responses import checked_response
 from twinflow._python.sink import read_all
 from twinflow._telemetry.gateway import TELEMETRY
 
@@ -94,12 +99,45 @@ class WorkflowContext(Generic[SendT, YieldT]):
         if (pause := self._call.emit(event)) is not None:
             await pause
 
-    async def request_info(self, request_data: object, response_type: Any, *, request_id: str | None = None) -> None:
-        """Ask the caller. This returns at once; the answer goes to a `@response_handler`."""
+    def step(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+        """Run a side effect once, and record its result. If this turn is played again, it gives that result instead.
+
+        A step that raised is not recorded. A name may repeat and steps may overlap, so long as the handler starts
+        them in the same order each time. A plain `def` runs in a worker thread. See `current_step_key` too.
+
+        Example:
+            receipt = await ctx.step("charge", bank.charge, order.card, order.total)
+        """
+        return run_step(self._call, name, function, args, kwargs, threaded=True)
+
+    async def request_info(
+        self,
+        request_data: object,
+        response_type: Any,
+        *,
+        request_id: str | None = None,
+        timeout: float | timedelta | None = None,  # noqa: ASYNC109
+        default: Any = _ABSENT,
+    ) -> None:
+        """Ask the caller. This returns at once; the answer goes to a `@response_handler`.
+
+        Args:
+            request_data: What the caller is shown.
+            response_type: The type of the answer.
+            request_id: Random by default.
+            timeout: Seconds until its deadline, after which an answer is refused. The workflow's next `sweep` then
+                gives it `default`, or cancels it if there is none.
+            default: Its answer after the deadline.
+        """
         if not all(map(is_type, members(response_type))):
             raise TypeError(f"request_info takes the type of the answer as response_type, but got {response_type!r}.")
         call = self._call
-        request = call.ask(request_data, response_type, request_id or call.stage.new_id())
+        request_id = request_id or call.stage.new_id()
+        if timeout is None and default is not _ABSENT:
+            raise ValueError("A request's default is its answer after a deadline, so it needs a timeout too.")
+        deadline = None if timeout is None else call.stage.now() + check_seconds(timeout, "A request's timeout")
+        answer = () if default is _ABSENT else (checked_response(request_id, response_type, default),)
+        request = call.ask(request_data, response_type, request_id, deadline, answer)
         if not call.stage.actors[request.executor_id].expects_answer(request):
             detail = (
                 f"No response handler takes an answer of type {describe(response_type)} to a request of type "

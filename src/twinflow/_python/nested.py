@@ -12,7 +12,7 @@ from twinflow._core.graph import Designation, Node
 from twinflow._core.messages import Request
 from twinflow._core.validation import check_nesting
 from twinflow._local.arrivals import Answer, Arrival, Input, Withdrawal
-from twinflow._local.nesting import SubWorkflow
+from twinflow._local.nesting import SubWorkflow, refuse_deadline
 from twinflow._python.context import WorkflowContext
 from twinflow._python.events import WorkflowEvent
 from twinflow._python.executor import Executor, sent_and_yielded
@@ -144,8 +144,9 @@ class _Host(SubWorkflow):
             await (context.yield_output if wrapper.allow_direct_output else context.send_message)(output)
         for request in events.requests:
             if wrapper.propagate_request:
-                call.ask(request.data, request.response_type, request.id)
+                call.ask(request.data, request.response_type, request.id, request.deadline, request.default)
             else:
+                refuse_deadline(request, call)
                 event = request_event(request)
                 event.executor_id = wrapper.id
                 await context.send_message(SubWorkflowRequestMessage(event, wrapper.id))

@@ -21,6 +21,8 @@ class WorkflowRunResult(list[WorkflowEvent[Any]]):
     session_id: str = ""
     checkpoint_id: str | None = None
     """The session's latest checkpoint."""
+    error: Exception | None = None
+    """What a run of `sweep` failed with. Any other call raises it."""
 
     def __init__(
         self, events: Iterable[WorkflowEvent[Any]] = (), status_events: list[WorkflowEvent[Any]] | None = None

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import define
 
+from twinflow._core.errors import SessionBusyError
 from twinflow._core.messages import Request
 from twinflow._core.shape import is_generated
+from twinflow._local.admission import NothingDue
 from twinflow._local.arrivals import Answer, Command, Input, Withdrawal
 from twinflow._local.engine import Engine
 from twinflow._local.feed import Feed
@@ -75,13 +77,25 @@ class Runner:
         names_session = call.session_id is not None or call.checkpoint_id is not None
         while left:
             first = next(iter(left))
-            if names_session or await self.sessions.lookup.find(first, self._store_of(call)):
+            if names_session or await self.sessions.lookup.find(first, self.store_of(call)):
                 command = Command([Withdrawal(key) for key in left], arguments=call.arguments)
                 for key in getattr(await self._execute(call, command, result, None), "settled", ()):
                     left.pop(key, None)
             left = {} if names_session else {key: None for key in left if key != first}
         if not result.session_id:
             result._status_events.append(WorkflowEvent.status(WorkflowRunState.IDLE))
+        return result
+
+    async def sweep_one(self, call: RunCall, session_id: str) -> WorkflowRunResult:
+        result, command = WorkflowRunResult(), Command(arguments=call.arguments, is_sweep=True)
+        try:
+            await self._execute(RunCall(session_id, call.storage), command, result, None)
+        except Exception as error:
+            if not result.session_id and isinstance(error, NothingDue | SessionBusyError):
+                raise
+            result.session_id, result.outcome, result.error = session_id, "failed", error
+            # The outputs of a failed run are still owed, and go to whoever gets it past the failure.
+            result[:] = [event for event in result if event.type not in ("output", "intermediate", "request_info")]
         return result
 
     async def let_go(self, call: RunCall, *, end: bool) -> None:
@@ -118,7 +132,7 @@ class Runner:
         return invocation
 
     async def _locate(self, call: RunCall, command: Command) -> tuple[str, SessionStorage | None]:
-        store = self._store_of(call)
+        store = self.store_of(call)
         if call.checkpoint_id is not None:
             return await self._load(call, command), store
         if call.message is not None:
@@ -149,7 +163,7 @@ class Runner:
             )
         return checkpoint.session_id
 
-    def _store_of(self, call: RunCall) -> SessionStorage | None:
+    def store_of(self, call: RunCall) -> SessionStorage | None:
         if call.storage is None:
             return None
         from twinflow.checkpoints import session_storage
@@ -161,7 +175,7 @@ class Runner:
 
     async def _store_of_session(self, call: RunCall, session_id: str) -> SessionStorage | None:
         if call.storage is not None or self.sessions.has(session_id):
-            return self._store_of(call)
+            return self.store_of(call)
         return await self.sessions.lookup.store_of(session_id)
 
 

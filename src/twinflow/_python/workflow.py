@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, Unpack
 
 from twinflow._core.graph import Designation, Graph
 from twinflow._core.validation import check_session_id
 from twinflow._local.engine import Engine
 from twinflow._local.ids import new_hex_id
-from twinflow._python.events import WorkflowRunState
+from twinflow._local.operating import SessionInfo, list_sessions, sweep
+from twinflow._python.events import WorkflowEvent, WorkflowRunState
 from twinflow._python.executor import Executor
-from twinflow._python.runnable import Runnable, WorkflowSession
+from twinflow._python.result import WorkflowRunResult
+from twinflow._python.runnable import AgentArguments, Runnable, WorkflowSession
 from twinflow._python.runner import Runner
+from twinflow._python.sink import request_event
 from twinflow._telemetry.gateway import TELEMETRY
 
 if TYPE_CHECKING:
-    from twinflow.checkpoints import CheckpointStorage
+    from twinflow.checkpoints import CheckpointStorage, SessionStatus
 
 
 class Workflow(Runnable):
@@ -32,6 +36,37 @@ class Workflow(Runnable):
     def session(self, id: str | None = None) -> WorkflowSession:
         """A handle on the session of that id, which goes on from its latest state, or starts with its first run."""
         return WorkflowSession(self, new_hex_id() if id is None else check_session_id(id))
+
+    async def list_sessions(
+        self,
+        status: SessionStatus | None = None,
+        limit: int = 100,
+        after: SessionInfo[Any] | str | None = None,
+        *,
+        checkpoint_storage: CheckpointStorage | None = None,
+    ) -> list[SessionInfo[WorkflowEvent[Any]]]:
+        """A page of this workflow's sessions, in the order of their ids. With no store, those that memory has.
+
+        Args:
+            status: Only those that are `running`, `waiting`, `interrupted`, `failed`, `stalled` or `completed`.
+            limit: The size of the page.
+            after: The last record of the page before, or its id.
+            checkpoint_storage: A store in place of the builder's.
+        """
+        store = self._runner.store_of(self._call(checkpoint_storage))
+        return await list_sessions(self._runner.sessions, store, request_event, status, limit, after)
+
+    async def sweep(
+        self, *, checkpoint_storage: CheckpointStorage | None = None, **arguments: Unpack[AgentArguments]
+    ) -> list[WorkflowRunResult]:
+        """Resume the sessions whose runner died, and apply the deadlines that are due. Call it every few seconds.
+
+        It is safe on every replica at once, and leaves alone what failed or what its caller cancelled. It returns
+        the results of its runs. One that fails is not raised: its outcome is `failed`, and it has the `error`.
+        """
+        call = self._call(checkpoint_storage)
+        call.set_arguments(arguments)
+        return await sweep(self._runner.sessions, self._runner.store_of(call), partial(self._runner.sweep_one, call))
 
     @property
     def id(self) -> str:

@@ -8,7 +8,7 @@ from opentelemetry import context, trace
 from twinflow._core.findings import Halt
 from twinflow._core.graph import Graph
 from twinflow._core.messages import Origin
-from twinflow._core.observer import RunObserver, SessionObserver, StepObserver
+from twinflow._core.observer import Recovery, RunObserver, SessionObserver, StepObserver
 from twinflow._core.session import Session
 from twinflow._telemetry.build_span import observe_build
 from twinflow._telemetry.emitter import Emitter
@@ -72,6 +72,8 @@ class _RunSignals:
 
     def checkpoint_saved(self, checkpoint_id: str, seconds: float) -> None:
         self._report.checkpoint_saved(checkpoint_id, seconds)
+
+    def recovered(self, kind: Recovery, executor_id: str | None, detail: str) -> None: ...
 
     def halted(self, halt: Halt, checkpoint_id: str | None) -> None:
         self._report.halted(halt, perf_counter() - self._began, checkpoint_id)

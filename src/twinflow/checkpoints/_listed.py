@@ -16,6 +16,7 @@ from ._locks import Locks
 from ._protocol import CheckpointStorage, SessionStorage
 
 _JOURNAL = "journal"
+_NO_SESSION = {"serial": None, "ended": True}
 _LOCKS = Locks()
 """Two objects of one class may well be one store, so they share their locks."""
 
@@ -70,7 +71,7 @@ class ListedStorage:
             is_news = update.journal or update.status != held.status
             # Upstream's stores cannot delete in the .NET API, so there only the end of a run adds a checkpoint.
             if update.status is not None and is_news and (update.releases or self._can_delete):
-                base = held.checkpoint or WorkflowCheckpoint(update.lease.workflow_name, "")
+                base = held.checkpoint or WorkflowCheckpoint(update.lease.workflow_name, "", session=_NO_SESSION)
                 fresh = WorkflowCheckpoint("", "")
                 copy = attrs.evolve(
                     base,

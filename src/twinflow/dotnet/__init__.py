@@ -2,7 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
+from twinflow._core.policy import Retry
 from twinflow._lazy import lazy_export
+from twinflow._local.steps import current_step_key as CurrentStepKey  # noqa: N812
 from twinflow._telemetry.type_names import clr_name
 from twinflow.dotnet._bind import BindAsExecutor, BindExecutor
 from twinflow.dotnet._binding import ExecutorBinding
@@ -42,7 +44,7 @@ from twinflow.dotnet._protocol import ProtocolBuilder, RouteBuilder
 from twinflow.dotnet._run import Run
 from twinflow.dotnet._streaming import StreamingRun
 from twinflow.dotnet._turn_token import TurnToken
-from twinflow.dotnet._workflow import EdgeInfo, ProtocolDescriptor, Workflow
+from twinflow.dotnet._workflow import EdgeInfo, ProtocolDescriptor, SessionInfo, Workflow
 
 if TYPE_CHECKING:
     from twinflow.dotnet._agents import AgentResponseEvent as AgentResponseEvent
@@ -62,6 +64,7 @@ __all__ = [
     "BindExecutor",
     "CheckpointInfo",
     "CheckpointManager",
+    "CurrentStepKey",
     "EdgeInfo",
     "Executor",
     "ExecutorBinding",
@@ -88,10 +91,12 @@ __all__ = [
     "RequestInfoEvent",
     "RequestPort",
     "RequestPortInfo",
+    "Retry",
     "RouteBuilder",
     "Run",
     "RunStatus",
     "SendsMessage",
+    "SessionInfo",
     "StatefulExecutor",
     "StreamingRun",
     "SubworkflowErrorEvent",

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
 
 from twinflow._core.annotations import matcher
+from twinflow._core.durations import check_seconds
 from twinflow._core.errors import GraphConnectivityError
 from twinflow._core.graph import BUSY_TIMEOUT, Arm, Designation, Edge, Graph, Wait
+from twinflow._core.policy import Policies, Retry
 from twinflow._core.rules import DOTNET_RULES
-from twinflow._core.validation import check_callable, check_distinct, check_reachable, check_seconds, check_wait
+from twinflow._core.validation import check_callable, check_distinct, check_reachable, check_wait
 from twinflow._local.ids import new_uuid
 from twinflow._telemetry.gateway import TELEMETRY
 from twinflow._telemetry.settings import Settings, own_settings
@@ -58,6 +61,7 @@ class WorkflowBuilder:
 
     def __init__(self, start: Bindable) -> None:
         self._roster = Roster()
+        self._policies = Policies()
         self._start = self._roster.add(start)
         self._edges: list[Edge] = []
         self._unconditional: set[tuple[str, str]] = set()
@@ -181,17 +185,44 @@ class WorkflowBuilder:
         self._settings = own_settings(translate_options(options), profile, activitySource)
         return self
 
-    def Build(
-        self, validateOrphans: bool = True, *, strict: bool = False, busyTimeout: float = BUSY_TIMEOUT
-    ) -> Workflow:
-        """With `strict`, a lost message or a stalled barrier fails the run, where it would only warn.
+    def WithPolicy(self, *executors: Bindable, timeout: float | None = None, retry: Retry | None = None) -> Self:
+        """Limit how long these executors' turns may take, and have failed ones tried again.
 
-        `busyTimeout` is how many seconds a call waits for a session that another call is running.
+        A failed attempt leaves no messages, outputs, state or fields, so with `retry` a turn's events come when it
+        ends. Its recorded steps are kept.
+
+        Args:
+            executors: With none, it holds for all that have no such setting of their own.
+            timeout: Seconds for one attempt, which then fails with `TimeoutError`.
+            retry: How to try again. By default a failure fails the run.
+        """
+        self._policies.add(self._roster.add_all(executors), timeout, retry)
+        return self
+
+    def Build(
+        self,
+        validateOrphans: bool = True,
+        *,
+        strict: bool = False,
+        busyTimeout: float = BUSY_TIMEOUT,
+        allowChangedGraph: bool = False,
+    ) -> Workflow:
+        """Check the graph, and make the workflow.
+
+        Args:
+            validateOrphans: Refuse an executor that no edge leads to.
+            strict: A lost message or a stalled barrier fails the run, where it would only warn.
+            busyTimeout: How many seconds a call waits for a session that another call is running.
+            allowChangedGraph: A session that another graph has stored goes on, if its executors, barriers and queued
+                messages still have a place.
         """
         wait = check_seconds(busyTimeout, "busyTimeout")
-        return Workflow(TELEMETRY.build(self._settings, lambda: self._validated_graph(validateOrphans, strict, wait)))
+        make_graph = partial(self._validated_graph, validateOrphans, strict, wait, allowChangedGraph)
+        return Workflow(TELEMETRY.build(self._settings, make_graph))
 
-    def _validated_graph(self, validate_orphans: bool, strict: bool, busy_timeout: float) -> Graph:
+    def _validated_graph(
+        self, validate_orphans: bool, strict: bool, busy_timeout: float, allows_changes: bool
+    ) -> Graph:
         if self._repeated is not None:
             raise InvalidOperationException(
                 f"The edge from {self._repeated[0]!r} to {self._repeated[1]!r} was added twice, so its messages "
@@ -208,6 +239,8 @@ class WorkflowBuilder:
             name=self._name,
             description=self._description,
             strict=strict,
+            policies=self._policies.by_executor(nodes),
+            allows_changes=allows_changes,
             busy_timeout=busy_timeout,
             has_ports=any(node.port for node in nodes.values()),
             settings=self._settings,

@@ -121,6 +121,11 @@ class CheckpointManager:
             cast(CheckpointStorage, store if hasattr(store, "save") else _SessionInStore(store, session_id))
         )
 
+    def _searchable_storage(self) -> SessionStorage:
+        if not hasattr(self._store, "save"):
+            raise TypeError("An ICheckpointStore cannot list its sessions. Use a store of twinflow.checkpoints.")
+        return self._storage("")
+
     async def _load(self, info: CheckpointInfo) -> WorkflowCheckpoint:
         if not isinstance(info, CheckpointInfo):
             raise TypeError(f"Expected a CheckpointInfo(sessionId, checkpointId), but got {info!r}.")

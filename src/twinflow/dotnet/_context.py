@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from twinflow._core.call import Call
 from twinflow._core.turn import DELETED
+from twinflow._local.steps import run_step
 from twinflow._telemetry.gateway import TELEMETRY
 from twinflow.dotnet._errors import InvalidOperationException
 from twinflow.dotnet._events import WorkflowEvent
@@ -63,6 +64,16 @@ class IWorkflowContext:
             raise TypeError(f"AddEventAsync takes a WorkflowEvent, not a {type(workflowEvent).__name__}.")
         if (pause := self._call.emit(workflowEvent)) is not None:
             await pause
+
+    def StepAsync(
+        self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Coroutine[Any, Any, Any]:
+        """Run a side effect once, and record its result. If this turn is played again, it gives that result instead.
+
+        A step that raised is not recorded. A name may repeat and steps may overlap, so long as the handler starts
+        them in the same order each time. A plain `def` runs on the event loop. See `CurrentStepKey` too.
+        """
+        return run_step(self._call, name, function, args, kwargs, threaded=False)
 
     async def RequestHaltAsync(self) -> None:
         """Halt after this superstep. What is queued stays, and the run can go on."""

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from enum import Enum
 from typing import TYPE_CHECKING, Self
 
-from twinflow._core.errors import WorkflowException
+from twinflow._core.errors import SessionBusyError, WorkflowException
 from twinflow._core.findings import Failure, Outcome
 from twinflow._core.validation import check_session_id
 from twinflow._local.arrivals import Answer, Arrival, Command, Input, describe_wrong_input
@@ -97,13 +97,16 @@ class Driver:
             self.outcome, failure = halt.outcome, halt.failure
         except (WorkflowException, ValueError, RuntimeError) as refusal:
             self.outcome, failure = "failed", Failure(_in_dotnet_terms(refusal))
-            if command.checkpoint is not None:
+            if command.checkpoint is not None or (command.is_sweep and isinstance(refusal, SessionBusyError)):
                 raise failure.error from None
         finally:
             for arrival in (
                 (*command.arrivals, *(command.late or ())) if self.outcome in ("failed", "cancelled") else ()
             ):
                 self._take_back(arrival)
+        if failure is None and (self.store is not None or not command.arrivals):
+            for request_id in self.events.open_requests.keys() - live.session.requests.keys():
+                self._answered[request_id] = self.events.open_requests.pop(request_id)  # By a deadline, or elsewhere.
         if failure is not None:
             self.events.run_failed(failure)
 

@@ -14,7 +14,7 @@ from twinflow._core.messages import Request
 from twinflow._core.validation import check_executor_id, check_nesting
 from twinflow._local.arrivals import Answer, Input
 from twinflow._local.engine import Engine
-from twinflow._local.nesting import SubWorkflow
+from twinflow._local.nesting import SubWorkflow, refuse_deadline
 from twinflow._telemetry.type_names import FRAMEWORK, clr_name
 from twinflow.dotnet._executor import pass_on_result
 from twinflow.dotnet._external import ExternalRequest, ExternalResponse
@@ -97,6 +97,7 @@ class WorkflowHostExecutor(SubWorkflow):
         for output in events.outputs:
             await pass_on_result(output, call, self._options, None)
         for request in events.requests:
+            refuse_deadline(request, call)
             await call.send_and_route(self._leaving(request), None)
 
     def _leaving(self, request: Request) -> ExternalRequest:

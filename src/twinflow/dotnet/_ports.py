@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from datetime import timedelta
 from typing import Any
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from twinflow._core.actor import Actor
 from twinflow._core.annotations import is_type, matcher, members
 from twinflow._core.call import Call
+from twinflow._core.copying import duplicate
+from twinflow._core.durations import check_seconds
 from twinflow._core.graph import Graph, Node
 from twinflow._core.messages import Request
 from twinflow._core.validation import check_executor_id
@@ -20,21 +23,37 @@ from twinflow.dotnet._external import ExternalRequest, ExternalResponse, Request
 
 @frozen
 class RequestPort:
-    """A message of type `Request` becomes a `RequestInfoEvent`, and its response is sent along the port's edges."""
+    """A message of type `Request` becomes a `RequestInfoEvent`, and its response is sent along the port's edges.
+
+    With a `Timeout` in seconds, a later response is refused. The request then takes `Default` as its response, or is
+    cancelled if that is None.
+    """
 
     Id: str
     Request: Any
     Response: Any
+    Timeout: float | timedelta | None = field(default=None, alias="timeout", kw_only=True)
+    Default: Any = field(default=None, alias="default", kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         if not all(map(is_type, members(self.Request) + members(self.Response))):
             raise TypeError('Make a port with RequestPort.Create(Order, bool, "id") or RequestPort("id", Order, bool).')
         check_executor_id(self.Id)
+        if self.Timeout is not None:
+            check_seconds(self.Timeout, "A port's timeout")
+        if self.Default is not None:
+            if self.Timeout is None:
+                raise ValueError("A port's default is its response after a deadline, so it needs a timeout too.")
+            ExternalRequest(RequestPortInfo(self.Request, self.Response, self.Id), "", None).CreateResponse(
+                self.Default
+            )
 
     @staticmethod
-    def Create(requestType: Any, responseType: Any, id: str) -> RequestPort:
+    def Create(
+        requestType: Any, responseType: Any, id: str, *, timeout: float | timedelta | None = None, default: Any = None
+    ) -> RequestPort:
         """C#'s `RequestPort.Create<TRequest, TResponse>(id)`."""
-        return RequestPort(id, requestType, responseType)
+        return RequestPort(id, requestType, responseType, timeout=timeout, default=default)
 
     def BindAsExecutor(self) -> ExecutorBinding:
         types = (self.Request, self.Response)
@@ -75,7 +94,11 @@ class RequestInfoExecutor(Actor):
         if self.discards(value):
             return None
         request_id = value.RequestId if isinstance(value, ExternalRequest) else call.stage.new_id().replace("-", "")
-        return external_request(call.stage.graph, call.ask(value, self._port.Response, request_id))
+        port, stage = self._port, call.stage
+        deadline = None if port.Timeout is None else stage.now() + check_seconds(port.Timeout, "A port's timeout")
+        blank = ExternalRequest(RequestPortInfo(port.Request, port.Response, port.Id), request_id, None)
+        default = () if port.Default is None else (blank.CreateResponse(duplicate(port.Default)),)
+        return external_request(stage.graph, call.ask(value, port.Response, request_id, deadline, default))
 
 
 async def _send_on(response: ExternalResponse, request: Request, call: Call) -> None:

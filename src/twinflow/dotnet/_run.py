@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from time import time
+
 from twinflow._local.arrivals import Answer, Command
 from twinflow.dotnet._errors import InvalidOperationException
 from twinflow.dotnet._events import WorkflowEvent
@@ -34,8 +36,8 @@ class Run(RunHandle):
     async def ResumeAsync(self, *items: object) -> bool:
         """Give it responses or messages, or one list of them, and run to the next halt.
 
-        With none, it goes on after a halt, or finishes the work of a call that failed or was cut short. Repeating
-        that call does the same. Returns whether there are new events.
+        With none, it goes on after a halt, applies due deadlines, or finishes the work of a call that failed or was cut
+        short, as repeating that call does. Returns whether there are new events.
         """
         given = items[0] if len(items) == 1 and isinstance(items[0], list) else items
         arrivals = [self._driver.check(item) for item in given]
@@ -44,7 +46,7 @@ class Run(RunHandle):
             raise InvalidOperationException("Two of these responses answer one request. Answer each request once.")
         before = len(self._events)
         session = self._driver.live.session
-        if arrivals or session.has_work or session.unfinished is not None:
+        if arrivals or session.has_work or session.unfinished is not None or session.overdue(time()):
             self._driver.accept(arrivals)
             await self._go_on(Command(arrivals))
         return len(self._events) > before

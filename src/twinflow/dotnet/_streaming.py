@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import weakref
 from collections.abc import AsyncGenerator, Callable
 from functools import partial
+from time import time
 from typing import Any
 
 from twinflow._local.arrivals import Arrival, Command
@@ -49,7 +51,13 @@ class StreamingRun(RunHandle):
                 waits = status is RunStatus.PendingRequests and blocks and not self._is_halted
                 if not (waits or status in (RunStatus.Running, RunStatus.NotStarted)):
                     return
-                await feed.more()
+                deadline = driver.live.session.next_deadline() if waits else None
+                try:
+                    async with asyncio.timeout(None if deadline is None else deadline - time()):
+                        await feed.more()
+                except TimeoutError:
+                    if driver.live.session.overdue(time()):
+                        await self._go_on(Command())
         finally:
             # A watch that was left with `break` is closed later, when another may have begun.
             if number == self._watches:

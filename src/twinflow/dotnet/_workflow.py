@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
-from typing import Any
+from datetime import datetime
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from attrs import frozen
 
 from twinflow._core.graph import Graph
+from twinflow._local.arrivals import Command
 from twinflow._local.engine import Engine
 from twinflow._local.ids import new_hex_id
 from twinflow._local.live import LiveSession
+from twinflow._local.operating import list_sessions, sweep
 from twinflow._local.sessions import Sessions
 from twinflow._telemetry.gateway import TELEMETRY
 from twinflow.dotnet._binding import ExecutorBinding
 from twinflow.dotnet._executor import ExecutorActor
-from twinflow.dotnet._external import RequestPortInfo
+from twinflow.dotnet._external import ExternalRequest, RequestPortInfo
+from twinflow.dotnet._handle import Driver
 from twinflow.dotnet._nested import host_node
 from twinflow.dotnet._options import DEFAULT_OPTIONS, ExecutorOptions
+from twinflow.dotnet._ports import external_request
+from twinflow.dotnet._run import Run
+
+if TYPE_CHECKING:
+    from twinflow.checkpoints import SessionStatus
+    from twinflow.dotnet._checkpoints import CheckpointManager
 
 
 @frozen
@@ -32,6 +43,17 @@ class EdgeInfo:
 class ProtocolDescriptor:
     Accepts: tuple[Any, ...]
     Yields: tuple[Any, ...]
+
+
+@frozen
+class SessionInfo:
+    """One session, as `ListSessionsAsync` gives it. `Error` is what it failed with, if its `Status` is `failed`."""
+
+    Id: str
+    Status: SessionStatus
+    UpdatedAt: datetime
+    Requests: list[ExternalRequest]
+    Error: str | None
 
 
 class Workflow:
@@ -74,6 +96,39 @@ class Workflow:
         outputs = map(live.describer, self._graph.outputs or ())
         yields = (t for actor in outputs if isinstance(actor, ExecutorActor) for t in actor.protocol.yields)
         return ProtocolDescriptor(live.describer(self._graph.start).accepted_types(), tuple(dict.fromkeys(yields)))
+
+    async def ListSessionsAsync(
+        self,
+        checkpointManager: CheckpointManager,
+        status: SessionStatus | None = None,
+        limit: int = 100,
+        after: SessionInfo | str | None = None,
+    ) -> list[SessionInfo]:
+        """A page of this workflow's stored sessions, in the order of their ids.
+
+        Args:
+            checkpointManager: Whose store to look in.
+            status: Only those that are `running`, `waiting`, `interrupted`, `failed`, `stalled` or `completed`.
+            limit: The size of the page.
+            after: The last record of the page before, or its id.
+        """
+        store, show = checkpointManager._searchable_storage(), partial(external_request, self._graph)
+        page = await list_sessions(self._sessions, store, show, status, limit, after)
+        return [SessionInfo(each.id, each.status, each.updated_at, each.requests, each.error) for each in page]
+
+    async def SweepAsync(self, checkpointManager: CheckpointManager) -> list[Run]:
+        """Resume the sessions whose runner died, and apply the deadlines that are due. Call it every few seconds.
+
+        It is safe on every replica at once, and leaves alone what failed or what its caller cancelled. It returns
+        its runs, disposed, for their events.
+        """
+
+        async def sweep_one(session_id: str) -> Run:
+            async with Run(Driver(self._sessions, checkpointManager, session_id)) as run:
+                await run._begin(Command(is_sweep=True))
+            return run
+
+        return await sweep(self._sessions, checkpointManager._searchable_storage(), sweep_one)
 
     def BindAsExecutor(self, id: str, options: ExecutorOptions | None = None) -> ExecutorBinding:
         """This workflow as one node of another. Its outputs are passed on as a handler's return value is."""

@@ -1,0 +1,124 @@
+"""What an operator does with all of a workflow's sessions: listing them, and sweeping after deadlines and crashes."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from time import time
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from attrs import frozen
+
+from twinflow._core.errors import SessionBusyError, WorkflowException
+from twinflow._core.messages import Request
+from twinflow._local.admission import NothingDue
+from twinflow._local.ids import new_hex_id
+from twinflow._local.live import LiveSession
+from twinflow._local.sessions import Sessions
+
+if TYPE_CHECKING:
+    from twinflow.checkpoints import SessionRecord, SessionStatus, SessionStorage
+
+RequestT = TypeVar("RequestT")
+ResultT = TypeVar("ResultT")
+
+_AT_ONCE = 16
+_STATUSES = ("running", "waiting", "interrupted", "failed", "stalled", "completed")
+
+
+@frozen
+class SessionInfo(Generic[RequestT]):
+    """One session, as `list_sessions` gives it.
+
+    Attributes:
+        id: Its id.
+        status: `running`, `waiting`, `interrupted`, `failed`, `stalled` or `completed`.
+        updated_at: When it last changed, in UTC.
+        requests: What it waits for, as request events.
+        error: The type and text of what it failed with, if its status is `failed`.
+    """
+
+    id: str
+    status: SessionStatus
+    updated_at: datetime
+    requests: list[RequestT]
+    error: str | None = None
+
+
+async def list_sessions(
+    sessions: Sessions,
+    store: SessionStorage | None,
+    show: Callable[[Request], RequestT],
+    status: SessionStatus | None,
+    limit: int,
+    after: object,
+) -> list[SessionInfo[RequestT]]:
+    if status is not None and status not in _STATUSES:
+        raise ValueError(f"A session's status is one of {', '.join(_STATUSES)}, and not {status!r}.")
+    if type(limit) is not int or limit < 1:
+        raise ValueError(f"limit must be a whole number of at least 1, but is {limit!r}.")
+    last = getattr(after, "id", getattr(after, "Id", after))
+    if not isinstance(last, str | None):
+        raise TypeError(f"after takes the last record of the page before, or its id, and not {after!r}.")
+    if store is None:
+        unstored = (live for live in sessions.unstored() if status in (None, live.state) and live.state != "new")
+        page = sorted((live for live in unstored if live.session.id > (last or "")), key=lambda live: live.session.id)
+        return [_info_in_memory(live, show) for live in page[:limit]]
+    from twinflow.checkpoints import SessionRecord
+
+    name = sessions.engine.name
+    start = None if last is None else SessionRecord(name, last, "completed", datetime.now(UTC))
+    records = await store.list_sessions(workflow_name=name, status=status, limit=limit, after=start)
+    await LiveSession(sessions.engine, new_hex_id()).make_actors()  # A factory declares its types once it is called.
+    return [await _stored_info(sessions, store, record, show) for record in records]
+
+
+def _info_in_memory(live: LiveSession, show: Callable[[Request], RequestT]) -> SessionInfo[RequestT]:
+    session, status = live.session, live.state
+    assert status != "new"
+    assert status != "closed"
+    setback = session.unfinished.setback if session.unfinished is not None else None
+    requests = list(map(show, session.open_requests().values()))
+    time_of_move = datetime.fromtimestamp(live.moved_at, UTC)
+    return SessionInfo(session.id, status, time_of_move, requests, None if setback is None else setback.error)
+
+
+async def _stored_info(
+    sessions: Sessions, store: SessionStorage, record: SessionRecord, show: Callable[[Request], RequestT]
+) -> SessionInfo[RequestT]:
+    from twinflow._local.stored import stored_requests
+
+    requests = []
+    for data in stored_requests(await store.read_session(*record.key)) if record.request_ids else ():
+        try:
+            request = sessions.engine.wire.load_request(data)
+        except WorkflowException:  # One class that is gone must not hide the page, so its data is shown as stored.
+            request = Request(data["id"], data["executor_id"], data["data"], Any, data["step"], data["asked_at"])
+        requests.append(show(request))
+    return SessionInfo(record.id, record.status, record.updated_at, requests, record.error)
+
+
+async def sweep(
+    sessions: Sessions, store: SessionStorage | None, run: Callable[[str], Awaitable[ResultT]]
+) -> list[ResultT]:
+    """`run` makes a sweeping call on one session. Those that another runner has, or has seen to, are passed over."""
+    now = time()
+    if store is None:
+        waiting = (live.session for live in sessions.unstored() if live.state == "waiting")
+        due = [session.id for session in waiting if session.overdue(now)]
+    else:
+        due = await store.find_due(sessions.engine.name, now)
+    left, results = iter(due), dict[str, ResultT]()
+
+    async def work() -> None:
+        for session_id in left:
+            try:
+                results[session_id] = await run(session_id)
+            except (NothingDue, SessionBusyError):
+                continue
+
+    async with asyncio.TaskGroup() as workers:
+        for _ in due[:_AT_ONCE]:
+            workers.create_task(work())
+    return [results[session_id] for session_id in due if session_id in results]
