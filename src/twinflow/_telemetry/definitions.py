@@ -11,6 +11,8 @@ from twinflow._telemetry.type_names import assembly_of, clr_name_of
 
 Json = dict[str, Any]
 
+_dumps = json.JSONEncoder(check_circular=False).encode
+
 _MAX_REPEATED_BARRIER = 256
 """.NET repeats a barrier under each source, which grows with the square of its width. A wider one is listed once."""
 
@@ -146,7 +148,7 @@ def _dotnet_edge(edge: Edge) -> Json:
 
 
 def python_definition_text(graph: Graph) -> str:
-    return json.dumps(python_definition(graph), check_circular=False)
+    return _dumps(python_definition(graph))
 
 
 def dotnet_definition_text(graph: Graph) -> str:

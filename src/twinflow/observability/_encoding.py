@@ -98,7 +98,8 @@ class _AttributeParts(dict[tuple[str, Any, type], bytes]):
         return part
 
 
-_span_parts, _log_parts = _AttributeParts(Span), _AttributeParts(LogRecord)
+_span_part = _AttributeParts(Span).__getitem__
+_log_part = _AttributeParts(LogRecord).__getitem__
 
 
 def trace_part(context: SpanContext) -> bytes:
@@ -122,7 +123,7 @@ def span_parts(trace: bytes, name: str, is_producer: bool, is_parent_remote: boo
     """A span but for its ids, times, links and events, which are quicker to encode a batch at a time."""
     parts = [trace, _span_head(name, is_producer, is_parent_remote)]
     for key, value in attributes.items():
-        parts.append(_span_parts[key, value, type(value)])
+        parts.append(_span_part((key, value, type(value))))
     return b"".join(parts)
 
 
@@ -134,7 +135,7 @@ def _log_head(severity: Any, body: str, event_name: str | None) -> bytes:
 
 
 def log_parts(severity: Any, body: str, event_name: str | None, attributes: dict[str, Any]) -> bytes:
-    parts = [_log_parts[key, value, type(value)] for key, value in attributes.items()]
+    parts = [_log_part((key, value, type(value))) for key, value in attributes.items()]
     return b"".join([_log_head(severity, body, event_name), *parts])
 
 

@@ -132,7 +132,7 @@ class QuickTracer:
 
 
 class QuickSpan(Span):
-    """Its fields avoid the names of the SDK's, such as `attributes`, which `__getattr__` gets from an SDK span."""
+    """Its fields avoid the names of the SDK's, such as `attributes`, which it gets from an SDK span."""
 
     source: QuickTracer
     trace: tuple[SpanContext, bytes]
@@ -212,12 +212,6 @@ class QuickSpan(Span):
         span, self.ended = self._as_sdks(), ended
         span.end(ended)
 
-    def __getattr__(self, name: str) -> Any:
-        # Instrumentations read the current span's `name`, `attributes` or `resource`, which the API does not promise.
-        if name.startswith("_") or not hasattr(ReadableSpan, name):
-            raise AttributeError(name)
-        return getattr(self._as_sdks(), name)
-
     def _as_sdks(self) -> Span:
         if self._sdks is None:
             trace, source = self.trace[0], self.source
@@ -233,3 +227,14 @@ class QuickSpan(Span):
                 span.end(self.ended)
             self._sdks = span
         return self._sdks
+
+
+def _read_from_sdks(name: str) -> property:
+    return property(lambda span: getattr(span._as_sdks(), name))
+
+
+# Instrumentations read the current span's `name`, `attributes` or `resource`, which the API does not promise.
+# These are properties, because a `__getattr__` would slow down every other attribute.
+for _name in set(dir(ReadableSpan)) - set(dir(QuickSpan)):
+    if not _name.startswith("_"):
+        setattr(QuickSpan, _name, _read_from_sdks(_name))
