@@ -48,6 +48,7 @@ if TYPE_CHECKING:
         WorkflowCheckpoint,
         register_checkpoint_type,
     )
+    from twinflow.checkpoints import PostgresCheckpointStorage as PostgresCheckpointStorage
 
 __all__ = [
     "DEFAULT_MAX_ITERATIONS",
@@ -100,7 +101,7 @@ __all__ = [
     "response_handler",
 ]
 
-# A program that uses none of these does not pay for importing them. Those for agents need an extra,
+# A program that uses none of these does not pay for importing them. Those for agents and PostgreSQL need an extra,
 # so they are not in `__all__`.
 _LAZY = {
     "AgentExecutor": "_python.agents",
@@ -110,6 +111,7 @@ _LAZY = {
     "CheckpointStorage": "checkpoints",
     "FileCheckpointStorage": "checkpoints",
     "InMemoryCheckpointStorage": "checkpoints",
+    "PostgresCheckpointStorage": "checkpoints",
     "SqliteCheckpointStorage": "checkpoints",
     "WorkflowCheckpoint": "checkpoints",
     "WorkflowViz": "_python.viz",

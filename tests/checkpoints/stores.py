@@ -1,8 +1,15 @@
 """The stores under test, and checkpoints to put in them."""
 
+import atexit
+import contextlib
 import errno
 import json
+import os
+from pathlib import Path
 
+import pytest
+
+import twinflow
 from twinflow.checkpoints import (
     FileCheckpointStorage,
     InMemoryCheckpointStorage,
@@ -11,7 +18,8 @@ from twinflow.checkpoints import (
 )
 
 ON_DISK = ["file", "sqlite"]
-SUPPLIED = ["memory", *ON_DISK]
+SHARED = [*ON_DISK, "postgres"]
+SUPPLIED = ["memory", *SHARED]
 
 
 class OwnStore:
@@ -49,7 +57,40 @@ def open_store(kind, directory, **options):
             return FileCheckpointStorage(f"{directory}/store", **options)
         case "sqlite":
             return SqliteCheckpointStorage(f"{directory}/store/checkpoints.db", **options)
+        case "postgres":
+            return twinflow.PostgresCheckpointStorage(postgres_dsn(), schema=schema_for(directory), **options)
     return OwnStore()
+
+
+def postgres_dsn():
+    if not (dsn := os.environ.get("TWINFLOW_TEST_POSTGRES_DSN")):
+        pytest.skip("needs PostgreSQL: start one with .ci/postgres, and set TWINFLOW_TEST_POSTGRES_DSN")
+    return dsn
+
+
+def schema_for(directory):
+    """A folder stands for a schema, so every process that is given the folder opens the same store."""
+    Path(directory).mkdir(parents=True, exist_ok=True)
+    # pytest uses its folders' names again, so the first to come leaves a random mark.
+    mark = Path(directory, "store")
+    with contextlib.suppress(FileExistsError):
+        mark.symlink_to(f"test_{os.urandom(12).hex()}")
+        _SCHEMAS.append(str(mark.readlink()))
+    return str(mark.readlink())
+
+
+_SCHEMAS = []
+
+
+@atexit.register
+def _drop_schemas():
+    if _SCHEMAS:
+        import psycopg
+
+        with psycopg.connect(postgres_dsn(), autocommit=True) as connection:
+            connection.execute("SET synchronous_commit = off")
+            for schema in _SCHEMAS:
+                connection.execute(f"DROP SCHEMA IF EXISTS {schema} CASCADE")
 
 
 def fill_up_after(store, saves):

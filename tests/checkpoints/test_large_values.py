@@ -7,7 +7,7 @@ from tests.checkpoints.stores import checkpoint, save_all
 from twinflow._core.errors import WorkflowCheckpointException
 from twinflow.checkpoints import DamagedCheckpointError, FileCheckpointStorage, WorkflowCheckpoint
 
-NOTES = ["x" * 50_000]
+NOTES = ["x" * 32_800]
 SAVED = [checkpoint(name, state={"notes": NOTES, "step": name, "again": NOTES}) for name in "abc"]
 
 

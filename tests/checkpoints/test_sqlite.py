@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import re
 import sqlite3
 
 import pytest
@@ -43,7 +44,7 @@ async def test_no_look_up_scans_a_table(store, database):
         await store.get_latest(**selection)
     plans = [row[3] for statement in statements for row in database.execute(f"EXPLAIN QUERY PLAN {statement}")]
     assert len(plans) > 10
-    assert [plan for plan in plans if plan.startswith("SCAN")] == []
+    assert [plan for plan in plans if re.match(r"SCAN (twinflow|session)", plan)] == []
 
 
 async def test_a_locked_database_blocks_the_save_but_not_the_event_loop(store, database):

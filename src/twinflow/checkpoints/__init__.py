@@ -3,7 +3,10 @@
 The names that are imported as themselves, and left out of `__all__`, are for twinflow's hosts and not for users.
 """
 
+from typing import TYPE_CHECKING, Any
+
 from twinflow._core.errors import AlreadyAnsweredError
+from twinflow._lazy import lazy_export
 
 from ._checkpoint import StoredMessage, StoredRequest, WorkflowCheckpoint
 from ._checkpoint import answer_key as answer_key
@@ -24,6 +27,14 @@ from ._memory import InMemoryCheckpointStorage
 from ._protocol import CheckpointStorage, SessionStorage
 from ._registry import register_checkpoint_type
 from ._sqlite import SqliteCheckpointStorage
+
+if TYPE_CHECKING:
+    from ._postgres import PostgresCheckpointStorage as PostgresCheckpointStorage
+else:
+    # It needs an extra, so it is not in `__all__`.
+    def __getattr__(name: str) -> Any:
+        return lazy_export(__name__, {"PostgresCheckpointStorage": "_postgres"}, name)
+
 
 __all__ = [
     "AlreadyAnsweredError",

@@ -11,7 +11,7 @@ import os
 import re
 import uuid
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from io import FileIO
 from itertools import filterfalse
 from pathlib import Path
@@ -25,7 +25,7 @@ from ._checkpoint import from_bytes, oldest_first
 from ._disk import locked, open_private, sync_directory, write_all, write_durably
 from ._document import ForeignDocumentError
 from ._large_values import FILE_NAME, references
-from ._leases import SessionRecord
+from ._leases import SessionKey, SessionRecord
 from ._ledger import Entry, Ledger
 from ._threads import Gate, Worker
 
@@ -95,6 +95,11 @@ class Directory:
         self._change(["session", record.to_row(), start, entries], lambda: None)
         if entries:
             os.fsync(self._log.fileno())
+
+    def forget(self, keys: Collection[SessionKey]) -> None:
+        if keys:
+            self.drop([checkpoint_id for key in keys for checkpoint_id in self.ledger.ids(key)], durably=True)
+            self._change(["forget", *keys], lambda: None)
 
     def drop(self, checkpoint_ids: list[str], *, durably: bool) -> None:
         assert self._log is not None
@@ -172,6 +177,9 @@ class Directory:
                     self.ledger.add_answers(key, answers)
             case ["session", list(row), int(start), list(entries) | tuple(entries)]:
                 self.ledger.put_session(SessionRecord.from_row(row), start, entries)
+            case ["forget", *keys]:
+                for workflow, session in keys:
+                    self.ledger.forget((workflow, session))
             case ["index", str()]:
                 pass
             case _:

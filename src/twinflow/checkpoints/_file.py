@@ -3,22 +3,21 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 from twinflow._core.errors import WorkflowCheckpointException
 
-from ._checkpoint import WorkflowCheckpoint, fields_of
+from ._checkpoint import WorkflowCheckpoint
 from ._directory import Directory
 from ._disk import make_private_directory, retry
-from ._document import damaged, seal
-from ._large_values import LargeValues, join
-from ._leases import SessionRecord
-from ._ledger import Entry, Ledger, Selection
+from ._document import damaged
+from ._leases import SessionKey, SessionRecord
+from ._ledger import Ledger, Selection
 from ._locks import file_locks
 from ._memory import LedgerStorage
 from ._registry import REGISTRY
-from ._storage import Result, Saving, check_id
+from ._storage import Job, Result, Saving, check_id
 
 # A program that makes a store for each request should not read the index each time.
 _directory_at = functools.lru_cache(maxsize=8)(Directory)
@@ -32,6 +31,8 @@ class FileCheckpointStorage(LedgerStorage):
         allowed_checkpoint_types: Classes, or their names as "module:qualname", to register for the whole process.
         keep_last: How many checkpoints to keep for each session. All, by default.
     """
+
+    _INDENTS = True
 
     def __init__(
         self,
@@ -48,13 +49,14 @@ class FileCheckpointStorage(LedgerStorage):
         except OSError as error:
             raise WorkflowCheckpointException(f"Cannot use {self.location} as a directory: {error}") from error
         self._directory = _directory_at(self.storage_path)
-        self._large_values = LargeValues()
 
     async def load(self, checkpoint_id: str) -> WorkflowCheckpoint:
         # A file appears whole or not at all, so this needs no lock, and works in a directory that is read-only.
         check_id(checkpoint_id)
-        with self._naming_faults(f"load checkpoint {checkpoint_id!r}"):
+        try:
             return await self._directory.worker.run(lambda: self._load(checkpoint_id))
+        except self._FAULTS as error:
+            raise self._fault(f"load checkpoint {checkpoint_id!r}", error) from error
 
     async def close(self) -> None:
         """End the store's thread. Further use starts it again."""
@@ -64,23 +66,12 @@ class FileCheckpointStorage(LedgerStorage):
     def _ledger(self) -> Ledger:
         return self._directory.ledger
 
-    async def _run(self, job: Callable[[], Result], *, writes: bool, then: Callable[[], None]) -> Result:
+    async def _run(self, job: Job[Result]) -> Result:
         def run_held() -> Result:
             with self._directory.held():
-                return job()
+                return job.work()
 
-        return await self._directory.worker.run(lambda: retry(run_held, _is_busy), then)
-
-    def _prepare(self, checkpoint: WorkflowCheckpoint) -> Saving:
-        fields = fields_of(checkpoint)
-        session_key = checkpoint.workflow_name, checkpoint.session_id
-        fields["session"], parts = self._large_values.split(checkpoint.session, session_key)
-        return Saving(seal(fields, indent=True), Entry.of(checkpoint, parts), parts, checkpoint.update is not None)
-
-    def _load(self, checkpoint_id: str) -> WorkflowCheckpoint:
-        checkpoint = super()._load(checkpoint_id)
-        checkpoint.session = join(checkpoint.session, self.storage_path, self._subject(checkpoint_id))
-        return checkpoint
+        return await self._directory.worker.run(lambda: retry(run_held, _is_busy), job.then)
 
     def _put(self, saving: Saving) -> None:
         directory, entry = self._directory, saving.entry
@@ -92,6 +83,16 @@ class FileCheckpointStorage(LedgerStorage):
         with contextlib.suppress(FileNotFoundError):
             return Path(self._directory.path_of(checkpoint_id)).read_bytes()
         return None
+
+    def _get_parts(self, key: SessionKey, names: Collection[str]) -> dict[str, bytes]:
+        parts = {}
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                parts[name] = (self.storage_path / name).read_bytes()
+        return parts
+
+    def _forget(self, keys: Collection[SessionKey]) -> None:
+        self._directory.forget(keys)
 
     def _remove(self, checkpoint_id: str) -> bool:
         existed = checkpoint_id in self._directory.ledger.entries or self._exists(checkpoint_id)
@@ -108,9 +109,9 @@ class FileCheckpointStorage(LedgerStorage):
         found = self._on_disk(lambda: list(filter(None, [self._directory.ledger.latest(selection)])))
         return found[0] if found else None
 
-    def _put_session(self, record: SessionRecord, start: int, entries: Sequence[str]) -> None:
+    def _set_session(self, record: SessionRecord, start: int, entries: Sequence[str]) -> None:
         # After most checkpoints the index can tell all this already.
-        has_journal = entries or len(self._journal(record.key)) > start
+        has_journal = entries or len(self._ledger.journals.get(record.key, ())) > start
         if has_journal or self._ledger.records.get(record.key) != record:
             self._directory.put_session(record, start, entries)
 

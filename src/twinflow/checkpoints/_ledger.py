@@ -15,6 +15,7 @@ Selection = tuple[str | None, str | None]
 """A `SessionKey` in which None matches anything."""
 
 MAX_HOLDERS = 10
+_PRUNED_AT_ONCE = 2000
 
 
 class Entry(NamedTuple):
@@ -124,6 +125,11 @@ class Ledger:
         waiting = (self.records[key] for key in self._by_status.get("waiting", ()) if key[0] == workflow_name)
         return [record.id for record in waiting if record.due_at is not None and record.due_at <= now]
 
+    def completed_before(self, time: float, workflow_name: str | None, after: SessionKey | None) -> list[SessionKey]:
+        keys = (key for key in self._by_status.get("completed", ()) if workflow_name in (None, key[0]))
+        old = (key for key in keys if self.records[key].updated_at.timestamp() < time)
+        return heapq.nsmallest(_PRUNED_AT_ONCE, (key for key in old if after is None or key > after))
+
     def surplus(self, key: SessionKey, keep_last: int | None) -> list[str]:
         session = self._selected.get(key, {})
         return [] if keep_last is None else list(islice(session, max(0, len(session) - keep_last)))
@@ -160,6 +166,11 @@ class Ledger:
         if key in self.records and self.records[key].checkpoint_id == entry.id:
             self.journals.pop(key, None)
             self._set_record(key, None if latest is None else self.entries[latest].to_record())
+
+    def forget(self, key: SessionKey) -> None:
+        """For a session that has no checkpoints left."""
+        self.journals.pop(key, None)
+        self._set_record(key, None)
 
     def put_session(self, record: SessionRecord, start: int, entries: Sequence[str]) -> None:
         self._set_record(record.key, record)

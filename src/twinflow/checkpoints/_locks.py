@@ -6,10 +6,28 @@ import os
 import sys
 import threading
 import weakref
+from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Protocol
 
 from ._disk import make_private_directory
-from ._leases import Lease, SessionKey
+from ._leases import Lease, SessionKey, SessionUpdate
+
+
+class SessionLocks(Protocol):
+    """How a store keeps each session to one runner. All but `release` are called within its jobs."""
+
+    def take(self, lease: Lease) -> bool: ...
+
+    def admit(self, update: SessionUpdate) -> bool:
+        """Whether the update's lease holds its session, having taken it if the update opens it."""
+
+    def release(self, lease: Lease) -> None: ...
+
+    def reserve(self, leases: Sequence[Lease]) -> list[SessionKey]:
+        """Keep runners from those of the sessions that are free, to the end of the job, and say which they are."""
+
+    def unheld(self, keys: Collection[SessionKey]) -> set[SessionKey]: ...
 
 
 class Locks:
@@ -29,6 +47,15 @@ class Locks:
 
     def holds(self, lease: Lease) -> bool:
         return self._held.get(lease.key, ("",))[0] == lease.token
+
+    def admit(self, update: SessionUpdate) -> bool:
+        return self.take(update.lease) if update.opens else self.holds(update.lease)
+
+    def reserve(self, leases: Sequence[Lease]) -> list[SessionKey]:
+        return [lease.key for lease in leases if self.take(lease)]
+
+    def unheld(self, keys: Collection[SessionKey]) -> set[SessionKey]:
+        return {key for key in keys if not self.is_held(key)}
 
     def is_held(self, key: SessionKey) -> bool:
         return key in self._held

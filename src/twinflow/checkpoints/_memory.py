@@ -2,12 +2,14 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 
-from ._leases import SessionKey, SessionRecord, SessionStatus
-from ._ledger import Ledger, Selection
+import attrs
+
+from ._leases import SessionKey, SessionRecord, SessionStatus, StoredSession
+from ._ledger import Entry, Ledger, Selection
 from ._locks import Locks
-from ._storage import IndexedStorage, Result, Saving
+from ._storage import IndexedStorage, Job, Result, Saving
 from ._threads import Gate
 
 
@@ -24,14 +26,23 @@ class LedgerStorage(IndexedStorage):
     def _latest(self, selection: Selection) -> str | None:
         return self._ledger.latest(selection)
 
-    def _record(self, key: SessionKey) -> SessionRecord | None:
-        return self._ledger.records.get(key)
+    def _read(self, key: SessionKey) -> StoredSession:
+        checkpoint = self._load_latest(key)
+        return StoredSession(self._ledger.records.get(key), checkpoint, tuple(self._ledger.journals.get(key, ())))
 
-    def _journal(self, key: SessionKey) -> Sequence[str]:
-        return self._ledger.journals.get(key, ())
+    def _records_of(self, keys: Collection[SessionKey]) -> list[SessionRecord]:
+        return [self._ledger.records[key] for key in keys if key in self._ledger.records]
 
     def _put_session(self, record: SessionRecord, start: int, entries: Sequence[str]) -> None:
+        if record.checkpoint_id is None:
+            record = attrs.evolve(record, checkpoint_id=self._latest(record.key))
+        self._set_session(record, start, entries)
+
+    def _set_session(self, record: SessionRecord, start: int, entries: Sequence[str]) -> None:
         self._ledger.put_session(record, start, entries)
+
+    def _completed_before(self, time: float, workflow_name: str | None, after: SessionKey | None) -> list[SessionKey]:
+        return self._ledger.completed_before(time, workflow_name, after)
 
     def _holders(self, request_id: str, workflow_name: str | None) -> list[SessionRecord]:
         return self._ledger.holders(request_id, workflow_name)
@@ -59,29 +70,49 @@ class InMemoryCheckpointStorage(LedgerStorage):
         super().__init__(f"the in-memory store {os.urandom(6).hex()}", keep_last, Locks())
         self._own_ledger = Ledger()
         self._bodies: dict[str, bytes] = {}
+        self._parts: dict[str, bytes] = {}
         self._gate = Gate()
 
     @property
     def _ledger(self) -> Ledger:
         return self._own_ledger
 
-    async def _run(self, job: Callable[[], Result], *, writes: bool, then: Callable[[], None]) -> Result:
+    async def _run(self, job: Job[Result]) -> Result:
         try:
             with self._gate:
-                return job()
+                return job.work()
         finally:
-            then()
+            if job.then is not None:
+                job.then()
 
     def _put(self, saving: Saving) -> None:
-        entry = saving.entry
+        entry, replaced = saving.entry, self._ledger.entries.get(saving.entry.id)
         self._ledger.add(entry)
         self._bodies[entry.id] = saving.body
+        self._parts.update(saving.parts)
+        self._free_parts(replaced)
         for checkpoint_id in self._ledger.surplus(entry.key, self.keep_last):
             self._remove(checkpoint_id)
 
     def _get(self, checkpoint_id: str) -> bytes | None:
         return self._bodies.get(checkpoint_id)
 
+    def _get_parts(self, key: SessionKey, names: Collection[str]) -> dict[str, bytes]:
+        return {name: self._parts[name] for name in names if name in self._parts}
+
     def _remove(self, checkpoint_id: str) -> bool:
+        entry = self._ledger.entries.get(checkpoint_id)
         self._ledger.remove(checkpoint_id)
+        self._free_parts(entry)
         return self._bodies.pop(checkpoint_id, None) is not None
+
+    def _forget(self, keys: Collection[SessionKey]) -> None:
+        for key in keys:
+            for checkpoint_id in self._ledger.ids(key):
+                self._remove(checkpoint_id)
+            self._ledger.forget(key)
+
+    def _free_parts(self, gone: Entry | None) -> None:
+        for name in () if gone is None else gone.parts:
+            if name not in self._ledger.users_of_part:
+                del self._parts[name]

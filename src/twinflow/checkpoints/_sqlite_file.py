@@ -10,6 +10,7 @@ from twinflow._core.errors import WorkflowCheckpointException
 from twinflow._core.shape import lasting_name
 
 from ._disk import Result, make_private_directory, retry
+from ._leases import SessionKey
 from ._threads import Gate
 
 # Each script takes the tables from one version to the next.
@@ -68,11 +69,20 @@ _MIGRATIONS = (
     CREATE INDEX twinflow_by_deadline ON twinflow_sessions (workflow_name, due_at) WHERE due_at IS NOT NULL;
     DROP TABLE IF EXISTS twinflow_requests;
     CREATE TABLE twinflow_requests (
-        request_id TEXT NOT NULL,
         workflow_name TEXT NOT NULL,
         session_id TEXT NOT NULL,
-        PRIMARY KEY (request_id, workflow_name, session_id)
+        request_id TEXT NOT NULL,
+        PRIMARY KEY (workflow_name, session_id, request_id)
     ) WITHOUT ROWID;
+    CREATE INDEX twinflow_by_request ON twinflow_requests (request_id, workflow_name);
+    ALTER TABLE twinflow_checkpoints ADD COLUMN parts TEXT;
+    CREATE TABLE twinflow_parts (
+        workflow_name TEXT NOT NULL,
+        session_id TEXT NOT NULL,
+        name TEXT NOT NULL,
+        document TEXT NOT NULL,
+        PRIMARY KEY (workflow_name, session_id, name)
+    );
     CREATE TABLE twinflow_journal (
         workflow_name TEXT NOT NULL,
         session_id TEXT NOT NULL,
@@ -91,7 +101,7 @@ class _Connection(sqlite3.Connection):
         self.close()
 
 
-class Database:
+class SqliteFile:
     """Connects on first use. It disconnects before a fork, since SQLite in a child would trust its parent's locks."""
 
     def __init__(self, path: Path) -> None:
@@ -114,6 +124,12 @@ class Database:
 
     def execute(self, statement: str, *parameters: object) -> list[Any]:
         return self._connections[0].execute(statement, parameters).fetchall()
+
+    def change(self, statement: str, *parameters: object) -> None:
+        self._connections[0].execute(statement, parameters)
+
+    def hold(self, *keys: SessionKey) -> None:
+        """A job that writes has the whole database to itself."""
 
     def close(self) -> None:
         with self._gate:

@@ -5,12 +5,20 @@ import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 _Result = TypeVar("_Result")
-_Job = tuple[Callable[[], Any], Callable[[], None] | None, "asyncio.Future[Any]"]
+_Together = Callable[[Sequence[Callable[[], Any]]], list[Any]]
+_MOST_TOGETHER = 64
+
+
+class _Job(NamedTuple):
+    work: Callable[[], Any]
+    then: Callable[[], None] | None
+    together: _Together | None
+    future: "asyncio.Future[Any]"
 
 
 class Gate:
@@ -62,8 +70,14 @@ class Worker:
         self._gate = Gate()
         self._serving: tuple[threading.Thread, SimpleQueue[_Job | None], weakref.finalize[Any, Any]] | None = None
 
-    def run(self, job: Callable[[], _Result], then: Callable[[], None] | None = None) -> "asyncio.Future[_Result]":
-        """`then` follows the job, whether that fails or not."""
+    def run(
+        self, job: Callable[[], _Result], then: Callable[[], None] | None = None, *, together: _Together | None = None
+    ) -> "asyncio.Future[_Result]":
+        """`then` follows the job, whether that fails or not.
+
+        Jobs that wait in a row and have the same `together` are handed to it as one batch. It must do all of them and
+        return their results, or do none and raise. They are then tried one by one.
+        """
         future: asyncio.Future[_Result] = asyncio.get_running_loop().create_future()
         with self._gate:
             if self._serving is None or not self._serving[0].is_alive():  # A thread does not survive a fork.
@@ -71,7 +85,7 @@ class Worker:
                 thread = threading.Thread(target=_serve, args=(jobs,), name="twinflow-checkpoints", daemon=True)
                 thread.start()
                 self._serving = thread, jobs, weakref.finalize(self, jobs.put, None)
-            self._serving[1].put((job, then, future))
+            self._serving[1].put(_Job(job, then, together, future))
         return future
 
     async def stop(self, last_job: Callable[[], None] = lambda: None) -> None:
@@ -91,20 +105,48 @@ class Worker:
 
 
 def _serve(jobs: "SimpleQueue[_Job | None]") -> None:
-    while (item := jobs.get()) is not None:
-        _perform(*item)
-        del item  # The job refers to its store, which could otherwise never be collected.
+    waiting: list[_Job | None] = []
+    while (job := waiting.pop() if waiting else jobs.get()) is not None:
+        batch = [job]
+        while job.together is not None and not waiting and not jobs.empty() and len(batch) < _MOST_TOGETHER:
+            waiting.append(jobs.get())
+            if waiting[0] is not None and waiting[0].together == job.together:
+                batch.append(waiting[0])
+                waiting.clear()
+        _perform(batch)
+        del job, batch  # A job refers to its store, which could otherwise never be collected.
 
 
-def _perform(job: Callable[[], Any], then: Callable[[], None] | None, future: "asyncio.Future[Any]") -> None:
-    settle: Callable[[Any], None]
+def _perform(batch: list[_Job]) -> None:
+    outcomes: list[tuple[Any, BaseException | None]]
     try:
-        try:
-            settle, outcome = future.set_result, job()
-        finally:
-            if then is not None:
-                then()
+        together = batch[0].together
+        results = [batch[0].work()] if together is None else together([job.work for job in batch])
+        outcomes = [(result, None) for result in results]
     except BaseException as error:
-        settle, outcome = future.set_exception, error
-    with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
-        future.get_loop().call_soon_threadsafe(lambda: None if future.cancelled() else settle(outcome))
+        if len(batch) > 1:
+            for job in batch:
+                _perform([job])
+            return
+        outcomes = [(None, error)]
+    by_loop: dict[asyncio.AbstractEventLoop, list[tuple[asyncio.Future[Any], Any, BaseException | None]]] = {}
+    for job, (result, failure) in zip(batch, outcomes, strict=True):
+        try:
+            if job.then is not None:
+                job.then()
+        except BaseException as error:
+            failure = error
+        by_loop.setdefault(job.future.get_loop(), []).append((job.future, result, failure))
+    for loop, settled in by_loop.items():
+        with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+            loop.call_soon_threadsafe(_settle, settled)
+
+
+def _settle(outcomes: "list[tuple[asyncio.Future[Any], Any, BaseException | None]]") -> None:
+    for future, result, failure in outcomes:
+        if future.cancelled():
+            continue
+        if failure is None:
+            future.set_result(result)
+        else:
+            future.set_exception(failure)
