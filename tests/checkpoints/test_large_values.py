@@ -7,7 +7,7 @@ from tests.checkpoints.stores import checkpoint, save_all
 from twinflow._core.errors import WorkflowCheckpointException
 from twinflow.checkpoints import DamagedCheckpointError, FileCheckpointStorage, WorkflowCheckpoint
 
-NOTES = ["x" * 32_800]
+NOTES = {f"note {number}": "x" * 500 for number in range(100)}
 SAVED = [checkpoint(name, state={"notes": NOTES, "step": name, "again": NOTES}) for name in "abc"]
 
 
@@ -32,9 +32,9 @@ async def test_a_large_value_that_does_not_change_is_not_written_again(store, tm
 
 
 async def test_a_value_changed_in_place_is_noticed(store):
-    changing = checkpoint("d", state={"notes": list(NOTES)})
+    changing = checkpoint("d", state={"notes": dict(NOTES)})
     await store.save(changing)
-    changing.session["state"]["notes"].append("more")
+    changing.session["state"]["notes"]["more"] = 1
     await store.save(changing)
     assert await store.load("d") == changing
 
