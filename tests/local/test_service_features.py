@@ -235,6 +235,7 @@ async def test_sessions_are_listed_by_status_in_pages_with_their_requests_and_er
     ]
     [waiting] = await workflow().list_sessions("waiting")
     assert (waiting.requests[0].data, abs(waiting.updated_at.timestamp() - time.time()) < 60) == ("ok?", True)
+    assert ((await workflow().session("c").info()).status, await workflow().session("typo").info()) == ("failed", None)
     with pytest.raises(ValueError, match="'paused'"):
         await workflow().list_sessions("paused")
 

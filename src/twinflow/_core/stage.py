@@ -36,6 +36,10 @@ class Stage(ABC):
     """Whether a run that is cut short can be taken up again, so that turns must keep what that takes."""
     is_saved = False
     """Whether the session leaves this process, so that executors' fields must be saved after each turn."""
+    recorder: Any = None
+    """Takes the journal entries of sub-workflows, with `note(path, entry)` and `flush()`."""
+    path: tuple[str, ...] = ()
+    """The hosts that it is nested in."""
     attempt = 1
     failure: Failure | None = None
     """The first in time, which need not be the first in the order of turns."""

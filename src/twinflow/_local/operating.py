@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from time import time
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from twinflow._core.errors import SessionBusyError, WorkflowException
 from twinflow._core.messages import Request
@@ -24,6 +24,7 @@ RequestT = TypeVar("RequestT")
 ResultT = TypeVar("ResultT")
 
 _AT_ONCE = 16
+_ALL_RUNNING = 1_000_000
 _STATUSES = ("running", "waiting", "interrupted", "failed", "stalled", "completed")
 
 
@@ -72,6 +73,23 @@ async def list_sessions(
     records = await store.list_sessions(workflow_name=name, status=status, limit=limit, after=start)
     await LiveSession(sessions.engine, new_hex_id()).make_actors()  # A factory declares its types once it is called.
     return [await _stored_info(sessions, store, record, show) for record in records]
+
+
+async def find_session(
+    sessions: Sessions, store: SessionStorage | None, show: Callable[[Request], RequestT], session_id: str
+) -> SessionInfo[RequestT] | None:
+    if store is None:
+        live = sessions.find_unstored(session_id)
+        return None if live is None or live.state == "new" else _info_in_memory(live, show)
+    if (record := (await store.read_session(sessions.engine.name, session_id)).record) is None:
+        return None
+    if record.status == "running":  # Only a listing tells whether its runner is alive.
+        running = await store.list_sessions(workflow_name=record.workflow_name, status="running", limit=_ALL_RUNNING)
+        if all(each.id != session_id for each in running):
+            record = (await store.read_session(*record.key)).record or record
+            record = evolve(record, status="interrupted") if record.status == "running" else record
+    await LiveSession(sessions.engine, new_hex_id()).make_actors()
+    return await _stored_info(sessions, store, record, show)
 
 
 def _info_in_memory(live: LiveSession, show: Callable[[Request], RequestT]) -> SessionInfo[RequestT]:

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 
 class Resumable(Invocation):
-    """With a `recorder`, what finishes is written to the store too. `path` names the hosts that it is nested in."""
+    """With a `recorder`, what finishes is written to the store too."""
 
     is_resumable = True
     has_begun = False
@@ -53,12 +53,11 @@ class Resumable(Invocation):
         recorder: Recorder | None = None,
     ) -> None:
         super().__init__(live, command, events, feed, host)
-        self.path: tuple[str, ...] = ()
-        self.recorder = recorder
+        self.recorder: Recorder | None = recorder
         self.is_saved = recorder is not None if host is None else host.stage.is_saved
         self.settled: list[str] = []
         """The ids of the requests that it has answered or cancelled."""
-        if host is not None and isinstance(host.stage, Resumable):
+        if host is not None:
             self.path, self.recorder = (*host.stage.path, host.turn.executor_id), host.stage.recorder
         self.checkpoint_id = None if recorder is None else recorder.latest_id
         self._playing: dict[Turn, tuple[Undo, object]] = {}

@@ -154,9 +154,8 @@ class Sessions:
     def unstored(self) -> list[LiveSession]:
         return [live for (location, _), live in list(self._known.items()) if location is None]
 
-    def has(self, session_id: str) -> bool:
-        """Whether memory has a session of that id with no store."""
-        return (None, session_id) in self._known
+    def find_unstored(self, session_id: str) -> LiveSession | None:
+        return self._known.get((None, session_id))
 
     def _move(self, live: LiveSession, move: Move) -> None:
         live.state, live.moved_at = MOVES[live.state][move], time()

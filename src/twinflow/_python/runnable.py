@@ -9,8 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack, overloa
 from attrs import Factory, frozen
 
 from twinflow._core.validation import check_storage
+from twinflow._local.operating import SessionInfo, find_session
+from twinflow._python.events import WorkflowEvent
 from twinflow._python.result import ResponseStream, WorkflowRunResult
 from twinflow._python.runner import RunCall, Runner
+from twinflow._python.sink import request_event
 
 if TYPE_CHECKING:
     from twinflow.checkpoints import CheckpointStorage
@@ -164,6 +167,13 @@ class WorkflowSession(Runnable):
         call = self._call(checkpoint_storage)
         call.set_arguments(arguments)
         return self._start(call, stream=stream)
+
+    async def info(
+        self, *, checkpoint_storage: CheckpointStorage | None = None
+    ) -> SessionInfo[WorkflowEvent[Any]] | None:
+        """The session's status and requests, as `list_sessions` gives them, or None if there is no such session."""
+        store = await self._runner.store_of_session(self._call(checkpoint_storage), self._session_id)
+        return await find_session(self._runner.sessions, store, request_event, self._session_id)
 
     async def end(self, *, checkpoint_storage: CheckpointStorage | None = None) -> None:
         """End the session for good, in its store too. Its requests are cancelled, and its id starts afresh."""

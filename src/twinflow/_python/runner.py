@@ -100,7 +100,7 @@ class Runner:
 
     async def let_go(self, call: RunCall, *, end: bool) -> None:
         assert call.session_id is not None
-        await self.sessions.let_go(call.session_id, await self._store_of_session(call, call.session_id), end=end)
+        await self.sessions.let_go(call.session_id, await self.store_of_session(call, call.session_id), end=end)
 
     async def _execute(
         self, call: RunCall, command: Command, result: WorkflowRunResult, feed: Feed | None
@@ -139,7 +139,7 @@ class Runner:
             command.is_first = call.session_id is None
             return call.session_id or new_hex_id(), store
         if call.session_id is not None:
-            return call.session_id, await self._store_of_session(call, call.session_id)
+            return call.session_id, await self.store_of_session(call, call.session_id)
         first = command.arrivals[0]
         assert not isinstance(first, Input)
         found = await self.sessions.lookup.find(first.request_id, store)
@@ -173,8 +173,8 @@ class Runner:
             self.sessions.lookup.note_store(store)
         return store
 
-    async def _store_of_session(self, call: RunCall, session_id: str) -> SessionStorage | None:
-        if call.storage is not None or self.sessions.has(session_id):
+    async def store_of_session(self, call: RunCall, session_id: str) -> SessionStorage | None:
+        if call.storage is not None or self.sessions.find_unstored(session_id):
             return self.store_of(call)
         return await self.sessions.lookup.store_of(session_id)
 

@@ -6,14 +6,14 @@ from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from attrs import frozen
+from attrs import astuple, frozen
 
 from twinflow._core.graph import Graph
 from twinflow._local.arrivals import Command
 from twinflow._local.engine import Engine
 from twinflow._local.ids import new_hex_id
 from twinflow._local.live import LiveSession
-from twinflow._local.operating import list_sessions, sweep
+from twinflow._local.operating import find_session, list_sessions, sweep
 from twinflow._local.sessions import Sessions
 from twinflow._telemetry.gateway import TELEMETRY
 from twinflow.dotnet._binding import ExecutorBinding
@@ -114,7 +114,13 @@ class Workflow:
         """
         store, show = checkpointManager._searchable_storage(), partial(external_request, self._graph)
         page = await list_sessions(self._sessions, store, show, status, limit, after)
-        return [SessionInfo(each.id, each.status, each.updated_at, each.requests, each.error) for each in page]
+        return [SessionInfo(*astuple(each, recurse=False)) for each in page]
+
+    async def GetSessionAsync(self, sessionId: str, checkpointManager: CheckpointManager) -> SessionInfo | None:
+        """One stored session, as `ListSessionsAsync` gives it, or None if there is no such session."""
+        show = partial(external_request, self._graph)
+        found = await find_session(self._sessions, checkpointManager._storage(sessionId), show, sessionId)
+        return None if found is None else SessionInfo(*astuple(found, recurse=False))
 
     async def SweepAsync(self, checkpointManager: CheckpointManager) -> list[Run]:
         """Resume the sessions whose runner died, and apply the deadlines that are due. Call it every few seconds.
