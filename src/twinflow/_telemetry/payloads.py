@@ -48,6 +48,8 @@ class Payloads:
         if type(value) is int:
             return unchecked_json(value)
         latest, unchecked, latest_text = self._latest
+        if value is latest and type(value) is str:
+            return latest_text
         # It may have been changed in place.
         if value is latest and unchecked is not None and unchecked_json(value) == unchecked:
             return latest_text

@@ -62,29 +62,33 @@ def _stand_in(part: Any) -> Any:
 
 
 def _survey(value: Any, room: int, as_dotnet: bool) -> tuple[dict[int, Any], int] | None:
-    """What to write for each object, by its id, and how many floats are whole.
+    """What to write for each object, by its id, and how many floats .NET would write with no fraction.
 
     It looks at the size too, because orjson cannot be stopped halfway.
     """
-    parts, stand_ins, whole_floats = [value], dict[int, Any](), 0
+    parts, spare, whole_floats = [value], _MOST_PARTS, 0
+    stand_ins: dict[int, Any] = {}
     for part in parts:
         kind = type(part)
         if kind is str:
             room -= len(part)
-        elif kind is int or part is None or kind is bool:
+        elif kind is int:
             pass
-        elif kind is float:
-            # orjson has its own spelling of exponents, and writes null for what is not finite.
-            if part and not 1e-4 <= abs(part) < 1e16:
-                return None
-            whole_floats += part.is_integer()
         elif kind is dict or kind is list or kind is tuple:
-            if len(parts) + len(part) > _MOST_PARTS:
+            if (spare := spare - len(part)) < 0:
                 return None
             parts += part.values() if kind is dict else part
+        elif kind is float:
+            # orjson has its own spelling of exponents, and writes null for what is not finite.
+            if not (1e-4 <= part < 1e16 or part == 0.0 or -1e16 < part <= -1e-4):
+                return None
+            if as_dotnet and part.is_integer():
+                whole_floats += 1
+        elif part is None or kind is bool:
+            pass
         elif read := reader_of(kind):
             fields = stand_ins[id(part)] = read(part)
-            if len(parts) + len(fields) > _MOST_PARTS:
+            if (spare := spare - len(fields)) < 0:
                 return None
             parts += fields.values()
         elif kind in _TIMES:

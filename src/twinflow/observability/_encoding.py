@@ -40,7 +40,8 @@ class Source(Protocol):
         """An empty SDK record with this source's resource and scope."""
 
 
-QuickSpanRecord = tuple[Source, bytes, int, int, int, int, Sequence[Link], Sequence[tuple[str, int]]]
+Texts = tuple[tuple[str, str], ...]
+QuickSpanRecord = tuple[Source, bytes, Texts, int, int, int, int, Sequence[Link], Sequence[tuple[str, int]]]
 """What `span_parts` gave, its id, its parent's or 0, its start, its end, its links and its events."""
 QuickLogRecord = tuple[Source, bytes, int, SpanContext]
 """The bytes that `log_parts` gave, its time, and the span that was current."""
@@ -119,12 +120,24 @@ def _span_head(name: str, is_producer: bool, is_parent_remote: bool) -> bytes:
     ).SerializeToString()
 
 
-def span_parts(trace: bytes, name: str, is_producer: bool, is_parent_remote: bool, attributes: dict[str, Any]) -> bytes:
-    """A span but for its ids, times, links and events, which are quicker to encode a batch at a time."""
+def span_parts(
+    trace: bytes, name: str, is_producer: bool, is_parent_remote: bool, attributes: dict[str, Any]
+) -> tuple[bytes, Texts, int]:
+    """A span's bytes, the long texts that they leave out, and the size of both.
+
+    Spans often share those texts. They, and its ids, times, links and events, are quicker to encode a batch at a time.
+    """
     parts = [trace, _span_head(name, is_producer, is_parent_remote)]
+    texts: Texts = ()
+    size = 0
     for key, value in attributes.items():
-        parts.append(_span_part((key, value, type(value))))
-    return b"".join(parts)
+        if (kind := type(value)) is str and len(value) > _LONGEST_KEPT and value.isascii() and key.isascii():
+            texts += ((key, value),)
+            size += len(value)
+        else:
+            parts.append(_span_part((key, value, kind)))
+    encoded = b"".join(parts)
+    return encoded, texts, size + len(encoded)
 
 
 @lru_cache(maxsize=256)
@@ -141,7 +154,7 @@ def log_parts(severity: Any, body: str, event_name: str | None, attributes: dict
 
 def _add_spans(spans: Any, records: list[QuickSpanRecord]) -> None:
     add = spans.add
-    for _, parts, span_id, parent_id, began, ended, links, events in records:
+    for _, parts, texts, span_id, parent_id, began, ended, links, events in records:
         span = add()
         span.MergeFromString(parts)
         span.span_id = span_id.to_bytes(8)
@@ -149,6 +162,9 @@ def _add_spans(spans: Any, records: list[QuickSpanRecord]) -> None:
         span.end_time_unix_nano = ended
         if parent_id:
             span.parent_span_id = parent_id.to_bytes(8)
+        for key, text in texts:
+            pair = span.attributes.add()
+            pair.key, pair.value.string_value = key, text
         for link in links:
             context, encoded = link.context, span.links.add()
             encoded.trace_id = context.trace_id.to_bytes(16)

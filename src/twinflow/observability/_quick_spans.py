@@ -200,14 +200,26 @@ class QuickSpan(Span):
             and (source.max_length is None or _longest_text(fields) <= source.max_length)
         ):
             try:
-                parts = span_parts(self.trace[1], self.label, self.role is _PRODUCER, self.is_parent_remote, fields)
+                parts, texts, size = span_parts(
+                    self.trace[1], self.label, self.role is _PRODUCER, self.is_parent_remote, fields
+                )
             except (KeyError, TypeError, ValueError):
                 pass  # Such as a workflow's name that is an enumeration's member, or is not Unicode.
             else:
                 self.ended = ended
-                record = (source, parts, self.span_id, self.parent_id, self.began, ended, self.causes, self.moments)
+                record = (
+                    source,
+                    parts,
+                    texts,
+                    self.span_id,
+                    self.parent_id,
+                    self.began,
+                    ended,
+                    self.causes,
+                    self.moments,
+                )
                 for queue in queues:
-                    queue.put(record, len(parts) + _IDS_SIZE * (1 + len(self.causes)))
+                    queue.put(record, size + _IDS_SIZE * (1 + len(self.causes)))
                 return
         span, self.ended = self._as_sdks(), ended
         span.end(ended)
