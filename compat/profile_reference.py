@@ -13,7 +13,8 @@ Every span, attribute and event of every profile. [Choosing a profile](profiles.
 `python -m compat.profile_reference` writes this page from `twinflow.profiles`, so do not edit it.
 
 A span whose parent is disabled or absent moves to the nearest ancestor that remains. A span that fails has ERROR
-status and `error.type`, and its error event takes the place of its completed event.
+status and `error.type`, and its error event takes the place of its completed event. A run has the event
+`twinflow.recovered` for each [retry, deadline and resumption](metrics-and-logs.md#retries-deadlines-and-resumed-work).
 """
 OPERATIONS = {
     "build": "build",
@@ -38,7 +39,7 @@ FACTS = {
     "executor_id": "the executor's id",
     "executor_type": "the executor's class",
     "superstep": "the superstep, from 1",
-    "attempt": "the attempt, if it is a retry",
+    "attempt": "the attempt, from 1, if it is a retry or the executor has a `Retry`",
     "sources": "the executors that sent the input",
     "input": "the message",
     "output": "the return value (.NET API), or what was sent and yielded (Python API)",
@@ -114,7 +115,7 @@ def name_of(shape):
 def span_row(profile, operation):
     shape = profile.spans[operation]
     events = shape.events
-    names = [events.started, events.validated, events.completed, events.error] if events else []
+    names = [events.started, events.validated, events.recovered, events.completed, events.error] if events else []
     listed = ", ".join(code(name) for name in names if name)
     return (
         name_of(shape),

@@ -9,6 +9,7 @@ import yaml
 
 from tests.observability.receiver import attributes_of
 from tests.observability.workflows import APIS, chain, fail, finish, forward
+from twinflow import Retry
 from twinflow.observability import configure_otel_providers, flush_otel_providers
 
 EXAMPLES = Path(__file__).parents[2] / "docs/examples/grafana"
@@ -30,7 +31,7 @@ async def run_into_everything(api):
 
     asking = await api.run(chain(api, "ask", finish, name="orders"), "x", checkpoints=True)
     await asking.answer("yes")
-    await api.run(chain(api, forward, fail, name="orders"), "x")
+    await api.run(chain(api, forward, fail, name="orders", policy={"retry": Retry(2, delay=0)}), "x")
     a, b, c = (api.step(id, forward) for id in "abc")
     await api.run(api.build(a, [(a, b, condition)], name="orders"), "x")
     await api.run(api.build(a, [(a, b, lambda value: False), ([a, b], c)], name="orders"), "x")

@@ -60,7 +60,7 @@ class PythonApi:
     def pass_requests_up(self, host):
         return []
 
-    def build(self, start, edges=(), *, name=None, outputs=None, **telemetry):
+    def build(self, start, edges=(), *, name=None, outputs=None, policy=None, **telemetry):
         builder = twinflow.WorkflowBuilder(
             start_executor=start, name=name, max_iterations=10**6, **({"output_from": outputs} if outputs else {})
         )
@@ -71,6 +71,8 @@ class PythonApi:
                 builder.add_fan_out_edges(source, target)
             else:
                 builder.add_edge(source, target, *condition)
+        if policy:
+            builder.with_policy(**policy)
         return (builder.with_open_telemetry(**telemetry) if telemetry else builder).build()
 
     async def run(self, workflow, value, *, checkpoints=False):
@@ -119,7 +121,7 @@ class DotnetApi:
         port = self.asker("outer port")
         return [(host, port, lambda value: isinstance(value, dotnet.ExternalRequest)), (port, host)]
 
-    def build(self, start, edges=(), *, name=None, outputs=None, **telemetry):
+    def build(self, start, edges=(), *, name=None, outputs=None, policy=None, **telemetry):
         builder = dotnet.WorkflowBuilder(start)
         for source, target, *condition in edges:
             if isinstance(source, list):
@@ -128,6 +130,8 @@ class DotnetApi:
                 builder.AddFanOutEdge(source, target)
             else:
                 builder.AddEdge(source, target, *condition)
+        if policy:
+            builder.WithPolicy(**policy)
         if name:
             builder.WithName(name)
         if outputs:

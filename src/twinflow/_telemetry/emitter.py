@@ -60,9 +60,9 @@ class Emitter:
             self.complain(error)
             return False
 
-    def event(self, span: Span, name: str) -> None:
+    def event(self, span: Span, name: str, attributes: dict[str, Any] | None = None) -> None:
         try:
-            span.add_event(name)
+            span.add_event(name, attributes)
         except Exception as error:
             self.complain(error)
 

@@ -13,6 +13,7 @@ from opentelemetry.metrics import CallbackOptions, Histogram, MeterProvider, NoO
 from twinflow._core.call import Call
 from twinflow._core.findings import Halt
 from twinflow._core.messages import Verdict
+from twinflow._core.observer import Recovery
 from twinflow._telemetry.logs import log_failure
 from twinflow._telemetry.providers import QuickProvider, is_stand_in, once_per_provider
 from twinflow._telemetry.type_names import qualified_name_of
@@ -95,6 +96,9 @@ class Instruments:
         total, level = meter.create_observable_counter, meter.create_observable_up_down_counter
         observe(total, "twinflow.runs", "{run}", "Runs that have halted.", WorkflowMetrics.read_runs)
         observe(total, "twinflow.messages.routed", "{message}", "Verdicts of edges.", WorkflowMetrics.read_routes)
+        observe(
+            total, "twinflow.recoveries", "{recovery}", "Retries, deadlines, resumes.", WorkflowMetrics.read_recoveries
+        )
         observe(level, "twinflow.requests.pending", "{request}", "Unanswered requests.", WorkflowMetrics.read_pending)
         observe(level, "twinflow.sessions.open", "{session}", "Sessions in this process.", WorkflowMetrics.read_open)
 
@@ -127,6 +131,7 @@ class WorkflowMetrics:
     def reset(self) -> None:
         self._runs: dict[tuple[str, bool], int] = {}
         self._routes = dict.fromkeys(_DELIVERY_STATUS.values(), 0)
+        self._recoveries: dict[tuple[Recovery, str | None], int] = {}
         self.sessions: dict[object, Sized] = {}
         """The pending requests of each open session. A sub-workflow's session is part of its parent's."""
 
@@ -150,6 +155,10 @@ class WorkflowMetrics:
     def answered(self, executor_id: str, seconds: float) -> None:
         _record(self._instruments.request_wait, seconds, self._of_executor(executor_id))
 
+    def recovered(self, kind: Recovery, executor_id: str | None) -> None:
+        key = (kind, executor_id and _stable(executor_id))
+        self._recoveries[key] = self._recoveries.get(key, 0) + 1
+
     def checkpoint_saved(self, seconds: float) -> None:
         _record(self._instruments.checkpoint_duration, seconds, self.named)
 
@@ -163,6 +172,10 @@ class WorkflowMetrics:
         for status, count in self._routes.copy().items():
             if count:
                 yield count, {"edge_group.delivery_status": status}
+
+    def read_recoveries(self) -> Iterator[tuple[int, Attributes]]:
+        for (kind, executor_id), count in self._recoveries.copy().items():
+            yield count, {"twinflow.recovery.kind": kind, **({"executor.id": executor_id} if executor_id else {})}
 
     def read_pending(self) -> Iterator[tuple[int, Attributes]]:
         yield sum(map(len, self.sessions.copy().values())), {}

@@ -73,7 +73,10 @@ class _RunSignals:
     def checkpoint_saved(self, checkpoint_id: str, seconds: float) -> None:
         self._report.checkpoint_saved(checkpoint_id, seconds)
 
-    def recovered(self, kind: Recovery, executor_id: str | None, detail: str) -> None: ...
+    def recovered(self, kind: Recovery, executor_id: str | None, detail: str) -> None:
+        self._report.recovered(kind, executor_id, detail)
+        if self._spans is not None:
+            self._spans.recovered(kind, executor_id, detail)
 
     def halted(self, halt: Halt, checkpoint_id: str | None) -> None:
         self._report.halted(halt, perf_counter() - self._began, checkpoint_id)

@@ -1,7 +1,7 @@
 """The metrics and log events of one run."""
 
 from collections.abc import Sequence
-from logging import ERROR, INFO
+from logging import ERROR, INFO, WARNING
 from time import perf_counter
 from typing import Any
 
@@ -9,12 +9,18 @@ from twinflow._core.call import Call
 from twinflow._core.findings import Failure, Halt
 from twinflow._core.graph import Graph
 from twinflow._core.messages import Message, Request, Route, Verdict
-from twinflow._core.observer import StepObserver
+from twinflow._core.observer import Recovery, StepObserver
 from twinflow._telemetry.logs import Log, log_failure, session_log
 from twinflow._telemetry.metrics import WorkflowMetrics, workflow_metrics
 from twinflow._telemetry.payloads import Payloads, exception_fields
 from twinflow._telemetry.privacy import private_hosts
 from twinflow._telemetry.settings import Settings
+
+_RECOVERY_EVENTS: dict[Recovery, tuple[int, str]] = {
+    "retry": (WARNING, "turn.retried"),
+    "deadline": (INFO, "request.expired"),
+    "resume": (INFO, "run.resumed"),
+}
 
 
 class RunReport:
@@ -46,6 +52,11 @@ class RunReport:
             self.metrics.checkpoint_saved(seconds)
         if self._is_logged:
             self._log.event(INFO, "checkpoint.saved", checkpoint_id=checkpoint_id, seconds=seconds)
+
+    def recovered(self, kind: Recovery, executor_id: str | None, detail: str) -> None:
+        if self.metrics is not None:
+            self.metrics.recovered(kind, executor_id)
+        self._log.event(*_RECOVERY_EVENTS[kind], executor_id=executor_id, detail=detail, nested=self._nested)
 
     def halted(self, halt: Halt, seconds: float, checkpoint_id: str | None = None) -> None:
         if self.metrics is not None:

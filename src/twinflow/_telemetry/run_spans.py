@@ -12,6 +12,7 @@ from opentelemetry.trace import Span, Tracer
 from twinflow._core.findings import Halt
 from twinflow._core.graph import Graph
 from twinflow._core.messages import Origin
+from twinflow._core.observer import Recovery
 from twinflow._telemetry.build_span import workflow_facts
 from twinflow._telemetry.emitter import Emitter
 from twinflow._telemetry.origins import link_to
@@ -50,6 +51,13 @@ def _finish(emitter: Emitter, span: Span, speller: Speller, *, completed: bool) 
     if events is not None and (completed or events.completed_after_error):
         emitter.event(span, events.completed)
     emitter.end(span)
+
+
+def note_recovery(emitter: Emitter, span: Span, kind: Recovery, executor_id: str | None, detail: str) -> None:
+    events = emitter.spellers["run"].shape.events
+    if events is not None and events.recovered is not None and emitter.is_recording(span):
+        attributes = {"twinflow.recovery.kind": kind, "twinflow.recovery.detail": detail, "executor.id": executor_id}
+        emitter.event(span, events.recovered, {key: value for key, value in attributes.items() if value is not None})
 
 
 class SessionSpans:
@@ -119,6 +127,12 @@ class RunSpans:
             _keep_open(self, emitter.tracer)
         if session.has_spans:
             self._token = context.attach(self.context)
+
+    def recovered(self, kind: Recovery, executor_id: str | None, detail: str) -> None:
+        """A nested run that has no span of its own tells its host's."""
+        session = self._session
+        if self._span is not None or (session.nested and not session.has_spans):
+            note_recovery(session.emitter, trace.get_current_span(self.context), kind, executor_id, detail)
 
     def halted(self, halt: Halt, checkpoint_id: str | None) -> None:
         if self._token is not None:

@@ -23,6 +23,7 @@ class StepSpans:
         options, spellers = emitter.options, emitter.spellers
         self._emitter = emitter
         self._nodes = graph.nodes
+        self._retried = {id for id, policy in graph.policies.items() if policy.retry} if graph.policies else ()
         self._context = context
         self._private = private
         self._payloads = emitter.payloads
@@ -54,7 +55,7 @@ class StepSpans:
             links, facts["sources"] = _links(message.parts, self._send is None), tuple(message.sources)
         if message.answers is not None:
             facts["request_id"], facts["request_wait"] = message.answers.id, message.waited
-        if call.stage.attempt > 1:
+        if call.stage.attempt > 1 or turn.executor_id in self._retried:
             facts["attempt"] = call.stage.attempt
         if self._payloads is not None and (
             not self._private or self._private.isdisjoint([turn.executor_id, *message.sources])

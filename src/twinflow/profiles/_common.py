@@ -36,7 +36,9 @@ BUILD_EVENTS = Events(
     error_type_key="build.error.type",
     error_message_key="build.error.message",
 )
-RUN_EVENTS = Events(started="workflow.started", completed="workflow.completed", error="workflow.error")
+RUN_EVENTS = Events(
+    started="workflow.started", completed="workflow.completed", error="workflow.error", recovered="twinflow.recovered"
+)
 
 RUN_ATTRIBUTES = (
     optional("twinflow.outcome", "outcome"),

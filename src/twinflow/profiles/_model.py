@@ -118,6 +118,7 @@ class Events:
     error_type_key: str = "error.type"
     error_message_key: str = "error.message"
     validated: str | None = None
+    recovered: str | None = None
     completed_after_error: bool = False
 
 

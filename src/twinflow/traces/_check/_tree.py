@@ -98,9 +98,16 @@ class Tree:
             above = self._kinds.get(self._above(span) or ("", ""))
             if above is None or above.operation != alike.shape.parent or above.failed:
                 continue
+            if self._has_recovered(span, above):
+                continue
             if above.told.get("outcome") != "cancelled" and span.trace_id not in self._retried_traces:
                 message = f"{alike.shape.name} failed, but the {above.shape.name} above it has no ERROR status."
                 self._add("unmarked-failure", message, span)
+
+    def _has_recovered(self, span: Span, above: Alike) -> bool:
+        """A run that takes up failed work may see it fail again, set it aside and go on."""
+        key, events = self._above(span), above.shape.events
+        return bool(key and events and any(event.name == events.recovered for event in self._spans[key].events))
 
     def _check_links(self, alike: Alike) -> None:
         kinds, name, told = self._kinds, alike.shape.name, alike.told

@@ -52,7 +52,7 @@ _EVENT_NAMES = frozenset(
     for profile in PROFILES.values()
     for shape in profile.spans.values()
     if (events := shape.events)
-    for name in (events.started, events.completed, events.error, events.validated)
+    for name in (events.started, events.completed, events.error, events.validated, events.recovered)
 )
 _NULLS = (None, "", "None", "null")
 _CUT_AT = 8192
