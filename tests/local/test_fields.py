@@ -3,10 +3,12 @@
 import asyncio
 import copy
 import io
+import sys
 import threading
-from collections import Counter, OrderedDict, defaultdict, deque
+from array import array
+from collections import Counter, OrderedDict, UserDict, defaultdict, deque
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -88,6 +90,9 @@ DATA = {
     "list": (list, lambda data: data),
     "deque": (lambda: deque(maxlen=5), lambda data: data),
     "defaultdict": (lambda: defaultdict(list), lambda data: data["k"]),
+    "factory": (lambda: defaultdict(list), lambda data: data["k"]),
+    "user dict": (lambda: UserDict(k=[]), lambda data: data["k"]),
+    "array": (lambda: {"letters": array("u" if sys.version_info < (3, 13) else "w")}, lambda data: data["letters"]),
     "ordered": (lambda: OrderedDict(k=[]), lambda data: data["k"]),
     "tuple": (lambda: (1, ([],)), lambda data: data[1][0]),
     "namespace": (lambda: SimpleNamespace(words=[]), lambda data: data.words),
@@ -193,17 +198,23 @@ class Toolbox(Client):
         lambda self: lambda word: self.words.append(word),
         lambda self: partial(Remembers.remember, self),
         lambda self: self.remember,
+        lambda self: lru_cache(self.remember),
+        lambda self: lambda word, me=self: me.remember(word),
     ],
 )
-async def test_a_callback_reaches_its_own_sessions_fields_even_from_inside_a_client(callback_of):
+@pytest.mark.parametrize("reloads", [False, True])
+async def test_a_callback_reaches_its_own_sessions_fields_even_from_inside_a_client(callback_of, reloads, monkeypatch):
+    monkeypatch.setattr(sessions, "MAX_CACHED", 0)
+
     def set_up(self):
         self.words = []
         self.toolbox = Toolbox([callback_of(self)])
 
-    workflow = build(Remembers(set_up, lambda self, word: self.toolbox.options["tools"][0](word), lambda s: s.words))
-    for word in "abc":
-        await workflow.run(word)
-    assert [await shown(workflow, word) for word in "abc"] == [["a"], ["b"], ["c"]]
+    holder = Remembers(set_up, lambda self, word: self.toolbox.options["tools"][0](word), lambda self: self.words)
+    workflow = build(holder, InMemoryCheckpointStorage() if reloads else None)
+    for word in "abcABC":
+        await workflow.session(word.lower()).run(word)
+    assert [await shown(workflow, word) for word in "abc"] == [["a", "A"], ["b", "B"], ["c", "C"]]
 
 
 class Remembers(Holder):

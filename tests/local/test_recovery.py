@@ -225,6 +225,34 @@ async def test_a_message_that_the_failed_attempt_changed_arrives_as_it_came():
     assert (await session.run(Order(10))).get_outputs() == [11]
 
 
+async def test_a_message_that_a_finished_turn_changed_is_still_known_when_it_is_repeated():
+    trouble, order = Trouble("fail"), Order(10)
+
+    async def add_fee(order, ctx):
+        order.cents += 1
+        await ctx.send(order.cents)
+
+    async def bill(cents, ctx):
+        await trouble()
+        await ctx.output(cents)
+
+    session = Flow("python").step("a", add_fee).step("b", bill).edge("a", "b").build().session()
+    await trouble.strikes(session.run(order))
+    assert (await session.run(order)).get_outputs() == [11]
+
+
+async def test_a_reader_that_leaves_before_a_request_gets_it_by_repeating_its_message(store):
+    flow = Flow("python").ask("ask").step("a", lambda m, ctx: asyncio.gather(ctx.output(m), ctx.send(m)))
+    session = flow.edge("a", "ask").build().session()
+    async with session.run(1, stream=True, checkpoint_storage=store) as events:
+        async for event in events:
+            if event.type == "executor_invoked" and event.executor_id == "ask":
+                await asyncio.sleep(0.05)
+                break
+    result = await session.run(1)
+    assert (result.get_outputs(), len(result.get_request_info_events())) == ([], 1)
+
+
 async def test_a_failed_runs_request_can_be_answered_once_a_retry_gets_past_the_failure(store):
     trouble = Trouble("fail")
 

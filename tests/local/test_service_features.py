@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -145,6 +146,80 @@ async def test_overlapping_steps_keep_their_own_results_in_another_process(store
     order.reverse()
     assert (await session().resume(checkpoint_storage=store)).get_outputs() == [["TEA", "MILK"]]
     assert paid == ["tea", "milk"]
+
+
+class Declined(Exception): ...
+
+
+async def loops(step, pay, outage):
+    for attempt in range(3):
+        with suppress(Declined):
+            return await step("pay", outage if attempt == 0 else pay, "tea")
+    return None
+
+
+async def falls_back(step, pay, outage):
+    try:
+        return await step("card", outage, "tea")
+    except Declined:
+        return await step("invoice", pay, "tea")
+
+
+async def nests(step, pay, outage):
+    async def reserve():
+        return await step("http", pay, "reserve")
+
+    return [await step("outer", reserve), await step("http", pay, "charge")]
+
+
+async def passes_fresh_arguments(step, pay, outage):
+    async def buy(item, receipts):
+        receipts.append(await step("pay", lambda _: pay(item), time.time()))
+
+    receipts = []
+    await asyncio.gather(buy("tea", receipts), buy("milk", receipts))
+    return receipts
+
+
+@pytest.mark.parametrize(
+    ("handle", "expected"),
+    [(loops, "tea"), (falls_back, "tea"), (nests, ["reserve", "charge"]), (passes_fresh_arguments, ["tea", "milk"])],
+)
+async def test_a_turn_that_is_played_again_takes_the_same_path_through_its_steps(store, handle, expected):
+    trouble, paid, outages = Trouble("fail"), [], [Declined()]
+
+    async def pay(item):
+        paid.append(item)
+        return item
+
+    async def outage(item):
+        if outages:
+            raise outages.pop()
+        return await pay(item)
+
+    async def act(message, ctx):
+        result = await handle(step_of(ctx), pay, outage)
+        await trouble()
+        await ctx.output(sorted(result, key=expected.index) if isinstance(result, list) else result)
+
+    session = replicas(store, lambda: Flow("python", name="w").step("a", act).build().session("s"))
+    await trouble.strikes(session().run(1, checkpoint_storage=store))
+    assert (await session().resume(checkpoint_storage=store)).get_outputs() == [expected]
+    assert sorted(paid) == sorted(expected if isinstance(expected, list) else [expected])
+
+
+async def test_a_step_whose_error_was_only_noted_on_its_way_out_is_tried_again(api):
+    trouble = Trouble("fail")
+
+    async def act(message, ctx):
+        try:
+            await step_of(ctx)("pay", trouble.__call__)
+        except ConnectionError as error:
+            await step_of(ctx)("alert", asyncio.sleep, 0)
+            raise RuntimeError from error
+        await ctx.output("paid")
+
+    assert (await Flow(api).step("a", act).policy(retry=AT_ONCE).run()).outputs == ["paid"]
 
 
 async def test_a_step_in_a_thread_that_outlasts_its_attempt_is_not_started_again():

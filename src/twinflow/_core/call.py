@@ -27,7 +27,7 @@ class Call:
         "observed",
         "sent",
         "stage",
-        "step_counts",
+        "steps",
         "turn",
         "yielded",
     )
@@ -41,7 +41,8 @@ class Call:
         self.sent: list[Message] = []
         self.yielded: list[Any] | None = None
         self.observed: Any = None
-        self.step_counts: dict[str, int] | None = None
+        self.steps: Any = None
+        """Its recorded steps, if it has run any."""
         self.is_open = True
         self.may_go_nowhere = False
         """What is in `sent` is no loss if nobody takes it."""

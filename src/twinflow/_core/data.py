@@ -221,7 +221,8 @@ class Image:
     def start_copies(self, copies: dict[int, Any]) -> None:
         """Make the empty objects, so that what refers to them can be copied before they are filled."""
         for key, (_, pickled) in self.buffers.items():
-            copies.setdefault(key, pickle.loads(pickled))
+            if key not in copies:
+                copies[key] = pickle.loads(pickled)
         for key, (value, _, _) in self.parts.items():
             if key not in copies and not isinstance(value, tuple | frozenset):
                 copies[key] = blank_like(value)

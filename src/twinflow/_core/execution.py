@@ -73,6 +73,8 @@ async def _handle(actor: Actor, call: Call) -> None:
             if failure is None:
                 raise
             error = failure
+            if call.steps is not None:
+                call.steps.forget_escaped(failure)
             request = message.answers
             answer = request.id if request is not None and actor.is_own_failure(request.id) else None
             _fail(call, Failure(failure, call.turn.executor_id, type(value).__name__, answer))

@@ -5,18 +5,23 @@ Both hosts use this, so the rule is the same wherever a turn is played.
 
 from __future__ import annotations
 
-from collections import Counter
+import array
+import io
+import sys
+from collections import ChainMap, Counter, UserDict, UserList, defaultdict
+from contextlib import suppress
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from twinflow._core.data import Image, set_attributes
+from twinflow._core.data import Image, attributes_of, contents_of, fill, set_attributes
 from twinflow._core.errors import WorkflowException
 from twinflow._core.patterns import FieldsImage, Pattern, fields_of
 
 if TYPE_CHECKING:
     from twinflow._core.wire import Codec, Json
 
-_REFERENCE = "$shared"
-"""Begins a pair that stands for an object which every process makes for itself."""
+_SHARED, _BUFFER = "$shared", "$buffer"
+"""These begin the tuples that stand for an object which every process makes for itself, and for a buffer."""
 
 
 class Fields:
@@ -52,16 +57,19 @@ class Fields:
 
     def dump(self, codec: Codec) -> Json:
         """The fields that differ from what the constructor left."""
-        baseline, fields, changed = self.track(), fields_of(self.executor), {}
+        baseline, fields, changed, in_place = self.track(), fields_of(self.executor), {}, []
         self.unsaved = {}
         for name, value in fields.items():
             if baseline.differs(name, fields):
+                is_in_place = value is baseline.values.get(name) and name in baseline.images
                 try:
-                    changed[name] = codec.encode(self._with_references(value), f"the field {name}")
+                    changed[name] = codec.encode(self._saveable(value, is_in_place), f"the field {name}")
+                    in_place += [name] * is_in_place
                 except WorkflowException as error:
                     self.unsaved[name] = str(error)
-        saved: Json = {"changed": changed, "removed": [name for name in baseline.values if name not in fields]}
-        return saved | {"unsaved": list(self.unsaved)} if self.unsaved else saved
+        optional = {"in_place": in_place, "unsaved": list(self.unsaved)}
+        removed = [name for name in baseline.values if name not in fields]
+        return {"changed": changed, "removed": removed} | {key: names for key, names in optional.items() if names}
 
     def reset(self, saved: Json | None) -> None:
         """Go back to what the constructor left, but keep what `saved` had to leave out."""
@@ -74,20 +82,75 @@ class Fields:
         baseline, fields = self.track(), fields_of(self.executor)
         for name in fields.keys() & saved.get("removed", ()):
             object.__delattr__(self.executor, name)
-        changed = {name: codec.decode(data, f"the field {name}") for name, data in saved.get("changed", {}).items()}
-        set_attributes(self.executor, {name: self._resolved(value) for name, value in changed.items()})
+        for name, data in saved.get("changed", {}).items():
+            value = self._resolved(codec.decode(data, f"the field {name}"))
+            if name in saved.get("in_place", ()) and name in baseline.images:
+                value = _poured(value, baseline.values[name], baseline.images[name], set())
+            set_attributes(self.executor, {name: value})
         return [name for name in saved.get("unsaved", ()) if not baseline.differs(name, fields)]
 
-    def _with_references(self, value: Any) -> Any:
-        markers = {id(other): (_REFERENCE, key) for key, other in self._references.items()}
+    def _saveable(self, value: Any, is_in_place: bool) -> Any:
+        markers: dict[int, Any] = {id(other): (_SHARED, key) for key, other in self._references.items()}
         image = Image([value], markers)
-        return value if image.others.keys().isdisjoint(markers) else image.copy(value, markers)
+        stand_ins = {key: markers[key] for key in image.others.keys() & markers.keys()}
+        stand_ins |= {key: _described(buffer) for key, (buffer, _) in image.buffers.items()}
+        # The constructor makes these again, so only their contents need saving. A default factory cannot be saved.
+        if is_in_place and isinstance(value, defaultdict):
+            stand_ins[id(value)] = {}
+        elif is_in_place and type(value) in (UserDict, UserList, ChainMap):
+            stand_ins[id(value)] = SimpleNamespace()
+        return image.copy(value, stand_ins) if stand_ins else value
 
     def _resolved(self, value: Any) -> Any:
-        image = Image([value])
-        shared = {
-            key: self._references.get(items[1])
-            for key, (part, items, _) in image.parts.items()
-            if type(part) is tuple and len(items) == 2 and type(items[0]) is str and items[0] == _REFERENCE
-        }
-        return image.copy(value, shared) if shared else value
+        image, meant = Image([value]), {}
+        for key, (part, items, _) in image.parts.items():
+            if type(part) is tuple and len(items) > 1 and type(items[0]) is str:
+                if items[0] == _SHARED:
+                    meant[key] = self._references.get(items[1])
+                elif items[0] == _BUFFER:
+                    meant[key] = _buffer(*items[1:])
+        return image.copy(value, meant) if meant else value
+
+
+def _poured(loaded: Any, own: Any, made: Image, done: set[int]) -> Any:
+    """Put loaded data into the objects that the constructor made, which other fields and callbacks may refer to."""
+    stands_in = (type(loaded) is dict and isinstance(own, defaultdict)) or (
+        type(loaded) is SimpleNamespace and not done
+    )
+    if id(own) not in made.parts or id(own) in done or isinstance(own, tuple | frozenset):
+        return loaded
+    if type(loaded) is not type(own) and not stands_in:
+        return loaded
+    done.add(id(own))
+    (items, attributes), before = contents_of(loaded), attributes_of(own)
+    if isinstance(own, dict):
+        items = [*loaded, *(_poured(value, own.get(key), made, done) for key, value in loaded.items())]
+    for name in before.keys() - attributes.keys():
+        object.__delattr__(own, name)
+    set_attributes(own, {name: _poured(value, before.get(name), made, done) for name, value in attributes.items()})
+    fill(own, items)
+    return own
+
+
+def _described(buffer: Any) -> Any:
+    """A buffer as plain values. One of a kind that is not known here stays as it is, for the codec to judge."""
+    if type(buffer) is array.array:
+        return _BUFFER, "array", buffer.typecode, buffer.tolist()
+    if type(buffer) in (io.StringIO, io.BytesIO):
+        return _BUFFER, "text" if isinstance(buffer, io.StringIO) else "bytes", buffer.getvalue(), buffer.tell()
+    with suppress(KeyError):
+        if type(buffer) is sys.modules["numpy"].ndarray and buffer.dtype.kind not in "OV":
+            return _BUFFER, "numpy", buffer.dtype.str, list(buffer.shape), buffer.tobytes()
+    return buffer
+
+
+def _buffer(kind: str, *parts: Any) -> Any:
+    if kind == "array":
+        return array.array(*parts)
+    if kind == "numpy":
+        import numpy  # type: ignore[import-not-found, unused-ignore]
+
+        return numpy.frombuffer(parts[2], parts[0]).reshape(parts[1]).copy()
+    stream = io.StringIO(parts[0]) if kind == "text" else io.BytesIO(parts[0])
+    stream.seek(parts[1])
+    return stream

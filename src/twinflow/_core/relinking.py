@@ -6,7 +6,7 @@ data, but a session's copy must not call back into the original.
 
 import sys
 from collections.abc import Container
-from functools import partial
+from functools import lru_cache, partial
 from types import BuiltinMethodType, CellType, FunctionType, MethodType
 from typing import Any
 
@@ -47,7 +47,9 @@ def _links(value: Any) -> tuple[list[Any], dict[str, Any]]:
     if isinstance(value, MethodType | BuiltinMethodType):
         return [value.__self__], {}
     if isinstance(value, FunctionType):
-        return list(value.__closure__ or ()), {}
+        return list(value.__closure__ or ()), {"defaults": value.__defaults__, "keywords": value.__kwdefaults__}
+    if hasattr(cls, "cache_info") and hasattr(value, "cache_parameters"):
+        return [value.__wrapped__], {}
     if isinstance(value, CellType):
         return ([] if value == CellType() else [value.cell_contents]), {}
     if cls is partial:
@@ -71,10 +73,12 @@ def _rebuilt(value: Any, items: list[Any], attributes: dict[str, Any]) -> Any:
     if isinstance(value, CellType):
         return CellType(items[0])
     if isinstance(value, FunctionType):
-        function = FunctionType(value.__code__, value.__globals__, value.__name__, value.__defaults__, tuple(items))
-        function.__kwdefaults__, function.__annotations__ = value.__kwdefaults__, value.__annotations__
+        function = FunctionType(value.__code__, value.__globals__, value.__name__, attributes["defaults"], tuple(items))
+        function.__kwdefaults__, function.__annotations__ = attributes["keywords"], value.__annotations__
         vars(function).update(vars(value))
         return function
+    if hasattr(type(value), "cache_info") and hasattr(value, "cache_parameters"):
+        return lru_cache(**value.cache_parameters())(items[0])
     if isinstance(value, partial):
         return partial(items[0], *items[1:], **attributes)
     if isinstance(value, tuple | frozenset):

@@ -46,8 +46,7 @@ class Turn:
     is_finished: bool = False
     """Kept only where the superstep may be cut short and taken up again."""
     steps: dict[str, Any] | None = None
-    """What its recorded steps came to, which outlasts an attempt. Only a list, of the encoded result, and a text, of
-    the reason why there is none, are saved."""
+    """What its recorded steps came to, which outlasts an attempt. Only lists and texts are saved."""
 
     def forget_attempt(self) -> None:
         self.sends, self.writes, self.extras = [], None, None

@@ -26,6 +26,10 @@ class Receipt:
     """What an answer was for."""
     step: int = 0
     """The last superstep before it was taken."""
+    given: list[Any] | None = None
+    """The caller's own objects, while a run has them."""
+    as_left: Receipt | None = None
+    """Those objects as the run's handlers left them, which is what the caller has to repeat its call with."""
 
 
 @define(eq=False)

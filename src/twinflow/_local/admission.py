@@ -9,12 +9,12 @@ from typing import Any
 
 from attrs import define
 
-from twinflow._core.copying import Snapshot
+from twinflow._core.copying import IMMUTABLE, Snapshot
 from twinflow._core.errors import AlreadyAnsweredError, WorkflowException
 from twinflow._core.messages import Request
 from twinflow._core.recovery import can_reopen, is_blocked, owed_by
 from twinflow._core.session import Session
-from twinflow._core.unfinished import Receipt
+from twinflow._core.unfinished import Receipt, Unfinished
 from twinflow._local.arrivals import Answer, Arrival, Command, Input, Withdrawal
 from twinflow._local.engine import Engine
 
@@ -121,10 +121,19 @@ def given_values(arrival: Answer | Withdrawal) -> list[Any]:
 
 def receipt_for(engine: Engine, values: list[Any], *, is_saved: bool) -> Receipt:
     digest = _digest(engine, values) if is_saved else None
-    return Receipt(Snapshot(values) if digest is None else None, digest)
+    is_mutable = not IMMUTABLE.issuperset(map(type, values))
+    return Receipt(Snapshot(values) if digest is None else None, digest, given=values if is_mutable else None)
+
+
+def note_as_left(unfinished: Unfinished) -> None:
+    for receipt in unfinished.message, *unfinished.answers.values():
+        if receipt is not None and receipt.given is not None:
+            receipt.as_left, receipt.given = Receipt(Snapshot(receipt.given)), None
 
 
 def _is_same(engine: Engine, receipt: Receipt, values: list[Any]) -> bool:
+    if receipt.as_left is not None and _is_same(engine, receipt.as_left, values):
+        return True
     digest = _digest(engine, values)
     if receipt.snapshot is None:
         return digest is not None and digest == receipt.digest

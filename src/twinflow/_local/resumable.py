@@ -23,7 +23,7 @@ from twinflow._core.turn import Turn
 from twinflow._core.undo import Undo
 from twinflow._core.unfinished import Receipt, Setback, Unfinished
 from twinflow._local import upkeep
-from twinflow._local.admission import Plan, given_values, receipt_for
+from twinflow._local.admission import Plan, given_values, note_as_left, receipt_for
 from twinflow._local.arrivals import Arrival, Command, Input, Withdrawal
 from twinflow._local.attempts import HeldEvents, play_attempt
 from twinflow._local.feed import Feed
@@ -308,7 +308,7 @@ class Resumable(Invocation):
         session, started = self.session, perf_counter()
         await upkeep.call_save_hooks(self, {turn.executor_id for turn in turns})
         self._forget_read()
-        is_last = not (session.has_work or self._deferred or self._late is not None or self._has_unread_outputs())
+        is_last = not (session.has_work or self._deferred or self._late is not None or self._has_unread())
         status = session.status()
         is_last = is_last and not (status == "stalled" and self.graph.strict)
         self.checkpoint_id = await self.recorder.checkpoint(settled, last=status if is_last else None)
@@ -319,11 +319,13 @@ class Resumable(Invocation):
             self.feed.publish()
 
     async def _conclude(self, halt: Halt) -> Halt:
-        """The session is let go of only once its caller is sure to have the outputs."""
+        """The session is let go of only once its caller is sure to have its outputs and requests."""
         if self.feed is not None:
             self.feed.publish()
-            while self.feed.pace != "ahead" and self._has_unread_outputs():
-                await self.feed.wanted.wait()
+            # Reading an event wakes nobody, and a reader that answers a request at once must find the session free.
+            pause = 0.001
+            while self.feed.pace != "ahead" and self._has_unread():
+                await asyncio.wait([self.feed.wanted.wait()], timeout=(pause := min(2 * pause, 0.25)))
         recorder = self.recorder
         if self.host is None and recorder is not None and halt.failure is None and not recorder.is_released:
             try:
@@ -340,6 +342,7 @@ class Resumable(Invocation):
                 session.unfinished = None
         elif session.unfinished is not None and self.has_begun:
             set_back(session)
+            note_as_left(session.unfinished)
             session.unfinished.setback = None if halt.failure is None else Setback.of(halt.failure)
             if feed is None:
                 if self.host is None and halt.outcome not in self.command.unseen_after:
@@ -357,11 +360,11 @@ class Resumable(Invocation):
         if self.feed is not None and not self.feed.is_awaited and any(owed_by(self.session)):
             forget_seen(self.session, self.feed.unseen())
 
-    def _has_unread_outputs(self) -> bool:
+    def _has_unread(self) -> bool:
         if self.feed is None or self.feed.is_awaited:
             return False
         self._forget_read()
-        return any(item.designation is not None for item in owed_by(self.session))
+        return any(owed_by(self.session))
 
     @property
     def _wire(self) -> SessionWire:

@@ -1,20 +1,34 @@
-"""Recorded steps: side effects whose results are kept on their turn, so that playing it again does not repeat them."""
+"""Recorded steps: side effects whose results are kept on their turn, so that playing it again does not repeat them.
+
+A step is known by its *lane*, its name and its place among that lane's steps of the name. A lane is code that runs in
+order: the handler itself, a task that it has started, or the function of an outer step.
+"""
 
 import asyncio
 import hashlib
 import json
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
-from inspect import isawaitable, iscoroutinefunction
-from typing import Any
+from inspect import getargvalues, isawaitable, iscoroutinefunction
+from typing import Any, NamedTuple
 
 from twinflow._core.call import Call
 from twinflow._core.copying import Snapshot
+from twinflow._core.data import Kind, kind_of
 from twinflow._core.errors import WorkflowCheckpointException, WorkflowException
+from twinflow._core.raised import describe_error, revive_error
 
-_KEY: ContextVar[str] = ContextVar("twinflow.step_key")
+
+class _Running(NamedTuple):
+    call: Call
+    key: str
+    task: object
+
+
+_RUNNING: ContextVar[_Running] = ContextVar("twinflow.running_step")
 
 
 def current_step_key() -> str:
@@ -26,10 +40,11 @@ def current_step_key() -> str:
     Raises:
         WorkflowException: No step is running.
     """
-    try:
-        return _KEY.get()
-    except LookupError:
-        raise WorkflowException("There is a step key only inside a function that ctx.step is running.") from None
+    if (running := _RUNNING.get(None)) is None:
+        raise WorkflowException("There is a step key only inside a function that ctx.step is running.")
+    stage, turn = running.call.stage, running.call.turn
+    identity = json.dumps([stage.session_id, stage.work_key(), turn.step, turn.executor_id, running.key])
+    return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
 
 def run_step(
@@ -40,60 +55,141 @@ def run_step(
     kwargs: Mapping[str, Any],
     *,
     threaded: bool,
+    by_name: bool = False,
 ) -> Coroutine[Any, Any, Any]:
-    """The step gets its key now, and not when it is awaited, so that steps which overlap keep their order."""
+    """The step gets its key now, and not when it is awaited, so that steps which overlap keep their order.
+
+    With `by_name`, the name alone tells it from the message's other steps, whichever task runs it.
+    """
     if not isinstance(name, str) or not callable(function):
-        raise TypeError(
-            f'A step takes a name, a function and its arguments, as in step("pay", pay, order): {function!r}.'
-        )
+        raise TypeError(f'A step takes a name, a function and its arguments, as in ("pay", pay, 5), not {function!r}.')
     call.check_open("run a step")
-    # The handler's own steps come in the same order each time. Those of tasks that it started may not.
-    label = name if call.stage.is_turns_task(call.turn) else f"{name}\0{_digest(call, [list(args), dict(kwargs)])}"
-    counts = call.step_counts = call.step_counts or {}
-    counts[label] = counts.get(label, 0) + 1
-    message = call.number if call.message.answers is None else call.message.answers.id
+    steps = call.steps = call.steps or Steps(call)
+    lane = f"{steps.message}\0name {name}" if by_name else steps.lane([*args, *kwargs.values()])
     threaded = threaded and not iscoroutinefunction(function)
-    return _run(call, name, f"{message}\0{label}\0{counts[label]}", lambda: function(*args, **kwargs), threaded)
+    return steps.run(lane, steps.next_key(lane, name), name, lambda: function(*args, **kwargs), threaded)
 
 
-async def _run(call: Call, name: str, key: str, function: Callable[[], Any], threaded: bool) -> Any:
-    stage, turn = call.stage, call.turn
-    steps = turn.steps = {} if turn.steps is None else turn.steps
-    where = f"the result of the step {name!r} of {turn.executor_id!r}"
-    earlier = steps.get(key)
-    if isinstance(earlier, Snapshot):
-        return earlier.read()
-    if isinstance(earlier, str):
-        raise WorkflowCheckpointException(earlier)
-    if isinstance(earlier, list):
-        return stage.open_codec.decode(earlier[0], where)
-    identity = json.dumps([stage.session_id, stage.work_key(), turn.step, turn.executor_id, key])
-    token = _KEY.set(hashlib.sha256(identity.encode()).hexdigest()[:32])
-    try:
-        if threaded:
-            # A thread cannot be cancelled, so a later attempt waits for this one, and does not start another.
-            has_failed = (
-                earlier is not None and earlier.done() and (earlier.exception() or isawaitable(earlier.result()))
-            )
-            running = steps[key] = _in_thread(function) if earlier is None or has_failed else earlier
-            result = await asyncio.shield(asyncio.wrap_future(running))
+class _Raised(list[Any]):
+    """The record of a step that raised: None and the error's description. Its own process has the `error` too."""
+
+    error: Exception
+
+
+class Steps:
+    """Those of one attempt at one message."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._records = call.turn.steps = {} if call.turn.steps is None else call.turn.steps
+        self.message = call.number if call.message.answers is None else call.message.answers.id
+        self._counts: Counter[tuple[str, str]] = Counter()
+        self._task_lanes: dict[object, str] = {}
+        self._errors: dict[str, Exception] = {}
+        self._caught: dict[str, list[str]] = {}
+        """By lane, the keys of the steps that raised since it last recorded one."""
+
+    def lane(self, arguments: list[Any]) -> str:
+        call, outer, task = self._call, _RUNNING.get(None), asyncio.current_task()
+        if outer is not None and outer.call is call:
+            base, is_in_order = outer.key, outer.task is task
         else:
-            result = function()
-        if isawaitable(result):
-            result = await result
-    finally:
-        _KEY.reset(token)
-    if not stage.is_saved:
-        steps[key] = Snapshot(result) if stage.is_resumable else None
-        return result
-    try:
-        steps[key] = [stage.open_codec.encode(result, where)]
-    except WorkflowException as error:
-        steps[key] = f"The step has run, and will not run again. {error}"
-    await stage.record_step(turn, key)
-    if isinstance(steps[key], str):
-        raise WorkflowCheckpointException(steps[key])
-    return result
+            base, is_in_order = f"{self.message}\0", call.stage.is_turns_task(call.turn)
+        if is_in_order:
+            return base
+        if task not in self._task_lanes:
+            self._task_lanes[task] = self._identity(_arguments_of(task))
+        return f"{base}task {self._task_lanes[task] or self._identity(arguments)}"
+
+    def next_key(self, lane: str, name: str) -> str:
+        self._counts[lane, name] += 1
+        return f"{lane}\0{name}\0{self._counts[lane, name]}"
+
+    async def run(self, lane: str, key: str, name: str, function: Callable[[], Any], threaded: bool) -> Any:
+        stage, records = self._call.stage, self._records
+        where = f"the result of the step {name!r} of {self._call.turn.executor_id!r}"
+        if not isinstance(records.get(key), Future | None):
+            return self._recorded(key, where)
+        try:
+            result = await self._perform(key, function, threaded)
+        except Exception as error:
+            self._errors[key] = error
+            self._caught.setdefault(lane, []).append(key)
+            raise
+        # The handler has gone on past these errors, so the next attempt must meet them too, to get here the same way.
+        for caught in (keys := self._caught.pop(lane, [])):
+            record = records[caught] = _Raised([None, describe_error(self._errors[caught], stage.open_codec)])
+            record.error = self._errors[caught]
+            del record[1]["traceback"]
+        if not stage.is_saved:
+            records[key] = Snapshot(result) if stage.is_resumable else None
+            return result
+        try:
+            records[key] = [stage.open_codec.encode(result, where)]
+        except WorkflowException as error:
+            records[key] = f"The step has run, and will not run again. {error}"
+        for each in (*keys, key):
+            await stage.record_step(self._call.turn, each)
+        return self._recorded(key, where) if isinstance(records[key], str) else result
+
+    def forget_escaped(self, failure: BaseException | None) -> None:
+        """An error that the turn fails with was only noted on its way out, so its step is to run again."""
+        causes, pending = set(), [failure]
+        for error in pending:
+            if error is not None and id(error) not in causes:
+                causes.add(id(error))
+                pending += (error.__cause__, error.__context__, *getattr(error, "exceptions", ()))
+        for key, error in self._errors.items():
+            if id(error) in causes:
+                self._records.pop(key, None)
+
+    def _recorded(self, key: str, where: str) -> Any:
+        record, codec = self._records[key], self._call.stage.open_codec
+        if isinstance(record, Snapshot):
+            return record.read()
+        if isinstance(record, str):
+            raise WorkflowCheckpointException(record)
+        if len(record) == 1:
+            return codec.decode(record[0], where)
+        error = self._errors[key] = record.error if isinstance(record, _Raised) else revive_error(record[1], codec)
+        raise error
+
+    async def _perform(self, key: str, function: Callable[[], Any], threaded: bool) -> Any:
+        token = _RUNNING.set(_Running(self._call, key, asyncio.current_task()))
+        try:
+            if threaded:
+                # A thread cannot be cancelled, so a later attempt waits for this one, and does not start another.
+                running = self._records.get(key)
+                if running is None or (running.done() and (running.exception() or isawaitable(running.result()))):
+                    running = self._records[key] = _in_thread(function)
+                result = await asyncio.shield(asyncio.wrap_future(running))
+            else:
+                result = function()
+            return await result if isawaitable(result) else result
+        finally:
+            _RUNNING.reset(token)
+
+    def _identity(self, values: Iterable[Any]) -> str:
+        """A digest of the values that say what something works on, or "". Services and clients say nothing of that."""
+        data = [value for value in values if kind_of(type(value)) in (Kind.CONSTANT, Kind.TUPLE, Kind.RECORD)]  # type: ignore[arg-type]
+        # A list beside other arguments is most often one that gathers results, and so depends on timing.
+        for candidates in [value for value in data if not isinstance(value, list | set)], data:
+            parts = []
+            for value in candidates:
+                with suppress(WorkflowException):
+                    parts.append(self._call.stage.open_codec.encode(value, ""))
+            if parts:
+                return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+        return ""
+
+
+def _arguments_of(task: asyncio.Task[Any] | None) -> list[Any]:
+    """What the task's function was called with. Unlike the moment at which it runs, that is the same each time."""
+    if (frame := getattr(task and task.get_coro(), "cr_frame", None)) is None:
+        return []
+    names, rest, keywords, values = getargvalues(frame)
+    given = [values.get(name) for name in names] + list(values.get(rest or "", ()))
+    return [*given, *values.get(keywords or "", {}).values()]
 
 
 def _in_thread(function: Callable[[], Any]) -> Future[Any]:
@@ -111,11 +207,3 @@ def _in_thread(function: Callable[[], Any]) -> Future[Any]:
     future.set_running_or_notify_cancel()
     asyncio.get_running_loop().run_in_executor(None, copy_context().run, run)
     return future
-
-
-def _digest(call: Call, arguments: list[Any]) -> str:
-    parts = []
-    for argument in (*arguments[0], *arguments[1].items()):
-        with suppress(WorkflowException):  # A client among the arguments tells nothing about the step.
-            parts.append(call.stage.open_codec.encode(argument, ""))
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
