@@ -23,7 +23,7 @@ from twinflow._core.errors import WorkflowCheckpointException
 
 from ._checkpoint import from_bytes, oldest_first
 from ._disk import locked, open_private, sync_directory, write_all, write_durably
-from ._document import ForeignDocumentError
+from ._document import FORMAT, ForeignDocumentError
 from ._large_values import FILE_NAME, references
 from ._leases import SessionKey, SessionRecord
 from ._ledger import Entry, Ledger
@@ -41,6 +41,12 @@ def file_name(checkpoint_id: str) -> str:
     if _SAFE_ID.fullmatch(checkpoint_id):
         return f"{checkpoint_id}.json"
     return f"+{hashlib.sha256(checkpoint_id.encode()).hexdigest()}.json"
+
+
+def is_store(root: Path) -> bool:
+    """Whether the directory has an index, or checkpoint files from which to make one."""
+    files = (path for path in root.glob("*.json") if path.is_file())
+    return (root / ".index").exists() or any(f'"{FORMAT}"'.encode() in path.read_bytes() for path in files)
 
 
 class Directory:

@@ -9,7 +9,7 @@ from pathlib import Path
 from twinflow._core.errors import WorkflowCheckpointException
 
 from ._checkpoint import WorkflowCheckpoint
-from ._directory import Directory
+from ._directory import Directory, is_store
 from ._disk import make_private_directory, retry
 from ._document import damaged
 from ._leases import SessionKey, SessionRecord
@@ -17,7 +17,7 @@ from ._ledger import Ledger, Selection
 from ._locks import file_locks
 from ._memory import LedgerStorage
 from ._registry import REGISTRY
-from ._storage import Job, Result, Saving, check_id
+from ._storage import Job, Result, Saving, check_id, no_store_at
 
 # A program that makes a store for each request should not read the index each time.
 _directory_at = functools.lru_cache(maxsize=8)(Directory)
@@ -30,6 +30,7 @@ class FileCheckpointStorage(LedgerStorage):
         storage_path: The directory. It is made if need be.
         allowed_checkpoint_types: Classes, or their names as "module:qualname", to register for the whole process.
         keep_last: How many checkpoints to keep for each session. All, by default.
+        create: Whether to make the store if it is not there. If not, using it raises `WorkflowCheckpointException`.
     """
 
     _INDENTS = True
@@ -40,11 +41,14 @@ class FileCheckpointStorage(LedgerStorage):
         *,
         allowed_checkpoint_types: Iterable[str | type] | None = None,
         keep_last: int | None = None,
+        create: bool = True,
     ) -> None:
         self.storage_path = Path(storage_path).expanduser().absolute()
         super().__init__(str(self.storage_path), keep_last, file_locks(self.storage_path / ".running"))
         REGISTRY.allow(allowed_checkpoint_types or ())
         try:
+            if not create and not is_store(self.storage_path):
+                raise no_store_at(self.location)
             make_private_directory(self.storage_path)
         except OSError as error:
             raise WorkflowCheckpointException(f"Cannot use {self.location} as a directory: {error}") from error
@@ -76,7 +80,7 @@ class FileCheckpointStorage(LedgerStorage):
     def _put(self, saving: Saving) -> None:
         directory, entry = self._directory, saving.entry
         directory.put(entry, saving.body, saving.parts)
-        if surplus := directory.ledger.surplus(entry.key, self.keep_last):
+        if self.keep_last is not None and (surplus := directory.ledger.surplus(entry.key, self.keep_last)):
             directory.drop(surplus, durably=False)
 
     def _get(self, checkpoint_id: str) -> bytes | None:

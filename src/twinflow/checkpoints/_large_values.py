@@ -42,19 +42,26 @@ class LargeValues:
     def __init__(self) -> None:
         self._met: OrderedDict[str, None] = OrderedDict()
         self._recent: OrderedDict[object, tuple[bytes, Json, Parts]] = OrderedDict()
-        """By its place, the text of a value that is all parts, and what became of it. This saves hashing it again."""
+        """By place, the text of a value whose pieces are all parts, and what became of it. It saves hashing."""
         self._recent_bytes = 0
+        self._is_settled = True
+        """Whether all pieces of the value in hand have been met before."""
         self._gate = Gate()
 
     def split(self, session: Session, session_key: object) -> tuple[Session, Parts]:
         """The session with references in place of what has been met before, and those parts by name."""
         parts: Parts = {}
-        # Writing the checkpoint reports a value that is no JSON.
-        with contextlib.suppress(orjson.JSONEncodeError), self._gate:
-            if len(dump(session)) >= _LARGE:
-                shared = {name: self._section((session_key, name), value, parts) for name, value in session.items()}
-                return ({**shared, _NAMES: list(parts)}, parts) if parts else (session, {})
-        return session, {}
+        shared = dict(session)
+        try:
+            with self._gate:
+                for name, section in session.items():
+                    if section and type(section) is dict:
+                        shared[name] = self._section(session_key, name, section, parts)
+                    elif section and type(section) is list:
+                        shared[name] = self._value(section, parts, _DEEPEST)
+        except orjson.JSONEncodeError:  # Writing the checkpoint reports it.
+            return session, {}
+        return ({**shared, _NAMES: list(parts)}, parts) if parts else (session, {})
 
     def join(self, session: Session, parts: Mapping[str, bytes], subject: str) -> Session:
         """The session as it was before `split`. `parts` has those of its `references` that could be found."""
@@ -69,25 +76,27 @@ class LargeValues:
                 self._meet(name)
         return {key: _resolve(value, parts) for key, value in session.items() if key != _NAMES}
 
-    def _section(self, place: tuple[object, str], section: Json, parts: Parts) -> Json:
-        if type(section) is not dict:
-            return self._value(section, parts, _DEEPEST)
-        if place[1] == "requests":  # A store reads these before it has the parts.
-            return {key: self._members(request, parts, _DEEPEST) for key, request in section.items()}
-        return {key: self._placed((*place, key), value, parts) for key, value in section.items()}
+    def _section(self, session_key: object, name: str, section: dict[str, Json], parts: Parts) -> dict[str, Json]:
+        shared = dict(section)
+        for key, value in section.items():
+            if len(text := dump(value)) < _LARGE:
+                continue
+            if name == "requests":  # A store reads these before it has the parts.
+                shared[key] = self._members(value, parts, _DEEPEST)
+            else:
+                shared[key] = self._placed((session_key, name, key), value, text, parts)
+        return shared
 
-    def _placed(self, place: object, value: Json, parts: Parts) -> Json:
-        if len(text := dump(value)) < _LARGE:
-            return value
+    def _placed(self, place: object, value: Json, text: bytes, parts: Parts) -> Json:
         earlier, shared, own = self._recent.pop(place, (b"", None, {}))
         self._recent_bytes -= len(earlier)
         if text != earlier:
-            own = {}
+            own, self._is_settled = {}, True
             shared = self._value(value, own, _DEEPEST, text)
-            if not own or len(rest := dump(shared)) >= 2 * _LARGE:
+            if not self._is_settled:
                 parts.update(own)
                 return shared
-            shared = orjson.loads(rest)  # The caller may change what is left of its value.
+            shared = orjson.loads(dump(shared))  # The caller may change what is left of its value.
         self._recent[place] = text, shared, own
         self._recent_bytes += len(text)
         while self._recent_bytes > _REMEMBERED_BYTES and len(self._recent) > 1:
@@ -137,6 +146,7 @@ class LargeValues:
 
     def _reference(self, text: bytes, parts: Parts) -> Json | None:
         if not self._meet(name := _name_for(text)):
+            self._is_settled = False
             return None
         parts[name] = text
         return {"$type": _REFERENCE, "value": name}

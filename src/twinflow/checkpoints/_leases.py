@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 import attrs
+import orjson
 
 if TYPE_CHECKING:
     from ._checkpoint import WorkflowCheckpoint
@@ -110,3 +111,17 @@ class StoredSession:
     checkpoint: WorkflowCheckpoint | None = None
     journal: tuple[str, ...] = ()
     """What has happened since the checkpoint."""
+
+    @property
+    def requests(self) -> list[Any]:
+        """The pending requests, those in the journal too, as JSON data. This needs none of the workflow's classes."""
+        data = {} if self.checkpoint is None else self.checkpoint.session
+        serial = None if self.checkpoint is None else data.get("serial", self.checkpoint.checkpoint_id)
+        for entry in map(orjson.loads, self.journal):
+            if "session" in entry and not entry["path"] and serial in entry["after"]:
+                data = entry["session"]
+        extras = (turn.get("outcome", {}).get("extras", {}) for turn in data.get("turns", ()))
+        return [
+            *data.get("requests", {}).values(),
+            *(request for each in extras for request in each.get("requests", ())),
+        ]

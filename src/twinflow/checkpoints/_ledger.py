@@ -136,17 +136,18 @@ class Ledger:
 
     def add(self, entry: Entry) -> None:
         """A checkpoint that is saved again keeps its place in its session."""
-        key = entry.key
+        key, selections = entry.key, _selections(entry)
         if (earlier := self.entries.get(entry.id)) is not None:
-            if _selections(earlier) == _selections(entry):
+            if _selections(earlier) == selections:
                 _unlist(self.users_of_part, earlier.parts, entry.id)
             else:
                 self.remove(entry.id)
-        _list(self._selected, _selections(entry), entry.id, entry)
+        _list(self._selected, selections, entry.id, entry)
         _list(self.users_of_part, entry.parts, entry.id)
         self.entries[entry.id] = entry
-        self.add_answers(key, dict.fromkeys(entry.answers, entry.id))
-        if self.latest(key) == entry.id:
+        if entry.answers:
+            self.add_answers(key, dict.fromkeys(entry.answers, entry.id))
+        if earlier is None or self.latest(key) == entry.id:
             self._set_record(key, entry.to_record())
 
     def add_answers(self, key: SessionKey, answers: Mapping[str, str]) -> None:

@@ -34,6 +34,7 @@ class PostgresCheckpointStorage(SqlStorage):
         keep_last: How many checkpoints to keep for each session. All, by default.
         lease_seconds: How long after a runner's last sign of life another may take its session.
         retry_seconds: How long a call keeps trying when the database has gone away.
+        create: Whether to make the store if it is not there. If not, using it raises `WorkflowCheckpointException`.
 
     Raises:
         WorkflowCheckpointException: The DSN or an option is malformed.
@@ -49,6 +50,7 @@ class PostgresCheckpointStorage(SqlStorage):
         keep_last: int | None = None,
         lease_seconds: float = 10.0,
         retry_seconds: float = 15.0,
+        create: bool = True,
     ) -> None:
         _check_seconds("lease_seconds", lease_seconds, least=0.1)
         _check_seconds("retry_seconds", retry_seconds, least=0)
@@ -58,7 +60,7 @@ class PostgresCheckpointStorage(SqlStorage):
             raise WorkflowCheckpointException(f"schema must be a name of 1 to 63 bytes, not {schema!r:.80}.")
         self._source = source_of(dsn)
         location = self._source.location if schema is None else f"{self._source.location}, schema {schema}"
-        self._database = PostgresDatabase(self._source, schema, location, lease_seconds, retry_seconds)
+        self._database = PostgresDatabase(self._source, schema, location, lease_seconds, retry_seconds, create)
         self._leases = PostgresLeases(self._database, lease_seconds)
         super().__init__(location, keep_last, self._leases, self._database)
         self._lanes = [Worker() for _ in range(_LANES)]
@@ -66,7 +68,7 @@ class PostgresCheckpointStorage(SqlStorage):
 
     async def __aenter__(self) -> Self:
         try:
-            await self._do("make the tables", lambda: None, "glance")
+            await self._do("open the store", lambda: None, "glance")
         except BaseException:
             await self.close()
             raise

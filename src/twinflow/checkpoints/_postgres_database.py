@@ -56,10 +56,16 @@ class PostgresDatabase:
     """
 
     def __init__(
-        self, source: Source, schema: str | None, location: str, lease_seconds: float, retry_seconds: float
+        self,
+        source: Source,
+        schema: str | None,
+        location: str,
+        lease_seconds: float,
+        retry_seconds: float,
+        create: bool,
     ) -> None:
         self.source, self.location = source, location
-        self._schema, self._retry_seconds = schema, retry_seconds
+        self._schema, self._retry_seconds, self._create = schema, retry_seconds, create
         # The server ends the transaction of a process that is paused, or others would wait for its locks.
         self._begin = (
             "BEGIN ISOLATION LEVEL READ COMMITTED; "
@@ -107,7 +113,9 @@ class PostgresDatabase:
         try:
             if self._quoted_schema is None:
                 attempt.in_transaction = True
-                self._quoted_schema = prepare_schema(attempt.send, self._schema, self.location, self._begin)
+                self._quoted_schema = prepare_schema(
+                    attempt.send, self._schema, self.location, self._begin, create=self._create
+                )
                 attempt.in_transaction = False
             if job.access == "read":
                 attempt.in_transaction = True

@@ -5,6 +5,7 @@ from psycopg import sql
 from twinflow._core.errors import WorkflowCheckpointException
 
 from ._postgres_connections import Send
+from ._storage import no_store_at
 
 LEASE_LOST, ALREADY_MADE = "TF001", "TF002"
 """The SQLSTATEs with which `twinflow_fence` refuses a write."""
@@ -131,15 +132,17 @@ _MIGRATIONS = (
 )
 
 
-def prepare_schema(send: Send, schema: str | None, location: str, begin: str) -> str:
+def prepare_schema(send: Send, schema: str | None, location: str, begin: str, *, create: bool) -> str:
     """Bring the tables up to date, and return the quoted name of their schema. `begin` starts a transaction."""
     if schema is None:
         [(schema,)] = send("SELECT current_schema()", ())
     if schema is None:
         raise WorkflowCheckpointException(f"No schema on the search path of {location} exists. Pass schema=.")
     quoted = sql.Identifier(schema).as_string()
+    if not (version := _version(send, schema, quoted, location)) and not create:
+        raise no_store_at(location)
     # Tables that are up to date need no right to create anything.
-    if _version(send, schema, quoted, location) < len(_MIGRATIONS):
+    if version < len(_MIGRATIONS):
         send(f"{begin}; SELECT pg_advisory_xact_lock({_MAKING_TABLES}); SET LOCAL search_path = {quoted}", ())
         if not send("SELECT 1 FROM pg_namespace WHERE nspname = $1", [schema]):
             send(f"CREATE SCHEMA {quoted}", ())

@@ -72,8 +72,9 @@ class SessionStorage(CheckpointStorage, Protocol):
     async def find_due(self, workflow_name: str, now: float) -> list[str]:
         """The ids of the `running` sessions whose runner has died, and of the `waiting` ones that are due by now."""
 
-    async def prune(self, older_than: timedelta, workflow_name: str | None = None) -> int:
+    async def prune(self, older_than: timedelta, workflow_name: str | None = None, *, dry_run: bool = False) -> int:
         """Delete the `completed` sessions that were last updated longer ago than that, and return how many.
 
-        Their checkpoints, answers and journals go too. A session that a runner holds is left alone.
+        Their checkpoints, answers and journals go too. A session that a runner holds is left alone. With `dry_run`,
+        they are only counted.
         """

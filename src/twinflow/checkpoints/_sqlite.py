@@ -23,15 +23,16 @@ class SqliteCheckpointStorage(SqlStorage):
     Args:
         path: The database file. It is made if need be, and may hold other tables.
         keep_last: How many checkpoints to keep for each session. All, by default.
+        create: Whether to make the store if it is not there. If not, using it raises `WorkflowCheckpointException`.
     """
 
     _FAULTS = (*IndexedStorage._FAULTS, sqlite3.Error)
 
-    def __init__(self, path: str | os.PathLike[str], *, keep_last: int | None = None) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, keep_last: int | None = None, create: bool = True) -> None:
         if os.fspath(path) in ("", ":memory:"):
             raise WorkflowCheckpointException("Give the database a file's path, or use InMemoryCheckpointStorage.")
         self.path = Path(path).expanduser().absolute()
-        self._database = SqliteFile(self.path)
+        self._database = SqliteFile(self.path, create=create)
         super().__init__(str(self.path), keep_last, file_locks(Path(f"{self.path.resolve()}-running")), self._database)
         self._worker = Worker()
 
@@ -55,11 +56,19 @@ class SqliteCheckpointStorage(SqlStorage):
             self._follow_latest(key)
 
     def _put_session(self, record: SessionRecord, start: int, entries: Sequence[str]) -> None:
+        # Most writes only move a running session on to its next checkpoint, which leaves most pages as they are.
+        position = "(SELECT position FROM twinflow_checkpoints WHERE checkpoint_id = ?)"  # For `_check_latest`.
+        latest, key = record.checkpoint_id, record.key
+        is_plain = latest and not (start or entries or record.request_ids or record.error or record.due_at is not None)
+        if is_plain and self._database.count_changes(
+            f"UPDATE twinflow_sessions SET updated_at = ?, checkpoint_id = ?, position = {position} WHERE {IN_SESSION} "
+            "AND status = ? AND request_ids = '[]' AND journal_length = 0 AND error IS NULL AND due_at IS NULL",
+            *(record.updated_at.timestamp(), latest, latest, *key, record.status),
+        ):
+            return
         super()._put_session(record, start, entries)
-        if record.checkpoint_id is not None:  # For `_check_latest`.
-            position = "SELECT position FROM twinflow_checkpoints WHERE checkpoint_id = ?"
-            statement = f"UPDATE twinflow_sessions SET position = ({position}) WHERE {IN_SESSION}"
-            self._change(statement, record.checkpoint_id, *record.key)
+        if latest is not None:
+            self._change(f"UPDATE twinflow_sessions SET position = {position} WHERE {IN_SESSION}", latest, *key)
 
     def _ids(self, selection: Selection) -> list[str]:
         ids = super()._ids(selection)

@@ -2,7 +2,7 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from twinflow._core.shape import lasting_name
 
 from ._disk import Result, make_private_directory, retry
 from ._leases import SessionKey
+from ._storage import no_store_at
 from ._threads import Gate
 
 # Each script takes the tables from one version to the next.
@@ -50,6 +51,9 @@ _MIGRATIONS = (
     UPDATE twinflow_checkpoints
         SET saved_as = workflow_name, workflow_name = lasting_name(workflow_name, graph_signature_hash)
         WHERE workflow_name != lasting_name(workflow_name, graph_signature_hash);
+    DROP INDEX twinflow_by_workflow_and_session;
+    DROP INDEX twinflow_by_session;
+    CREATE INDEX twinflow_by_session ON twinflow_checkpoints (session_id, workflow_name);
     CREATE INDEX twinflow_by_saved_as ON twinflow_checkpoints (saved_as) WHERE saved_as IS NOT NULL;
     CREATE TABLE twinflow_sessions (
         workflow_name TEXT NOT NULL,
@@ -104,8 +108,8 @@ class _Connection(sqlite3.Connection):
 class SqliteFile:
     """Connects on first use. It disconnects before a fork, since SQLite in a child would trust its parent's locks."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, *, create: bool) -> None:
+        self._path, self._create = path, create
         connections = self._connections = list[sqlite3.Connection]()  # At most one. The gate must not hold `self`.
         self._gate = Gate(lambda: _disconnect(connections))
 
@@ -128,6 +132,9 @@ class SqliteFile:
     def change(self, statement: str, *parameters: object) -> None:
         self._connections[0].execute(statement, parameters)
 
+    def count_changes(self, statement: str, *parameters: object) -> int:
+        return self._connections[0].execute(statement, parameters).rowcount
+
     def hold(self, *keys: SessionKey) -> None:
         """A job that writes has the whole database to itself."""
 
@@ -135,14 +142,15 @@ class SqliteFile:
         with self._gate:
             _disconnect(self._connections)
 
-    @contextlib.contextmanager
-    def _transaction(self, *, writes: bool) -> Iterator[None]:
-        self.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-        with self._connections[0]:
-            yield
+    def _transaction(self, *, writes: bool) -> sqlite3.Connection:
+        """Begin one. The connection, as a context manager, ends it."""
+        self.change("BEGIN IMMEDIATE" if writes else "BEGIN")
+        return self._connections[0]
 
     def _connect(self, upgraded: Callable[[], None]) -> None:
         path = self._path
+        if not self._create and not (path.is_file() and path.stat().st_size):
+            raise no_store_at(path)
         make_private_directory(path.parent)
         # SQLite gives its journals the mode of the database. An existing file is not opened here, because closing it
         # would drop the locks of every connection in this process.
@@ -152,6 +160,8 @@ class SqliteFile:
             path.chmod(0o600)
         self._connections.append(_Connection(path, timeout=0, isolation_level=None, check_same_thread=False))
         try:
+            if not self._create and not self._version():
+                raise no_store_at(path)
             self.execute("PRAGMA journal_mode = WAL")
             self.execute("PRAGMA synchronous = FULL")
             if self._version() < len(_MIGRATIONS):

@@ -169,7 +169,7 @@ class IndexedStorage(ABC):
 
         return await self._do("list the sessions", find, "glance")
 
-    async def prune(self, older_than: timedelta, workflow_name: str | None = None) -> int:
+    async def prune(self, older_than: timedelta, workflow_name: str | None = None, *, dry_run: bool = False) -> int:
         """See `SessionStorage.prune`."""
         if not isinstance(older_than, timedelta) or older_than < timedelta(0):
             raise WorkflowCheckpointException(f"older_than must be a timedelta from zero up, not {older_than!r}.")
@@ -177,7 +177,12 @@ class IndexedStorage(ABC):
         find = functools.partial(self._completed_before, before, workflow_name)
         keys = await self._do("prune the sessions", lambda: find(None), "glance")
         while keys:  # In batches, so that runners are not kept waiting.
-            count += await self._prune(keys, before)
+            if dry_run:
+                count += len(
+                    await self._do("prune the sessions", functools.partial(self._locks.unheld, keys), "glance")
+                )
+            else:
+                count += await self._prune(keys, before)
             keys = await self._do("prune the sessions", functools.partial(find, keys[-1]), "glance")
         return count
 
@@ -327,6 +332,10 @@ class IndexedStorage(ABC):
 
     @abstractmethod
     def _overdue(self, workflow_name: str, now: float) -> list[str]: ...
+
+
+def no_store_at(location: object) -> WorkflowCheckpointException:
+    return WorkflowCheckpointException(f"There is no twinflow store in {location}, and none was made.")
 
 
 def lease_lost(action: str, key: SessionKey | None) -> LeaseLostError:

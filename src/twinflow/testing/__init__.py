@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from twinflow.testing._replay import Replay, Unreached, replay, replay_async
     from twinflow.testing._script import Journal, Order, Visit
     from twinflow.testing._search import ParityError, Verdict
+    from twinflow.testing._store_suite import SessionStorageTests
 
 __all__ = [
     "Journal",
@@ -25,6 +26,7 @@ __all__ = [
     "Played",
     "Replay",
     "ScenarioError",
+    "SessionStorageTests",
     "SpanCapture",
     "Unreached",
     "Verdict",
@@ -56,6 +58,7 @@ _MODULES = {
     "Played": "_play",
     "Replay": "_replay",
     "ScenarioError": "_format",
+    "SessionStorageTests": "_store_suite",
     "SpanCapture": "_capture",
     "Unreached": "_replay",
     "Verdict": "_search",
