@@ -16,7 +16,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -28,6 +30,7 @@ from tests.observability.process import environment_with
 from tests.observability.receiver import Receiver
 
 SIZES = {"chain": (50, 30), "loop": (1500, 1), "fan": (100, 15), "per_request": (300, 1), "payload": (10, 150)}
+SIZES |= {"new_dicts": (10, 150), "new_objects": (10, 150)}
 """Each workload's size, and how many times it runs. Ten rows of `payload` are 1 kB."""
 SET_UPS = {
     "upstream": ("agent_framework", "http/protobuf", {}),
@@ -35,6 +38,37 @@ SET_UPS = {
     "gRPC": ("twinflow", "grpc", {}),
     "sensitive": ("twinflow", "http/protobuf", {"ENABLE_SENSITIVE_DATA": "true"}),
 }
+
+
+@dataclass
+class Row:
+    id: int
+    text: str
+    score: float
+    tags: list[str]
+
+
+def define_renewing(af: Any, make_row: Callable[..., Any]) -> Callable[[Path, int], workloads.Trial]:
+    """A chain of ten steps, each of which sends rows that it has just made."""
+
+    class Renew(af.Executor):
+        @af.handler
+        async def handle(self, rows: list, ctx: af.WorkflowContext[list, int]) -> None:
+            if self.id == "9":
+                await ctx.yield_output(len(rows))
+            else:
+                await ctx.send_message([make_row(**row) for row in workloads.records(len(rows))["rows"]])
+
+    def workload(_: Path, size: int) -> workloads.Trial:
+        steps = [Renew(id=str(number)) for number in range(10)]
+        workflow = af.WorkflowBuilder(start_executor=steps[0], output_from=steps[-1:]).add_chain(steps).build()
+
+        async def run() -> list[int]:
+            return (await workflow.run([None] * size)).get_outputs()
+
+        return workloads.Trial(run, [size], len(steps))
+
+    return workload
 
 
 def start_export(module: str) -> Callable[[], bool]:
@@ -52,7 +86,9 @@ def start_export(module: str) -> Callable[[], bool]:
 async def microseconds_a_step(module: str, name: str) -> float:
     logging.getLogger().addHandler(logging.NullHandler())
     flush = start_export(module)
-    workload = workloads.define_workloads(importlib.import_module(module))[name]
+    af = importlib.import_module(module)
+    renewing = {"new_dicts": define_renewing(af, dict), "new_objects": define_renewing(af, Row)}
+    workload = (workloads.define_workloads(af) | renewing)[name]
     size, repeats = SIZES[name]
     warm_up, *trials = (workload(Path(), each) for each in [10, *[size] * repeats])
     await warm_up.run()
