@@ -2,12 +2,13 @@ import asyncio
 import contextlib
 import re
 import sqlite3
+import threading
 
 import pytest
 
 from tests.checkpoints.stores import checkpoint, latest_id, save_all
 from twinflow._core.errors import WorkflowCheckpointException
-from twinflow.checkpoints import DamagedCheckpointError, SqliteCheckpointStorage
+from twinflow.checkpoints import DamagedCheckpointError, Lease, LeaseLostError, SessionUpdate, SqliteCheckpointStorage
 
 
 @pytest.fixture
@@ -117,3 +118,32 @@ async def test_an_index_that_has_lost_its_last_entry_is_noticed(store, index, se
     store.path.write_bytes(data)
     with pytest.raises(WorkflowCheckpointException, match=r"damaged|malformed"):
         await store.get_latest(**selection)
+
+
+async def test_writes_that_gather_share_a_commit_and_one_that_fails_takes_no_other_with_it(store, database):
+    statements = []
+    await store._worker.run(lambda: store._database._connections[0].set_trace_callback(statements.append))
+
+    async def gather(*checkpoints):
+        gate = threading.Event()
+        store._worker.run(gate.wait)
+        saving = asyncio.gather(*map(store.save, checkpoints), return_exceptions=True)
+        await asyncio.sleep(0)
+        gate.set()
+        return await saving
+
+    assert await gather(*(checkpoint(name, name) for name in "cde")) == ["c", "d", "e"]
+    assert statements.count("COMMIT") == 1
+    unheld = checkpoint("g", update=SessionUpdate(Lease("w", "s"), "running"))
+    first, refused, last = await gather(checkpoint("f"), unheld, checkpoint("h"))
+    assert (first, type(refused), last) == ("f", LeaseLostError, "h")
+    assert await store.list_checkpoint_ids() == [*"abcdefh"]
+
+
+async def test_another_programs_database_is_left_alone_if_no_store_may_be_made(tmp_path):
+    with contextlib.closing(sqlite3.connect(path := tmp_path / "shop.db")) as connection:
+        connection.execute("CREATE TABLE orders (id)")
+    before = path.read_bytes()
+    with pytest.raises(WorkflowCheckpointException, match="no twinflow store"):
+        await SqliteCheckpointStorage(path, create=False).list_sessions()
+    assert path.read_bytes() == before

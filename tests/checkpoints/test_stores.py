@@ -6,17 +6,19 @@ import os
 import stat
 import sys
 import threading
-from datetime import date
+from datetime import date, timedelta
 
 import pytest
 
-from tests.checkpoints.stores import ON_DISK, SUPPLIED, answers_to, checkpoint, latest_id, open_store, save_all
+from tests.checkpoints.stores import ON_DISK, SHARED, SUPPLIED, answers_to, checkpoint, latest_id, open_store, save_all
 from tests.twins import Flow
 from twinflow._core.errors import WorkflowCheckpointException
 from twinflow.checkpoints import (
     CheckpointEncodingError,
     CheckpointNotFoundError,
     WorkflowCheckpoint,
+    _ledger,
+    _sql,
     session_storage,
 )
 
@@ -186,3 +188,28 @@ async def test_a_closed_store_leaves_no_thread_or_open_file(kind, tmp_path):
     assert set(threading.enumerate()) <= threads
     assert len(os.listdir("/proc/self/fd")) <= files  # noqa: PTH208
     assert not list(tmp_path.rglob("*running"))
+
+
+@pytest.mark.parametrize("kind", SHARED)
+async def test_a_store_that_may_not_be_made_is_only_opened(kind, tmp_path):
+    for _ in range(2):
+        with pytest.raises(WorkflowCheckpointException, match="no twinflow store"):
+            await open_store(kind, tmp_path, create=False).list_sessions()
+    assert not (tmp_path / "store").exists()
+    await open_store(kind, tmp_path).save(checkpoint("a"))
+    assert await latest_id(open_store(kind, tmp_path, create=False)) == "a"
+
+
+async def test_prune_goes_through_more_sessions_than_it_takes_at_once(store, monkeypatch):
+    for module in _sql, _ledger:
+        monkeypatch.setattr(module, "_PRUNED_AT_ONCE", 2)
+    await save_all(store, *(checkpoint(name, name, workflow="vw"[at % 2]) for at, name in enumerate("abcdefg")))
+    await store.save(checkpoint("h", "h", asks=["r"]))
+    assert await store.prune(timedelta(days=1)) == 7
+    assert await store.list_checkpoint_ids() == ["h"]
+
+
+@pytest.mark.parametrize("older_than", [30, timedelta(days=-1)])
+async def test_a_bad_age_is_refused(store, older_than):
+    with pytest.raises(WorkflowCheckpointException, match="older_than"):
+        await store.prune(older_than)

@@ -32,6 +32,8 @@ _SPELLINGS = {
 # A lost connection, a server that is stopping or starting, a former primary, a conflict, or too many connections.
 _PASSING = re.compile(r"08...|57P0[1235]|25006|25P03|40001|40P01|53300")
 
+_JOB_NUMBERS = itertools.count(1)
+
 _Statement = tuple[str, Sequence[object]]
 
 
@@ -40,7 +42,8 @@ class Attempt:
     """One try at one job."""
 
     send: Send
-    is_retry: bool = False
+    job_number: int
+    """The same in each attempt at a job, and higher for a later job."""
     in_transaction: bool = False
     fence: _Statement | None = None
     """A query that must succeed before any change is made."""
@@ -81,18 +84,18 @@ class PostgresDatabase:
 
     def transact(self, job: Job[Result], loop: asyncio.AbstractEventLoop) -> Result:
         is_retry, pause, failed_at = False, 0.0, math.inf
-        self._local.loop = loop
+        self._local.loop, number = loop, next(_JOB_NUMBERS)
         while True:
             try:
                 with self.source.connection(loop) as send:
-                    result = self._try(job, Attempt(send, is_retry))
+                    result = self._try(job, Attempt(send, number))
             except psycopg.errors.ProgramLimitExceeded as error:
                 raise WorkflowCheckpointException(
                     f"Cannot {job.action:.200} in {self.location}: PostgreSQL indexes up to 2,600 bytes, and the "
                     "workflow's name, the session's id and a request's or checkpoint's id are together longer."
                 ) from error
             except psycopg.Error as error:
-                if error.sqlstate in (LEASE_LOST, ALREADY_MADE):
+                if error.sqlstate == LEASE_LOST:
                     raise lease_lost(job.action, job.key) from None
                 # A database that was never reached is more likely misnamed than restarting.
                 if self._quoted_schema is None or not _may_pass(error):
@@ -128,7 +131,7 @@ class PostgresDatabase:
             if attempt.in_transaction:
                 with contextlib.suppress(psycopg.Error):
                     attempt.send("ROLLBACK", ())
-            if not (attempt.is_retry and getattr(error, "sqlstate", None) == ALREADY_MADE):
+            if getattr(error, "sqlstate", None) != ALREADY_MADE:
                 raise
         finally:
             del self._local.attempt

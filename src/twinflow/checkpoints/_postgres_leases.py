@@ -1,6 +1,5 @@
 """Who is running which session, across machines. A lease runs out by the database's clock unless it is renewed."""
 
-import itertools
 import logging
 import os
 import threading
@@ -17,7 +16,6 @@ from ._threads import Gate
 
 _LOG = logging.getLogger("twinflow.checkpoints")
 _RENEWALS_PER_LEASE = 4
-_WRITES = itertools.count(1)
 
 _LISTED = "SELECT item ->> 0, item ->> 1 FROM json_array_elements(CAST(? AS json)) AS item"
 # A lease whose row is locked is being written with, which renews it too.
@@ -52,8 +50,8 @@ class PostgresLeases:
         """The verdict comes with the write, since it must be part of the same transaction."""
         attempt, lease = self._database.attempt, update.lease
         attempt.fence = (
-            "SELECT twinflow_fence(?, ?, ?, ?, ?, CAST(? AS bigint), ?, ?, ?)",
-            (*self._arguments(lease), str(next(_WRITES)), update.opens, update.releases, attempt.is_retry),
+            "SELECT twinflow_fence(?, ?, ?, ?, ?, CAST(? AS bigint), ?, ?)",
+            (*self._arguments(lease), str(attempt.job_number), update.opens, update.releases),
         )
         if update.opens:
             self._keep(lease)

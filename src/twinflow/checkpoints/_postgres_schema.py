@@ -77,7 +77,11 @@ _MIGRATIONS = (
         last_write bigint NOT NULL DEFAULT 0,
         PRIMARY KEY (workflow_name, session_id)
     ) WITH (fillfactor = 50);
-    CREATE TABLE twinflow_releases (token {_NAME} PRIMARY KEY, released_at timestamptz NOT NULL);
+    CREATE TABLE twinflow_releases (
+        token {_NAME} PRIMARY KEY,
+        last_write bigint NOT NULL,
+        released_at timestamptz NOT NULL
+    );
     CREATE INDEX twinflow_by_release ON twinflow_releases (released_at);
 
     CREATE FUNCTION twinflow_take(lock bigint, workflow text, session text, mine text, seconds double precision)
@@ -95,16 +99,12 @@ _MIGRATIONS = (
 
     CREATE FUNCTION twinflow_fence(
         lock bigint, workflow text, session text, mine text, seconds double precision,
-        write bigint, opens boolean, releases boolean, is_retry boolean
+        write bigint, opens boolean, releases boolean
     ) RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
     BEGIN
         PERFORM pg_advisory_xact_lock(lock);
-        IF is_retry OR opens THEN
-            IF EXISTS (SELECT FROM twinflow_releases WHERE token = mine) THEN
-                RAISE SQLSTATE '{ALREADY_MADE}' USING MESSAGE = 'this lease has made its last write';
-            ELSIF opens THEN
-                PERFORM twinflow_take(lock, workflow, session, mine, seconds);
-            END IF;
+        IF opens AND NOT EXISTS (SELECT FROM twinflow_releases WHERE token = mine) THEN
+            PERFORM twinflow_take(lock, workflow, session, mine, seconds);
         END IF;
         -- A write that was held up on a lost connection must not arrive after a later one.
         IF releases THEN
@@ -116,10 +116,14 @@ _MIGRATIONS = (
                 WHERE workflow_name = workflow AND session_id = session AND token = mine AND last_write <= write;
         END IF;
         IF NOT FOUND THEN
+            IF EXISTS (SELECT FROM twinflow_releases WHERE token = mine AND last_write = write) THEN
+                RAISE SQLSTATE '{ALREADY_MADE}' USING MESSAGE = 'this write was made, and released its session';
+            END IF;
             RAISE SQLSTATE '{LEASE_LOST}' USING MESSAGE = 'this runner no longer holds its session';
         END IF;
         IF releases THEN
-            INSERT INTO twinflow_releases VALUES (mine, now()) ON CONFLICT DO NOTHING;
+            INSERT INTO twinflow_releases VALUES (mine, write, now())
+                ON CONFLICT (token) DO UPDATE SET last_write = write, released_at = now();
             IF random() < 0.02 THEN
                 DELETE FROM twinflow_releases WHERE token = ANY (ARRAY(
                     SELECT token FROM twinflow_releases WHERE released_at < now() - interval '1 hour'
