@@ -258,8 +258,11 @@ async def test_an_agent_inside_a_handler_gives_its_recorded_reply_and_calls_noth
 
 @pytest.mark.parametrize("api", ["dotnet", "python"])
 def test_a_real_dotnet_recording_replays_on_either_api(api):
-    result = replay(recorded("diamond-sensitive", "dotnet-1.17"), build_workflow(scenarios()["diamond-sensitive"], api))
-    assert result.passed, str(result)
+    spans, port = recorded("diamond-sensitive", "dotnet-1.17"), build_workflow(scenarios()["diamond-sensitive"], api)
+    result = replay(spans, port)
+    assert (result.passed, result.comparison.divergences, result.comparison.unseen_outputs) == (False, (), ("d",))
+    assert str(result).startswith("The outputs of 'd' could not be checked.")
+    assert replay(spans, port, allow_unseen=["d"])
 
 
 async def test_a_chat_of_two_agents_replays_across_apis_and_shows_what_each_is_told():

@@ -51,7 +51,6 @@ def port(function, inputs, profile="python"):
         ('"2026-03-03T16:05:33.1234567+01:00"', '"2026-03-03T16:05:33.123456+01:00"'),
         ('"-1.02:00:00.5"', '"-2 days, 21:59:59.500000"'),
         ("3.3333333333333333333333333333", "3.333333333333333333333333333"),
-        ('{"Verdict":0}', '{"verdict":"approved"}'),
         ('{"Role":"user","Contents":[{"$type":"text","Text":"Hi"}],"MessageId":"1"}', '"Hi"'),
     ],
 )
@@ -72,6 +71,8 @@ def test_spelling_does_not_count(one, other):
         ('{"LN-1":1}', '{"ln-1":1}', "LN-1"),
         ("0.3", "0.30000000000000004", ""),
         ('"2026-03-02T11:40:12+01:00"', '"2026-03-02T11:40:12"', ""),
+        ('{"$type":"paid"}', '{"$type":"refused"}', "$type"),
+        ('{"Role":"admin","Contents":[],"Quota":1}', '{"role":"admin","contents":[],"quota":2}', "Quota"),
         ('{"A":[0,0]}', '{"a":["yes","no"]}', "A[1]"),
     ],
 )
@@ -103,10 +104,13 @@ def test_a_port_with_no_outputs_does_not_pass():
     assert not diff(original(lambda n: n, [1]), port(lambda n: None, [1])).alike
 
 
-def test_an_enum_that_nothing_pins_is_an_assumption_which_can_be_checked():
+def test_an_enum_that_nothing_pins_is_not_passed_until_its_names_are_given():
     before = original(lambda n: {"Verdict": n % 2}, [0, 1, 2])
     swapped = port(lambda n: {"verdict": ["declined", "approved"][n % 2]}, [0, 1, 2])
-    assert "it took 0 for 'declined', 1 for 'approved'" in str(diff(before, swapped))
+    result = diff(before, swapped)
+    assert (result.alike, result.divergences, len(result.unchecked)) == (False, (), 3)
+    assert 'is 0 and "declined". If that is an enum, give its names in C#\'s order: --enum Verdict=' in str(result)
+    assert diff(before, swapped, enums={"Verdict": ["Declined", "Approved"]}).alike
     assert not diff(before, swapped, enums={"Verdict": ["Approved", "Declined"]}).alike
     assert not diff(before, port(lambda n: {"verdict": "declined" if n else "approved"}, [0, 1, 2])).alike
 
@@ -118,6 +122,41 @@ def test_an_enum_in_the_inputs_pins_its_names():
     right = diff(before, port(lambda m: {"was": {"verdict": names[m["id"]]}}, inputs))
     assert (right.alike, right.not_compared) == (True, ())
     assert not diff(before, port(lambda m: {"was": {"verdict": names[1 - m["id"]]}}, inputs)).alike
+
+
+def test_inputs_that_only_their_enum_tells_apart_do_not_pin_it():
+    before = original(lambda m: {"Pays": m["Verdict"] == 0}, [{"Verdict": 0}, {"Verdict": 1}])
+    swapped = port(lambda m: {"pays": m["verdict"] == "declined"}, [{"verdict": "declined"}, {"verdict": "approved"}])
+    assert len(diff(before, swapped).unchecked) == 2
+    assert diff(before, swapped, enums={"Verdict": ["Approved", "Declined"]}).divergences
+
+
+def test_a_redacted_value_is_not_paired_with_another_that_came_in_its_place():
+    def yielding(*cards):
+        @executor(id="a")
+        async def step(message: int, ctx: WorkflowContext[Never, Any]) -> None:
+            for number in cards:
+                await ctx.yield_output({"id": number, "card": "***"})
+
+        return traced(lambda: WorkflowBuilder(start_executor=step).build(), [1], "python")
+
+    result = diff(yielding(1, 2), yielding(2, 1))
+    assert (result.divergences, len(result.unchecked)) == ((), 1)
+
+
+@pytest.mark.parametrize("output", [10001, None])
+def test_what_a_dotnet_handler_yields_is_not_passed_unseen(output):
+    async def add(n: int, context: dotnet.IWorkflowContext) -> None:
+        await context.YieldOutputAsync(n + 1)
+
+    step = dotnet.BindAsExecutor(add, "a", outputTypes=[int])
+    before = traced(lambda: dotnet.WorkflowBuilder(step).WithOutputFrom(step).Build(), [11], "dotnet-1.17")
+    after = port(lambda n: output, [11])
+    for spans in (before, [span for span in before if span.name != "workflow.build"]):
+        result = diff(spans, after)
+        assert (result.alike, result.unseen_outputs) == (False, ("a",))
+        assert "behaved alike" not in str(result)
+    assert diff(before, after, allow_unseen=["a"]).alike
 
 
 def test_a_value_that_is_redacted_on_both_sides_is_not_passed():

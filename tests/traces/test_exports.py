@@ -176,7 +176,21 @@ def test_a_zip_has_the_limits_of_gzip_for_all_its_entries_together(monkeypatch):
 
 
 @pytest.mark.parametrize("release", ["dotnet-1.17", "python-1.26"])
-@pytest.mark.parametrize("scenario", ["chain", "diamond", "nested", "request-answered", "switch-second"])
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        "chain",
+        "diamond",
+        "nested",
+        "request-answered",
+        "switch-second",
+        "graph-1-1",
+        "graph-1-10",
+        "graph-1-46",
+        "graph-1-61",
+        "graph-1-95",
+    ],
+)
 def test_spans_that_all_start_in_one_millisecond_are_ordered_by_links_and_parents(release, scenario):
     spans = recorded(scenario, release)
     for seed in range(5):

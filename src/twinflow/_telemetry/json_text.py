@@ -122,7 +122,7 @@ class _Writer:
             self.write(str(value), before)
         elif isinstance(value, BaseException):  # Its text and fields may be more sensitive than what holds it.
             self.write(type(value).__name__, before)
-        elif (members := _members(value)) is not None:
+        elif (members := members_of(value)) is not None:
             self._write_members(members, before)
         elif isinstance(value, list | tuple | Set | deque | range):  # Never an iterator, which reading would use up.
             self._write_items(value, before)
@@ -167,7 +167,7 @@ class _Writer:
         return str(value) if isinstance(value, UUID | datetime.timedelta) else None
 
 
-def _members(value: Any) -> Iterable[tuple[Any, Any]] | None:
+def members_of(value: Any) -> Iterable[tuple[Any, Any]] | None:
     """The entries of a mapping, or the public fields of an object."""
     if read := reader_of(type(value)):
         return read(value).items()

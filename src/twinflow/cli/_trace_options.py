@@ -46,6 +46,12 @@ enum_option = click.option(
     callback=_pairs,
     help="The names of a field's enum, in C#'s order. NAME=NUMBER gives one its number.",
 )
+unseen_option = click.option(
+    "--allow-unseen",
+    metavar="EXECUTOR",
+    multiple=True,
+    help="Pass though a .NET trace does not hold what this executor yields. Repeat it for each.",
+)
 
 
 def numbered_names(enums: Iterable[tuple[str, str]]) -> dict[str, dict[str, int]]:
@@ -62,7 +68,7 @@ def numbered_names(enums: Iterable[tuple[str, str]]) -> dict[str, dict[str, int]
 
 
 def exit_code(comparison: Comparison) -> int:
-    return 1 if comparison.divergences else 2 if comparison.unchecked else 0
+    return 1 if comparison.divergences else 0 if comparison.alike else 2
 
 
 class BadInput(click.ClickException):

@@ -14,6 +14,7 @@ from twinflow.cli._trace_options import (
     map_option,
     numbered_names,
     report,
+    unseen_option,
     working,
 )
 from twinflow.traces import compare_facts, extract_facts
@@ -25,22 +26,31 @@ from twinflow.traces import compare_facts, extract_facts
 @map_option("ID_IN_A=ID_IN_B", "B")
 @ignore_option
 @enum_option
+@unseen_option
 @json_option
 @never_collecting()
 def command(
-    a: str, b: str, rename: list[tuple[str, str]], ignore: tuple[str, ...], enums: list[tuple[str, str]], as_json: bool
+    a: str,
+    b: str,
+    rename: list[tuple[str, str]],
+    ignore: tuple[str, ...],
+    enums: list[tuple[str, str]],
+    allow_unseen: tuple[str, ...],
+    as_json: bool,
 ) -> None:
     """Say whether two traces show the same behaviour.
 
     Pairs sessions by their inputs, and compares paths, payloads, outputs and graphs, across profiles and runtimes.
     A and B are each a file or a folder of them. Exits with 0 if they are alike, 1 if they differ, and 2 on bad input
-    or if a session could not be checked.
+    or if a session or an output could not be checked.
     """
     if a == b == STDIO:
         raise BadInput("Only one of A and B can be standard input.")
     with working() as work:
         first, second = (extract_facts(work.read([name], "Comparing")) for name in (a, b))
-        result = compare_facts(first, second, rename=dict(rename), ignore=ignore, enums=numbered_names(enums))
+        result = compare_facts(
+            first, second, rename=dict(rename), ignore=ignore, enums=numbered_names(enums), allow_unseen=allow_unseen
+        )
     if result.alike and not result.facts_compared:
         raise BadInput(f"{a} and {b} have nothing to compare: one holds no run, or they share no kind of span.")
     sides = [f"{name}: {path} ({' and '.join(f.profiles)})" for name, path, f in (("A", a, first), ("B", b, second))]

@@ -19,6 +19,7 @@ from twinflow.cli._trace_options import (
     map_option,
     numbered_names,
     report,
+    unseen_option,
     working,
 )
 from twinflow.cli.worker import _load
@@ -38,6 +39,7 @@ from twinflow.traces import NoWorkflowSpansError, TraceError
 @map_option("RECORDED_ID=ID", "the workflow")
 @ignore_option
 @enum_option
+@unseen_option
 @click.option(
     "--timeout", type=click.FloatRange(0, min_open=True), default=60, show_default=True, help="Seconds for one session."
 )
@@ -49,6 +51,7 @@ def command(
     rename: list[tuple[str, str]],
     ignore: tuple[str, ...],
     enums: list[tuple[str, str]],
+    allow_unseen: tuple[str, ...],
     timeout: float,
     as_json: bool,
 ) -> None:
@@ -72,6 +75,7 @@ def command(
                 rename=dict(rename),
                 ignore=ignore,
                 enums=numbered_names(enums),
+                allow_unseen=allow_unseen,
                 timeout=timeout,
                 progress=progress,
             )

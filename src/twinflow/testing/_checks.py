@@ -13,9 +13,8 @@ import twinflow
 from twinflow import dotnet
 from twinflow.profiles import get_profile
 from twinflow.testing._capture import capture_spans
-from twinflow.testing._live import ALL_SPANS, EVERYTHING, as_recorded, teach
+from twinflow.testing._live import ALL_SPANS, as_recorded, everything, marked
 from twinflow.testing._play import Answerer, AnyWorkflow, Played, converse
-from twinflow.testing._replay._engine import graph_of
 from twinflow.testing._search import Case, Finding, Search, SearchArguments, Verdict
 from twinflow.traces import Span, diff, extract_facts
 from twinflow.traces._compare import Comparer, compare_sessions
@@ -80,10 +79,10 @@ def _facts_search(workflow: Source, arguments: FactsArguments) -> Search:
     names = (f"the {first} profile", f"the {second} profile")
 
     async def compare(case: Case) -> Finding:
-        answers, equality = case.answer_sheet(), Equality(trusts_theirs=True)
+        answers, equality = case.answer_sheet(), Equality(trusts_theirs=True, guesses_enums=False)
         options = {**ALL_SPANS, "enable_sensitive_data": False}
-        one, one_spans = await _observe(workflow, first, case.input, answers.fill_in, options, equality)
-        other, other_spans = await _observe(workflow, second, case.input, answers.repeat(_same), options, equality)
+        one, one_spans = await _observe(workflow, first, case.input, answers.fill_in, options)
+        other, other_spans = await _observe(workflow, second, case.input, answers.repeat(_same), options)
         one.custom_events = other.custom_events = []  # They are the workflow's own, whatever the profile.
         lines = list(_differences(one, other, names, _same, equality))
         if not one.events:
@@ -105,13 +104,13 @@ def _port_search(original: Source, rewrite: Source, arguments: PortArguments) ->
         # One profile for both, so that a difference in the traces is one of behaviour.
         answers, equality, forms = (
             case.answer_sheet(),
-            Equality(arguments.get("ignore", ()), trusts_theirs=True),
+            Equality(arguments.get("ignore", ()), trusts_theirs=True, guesses_enums=False),
             _Forms(translate),
         )
-        options = EVERYTHING if translate is _same else {**EVERYTHING, "redact": forms.note}
-        one, one_spans = await _observe(original, "python", case.input, answers.fill_in, options, equality)
+        options = everything() if translate is _same else {**everything(), "redact": forms.note}
+        one, one_spans = await _observe(original, "python", case.input, answers.fill_in, options)
         message, answer = translate(case.input), answers.repeat(translate)
-        other, other_spans = await _observe(rewrite, "python", message, answer, EVERYTHING, equality)
+        other, other_spans = await _observe(rewrite, "python", message, answer, everything())
         lines = list(_differences(one, other, names, translate, equality))
         if not (arguments.get("compare_traces", True) and one.events and other.events):
             return Finding(lines, 0, one.error, answers.given)
@@ -139,7 +138,7 @@ class _Forms:
         if kind in ("input", "content"):
             with suppress(Exception):  # It need not know the messages that stay inside the workflow.
                 self._forms[repr(as_recorded(value))] = as_recorded(self._translate(deepcopy(value)))
-        return value
+        return marked(value)
 
     def translated(self, recorded: Any) -> Any:
         return self._forms.get(repr(recorded), recorded)
@@ -158,13 +157,12 @@ def _same(value: Any) -> Any:
 
 
 async def _observe(
-    source: Source, profile: str, message: Any, answer: Answerer, options: dict[str, Any], equality: Equality
+    source: Source, profile: str, message: Any, answer: Answerer, options: dict[str, Any]
 ) -> tuple[Played, list[Span]]:
     with capture_spans(profile, **options) as capture:
         workflow = source() if callable(source) else source
         if not isinstance(workflow, twinflow.Workflow | dotnet.Workflow):
             raise TypeError(f"Pass a built workflow, or a function that returns one, not a {type(workflow).__name__}.")
-        teach(equality, [*graph_of(workflow).declared_types()])
         # A handler may change what it is given, and the other side must not see that.
         played = await converse(workflow, deepcopy(message), answer)
     return played, capture.spans

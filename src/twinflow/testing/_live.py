@@ -1,37 +1,56 @@
 """Live values in the form in which traces hold them, so that one piece of code compares both."""
 
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Set
+from contextlib import suppress
+from datetime import date, time, timedelta
+from decimal import Decimal
 from enum import Enum
 from typing import Any
 
-from twinflow._telemetry.json_text import json_text
+from twinflow._telemetry.json_text import json_text, members_of
+from twinflow.testing._enums import numbers_of
 from twinflow.testing._format import OPTIONS
-from twinflow.testing._typing import fields_within, numbers_of
-from twinflow.traces._equality import Equality
-from twinflow.traces._payloads import decode
+from twinflow.traces._payloads import ENUM_MARK, SET_MARK, decode
 
 MAX_PAYLOAD_LENGTH = 1 << 26
 ALL_SPANS: dict[str, Any] = {option: False for option in OPTIONS.values() if option.startswith("disable")}
-EVERYTHING: dict[str, Any] = {
-    **ALL_SPANS,
-    "enable_sensitive_data": True,
-    "max_payload_length": MAX_PAYLOAD_LENGTH,
-    "redact": None,
-}
-"""The options of `capture_spans` for all spans, with whole payloads."""
+_SCALARS = (str, int, float, Decimal, date, time, timedelta, bytes, BaseException, type(None))
 
 
-def as_recorded(value: Any) -> Any:
-    return decode(json_text(value, MAX_PAYLOAD_LENGTH, as_dotnet=False))
+def everything(*, in_csharp: bool = False) -> dict[str, Any]:
+    """The options of `capture_spans` for all spans, with whole payloads that are `marked`."""
+    return {
+        **ALL_SPANS,
+        "enable_sensitive_data": True,
+        "max_payload_length": MAX_PAYLOAD_LENGTH,
+        "redact": lambda kind, value: marked(value, in_csharp=in_csharp),
+    }
 
 
-def teach(equality: Equality, types: Iterable[Any]) -> None:
-    """Tell it which fields of these types are enums, with their numbers, and which are sets."""
-    for field, cls in fields_within(types):
-        if issubclass(cls, Enum):
-            for member, number in numbers_of(cls).items():
-                equality.declare_enum(field, member.name, number)
-                if isinstance(member.value, str):
-                    equality.declare_enum(field, member.value, number)
-        elif issubclass(cls, set | frozenset) and field:
-            equality.declare_set(field)
+def as_recorded(value: Any, *, in_csharp: bool = False) -> Any:
+    return decode(json_text(marked(value, in_csharp=in_csharp), MAX_PAYLOAD_LENGTH, as_dotnet=False))
+
+
+def marked(value: Any, *, in_csharp: bool = False) -> Any:
+    """The value with its enums and sets marked as such, which JSON alone would not show."""
+    with suppress(Exception):  # A cycle, or a property that raises. The writer of JSON says so.
+        return _marked(value, in_csharp)
+    return value
+
+
+def _marked(value: Any, in_csharp: bool) -> Any:
+    if isinstance(value, Enum):
+        number = numbers_of(type(value), in_csharp=in_csharp).get(value, value.value)  # Flags may be combined.
+        return {ENUM_MARK: [value.name or "", number, value.value if isinstance(value.value, str) else None]}
+    if isinstance(value, _SCALARS):
+        return value
+    if hasattr(type(value), "__twinflow_json__"):
+        return _marked(value.__twinflow_json__(), in_csharp)
+    if (members := members_of(value)) is not None:
+        # C# writes a key that is an enum by its name.
+        return {k.name if in_csharp and isinstance(k, Enum) else k: _marked(item, in_csharp) for k, item in members}
+    if isinstance(value, list | tuple | deque | Set):
+        items = [_marked(item, in_csharp) for item in value]
+        return {SET_MARK: items} if isinstance(value, Set) else items
+    return value

@@ -4,10 +4,9 @@ import base64
 import inspect
 from collections import abc, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from enum import Enum
+from enum import Enum, Flag
 from functools import cache
 from pathlib import Path
 from types import NoneType
@@ -56,17 +55,29 @@ class Field(NamedTuple):
     is_required: bool
 
 
-def typed(value: Any, annotations: Iterable[Any], type_name: str | None = None, known: Iterable[Any] = ()) -> Any:
+class _Reading(NamedTuple):
+    number_of: Callable[[str, Enum], int | None]
+    strict: bool = False
+    """Whether a class that has no place for one of the fields does not fit."""
+
+
+def typed(
+    value: Any,
+    annotations: Iterable[Any],
+    type_name: str | None,
+    known: Iterable[Any],
+    number_of: Callable[[str, Enum], int | None],
+) -> Any:
     """The value as one of these types. One that has the recorded `type_name` is preferred, also among `known`.
 
-    Raises `MisfitError`, which names the field.
+    `number_of` says which number a field has for an enum's member. Raises `MisfitError`, which names the field.
     """
     options = members_of_all(annotations)
     if type_name:
         takes_any = Any in options or object in options
         family = [*options, *(sub for option in options for sub in _subclasses(option)), *(known if takes_any else ())]
         options = tuple(o for o in members_of_all(family) if _is_called(o, type_name)) or options
-    return _first_fit(value, options, (), strict=False)
+    return _first_fit(value, options, (), _Reading(number_of))
 
 
 def _is_called(option: Any, name: str) -> bool:
@@ -81,21 +92,20 @@ def _subclasses(option: Any) -> Iterator[type]:
             yield from _subclasses(subclass)
 
 
-def _first_fit(value: Any, options: tuple[Any, ...], path: FieldPath, *, strict: bool) -> Any:
-    """When `strict`, a class that has no place for one of the fields does not fit."""
+def _first_fit(value: Any, options: tuple[Any, ...], path: FieldPath, how: _Reading) -> Any:
     if isinstance(value, dict) and isinstance(tag := value.get("$type"), str):
         family = [*options, *(subclass for option in options for subclass in _subclasses(option))]
         options = tuple(o for o in family if field_key(tag) in field_key(getattr(o, "__name__", ""))) or options
     if len(options) == 1:
-        return _convert(value, options[0], path, strict)
+        return _convert(value, options[0], path, how)
     errors: list[MisfitError] = []
     # A value keeps its own type where that is allowed, and a class comes before a plain dict.
     ranked = sorted(options, key=lambda option: (option is not type(value) or option is dict, option in (Any, object)))
-    for is_strict in (True,) if strict else (True, False):
+    for is_strict in (True,) if how.strict else (True, False):
         errors.clear()
         for option in ranked:
             try:
-                return _convert(value, option, path, is_strict)
+                return _convert(value, option, path, how._replace(strict=is_strict))
             except MisfitError as error:
                 errors += [error] * (option is not NoneType)
     if len(errors) == 1 or any(error.depth > len(path) for error in errors):
@@ -103,11 +113,11 @@ def _first_fit(value: Any, options: tuple[Any, ...], path: FieldPath, *, strict:
     raise MisfitError(path, f"is {shown(value, 40)}, which is no {' or '.join(map(describe, options)) or 'message'}")
 
 
-def _convert(value: Any, option: Any, path: FieldPath, strict: bool) -> Any:
+def _convert(value: Any, option: Any, path: FieldPath, how: _Reading) -> Any:
     if option is Any or option is object:
         return plain(value)
     try:
-        result = _built(value, option, path, strict)
+        result = _built(value, option, path, how)
     except MisfitError:
         raise
     except Exception as error:  # It may come from the user's own validation.
@@ -117,20 +127,20 @@ def _convert(value: Any, option: Any, path: FieldPath, strict: bool) -> Any:
     return result
 
 
-def _built(value: Any, option: Any, path: FieldPath, strict: bool) -> Any:
+def _built(value: Any, option: Any, path: FieldPath, how: _Reading) -> Any:
     """None if the value is not of that kind at all."""
     cls: Any = get_origin(option) or option
     arguments = get_args(option)
 
     def part(item: Any, annotation: Any, key: str | int) -> Any:
-        return _first_fit(item, members(annotation), (*path, key), strict=strict)
+        return _first_fit(item, members(annotation), (*path, key), how)
 
     if cls is Literal:
         return next((choice for choice in arguments if value == getattr(choice, "value", choice)), None)
     if value is None or not isinstance(cls, type):
         return None
     if issubclass(cls, Enum):
-        return _member(value, cls)
+        return _member(value, cls, path, how)
     if isinstance(value, ChatMessage) or is_chat(value):
         return _chat(value, option)
     if isinstance(value, str):
@@ -159,7 +169,7 @@ def _built(value: Any, option: Any, path: FieldPath, strict: bool) -> Any:
             raise MisfitError((*path, field.argument), f"is missing, and {cls.__name__} needs it")
         elif field.is_required:
             made[field.argument] = None
-    return None if given and strict else cls(**made)
+    return None if given and how.strict else cls(**made)
 
 
 def _as_key(key: str, annotation: Any) -> Any:
@@ -185,17 +195,14 @@ def fields_of(cls: Any) -> dict[str, Field]:
     }
 
 
-def numbers_of(enum: type[Enum]) -> dict[Enum, int]:
-    """What C# writes for each member: its value if that is a whole number, and else its place."""
-    return {member: member.value if type(member.value) is int else place for place, member in enumerate(enum)}
-
-
-def _member(value: Any, enum: type[Enum]) -> Enum:
+def _member(value: Any, enum: type[Enum], path: FieldPath, how: _Reading) -> Enum | None:
     if isinstance(value, str):
         found = [m for m in enum if value == m.value] or [m for m in enum if member_key(value) == member_key(m.name)]
-    else:
-        found = [member for member, number in numbers_of(enum).items() if type(value) is int and value == number]
-    return found[0] if found else enum(value)
+        return found[0] if found else enum(value)
+    if type(value) is not int or issubclass(enum, Flag):
+        return enum(plain(value))
+    field = next((part for part in reversed(path) if isinstance(part, str)), "")
+    return next((member for member in enum if how.number_of(field, member) == value), None)
 
 
 def _chat(value: Any, option: Any) -> Any:
@@ -222,23 +229,3 @@ def plain(value: Any) -> Any:
     if isinstance(value, list):
         return [plain(item) for item in value]
     return float(value) if isinstance(value, Decimal) else value
-
-
-def fields_within(annotations: Iterable[Any]) -> Iterator[tuple[str, Any]]:
-    """Each type that these are made of, with the name of the field that has it. The outermost have none."""
-    waiting = [("", annotation) for annotation in annotations]
-    seen: set[tuple[str, int]] = set()
-    while waiting:
-        name, annotation = waiting.pop()
-        for member in members(annotation):
-            cls = get_origin(member) or member
-            waiting += [(name, argument) for argument in get_args(member) if cls is not Literal]
-            if isinstance(cls, type) and (name, id(cls)) not in seen:
-                seen.add((name, id(cls)))
-                yield name, cls
-                if cls.__module__.partition(".")[0] not in ("builtins", "agent_framework") and not issubclass(
-                    cls, Enum
-                ):
-                    # A class that cannot be looked into is reported if a recorded value has to take it.
-                    with suppress(NameError, TypeError, ValueError):
-                        waiting += [(key, field.annotation) for key, field in fields_of(cast(Any, cls)).items()]

@@ -43,6 +43,12 @@ class Joins:
 
     def release(self, routing: Routing) -> list[Message]:
         held = self._held.pop(self._key(routing), [])
+        # The source that completes a join had nothing in it, so what else it sent in that instant came afterwards.
+        later = [
+            a for a in held if a.span.start_ns == routing.span.start_ns and a.source and a.source == routing.source
+        ]
+        if later:
+            self._held[self._key(routing)], held = later, [arrival for arrival in held if arrival not in later]
         return [arrival.message for arrival in (*held, routing) if arrival.message]
 
     def stalled(self) -> list[StalledJoin]:
@@ -260,12 +266,20 @@ def _guess_causes(run: Run, handlings: list[Handling], due: list[tuple[Routing, 
 
 def _share_types(run: Run) -> None:
     """Real .NET names a message's type only where it is handled, and real Python only where it is sent."""
+    # Of calls that start together and name no message, a coarse clock does not show which had which.
+    types_at: dict[tuple[str, int], set[str | None]] = defaultdict(set)
+    for handling in run.handlings:
+        if handling.inputs_inferred:
+            types_at[handling.executor, handling.span.start_ns].add(handling.message_type)
     for handling in run.handlings:
         if len(handling.inputs) > 1:
             handling.message_type = handling.message_type or "list"
         elif handling.inputs:
             message = handling.inputs[0]
-            if message.type is None and (handling.inputs_inferred or not handling.release):
+            if message.type is None and handling.inputs_inferred:
+                is_sure = len(types_at[handling.executor, handling.span.start_ns]) == 1
+                message.type = handling.message_type if is_sure else None
+            elif message.type is None and not handling.release:
                 message.type = handling.message_type
             handling.message_type = handling.message_type or message.type
 

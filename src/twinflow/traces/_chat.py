@@ -1,8 +1,8 @@
 """Chat messages in one form, whether .NET, Python or OpenTelemetry's `gen_ai` conventions wrote them."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeGuard
 
-PartKind = Literal["text", "call", "result", "uri", "other"]
+PartKind = Literal["text", "call", "result", "uri", "approval", "other"]
 
 _KINDS: dict[str, PartKind] = {
     "text": "text",
@@ -15,6 +15,7 @@ _ENVELOPE = frozenset(
     "messages shouldrespond text value type agentid responseid createdat finishreason usage usagedetails "  # noqa: SIM905
     "continuationtoken rawrepresentation additionalproperties".split()
 )
+_MESSAGE = _ENVELOPE | {"role", "contents", "parts", "name", "authorname", "messageid"}
 
 
 class Part(NamedTuple):
@@ -46,17 +47,29 @@ class AgentReply(list[ChatMessage]):
         self.prompt = conversation[: -len(messages)] if is_chat(conversation) else []
 
 
+class Approval(dict[str, Any]):
+    """A person's answer to an agent that asked to call a tool. As a mapping it has only what is compared."""
+
+    def __init__(self, approved: bool, call: Part) -> None:
+        super().__init__(approved=approved, tool=field_key(call.name or ""))
+        self.call = call
+
+
 def field_key(name: str) -> str:
     """The same for `ReturnId` and `return_id`."""
     return name.replace("_", "").lower()
 
 
 def chat_of(data: dict[str, Any], parts_key: str = "contents") -> Any:
-    """A chat message, or the messages of an agent's request or response. Any other object is given back."""
+    """A chat message, or the messages of an agent's request or response, or an approval. Any other is given back."""
     fields = {field_key(key): value for key, value in data.items()}
     role, parts = fields.get("role"), fields.get(parts_key)
-    if isinstance(role, str) and isinstance(parts, list) and all(map(_is_part, parts)):
+    is_message = bool(parts) or fields.keys() <= _MESSAGE
+    if is_message and isinstance(role, str) and isinstance(parts, list) and all(map(_is_part, parts)):
         return ChatMessage(role, list(map(_part, parts)), fields.get("authorname") or fields.get("name"))
+    call = fields.get("functioncall") or fields.get("toolcall")
+    if isinstance(fields.get("approved"), bool) and _is_part(call) and (part := _part(call)).kind == "call":
+        return Approval(fields["approved"], part)
     if "fullconversation" in fields and is_chat(fields.get("agentresponse")):
         return AgentReply(fields["agentresponse"], fields["fullconversation"])
     return fields["messages"] if is_chat(fields.get("messages")) and fields.keys() <= _ENVELOPE else data
@@ -74,8 +87,8 @@ def as_chat(value: Any) -> Any:
     return [value] if isinstance(value, ChatMessage) else value
 
 
-def _is_part(part: Any) -> bool:
-    return isinstance(part, dict) and ("$type" in part or "type" in part)
+def _is_part(part: Any) -> TypeGuard[dict[str, Any]]:
+    return isinstance(part, dict) and ("$type" in part or "type" in part or isinstance(part, Approval))
 
 
 def _part(data: dict[str, Any]) -> Part:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from attrs import frozen
 
 from twinflow.traces._chat import ChatMessage, as_chat, field_key, is_chat
-from twinflow.traces._payloads import Unreadable, flaw_of, shown
+from twinflow.traces._payloads import Member, Unordered, Unreadable, flaw_of, shown
 from twinflow.traces._times import duration, instant
 
 Path = tuple[str | int, ...]
@@ -57,36 +57,40 @@ class Equality:
     """Compares values for one pair of traces, and remembers which enum number went with which name.
 
     `ignore` holds fields, each as the end of a dotted path. With `trusts_theirs` their values are live, so what looks
-    redacted on both sides is the workflow's own text.
+    redacted on both sides is the workflow's own text. Unless it `guesses_enums`, a number is never mere text.
     """
 
-    def __init__(self, ignore: Iterable[str] = (), enums: Enums | None = None, *, trusts_theirs: bool = False) -> None:
+    def __init__(
+        self,
+        ignore: Iterable[str] = (),
+        enums: Enums | None = None,
+        *,
+        trusts_theirs: bool = False,
+        guesses_enums: bool = True,
+    ) -> None:
         if isinstance(ignore, str):
             raise TypeError(f"ignore takes a list of fields. For one, pass [{ignore!r}].")
         self._ignored = {tuple(map(_key, re.sub(r"\[\d*\]", "", name).strip(".").split("."))): name for name in ignore}
         self._lengths = {len(path) for path in self._ignored}
         self.never_ignored = dict.fromkeys(self._ignored.values())
-        self._unordered = set[str]()
-        self._numbers: dict[tuple[str, str], set[int]] = defaultdict(set)
+        self._numbers: dict[tuple[str, str], int] = {}
         for name, members in (enums or {}).items():
             numbers = members if isinstance(members, Mapping) else {member: n for n, member in enumerate(members)}
-            for member, number in numbers.items():
-                self.declare_enum(name, member, number)
+            self._numbers |= {(_key(name), member_key(member)): number for member, number in numbers.items()}
+        self._guesses_enums = guesses_enums
         self._seen: dict[Hashable, Any] = {}
         self._trial: dict[Hashable, Any] = {}
-        self._guesses: list[tuple[str, int, str]] = []
-        self.assumed: dict[str, dict[int, str]] = defaultdict(dict)
-        """By field, the numbers that were taken for names with nothing to show that they are."""
+        self._proves = False
         self._flaw: Mismatch | None = None
         self._trusts_theirs = trusts_theirs
         self.other_form: Callable[[Any], Any] | None = None
         """Gives a second form of our value, which counts as well as the first."""
 
-    def declare_enum(self, field: str, member: str, number: int) -> None:
-        self._numbers[_key(field), member_key(member)].add(number)
-
-    def declare_set(self, field: str) -> None:
-        self._unordered.add(_key(field))
+    def number_of(self, field: str, member: Member | str) -> int | None:
+        """The number that the user gave for this name, or else that of a live member."""
+        names, own = ((member.name, member), member.number) if isinstance(member, Member) else ((member,), None)
+        given = (self._numbers.get((_key(field), member_key(name))) for name in names if self._numbers)
+        return next((number for number in given if number is not None), own)
 
     def first_flaw(self, value: Any, path: Path = ()) -> tuple[Path, str] | None:
         """The first place that is not ignored and does not hold the true value, and why."""
@@ -100,19 +104,19 @@ class Equality:
     def mismatch(self, ours: Any, theirs: Any, *, owner: Hashable = None, given: bool = False) -> Mismatch | None:
         """None if they are the same. `given` values, such as inputs, are alike by design and so prove an enum's names.
 
-        `owner` tells apart the enums that are whole values, and so have no field.
+        A number and a name that nothing proves to be the same are a flaw. `owner` tells apart the enums that are whole
+        values, and so have no field.
         """
+        self._proves = given
         found = self._try(ours, theirs, owner)
         if found and self.other_form and not self._try(self.other_form(ours), theirs, owner):
             found = None
-        if found is None:
+        if found is None or found.flaw:
             self._seen.update(self._trial)
-            for field, number, name in () if given else self._guesses:
-                self.assumed[field][number] = name
         return found
 
     def _try(self, ours: Any, theirs: Any, owner: Hashable) -> Mismatch | None:
-        self._trial, self._guesses, self._flaw = {}, [], None
+        self._trial, self._flaw = {}, None
         if any(isinstance(value, ChatMessage) or is_chat(value) for value in (ours, theirs)):
             ours, theirs = as_chat(ours), as_chat(theirs)
         return self._walk(ours, theirs, (), "", owner) or self._flaw
@@ -121,14 +125,14 @@ class Equality:
         if isinstance(ours, dict) and isinstance(theirs, dict):
             return self._walk_fields(ours, theirs, path)
         if isinstance(ours, list) and isinstance(theirs, list):
-            if field in self._unordered:
-                ours, theirs = (sorted(items, key=self._rank(field)) for items in (ours, theirs))
+            if isinstance(ours, Unordered) or isinstance(theirs, Unordered):
+                ours, theirs = (sorted(items, key=self._rank(field, theirs, ours)) for items in (ours, theirs))
             for place in range(max(len(ours), len(theirs))):
                 one, other = (items[place] if place < len(items) else MISSING for items in (ours, theirs))
                 if found := self._walk(one, other, (*path, place), field, owner):
                     return found
             return None
-        is_equal = type(ours) is type(theirs) and ours == theirs
+        is_equal = (type(ours) is type(theirs) or isinstance(ours, str)) and ours == theirs
         if flaw := flaw_of(ours) or flaw_of(theirs):
             if not (is_equal and self._trusts_theirs and flaw == "was redacted" and isinstance(ours, str)):
                 self._flaw = self._flaw or Mismatch(path, ours, theirs, flaw)
@@ -151,10 +155,20 @@ class Equality:
                 return found
         return None
 
-    def _rank(self, field: str) -> Callable[[Any], str]:
+    def _rank(self, field: str, *sides: list[Any]) -> Callable[[Any], str]:
+        """Sorts the items of two sets alike, with each spelling of an enum's member as its number."""
+        numbers = {
+            spelling: self.number_of(field, item)
+            for side in sides
+            for item in side
+            if isinstance(item, Member)
+            for spelling in (member_key(item), member_key(item.name))
+        }
+        blind = two_way_fields(*([item for item in side if isinstance(item, dict)] for side in sides))
+
         def rank(item: Any) -> str:
-            numbers = self._numbers.get((field, member_key(item))) if isinstance(item, str) else None
-            return repr(self.fingerprint(min(numbers) if numbers else item))
+            item = numbers.get(member_key(item), item) if isinstance(item, str) else item
+            return repr(_without_scale(self.fingerprint(item, blind)))
 
         return rank
 
@@ -167,24 +181,29 @@ class Equality:
         return False
 
     def _as_enums(self, ours: Any, theirs: Any, path: Path, field: str, owner: Hashable) -> Mismatch | None:
-        known = [
-            {value} if type(value) is int else self._numbers.get((field, member_key(value)))
-            for value in (ours, theirs)
-            if type(value) in (int, str)
-        ]
-        if len(known) == 2 and known[0] and known[1]:
-            return None if known[0] & known[1] else Mismatch(path, ours, theirs)
+        if isinstance(ours, str) and isinstance(theirs, str):
+            one, other = (self._numbers.get((field, member_key(name))) for name in (ours, theirs))
+            is_same = (one is not None and one == other) or _spell_one_member(ours, theirs)
+            return None if is_same else Mismatch(path, ours, theirs)
         number, name = (ours, theirs) if type(ours) is int else (theirs, ours)
-        if type(number) is not int or type(name) is not str or not _NAME.fullmatch(name):
+        if type(number) is not int or not isinstance(name, str):
+            return Mismatch(path, ours, theirs)
+        if (known := self.number_of(field, name)) is not None:
+            hint = f"The number of {shown(name)} is {known}."
+            return None if known == number else Mismatch(path, ours, theirs, hint=hint)
+        if not (self._guesses_enums and _NAME.fullmatch(name)):
             return Mismatch(path, ours, theirs)
         # One name has one number wherever the field is. One number has one name in one type, as fields' names repeat.
-        is_new = ("name", field, name) not in self._seen
         for key, value in ((("name", field, name), number), (("number", field, owner, number), name)):
             if (earlier := self._trial.setdefault(key, self._seen.get(key, value))) != value:
                 went = f"{name!r} went with {earlier}" if value is number else f"{number} went with {earlier!r}"
                 return Mismatch(path, ours, theirs, hint=f"As an enum it does not fit either: elsewhere {went}.")
-        if is_new:
-            self._guesses.append((next((part for part in reversed(path) if isinstance(part, str)), ""), number, name))
+        if self._proves:
+            self._trial["proven", field, name] = True
+        elif ("proven", field, name) not in self._seen:
+            option = f"--enum {next((part for part in reversed(path) if isinstance(part, str)), '')}=NAME,NAME"
+            flaw = f"is {shown(ours)} and {shown(theirs)}. If that is an enum, give its names in C#'s order: {option}"
+            self._flaw = self._flaw or Mismatch(path, ours, theirs, flaw)
         return None
 
     def fingerprint(self, value: Any, blind: frozenset[str] = frozenset(), path: Path = ()) -> Hashable:
@@ -246,8 +265,23 @@ def _leaves(value: Any, field: str) -> Iterator[tuple[str, type]]:
     elif isinstance(value, list):
         for item in value:
             yield from _leaves(item, field)
-    elif type(value) in (int, str):
-        yield field, type(value)
+    elif type(value) in (int, str, Member):
+        yield field, int if type(value) is int else str
+
+
+def _spell_one_member(ours: str, theirs: str) -> bool:
+    """Two texts that differ are the same only if one is a live member, and the other its name or its value."""
+    if not (isinstance(ours, Member) or isinstance(theirs, Member)):
+        return False
+    one, other = ({member_key(text), member_key(getattr(text, "name", "") or text)} for text in (ours, theirs))
+    return not one.isdisjoint(other)
+
+
+def _without_scale(fingerprint: Any) -> Any:
+    """So that `1.50`, `1.5` and `2`, `2.0` are written alike."""
+    if isinstance(fingerprint, tuple):
+        return tuple(map(_without_scale, fingerprint))
+    return Decimal(fingerprint).normalize() if type(fingerprint) in (int, Decimal) else fingerprint
 
 
 @lru_cache(maxsize=4096)
@@ -257,16 +291,17 @@ def _key(name: str) -> str:
 
 
 def member_key(name: str) -> str:
-    return re.sub("[-_ ]", "", name).lower()
+    return re.sub("[-_ ,|]", "", name).lower()
 
 
 @lru_cache(maxsize=1024)
 def _paired_names(ours: tuple[str, ...], theirs: tuple[str, ...]) -> list[tuple[str, str, str]]:
-    """Our name, their name and the key of each field. .NET's `$type` only says which class to make."""
+    """Our name, their name and the key of each field. .NET's `$type` counts only where both have one."""
     one, other = ({_key(name): name for name in names} for names in (ours, theirs))
     if len(one) < len(ours) or len(other) < len(theirs):  # Keys that differ only in spelling are data.
         one, other = ({name: name for name in names} for names in (ours, theirs))
-    return [(one.get(key, name), other.get(key, name), key) for key, name in (one | other).items() if key != "$type"]
+    names = {key: name for key, name in (one | other).items() if key != "$type" or (key in one and key in other)}
+    return [(one.get(key, name), other.get(key, name), key) for key, name in names.items()]
 
 
 def _same_scalar(ours: Any, theirs: Any) -> bool:

@@ -50,6 +50,8 @@ class Message:
     """Its JSON, if the trace has payloads."""
     is_forwarded: bool = False
     """Whether with this a .NET agent passes on what it was given, ahead of its reply."""
+    is_unfinished: bool = False
+    """Whether it is a reply that still waits for an approval, which real .NET passes on too."""
     target_is_lost: bool = False
     """Whether the format has lost `named_target`."""
 

@@ -75,5 +75,8 @@ def _releases(reading: Reading) -> bool:
     return reading.told.get("edge_kind") == {"fan_in"} and reading.told.get("verdict") != {"buffered"}
 
 
-def _rank(reading: Reading) -> int:
+def _rank(reading: Reading) -> float:
+    start = reading.above.told.get("start_id") if reading.above else None
+    if start and reading.told.get("executor_id") == start and not reading.span.links:
+        return 3.5  # Without edge spans, nothing else says who took the input.
     return 3 if _is_external(reading) else 7 if _releases(reading) else _RANKS[reading.operation]

@@ -16,10 +16,13 @@ HOW_TO_RECORD = (
     "same option or enable_sensitive_data=True. Upstream's Python runtime records none."
 )
 
+ENUM_MARK, SET_MARK = "$twinflow.enum", "$twinflow.set"
+"""The only key of an object that stands for an enum's member, or for a set, in the spans of a replay or a check."""
+
 _UNWRITTEN = "[Unserializable"
 _REDACTED = re.compile(r"(?i:[\[<](?:redacted|withheld|masked|filtered)[^]>]{0,40}[]>])|\bREDACTED\b|^\*{3,}$")
 _MAY_BE_MARKED = re.compile(r"(?i:redacted|withheld|masked|filtered)|\*\*\*|Unserializable")
-_WRAPPED = re.compile(r'"(?:[Cc]ontents|PortInfo|source_event)"')
+_WRAPPED = re.compile(r'"(?:[Cc]ontents|PortInfo|source_event|function_call|(?:Tool|Function)Call|\$twinflow\.\w+)"')
 _DECODER = json.JSONDecoder(parse_float=Decimal, parse_constant=str)
 
 
@@ -28,6 +31,17 @@ class Unreadable:
     """Stands where a trace lacks the true value. `reason` follows "it", as in "was cut"."""
 
     reason: str
+
+
+class Member(str):
+    """A member of a live enum. As text it is its value if that is text, and else its name."""
+
+    name: str
+    number: int
+
+
+class Unordered(list[Any]):
+    """The items of a live set."""
 
 
 @lru_cache(maxsize=4096)
@@ -51,6 +65,13 @@ def _unwrapped(value: Any, depth: int) -> Any:
         return [_unwrapped(item, depth + 1) for item in value]
     if not isinstance(value, dict):
         return value
+    match value.get(ENUM_MARK), value.get(SET_MARK):
+        case [str(name), int(number), str() | None as text], _:
+            member = Member(text or name or number)
+            member.name, member.number = name, number
+            return member
+        case _, list(items):
+            return Unordered(_unwrapped(items, depth))
     if "PortInfo" in value and "RequestId" in value and isinstance(data := value.get("Data"), dict):
         return _unwrapped(data.get("Value"), depth + 1)
     if isinstance(event := value.get("source_event"), dict) and value.keys() <= {"source_event", "data", "executor_id"}:

@@ -31,21 +31,34 @@ def _looks_like_answer(message: Message) -> bool:
 
 
 def mark_forwarded(run: Run) -> None:
-    """On a turn token, an agent passes on what it was given, and then sends its reply and the token."""
+    """On a turn token, an agent passes on what it was given, and then sends its reply and the token.
+
+    Real .NET also sends a reply that waits for an approval, but keeps the token.
+    """
     given: dict[str, list[str]] = defaultdict(list)
     turns = []
     for handling in run.handlings:
         if handling.executor_type and bare(handling.executor_type) == AGENT_HOSTS[0]:
-            if bare(handling.message_type or "") == TURN_TOKEN:
+            if bare(handling.message_type or "") == TURN_TOKEN or handling.trigger == "response":
                 turns.append(handling)
             elif handling.input and len(handling.input) > 2:
                 given[handling.executor].append(handling.input.strip("[]"))
     for handling in turns:
-        if len(handling.sent) == 3 and (lists := [sent for sent in handling.sent if not sent.is_turn_token]):
+        if handling.sent and _keeps_token(handling):
+            for sent in handling.sent:
+                sent.is_forwarded = True
+            handling.sent[-1].is_unfinished = run.session.engine == "dotnet" and not handling.asked
+        elif len(handling.sent) == 3 and (lists := [sent for sent in handling.sent if not sent.is_turn_token]):
             if len(lists) > 1 and _are_tied(lists[0], lists[1]):
                 heard = given[handling.executor]
                 lists.sort(key=lambda sent: not any(text in (sent.content or "") for text in heard))
             lists[0].is_forwarded = True
+
+
+def _keeps_token(handling: Handling) -> bool:
+    """Only a send that has a type or a payload can be known not to be the token."""
+    is_known = all(sent.type or sent.content for sent in handling.sent)
+    return bool(handling.asked) or (is_known and not any(sent.is_turn_token for sent in handling.sent))
 
 
 def _are_tied(one: Message, other: Message) -> bool:

@@ -1,11 +1,12 @@
 """What agents were told and what they replied, for playing them back."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 from attrs import evolve, frozen
 
-from twinflow.traces._chat import ChatMessage, chat_of, is_chat
+from twinflow.traces._chat import Approval, ChatMessage, Part, chat_of, is_chat
 from twinflow.traces._facts import Facts, Handling
 from twinflow.traces._payloads import decode
 from twinflow.traces._span import Span, SpanKey
@@ -39,12 +40,34 @@ class RecordedReplies:
             if above in handlers:
                 self._told[above].append(_reply_in(call, chats.get(call.key, call)))
 
-    def of(self, handling: Handling) -> list[Reply]:
+    def of(self, handlings: list[Handling]) -> Iterator[Reply]:
+        """What agents replied in the calls of one executor, in one session."""
+        for place, handling in enumerate(handlings):
+            if handling.is_agent and (handling.asked or any(sent.is_unfinished for sent in handling.sent)):
+                told = next(iter(self._told.get(handling.span.key, [])), Reply(None))
+                yield evolve(told, messages=[ChatMessage("assistant", _requests(handling, handlings[place + 1 :]))])
+            else:
+                yield from self._final(handling)
+
+    def _final(self, handling: Handling) -> list[Reply]:
         told = self._told.get(handling.span.key, [])
         sent = [m.content for m in handling.sent if m.content and not (m.is_forwarded or m.is_turn_token)]
         if not (handling.is_agent and sent):
             return told
         return [evolve(told[0], messages=decode(sent[-1])) if told else Reply(decode(sent[-1]))]
+
+
+def _requests(asker: Handling, later: list[Handling]) -> list[Part]:
+    """The approvals that an agent asked for. Only their answers say for which tools."""
+    answers: dict[str, Any] = {}
+    for handling in later:
+        if handling.trigger == "response":
+            answers[handling.request_id or handling.span.span_id] = decode(handling.input or "")
+            if handling.sent or handling.asked:  # It had all its answers, and went on.
+                break
+    keys = asker.asked or list(answers) or [asker.span.span_id]
+    calls = (answer.call if isinstance(answer := answers.get(key), Approval) else Part("call", None) for key in keys)
+    return [call._replace(kind="approval", call_id=key) for key, call in zip(keys, calls, strict=True)]
 
 
 def _reply_in(call: Span, chat: Span) -> Reply:

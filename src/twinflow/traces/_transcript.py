@@ -77,8 +77,9 @@ def transcribe(sessions: list[Session], api: Api | None = None) -> Transcript:
 
 def _prompt(message: Message, value: Any) -> Iterator[Entry]:
     """What an agent was told, which .NET's passes on by itself and Python's within its response."""
-    prompt = value if message.is_forwarded else value.prompt if isinstance(value, AgentReply) else None
-    if message.sender and message.sender.is_agent and is_chat(prompt):
+    is_heard = message.is_forwarded and not message.is_unfinished
+    prompt = value if is_heard else value.prompt if isinstance(value, AgentReply) else None
+    if message.sender and message.sender.is_agent and message.sender.trigger != "response" and is_chat(prompt):
         texts = [item["text"] for item in prompt or () if item["text"]]
         yield Entry("prompt", message.sender.executor, {"prompt": texts}, message.sender)
 
@@ -119,7 +120,7 @@ def _produced(handling: Handling, transcript: Transcript, *, has_sends: bool) ->
     is_designated = _gives_outputs(handling.run, executor)
     if is_designated is False:
         return
-    if handling.is_agent or (text is None and transcript.api != "python"):
+    if handling.is_agent or (text is None and transcript.api != "python" and not handling.failed):
         transcript.may_yield.add(executor)
     if text is None:
         return

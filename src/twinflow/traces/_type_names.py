@@ -33,6 +33,11 @@ def bare(name: str) -> str:
     return re.split(r"[.+]", name.partition("`")[0])[-1]
 
 
+def is_common(name: str) -> bool:
+    """Whether it is a built-in type or one of the agents', which a port may use in the place of several others."""
+    return name.islower() or name in ("Message", "ChatMessage", "AgentExecutorRequest", "AgentExecutorResponse")
+
+
 def is_scalar(name: str) -> bool:
     """Whether both runtimes have this very type, so that another name means another value."""
     return name in ("int", "float", "str", "bool")

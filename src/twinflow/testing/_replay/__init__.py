@@ -10,7 +10,7 @@ from attrs import frozen
 import twinflow
 from twinflow import dotnet
 from twinflow.testing._capture import capture_spans
-from twinflow.testing._live import EVERYTHING, teach
+from twinflow.testing._live import everything
 from twinflow.testing._play import AnyWorkflow
 from twinflow.testing._replay._coverage import Unreached
 from twinflow.testing._replay._engine import Graph, graph_of, graphs_in
@@ -34,6 +34,7 @@ class ReplayOptions(TypedDict, total=False):
     ignore: Iterable[str]
     rename: Mapping[str, str]
     enums: Enums
+    allow_unseen: Iterable[str]
     timeout: float
     progress: Callable[[int, int], None]
 
@@ -77,7 +78,7 @@ def replay(
         traces: A file or a folder, several of them, or spans. They must hold payloads.
         workflow: A built workflow of either API, or a function that builds one.
         stub: The executors that do not run, but send and yield what the recording shows.
-        ignore, enums: As for `traces.diff`. The enums in the workflow's declared types are known already.
+        ignore, enums, allow_unseen: As for `traces.diff`. The workflow's own enums are known already.
         rename: The workflow's id for each recorded executor that has another.
         timeout: The seconds that one session may take, 60 by default.
         progress: Called with the number of sessions that are done, and their total.
@@ -101,13 +102,15 @@ async def replay_async(
             f"The trace holds no inputs to replay, as its executor spans have no payloads. {HOW_TO_RECORD}"
         )
     equality = Equality(options.get("ignore", ()), options.get("enums"), trusts_theirs=True)
-    comparer = Comparer(("the recording", "the replay"), equality)
+    comparer = Comparer(("the recording", "the replay"), equality, allow_unseen=options.get("allow_unseen", ()))
     comparer.survey(facts, None)
-    with capture_spans("python", spans_only=True, **EVERYTHING) as capture:
+    in_csharp = any(session.engine == "dotnet" for session in facts.sessions)
+    with capture_spans("python", spans_only=True, **everything(in_csharp=in_csharp)) as capture:
         built = workflow() if callable(workflow) else workflow
         if not isinstance(built, twinflow.Workflow | dotnet.Workflow):
             raise TypeError(f"Pass a built workflow, or a function that returns one, not a {type(built).__name__}.")
-        cast = await _cast(built, options.get("stub", ()), RecordedReplies(spans, facts), equality)
+        cast = await _cast(built, options.get("stub", ()), RecordedReplies(spans, facts), equality, in_csharp)
+        comparer.allowed_unseen |= cast.stubs  # They are listed as unproven.
         replayer = Replayer(built, cast, comparer, capture, options.get("timeout", 60))
         sessions = _own_sessions(facts, graph_of(built).start, rename)
         if others := len(facts.sessions) - len(sessions):
@@ -124,15 +127,15 @@ def _spans_of(traces: Traces) -> list[Span]:
     return [*(item for item in given if isinstance(item, Span)), *read_spans(*files)]
 
 
-async def _cast(workflow: AnyWorkflow, stub: Iterable[str], replies: RecordedReplies, equality: Equality) -> Cast:
+async def _cast(
+    workflow: AnyWorkflow, stub: Iterable[str], replies: RecordedReplies, equality: Equality, in_csharp: bool
+) -> Cast:
     graph = graph_of(workflow)
     stubs, declared = _checked_stubs(graph, stub), list(dict.fromkeys(graph.declared_types()))
-    teach(equality, declared)
     if isinstance(workflow, dotnet.Workflow):
-        return Cast(
-            "dotnet", list((await workflow.DescribeProtocolAsync()).Accepts), declared, stubs, replies, equality
-        )
-    return Cast("python", workflow.input_types, declared, stubs, replies, equality)
+        accepted = list((await workflow.DescribeProtocolAsync()).Accepts)
+        return Cast("dotnet", accepted, declared, stubs, replies, equality, in_csharp)
+    return Cast("python", workflow.input_types, declared, stubs, replies, equality, in_csharp)
 
 
 def _checked_stubs(workflow: Graph, stub: Iterable[str]) -> frozenset[str]:

@@ -31,8 +31,9 @@ def as_message(message: ChatMessage) -> Any:
 def _content(part: Part) -> Any:
     from twinflow._agents.upstream import Content
 
-    if part.kind == "call":
-        return Content.from_function_call(part.call_id or "", part.name or "", arguments=plain(part.value))
+    if part.kind in ("call", "approval"):
+        call = Content.from_function_call(part.call_id or "", part.name or "", arguments=plain(part.value))
+        return call if part.kind == "call" else Content.from_function_approval_request(part.call_id or "", call)
     if part.kind == "result":
         return Content.from_function_result(part.call_id or "", result=plain(part.value))
     return Content.from_uri(part.value, media_type=part.name) if part.kind == "uri" else Content.from_text(part.value)

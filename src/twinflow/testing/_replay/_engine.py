@@ -82,14 +82,14 @@ def _items(annotation: Any) -> tuple[Any, ...]:
 
 
 class Director(Protocol):
-    def stub_for(self, executor_id: str, executor: object) -> Callable[[Scene], Awaitable[None]] | None:
+    def stub_for(self, executor_id: str, executor: object, attempt: int) -> Callable[[Scene], Awaitable[None]] | None:
         """Called before each turn. None lets the executor itself play."""
 
 
 @contextmanager
 def directing(director: Director) -> Iterator[None]:
     def choose(actor: Actor, turn: Turn, stage: Stage) -> Actor:
-        stub = director.stub_for(turn.executor_id, actor.executor)
+        stub = director.stub_for(turn.executor_id, actor.executor, stage.attempt)
         return cast(Actor, _Announced(actor)) if stub is None else _Stub(stub)
 
     token = STAND_IN.set(choose)

@@ -1,10 +1,12 @@
 """One recorded session, as those who play it back look things up in it."""
 
 from collections import defaultdict
+from enum import Enum
 from typing import Any
 
 from attrs import frozen
 
+from twinflow.testing._live import as_recorded
 from twinflow.testing._typing import MisfitError, typed
 from twinflow.traces import Handling
 from twinflow.traces._compare._stories import Story
@@ -31,6 +33,15 @@ class Cast:
     stubs: frozenset[str]
     replies: RecordedReplies
     equality: Equality
+    in_csharp: bool
+    """Whether real .NET made the recording."""
+
+    def as_recorded(self, value: Any) -> Any:
+        return as_recorded(value, in_csharp=self.in_csharp)
+
+    def number_of(self, field: str, member: Enum) -> int | None:
+        """What the recording has for this member, in that field."""
+        return self.equality.number_of(field, self.as_recorded(member))
 
 
 class Recording:
@@ -52,7 +63,7 @@ class Recording:
             type_name = entry.handling.message_type
         self.check_readable(entry.value, what)
         try:
-            return typed(entry.value, annotations, type_name, self.cast.declared_types)
+            return typed(entry.value, annotations, type_name, self.cast.declared_types, self.cast.number_of)
         except MisfitError as error:
             raise self.stop(f"{what} cannot take its type: {error}") from None
 

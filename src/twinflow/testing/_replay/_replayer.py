@@ -8,7 +8,6 @@ from pathlib import Path
 import twinflow
 from twinflow import dotnet
 from twinflow.testing._capture import SpanCapture
-from twinflow.testing._live import as_recorded
 from twinflow.testing._play import AnyWorkflow
 from twinflow.testing._replay._agents import MUZZLE
 from twinflow.testing._replay._coverage import Coverage
@@ -75,7 +74,7 @@ class Replayer:
 
     def _add_what_spans_lack(self, live: Story, driver: Driver) -> None:
         """The Python API's requests and the .NET API's yields are in no span, but the caller sees them."""
-        transcript = live.transcript
+        transcript, as_recorded = live.transcript, self._cast.as_recorded
         if self._cast.api == "python":
             transcript.entries += [Entry("asked", r.executor, as_recorded(r.data)) for r in driver.requests]
             return

@@ -2,8 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 from itertools import groupby
+from typing import Any
 
-from twinflow.testing._live import as_recorded
 from twinflow.testing._replay._agents import MUZZLE
 from twinflow.testing._replay._driving import Driver, Request
 from twinflow.testing._replay._engine import Scene
@@ -11,6 +11,7 @@ from twinflow.testing._replay._recording import CannotReplayError, Cast, NotReco
 from twinflow.testing._replay._speakers import Speakers
 from twinflow.testing._replay._stubs import Stubs
 from twinflow.traces import Handling
+from twinflow.traces._chat import Approval
 from twinflow.traces._compare._stories import Story
 from twinflow.traces._payloads import request_id_in
 from twinflow.traces._transcript import Entry
@@ -63,8 +64,6 @@ class SessionReplay:
             if lacks_sends and changes_api and any(handling.is_agent or handling.is_port for handling in handlings):
                 # Nothing then tells the messages that only .NET's ports and agents send from the rest.
                 raise CannotReplayError(f"the trace has no message.send spans, which {quoted(executor)} needs")
-            if any(handling.is_agent and handling.trigger == "response" for handling in handlings):
-                raise CannotReplayError(f"the agent {quoted(executor)} asked for an approval, which cannot be replayed")
 
     async def _answer(self, entries: list[Entry], driver: Driver, answered: set[Request]) -> None:
         while entries and not driver.error:
@@ -72,14 +71,22 @@ class SessionReplay:
             for entry in entries:
                 if request := self._request_for(entry, driver.requests, answered):
                     answered.add(request)
-                    what = f"the answer for {quoted(request.executor)}"
-                    answers.append((request, self._recording.typed(entry, [request.response_type], what)))
+                    answers.append((request, self._typed_answer(entry, request)))
                 else:
                     later.append(entry)
             if not answers:
                 return  # The workflow did not ask, which the comparison shows.
             await driver.run(None, answers)
             entries = later
+
+    def _typed_answer(self, entry: Entry, request: Request) -> Any:
+        if isinstance(entry.value, Approval) and hasattr(request.data, "to_function_approval_response"):
+            return request.data.to_function_approval_response(entry.value["approved"])
+        what = f"the answer for {quoted(request.executor)}"
+        if entry.handling and entry.handling.is_agent:
+            self._recording.check_readable(entry.value, what)
+            raise self._recording.stop(f"{what} is no approval, and an agent's other requests cannot be replayed")
+        return self._recording.typed(entry, [request.response_type], what)
 
     def _request_for(self, answer: Entry, requests: list[Request], answered: set[Request]) -> Request | None:
         """Of an executor's open requests, that with the recorded data, or else that in the same place."""
@@ -96,13 +103,15 @@ class SessionReplay:
         if place < len(made) and made[place] in waiting:
             waiting.insert(0, made[place])
         data = [entry.value for entry in self._entries[asked[place][1]] if entry.role == "asked"]
-        same = (r for r in waiting if data and not self._equality.mismatch(data[0], as_recorded(r.data)))
+        same = (r for r in waiting if data and not self._equality.mismatch(data[0], self._cast.as_recorded(r.data)))
         return next(same, waiting[0])
 
-    def stub_for(self, executor_id: str, executor: object) -> Callable[[Scene], Awaitable[None]] | None:
+    def stub_for(self, executor_id: str, executor: object, attempt: int) -> Callable[[Scene], Awaitable[None]] | None:
         self._turns_left -= 1
         if self._turns_left < 0:
             return _end_loop
+        for player in (self._stubs, self._agents):
+            player.begin_turn(executor_id, is_retry=attempt > 1)
         MUZZLE.cover_fields_of(executor)
         is_stub = (
             executor_id in self._cast.stubs and type(executor).__name__ not in AGENT_HOSTS

@@ -5,7 +5,7 @@ from typing import Any
 from twinflow.testing._replay._engine import PLAYING
 from twinflow.testing._replay._recording import NotRecordedError, Recording
 from twinflow.traces import Difference
-from twinflow.traces._chat import is_chat
+from twinflow.traces._chat import field_key, is_chat
 from twinflow.traces._replies import Reply
 from twinflow.traces._words import quoted
 
@@ -14,14 +14,20 @@ class Speakers:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         self._replies: dict[str, list[Reply]] = {}
+        self._given: dict[str, list[Reply]] = {}
         self.differences: list[Difference] = []
         """Those that no span of the replay shows."""
+
+    def begin_turn(self, executor: str, *, is_retry: bool) -> None:
+        """A turn that is tried again hears the same replies."""
+        if (given := self._given.pop(executor, None)) and is_retry:
+            self._replies[executor][:0] = given
 
     def speak(self, agent: Any, prompt: list[Any]) -> Reply:
         executor = PLAYING.get() or ""
         handlings, has_spoken = self._recording.handlings[executor], executor in self._replies
         if not has_spoken:
-            self._replies[executor] = [reply for h in handlings for reply in self._recording.cast.replies.of(h)]
+            self._replies[executor] = list(self._recording.cast.replies.of(handlings))
         replies, name = self._replies[executor], getattr(agent, "name", None)
         if not replies and (has_spoken or not handlings):
             raise NotRecordedError(f"The recording has no further reply of the agent in {quoted(executor)}.")
@@ -33,8 +39,21 @@ class Speakers:
                 "sensitive data, or stub that executor"
             )
         replies.remove(reply)
+        self._given.setdefault(executor, []).append(reply)
         self._compare_briefing(executor, reply, agent, prompt)
+        self._compare_approvals(executor, reply, agent)
         return reply
+
+    def _compare_approvals(self, executor: str, reply: Reply, agent: Any) -> None:
+        """The recorded reply would hide that a tool now runs with nobody's approval."""
+        tools = (getattr(agent, "default_options", None) or {}).get("tools") or ()
+        free = {field_key(tool.name) for tool in tools if getattr(tool, "approval_mode", None) == "never_require"}
+        for part in (part for message in reply.messages for part in message.parts):
+            if part.kind == "approval" and field_key(part.name or "") in free:
+                tool = f"the tool {quoted(part.name)} of the agent in {quoted(executor)}"
+                self.differences.append(
+                    Difference("behaviour", "asked", f"{tool} needed approval", f"{tool} needs none")
+                )
 
     def _compare_briefing(self, executor: str, reply: Reply, agent: Any, prompt: list[Any]) -> None:
         """The recorded reply would hide that the model is asked something else."""

@@ -3,7 +3,6 @@
 from typing import Any
 
 from twinflow import dotnet
-from twinflow.testing._live import as_recorded
 from twinflow.testing._replay._engine import Scene
 from twinflow.testing._replay._recording import Recording
 from twinflow.traces import Handling, Message
@@ -21,6 +20,13 @@ class Stubs:
         self._crosses_apis = recording.story.transcript.api not in (None, self._api)
         self._unplayed = {executor: list(recording.handlings[executor]) for executor in recording.cast.stubs}
         self._played_whole: set[tuple[str, int]] = set()
+        self._in_turn: dict[str, list[Handling]] = {}
+
+    def begin_turn(self, executor: str, *, is_retry: bool) -> None:
+        """A turn that is tried again plays the same calls."""
+        if (played := self._in_turn.pop(executor, None)) and is_retry:
+            self._unplayed[executor][:0] = played
+            self._played_whole = {key for key in self._played_whole if key[0] != executor}
 
     async def play(self, scene: Scene) -> None:
         recording, name = self._recording, f"the stub {quoted(scene.executor)}"
@@ -35,7 +41,9 @@ class Stubs:
                 if entry.role == "output":
                     await scene.output(recording.typed(entry, [Any], f"an output of {name}"))
             if handling.failed:
-                raise RuntimeError(f"As recorded, {name} fails here.")
+                failure = handling.run.failure
+                error = type(bare((failure and failure.error_type) or "RuntimeError"), (Exception,), {})
+                raise error(f"As recorded, {name} fails here.")
 
     async def _send(self, scene: Scene, message: Message, what: str) -> None:
         if message.is_turn_token:
@@ -58,13 +66,14 @@ class Stubs:
             self._played_whole.add((scene.executor, scene.step))
             taken = [handling for handling in unplayed if (handling.run, handling.step) == (first.run, first.step)]
         elif len(unplayed) > 1:
-            given, equality = as_recorded(scene.value), self._recording.cast.equality
+            given, equality = self._recording.cast.as_recorded(scene.value), self._recording.cast.equality
             same = (h for h in unplayed[:_MAX_TRIED] if h.input and not equality.mismatch(decode(h.input), given))
             taken = [next(same, first)]
         else:
             taken = [first]
         for handling in taken:
             unplayed.remove(handling)
+        self._in_turn.setdefault(scene.executor, []).extend(taken)
         return taken
 
 

@@ -23,6 +23,7 @@ def diff(
     rename: Mapping[str, str] | None = None,
     ignore: Iterable[str] = (),
     enums: Enums | None = None,
+    allow_unseen: Iterable[str] = (),
 ) -> Comparison:
     """Compare the paths, payloads and graphs in two sets of spans, as far as both hold them.
 
@@ -31,13 +32,15 @@ def diff(
         names: What the report calls the two.
         rename: The id in `b` of each executor that has another in `a`.
         ignore: Fields to leave out, such as `"created_at"` or `"offer.id"`. Each is the end of a dotted path.
-        enums: For a field, its enum's names in C#'s order, or a mapping of names to numbers. Without this a number
-            stands for whichever name it always goes with.
+        enums: For a field, its enum's names in C#'s order, or a mapping of names to numbers. Without this, a session
+            in which one side has a number and the other a name is not checked, unless the inputs show that pair.
+        allow_unseen: Executors that may pass though a .NET trace does not hold what they yield.
 
     Raises:
         NoWorkflowSpansError: One of the two has no workflow span.
     """
-    return compare_facts(extract_facts(a), extract_facts(b), names=names, rename=rename, ignore=ignore, enums=enums)
+    facts = extract_facts(a), extract_facts(b)
+    return compare_facts(*facts, names=names, rename=rename, ignore=ignore, enums=enums, allow_unseen=allow_unseen)
 
 
 def compare_facts(
@@ -48,9 +51,10 @@ def compare_facts(
     rename: Mapping[str, str] | None = None,
     ignore: Iterable[str] = (),
     enums: Enums | None = None,
+    allow_unseen: Iterable[str] = (),
 ) -> Comparison:
     """As `diff`, for what `extract_facts` gave."""
-    return compare_sessions(a, b, Comparer(names, Equality(ignore, enums)), rename or {})
+    return compare_sessions(a, b, Comparer(names, Equality(ignore, enums), allow_unseen=allow_unseen), rename or {})
 
 
 def compare_sessions(a: Facts, b: Facts, comparer: Comparer, rename: Mapping[str, str]) -> Comparison:

@@ -1,6 +1,6 @@
 """Gathers what differs between pairs of sessions, and what could not be compared, into one verdict."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import get_args
 
 from attrs import evolve
@@ -16,10 +16,12 @@ from twinflow.traces._facts import Facts
 from twinflow.traces._graph import Graph
 from twinflow.traces._payloads import HOW_TO_RECORD
 from twinflow.traces._transcript import Role
-from twinflow.traces._words import counted, quoted
+from twinflow.traces._type_names import bare
+from twinflow.traces._words import quoted
 
 _BLANK = "The .NET run is empty: it ignored an input of the wrong type, or its inner spans were all off."
 _OTHER_INPUT = "No session had the same input, so these were paired by their paths. Ignore a field that is made anew."
+_UNSEEN = "What {} yields: .NET traces hold only return values."
 _SPAN_KINDS = {"run": "run", "handle": "executor", "send": "send", "route": "edge"}
 _LAST = float("inf")
 # Within a superstep, a cause comes before its effects.
@@ -42,6 +44,7 @@ class Comparer:
     """Call `survey`, then `add` for each pair, then `result`.
 
     Only values in these `roles` are compared. Unless `ordered`, a handler may send its messages in any order.
+    `allow_unseen` names the executors whose outputs need not be compared where a trace does not hold them.
     """
 
     def __init__(
@@ -51,7 +54,11 @@ class Comparer:
         roles: Iterable[Role] = get_args(Role),
         *,
         ordered: bool = True,
+        allow_unseen: Iterable[str] = (),
     ) -> None:
+        self.allowed_unseen = {allow_unseen} if isinstance(allow_unseen, str) else set(allow_unseen)
+        self._unseen: set[str] = set()
+        self._types: set[str] = set()
         self._ordered = ordered
         self.equality, self._names, self._roles = equality, names, frozenset(roles)
         self.pooled = False
@@ -69,9 +76,12 @@ class Comparer:
         """Note what holds for the traces as a whole. `b` is None for runs that are yet to come, with all spans on."""
         sides = [a] if b is None else [a, b]
         seen = [facts.operations for facts in sides]
+        self._types = {bare(m.type) for s in a.sessions for run in s.all_runs() for m in run.messages if m.type}
         self.pooled = not all("run" in operations for operations in seen)
         self._absent = {topic for facts in sides for topic in _absent_topics(facts, self.pooled)}
         anywhere = set(_SPAN_KINDS) if b is None else seen[0] | seen[1] | {"handle"}
+        if not any(map(_messages_flowed, sides)):
+            anywhere -= {"send"}
         for name, facts in zip((name[0].upper() + name[1:] for name in self._names), sides, strict=False):
             if lacking := [kind for key, kind in _SPAN_KINDS.items() if key in anywhere - facts.operations]:
                 self._notes.append(f"{name} has no {' or '.join(lacking)} spans, which limits what can be compared.")
@@ -87,7 +97,7 @@ class Comparer:
         self._sessions += 1
         unchecked = len(self._unchecked)
         self._compare_graphs(ours, theirs)
-        paths = Paths(ours, theirs, frozenset(self._absent), untimed=self.pooled)
+        paths = Paths(ours, theirs, frozenset(self._absent), self._types, untimed=self.pooled)
         self._facts += paths.compared
         found = [*self._compare_values(ours, theirs, number), *more, *paths.differences()]
         label = (ours.label or theirs.label) if found else None
@@ -127,6 +137,7 @@ class Comparer:
         values = Values(ours, theirs, self.equality, self._roles, ordered=self._ordered)
         self._values += values.compared
         self._gaps.update(dict.fromkeys(values.gaps))
+        self._unseen.update(values.unseen)
         if values.flaws:
             self._unchecked.append(Unchecked(number, ours.label or theirs.label, values.flaws[0]))
         return [evolve(d, reason=d.reason or _OTHER_INPUT) if d.topic == "input" else d for d in values.differences]
@@ -142,17 +153,8 @@ class Comparer:
             self._sessions,
             self._without_inputs,
             tuple(self._unchecked),
-            (*self._gaps, *_assumptions(self.equality.assumed)),
-        )
-
-
-def _assumptions(assumed: Mapping[str, Mapping[int, str]]) -> Iterator[str]:
-    for field, names in assumed.items():
-        pairs = ", ".join(f"{number} for {name!r}" for number, name in sorted(names.items())[:8])
-        more = f" and {counted(len(names) - 8, 'other')}" * (len(names) > 8)
-        yield (
-            f"Whether the enum{f' in {field}' if field else ''} has the right names: it took {pairs}{more}, as they "
-            f"always go together. Give C#'s order with --enum {field}=NAME,NAME."
+            (*self._gaps, *map(_UNSEEN.format, map(quoted, sorted(self._unseen)))),
+            tuple(sorted(self._unseen - self.allowed_unseen)),
         )
 
 

@@ -60,10 +60,18 @@ def _pair_by_input(pairs: _Pairs, equality: Equality) -> None:
     def with_answers(story: Story) -> Hashable:
         return (inputs[story], equality.fingerprint(given[story][1], blind)) if story.inputs else None
 
+    # Inputs prove an enum's names, but not those of sessions that only the enum tells apart.
+    forms = defaultdict[Hashable, set[Hashable]](set)
+    for story in inputs if blind else ():
+        forms[inputs[story], story in pairs.free].add(equality.fingerprint(given[story]))
+
     def agree(parts: int) -> Callable[[Story, Story], bool]:
-        return lambda one, other: (
-            not blind or not equality.mismatch(given[one][:parts], given[other][:parts], given=True)
-        )
+        def fits(one: Story, other: Story) -> bool:
+            is_sure = len(forms[inputs[one], False]) == len(forms[inputs[other], True]) == 1
+            found = equality.mismatch(given[one][:parts], given[other][:parts], given=is_sure)
+            return found is None or found.flaw is not None
+
+        return fits if blind else lambda one, other: True
 
     # Of several sessions on one input, those with the same answers and the same path go together.
     pairs.add(lambda story: (with_answers(story), _path(story)) if story.inputs else None, agree(2))

@@ -1,14 +1,14 @@
 """Compares what two sessions did: who ran, on whose messages, what the edges decided and how it ended."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 
 from twinflow.traces._compare._matching import FIELDS, Bag, can_agree, match
 from twinflow.traces._compare._statements import TOPICS, Statement, Topic, sentence
 from twinflow.traces._compare._stories import Story
 from twinflow.traces._compare._verdict import Cause, Difference
 from twinflow.traces._facts import DROPS
-from twinflow.traces._type_names import is_scalar
+from twinflow.traces._type_names import is_common, is_scalar
 
 _LAST = float("inf")
 _SPANS: Mapping[Topic, str] = {"handled": "executor", "sent": "send", "routed": "edge", "joined": "edge"}
@@ -22,14 +22,20 @@ _ASIDES = {
 _HIDDEN = "A real .NET trace shows no failures, so that run may have failed here too. Check its events or logs."
 _FAILING_STEP = "In a failing superstep .NET routes what was sent and lets siblings finish, and Python does neither."
 _JOIN_TYPES = "A Python fan-in checks types on arrival, and a .NET one only on release, so they fill differently."
+_OTHER_TYPE = "That is no new name for the class, since the first trace has a class of that name too."
 _TEST_ORDER = ".NET tests an edge's condition before the type, and Python after."
 
 
 class Paths:
-    """`absent` topics are left out. When `untimed`, so is the run and the superstep in which each thing happened."""
+    """`absent` topics are left out. When `untimed`, so is the run and the superstep in which each thing happened.
 
-    def __init__(self, ours: Story, theirs: Story, absent: frozenset[Topic], *, untimed: bool) -> None:
-        self.ours, self.theirs, self._absent = ours, theirs, absent
+    `our_types` are those of the messages in all sessions of our trace.
+    """
+
+    def __init__(
+        self, ours: Story, theirs: Story, absent: frozenset[Topic], our_types: Set[str], *, untimed: bool
+    ) -> None:
+        self.ours, self.theirs, self._absent, self._our_types = ours, theirs, absent, our_types
         self._untimed = untimed or ours.depends_on_timing or theirs.depends_on_timing
         self.compared = min(
             sum(n for s, n in story.statements.items() if s.topic not in absent) if absent else story.statements.total()
@@ -45,7 +51,7 @@ class Paths:
         ours, theirs = (
             Counter({s: n for s, n in bag.items() if s.aside in ("turn", "forwarded")}) for bag in (left, right)
         )
-        if not (ours and theirs):
+        if not (ours and theirs and self.ours.forwards_as(self.theirs)):
             left, right = left - ours, right - theirs
             found.extend((statement, None, count) for statement, count in ours.items())
             found.extend((None, statement, count) for statement, count in theirs.items())
@@ -86,6 +92,10 @@ class Paths:
         if one and other and all(can_agree(getattr(one, f), getattr(other, f)) for f in FIELDS if f != "type"):
             if is_scalar(one.type or "") and is_scalar(other.type or ""):
                 return "behaviour", ""
+            if one.topic == "failed" and one.what == "executor" and not _may_be_one_error(one.type, other.type):
+                return "behaviour", ""
+            if other.type in self._our_types and one.topic == "sent" and not is_common(other.type or ""):
+                return "behaviour", _OTHER_TYPE
             return "spelling", "The types have different names."
         engines = self.ours.engines | self.theirs.engines
         silent = self.ours if one is None else self.theirs if other is None else None
@@ -116,6 +126,11 @@ def _out_of_time(statements: list[tuple[Statement, int]]) -> list[tuple[Statemen
     last = max((s.run or 0 for s, _ in statements), default=0)
     kept = [(s, n) for s, n in statements if s.run == last or s.topic not in ("outcome", "stalled")]
     return [(s._replace(run=None, step=None), n) for s, n in kept]
+
+
+def _may_be_one_error(*names: str | None) -> bool:
+    """A C# exception may become any of Python's, but that of a handler that is yet to be written."""
+    return any(str(name).endswith("Exception") for name in names) and "NotImplementedError" not in names
 
 
 def _only_drop_reasons_differ(one: Statement, other: Statement) -> bool:

@@ -48,6 +48,15 @@ class Story:
     def engines(self) -> frozenset[str]:
         return frozenset(session.engine for session in self.sessions)
 
+    def forwards_as(self, other: "Story") -> bool:
+        """Around an approval, real .NET's agents pass on more than ours."""
+        return self.engines == other.engines or not any(
+            message.is_unfinished
+            for session in (*self.sessions, *other.sessions)
+            for run in session.all_runs()
+            for message in run.messages
+        )
+
     @property
     def lacks_handlings(self) -> bool:
         return not any(run.handlings for session in self.sessions for run in session.runs)

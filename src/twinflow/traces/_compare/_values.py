@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import partial
 from operator import attrgetter
 
 from twinflow.traces._compare._stories import Story
@@ -24,7 +25,10 @@ _NOT_RETURNED = "The other did not return it. A .NET trace does not show whether
 
 
 class Values:
-    """`differences`, `flaws` (values that could not be read) and `gaps` (what no trace holds) are ready once made."""
+    """`differences`, `flaws` (values that could not be read) and `gaps` (what no trace holds) are ready once made.
+
+    So is `unseen`: the executors whose outputs could not be compared.
+    """
 
     def __init__(
         self, ours: Story, theirs: Story, equality: Equality, roles: frozenset[Role], *, ordered: bool
@@ -44,12 +48,32 @@ class Values:
         for (role, executor), (left, right) in self._groups().items():
             if role in roles and executor not in withheld:
                 self._compare(role, executor, left, right)
-        unseen = (self._may_yield[0] | self._may_yield[1]) - self._agents if "output" in roles else ()
-        self.gaps += [f"What {quoted(name)} yields: .NET traces hold only return values." for name in sorted(unseen)]
+        self.unseen = sorted({*self._unseen(0), *self._unseen(1)} - self._agents) if "output" in roles else []
+
+    def _unseen(self, side: int) -> Iterator[str]:
+        """Of those that may have yielded, the ones that there is reason to think did."""
+        story, other = self._stories[side], self._stories[1 - side]
+        if not self._may_yield[side]:
+            return
+        named = {
+            story.name(executor)
+            for graph in story.graphs.values()
+            if graph and not graph.all_give_outputs
+            for executor in (*graph.outputs, *graph.intermediates)
+        }
+        shown_there = {other.name(entry.executor) for entry in other.transcript.of("output") if entry.is_sure}
+        yield from self._may_yield[side] & (named | shown_there)
+        # With no graph and no output on either side, the port may have left its outputs out.
+        if not (story.graphs.get(()) or shown_there):
+            last = story.sessions[-1].runs[-1]
+            yield from self._may_yield[side] & {
+                story.name(h.executor) for h in last.handlings if not (h.sent or h.asked)
+            }
 
     def _groups(self) -> dict[tuple[Role, str], tuple[list[Entry], list[Entry]]]:
         groups: dict[tuple[Role, str], tuple[list[Entry], list[Entry]]] = defaultdict(lambda: ([], []))
-        both_forward = all(story.transcript.api == "dotnet" for story in self._stories)
+        ours, theirs = self._stories
+        both_forward = ours.transcript.api == theirs.transcript.api == "dotnet" and ours.forwards_as(theirs)
         for side, story in enumerate(self._stories):
             for entry in story.transcript.entries:
                 if both_forward or not entry.is_forwarded:
@@ -72,6 +96,10 @@ class Values:
             if not (only_ours or only_theirs) and self._ordered and self._keeps_order(role, left, right):
                 one, other = next(pair for pair in zip(left, right, strict=True) if not self._same(*pair))
                 self._report_pair(executor, one, other, "The values are the same, but come in another order.")
+            if len(only_ours) > 1 or len(only_theirs) > 1:  # A value with a flaw must not be paired with a stranger.
+                only_ours, only_theirs = self._equality.pair_off(
+                    only_ours, only_theirs, attrgetter("value"), partial(self._same_but_for_flaw, executor)
+                )
             for one, other in zip(only_ours, only_theirs, strict=False):
                 self._report_pair(executor, one, other)
             if role == "output":  # Any other value that one side lacks shows in the paths.
@@ -101,14 +129,18 @@ class Values:
     def _same(self, one: Entry, other: Entry) -> bool:
         return self._mismatch(one, other) is None
 
+    def _same_but_for_flaw(self, executor: str, one: Entry, other: Entry) -> bool:
+        if (found := self._mismatch(one, other)) and found.flaw:
+            self._report_pair(executor, one, other)
+        return found is None or found.flaw is not None
+
     def _mismatch(self, one: Entry, other: Entry) -> Mismatch | None:
         texts = one.text, other.text
         if texts in self._equal_texts:
             return None
         if one.text and one.text == other.text and not (may_be_marked(one.text) or isinstance(one.value, Unreadable)):
             return None
-        given = one.role in ("input", "answer")
-        found = self._equality.mismatch(one.value, other.value, owner=(one.role, one.executor), given=given)
+        found = self._equality.mismatch(one.value, other.value, owner=(one.role, one.executor))
         if found is None and all(texts):
             self._equal_texts.add(texts)
         return found

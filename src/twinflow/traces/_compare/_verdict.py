@@ -6,7 +6,7 @@ from typing import Literal
 
 from attrs import evolve, frozen
 
-from twinflow.traces._words import counted
+from twinflow.traces._words import counted, listed
 
 Cause = Literal["behaviour", "hidden", "runtime", "spelling"]
 """Why two traces differ.
@@ -54,7 +54,7 @@ class Comparison:
     """Differences are in the order in which they happened. `str()` of this is a report for people.
 
     Of all its `sessions`, those `without_inputs` were paired by path, which says nothing of behaviour.
-    `not_compared` says what the traces do not hold.
+    `not_compared` says what the traces do not hold. `unseen_outputs` names the executors whose outputs are among that.
     """
 
     names: tuple[str, str]
@@ -66,6 +66,7 @@ class Comparison:
     without_inputs: int = 0
     unchecked: tuple[Unchecked, ...] = ()
     not_compared: tuple[str, ...] = ()
+    unseen_outputs: tuple[str, ...] = ()
 
     @property
     def divergences(self) -> tuple[Difference, ...]:
@@ -74,8 +75,8 @@ class Comparison:
 
     @property
     def alike(self) -> bool:
-        """Whether every session was checked, and nothing differs but spelling and what the runtimes are known to."""
-        return not self.divergences and not self.unchecked
+        """Whether all sessions and outputs were checked, and only spelling and the runtimes' known ways differ."""
+        return not (self.divergences or self.unchecked or self.unseen_outputs)
 
     @property
     def identical(self) -> bool:
@@ -105,6 +106,8 @@ class Comparison:
             yield from _more(self.unchecked)
         if self.not_compared:
             yield from ("", "Not compared:", *(f"  - {gap}" for gap in self.not_compared))
+        if self.unseen_outputs:
+            yield "    Return the output from the handler and record again, or accept it with --allow-unseen EXECUTOR."
         if asides:
             yield from self._section("Set apart", self._asides())
         if self.notes:
@@ -121,6 +124,8 @@ class Comparison:
         if self.unchecked:
             share = f"{len(self.unchecked):,} of {counted(self.sessions, 'session')}"
             return f"{share} could not be checked. Nothing was seen to differ."
+        if self.unseen_outputs:
+            return f"The outputs of {listed(self.unseen_outputs)} could not be checked. Nothing was seen to differ."
         if not self.facts_compared:
             return f"{both} have no facts that both can express."
         if self.without_inputs:

@@ -32,7 +32,7 @@ def looks_like(text: str) -> bool:
 
 
 def _header(text: str) -> re.Match[str] | None:
-    top = "\n".join(text[:20_000].split("\n")[: _MAX_LINES_ABOVE + 1])
+    top = "\n".join(re.sub("\r(?!\n)", "\n", text[:20_000]).split("\n")[: _MAX_LINES_ABOVE + 1])
     return None if top.lstrip().startswith(("{", "[")) else _HEADER.search(top)
 
 

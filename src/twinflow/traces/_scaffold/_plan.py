@@ -127,7 +127,7 @@ class Planner:
     def _observe(self, plan: Plan, handling: Handling, entries: list[Entry], recorded_api: Api | None) -> None:
         step, is_python = plan.steps[handling.executor], self._api == "python"
         step.asks |= bool(handling.asked) or handling.trigger == "response"
-        step.reply = step.reply or next(iter(self._replies.of(handling)), None)
+        step.reply = step.reply or next(iter(self._replies.of([handling])), None)
         if handling.is_agent and len(handling.sent) > 1:
             step.forwards = step.forwards or any(message.is_forwarded for message in handling.sent)
         for routing in (routing for message in handling.sent for routing in message.routings):
