@@ -40,10 +40,19 @@ def told(value):
     return value
 
 
+def last_words(value):
+    """After a pause, upstream's reply lacks what came before it. Ours ends as theirs does."""
+    if isinstance(value, list):
+        return [last_words(item) for item in value]
+    reply = getattr(value, "agent_response", value)
+    return told(reply.messages[-1] if isinstance(reply, AgentResponse) else value)
+
+
 async def play(workflow, log, stream, message=None, **arguments):
     running = workflow.run(message, stream=stream, **arguments)
     events = [event async for event in running] if stream else await running
-    log += [(e.type, e.executor_id, told(e.data)) for e in events if e.type not in ("executor_invoked", "request_info")]
+    tell = last_words if "responses" in arguments else told
+    log += [(e.type, e.executor_id, tell(e.data)) for e in events if e.type not in ("executor_invoked", "request_info")]
     return [event for event in events if event.type == "request_info"]
 
 

@@ -1,31 +1,51 @@
-"""One agent's conversation within one session of a workflow."""
+"""One agent's conversation within one session of a workflow.
 
-from collections.abc import Awaitable, Callable, Iterable
-from copy import deepcopy
+In every prompt, a tool's result follows its call, a call has its result, and nothing is said twice.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from copy import copy, deepcopy
 from typing import Any
 
 from attrs import frozen
 
 from twinflow._agents import AgentLike
-from twinflow._agents.upstream import AgentResponse, AgentResponseUpdate, AgentSession, Content, Message
-
-
-def as_messages(given: str | Message | Iterable[str | Message]) -> list[Message]:
-    items = [given] if isinstance(given, str | Message) else given
-    return [Message("user", [item]) if isinstance(item, str) else item for item in items]
+from twinflow._agents.running import ApprovedTools, OnUpdate, run_agent
+from twinflow._agents.transcript import CALLS, RESULTS, by_role, identified, key_of, paired, without_approvals
+from twinflow._agents.upstream import (
+    AgentResponse,
+    AgentResponseUpdate,
+    AgentSession,
+    Content,
+    HistoryProvider,
+    Message,
+    add_usage_details,
+)
+from twinflow._core.call import Call
 
 
 @frozen
 class Reply:
-    """It is final unless it has `requests`, such as tool calls that need approval, by their ids."""
+    """A whole turn, unless it has `requests`, such as tool calls that need approval, by their ids."""
 
-    prompt: list[Message]
+    given: list[Message]
+    """What the turn began with, including what the agent had heard before."""
     response: AgentResponse[Any]
+    """All that the agent said and did in the turn, before any pause too."""
     requests: dict[str, Content]
 
 
+def saved_types(agent: AgentLike) -> tuple[type, ...]:
+    """The classes that a checkpoint needs for this agent's conversation and replies."""
+    shape = (getattr(agent, "default_options", None) or {}).get("response_format")
+    return (AgentResponse, AgentSession, Content, Message, *([shape] if isinstance(shape, type) else []))
+
+
 class Conversation:
-    """`history` is copied on first use, so that the sessions that start from it share nothing."""
+    """Call `hear`, then `respond`. After a reply with requests, `settle` each, and `resume` once that returns true.
+
+    `history` is copied on first use, so that the sessions that start from it share nothing.
+    """
 
     _twinflow_is_data = True
 
@@ -33,9 +53,24 @@ class Conversation:
         self._agent = agent
         self._history = history
         self._own: AgentSession | None = None
-        self.unsent: list[Message] = []
+        self._unsent: list[Message] = []
+        self._known: set[str] = set()
+        """The keys of the messages that the agent has been given, or has said."""
         self._requests: dict[str, Content] = {}
         self._answers: dict[str, Content] = {}
+        self._given: list[Message] = []
+        self._said: AgentResponse[Any] | None = None
+        """With `_given`, the turn that has paused."""
+        self._shown = 0
+        """How many of its messages were streamed."""
+        self.owes_turn = False
+        """Whether it was told to respond while its turn was paused."""
+        self.has_run_tools = False
+        """Whether the attempt that is under way has acted on an approval, which can then not be taken back."""
+
+    @property
+    def is_waiting(self) -> bool:
+        return len(self._answers) < len(self._requests)
 
     @property
     def _session(self) -> AgentSession:
@@ -43,69 +78,193 @@ class Conversation:
             self._own = self._agent.create_session() if self._history is None else deepcopy(self._history)
         return self._own
 
+    def hear(
+        self, messages: Iterable[Message], call: Call, reworded: Callable[[Message], Message] | None = None
+    ) -> list[Message]:
+        """Keep messages for the next turn. Returns them with ids, by which other agents will know them again.
+
+        `reworded` gives each as this agent is to see it, with the same id, author and text.
+        """
+        heard, taken = [], self._known | set(map(key_of, self._unsent))
+        for message in messages:
+            if message.message_id is None:
+                message = identified(message, f"{call.stage.session_id} {call.turn.step}", taken)
+            heard.append(message)
+            taken.add(key_of(message))
+        self._unsent += heard if reworded is None else map(reworded, heard)
+        return heard
+
     async def respond(
-        self,
-        on_update: Callable[[AgentResponseUpdate], Awaitable[None]] | None,
-        nudge: Iterable[Message] = (),
-        **arguments: Any,
-    ) -> Reply:
-        """Give the agent the unsent messages. With `on_update`, it streams. `nudge` is for this agent alone."""
-        prompt, self.unsent = self.unsent, []
-        running = self._agent.run([*prompt, *nudge], stream=on_update is not None, session=self._session, **arguments)
-        response = await (running if on_update is None else _read_stream(running, on_update))
-        requests = {content.id or content.call_id or "": content for content in response.user_input_requests}
-        self._requests |= requests
-        return Reply(prompt, response, requests)
+        self, call: Call, on_update: OnUpdate | None, arguments: Mapping[str, Any], nudge: Iterable[Message] = ()
+    ) -> Reply | None:
+        """Take a turn on what it has heard. It is None while an earlier turn waits, and `owes_turn` is then set.
+
+        With `on_update`, it streams. `arguments` are for the agent's `run`, and `nudge` is for this agent alone.
+        """
+        self.owes_turn = self.is_waiting
+        if self.is_waiting:
+            return None
+        given = paired(_first_of_each(paired(self._unsent)))
+        new = paired([m for m in given if key_of(m) not in self._known]) if self._remembers() else given
+        reply = await self._run(call, given, [*new, *nudge], on_update, arguments)
+        self._unsent = []
+        return reply
+
+    async def resume(self, call: Call, on_update: OnUpdate | None, arguments: Mapping[str, Any]) -> Reply:
+        """Go on with the paused turn, whose requests are all settled."""
+        return await self._run(call, [], [], on_update, arguments)
 
     def settle(self, request_id: str, answer: Content | None) -> bool:
-        """Take the answer to a request, or None for a refusal. True once the agent has all that it asked for."""
+        """Take the answer to a request, or None for a refusal. True once the agent has all that it asked for.
+
+        Raises:
+            ValueError: The answer is of the wrong kind, or is for another call.
+        """
         if request_id not in self._requests:
-            return False  # A cancelled run took this answer, and an approved tool must not run twice.
-        self._answers[request_id] = _refusal(self._requests[request_id]) if answer is None else answer
-        if len(self._answers) < len(self._requests):
             return False
-        answers = [self._answers[key] for key in self._requests]
-        self._requests, self._answers = {}, {}
-        role = "tool" if all(answer.type == "function_result" for answer in answers) else "user"
-        self.unsent.insert(0, Message(role, answers))
-        return True
+        request = self._requests[request_id]
+        self._answers[request_id] = _refusal(request) if answer is None else _checked(request, answer)
+        return not self.is_waiting
+
+    def request_for(self, answer: Content) -> str | None:
+        """The id of the open request that this is the answer to."""
+        for key, request in self._requests.items():
+            is_result = answer.type in RESULTS and answer.call_id == request.call_id
+            if key not in self._answers and (is_result or answer.id == key):
+                return key
+        return None
+
+    async def _run(
+        self,
+        call: Call,
+        given: list[Message],
+        new: list[Message],
+        on_update: OnUpdate | None,
+        arguments: Mapping[str, Any],
+    ) -> Reply:
+        earlier = [] if self._said is None else self._said.messages
+        answers = by_role(self._answers[key] for key in self._requests)
+        prompt = [*answers, *new]
+        if any(answer.type == "error" for answer in self._answers.values()):
+            # A computer call has no result but a screenshot, so a history with a cancelled one is of no more use.
+            self._own, self._known = None, set()
+            prompt = [*paired([*self._given, *without_approvals([*earlier, *answers])]), *given]
+        for message in earlier[self._shown :] if on_update is not None else ():
+            assert on_update is not None
+            await on_update(_as_update(message))
+        tools = ApprovedTools(call, self._note_tool) if answers else None
+        self.has_run_tools = False
+        response = copy(await run_agent(self._agent, prompt, self._session, on_update, arguments, tools))
+        self.has_run_tools = False
+
+        requests = {content.id or content.call_id or "": content for content in response.user_input_requests}
+        self._known.update(map(key_of, prompt))
+        said = [self._as_own(message, call) for message in without_approvals([*answers, *response.messages])]
+        response.messages = [*earlier, *said] if requests or not earlier else paired([*earlier, *said])
+        if self._said is not None and self._said.usage_details:
+            response.usage_details = add_usage_details(self._said.usage_details, response.usage_details)
+        reply = Reply([*self._given, *given], response, requests)
+        self._requests, self._answers = dict(requests), {}
+        self._given, self._said = (reply.given, response) if requests else ([], None)
+        self._shown = 0 if not requests else self._shown if on_update is None else len(response.messages)
+        return reply
+
+    def _note_tool(self) -> None:
+        self.has_run_tools = True
+
+    def _as_own(self, message: Message, call: Call) -> Message:
+        if message.message_id is None or key_of(message) in self._known:
+            message = identified(message, call.stage.new_id(), self._known)
+        self._known.add(key_of(message))
+        return message
+
+    def _remembers(self) -> bool:
+        """Whether the agent brings its history to each call. One that does not needs all that it is given."""
+        providers = getattr(self._agent, "context_providers", None) or ()
+        if any(isinstance(provider, HistoryProvider) and provider.load_messages for provider in providers):
+            return True
+        return self._session.service_session_id is not None or any(self._session.state.values())
 
     def dump(self) -> dict[str, Any]:
+        """Values for a checkpoint whose codec knows the `saved_types`."""
         return {
-            "agent_session": self._session.to_dict(),
-            "unsent": [message.to_dict() for message in self.unsent],
-            "requests": {key: content.to_dict() for key, content in self._requests.items()},
-            "answers": {key: content.to_dict() for key, content in self._answers.items()},
+            "agent_session": self._own,
+            "unsent": self._unsent,
+            "known": sorted(self._known),
+            "requests": self._requests,
+            "answers": self._answers,
+            "given": self._given,
+            "said": self._said,
+            "shown": self._shown,
+            "owes_turn": self.owes_turn,
         }
 
     def load(self, data: dict[str, Any]) -> None:
-        data = deepcopy(data)  # Upstream's readers take their argument apart.
-        self._own = AgentSession.from_dict(data["agent_session"])
-        self.unsent = [Message.from_dict(message) for message in data["unsent"]]
-        self._requests = {key: Content.from_dict(content) for key, content in data["requests"].items()}
-        self._answers = {key: Content.from_dict(content) for key, content in data["answers"].items()}
+        data = deepcopy(data if "known" in data else _from_first_format(deepcopy(data)))
+        self._own, self._unsent, self._known = data["agent_session"], data["unsent"], set(data["known"])
+        self._requests, self._answers = data["requests"], data["answers"]
+        self._given, self._said = data["given"], data["said"]
+        self._shown, self.owes_turn = data["shown"], data["owes_turn"]
 
 
-async def _read_stream(stream: Any, on_update: Callable[[AgentResponseUpdate], Awaitable[None]]) -> AgentResponse[Any]:
-    updates = []
-    try:
-        async for update in stream:
-            updates.append(update)
-            # A request reaches the caller as a request of the workflow, and not as output too.
-            if not update.user_input_requests:
-                await on_update(update)
-    except BaseException as error:
-        # The agent's spans end only when its stream does.
-        if hasattr(stream, "close"):
-            await stream.close(error)
-        raise
-    if not hasattr(stream, "get_final_response"):
-        return AgentResponse.from_updates(updates)
-    response: AgentResponse[Any] = await stream.get_final_response()
-    return response
+def _from_first_format(data: dict[str, Any]) -> dict[str, Any]:
+    """Version 0.1 stored upstream's dicts, and of a paused turn only what the agent's own history holds."""
+    session = AgentSession.from_dict(data["agent_session"])
+    requests = {key: Content.from_dict(content) for key, content in data["requests"].items()}
+    history = list(session.state.get("in_memory", {}).get("messages", ())) if requests else []
+    start = max((place for place, m in enumerate(history) if m.role == "user" and m.text), default=-1) + 1
+    said = list(without_approvals(history[start:]))
+    return {
+        "agent_session": session,
+        "unsent": [Message.from_dict(message) for message in data["unsent"]],
+        "known": [],
+        "requests": requests,
+        "answers": {key: Content.from_dict(content) for key, content in data["answers"].items()},
+        "given": history[max(start - 1, 0) : start],
+        "said": AgentResponse(messages=said) if said else None,
+        "shown": len(said),
+        "owes_turn": False,
+    }
+
+
+def _first_of_each(messages: list[Message]) -> list[Message]:
+    firsts: dict[object, Message] = {}
+    for message in messages:
+        firsts.setdefault(id(message) if message.message_id is None else key_of(message), message)
+    return list(firsts.values())
+
+
+def _as_update(message: Message) -> AgentResponseUpdate:
+    return AgentResponseUpdate(
+        contents=[content for content in message.contents if not content.user_input_request],
+        role=message.role,
+        author_name=message.author_name,
+        message_id=message.message_id,
+    )
+
+
+def _checked(request: Content, answer: Content) -> Content:
+    if request.type == "function_approval_request":
+        if answer.type != "function_approval_response" or answer.id != request.id:
+            raise ValueError(
+                f"Answer the request {request.id!r} with its own to_function_approval_response(approved). "
+                f"This is a {answer.type} with the id {answer.id!r}."
+            )
+    elif request.type in CALLS:
+        wanted = RESULTS[CALLS.index(request.type)]
+        if answer.type != wanted or answer.call_id != request.call_id:
+            raise ValueError(
+                f"Answer the call {request.call_id!r} with a {wanted} that has its call_id. "
+                f"This is a {answer.type} with the call_id {answer.call_id!r}."
+            )
+    return answer
 
 
 def _refusal(request: Content) -> Content:
     if request.type == "function_approval_request":
         return request.to_function_approval_response(False)
-    return Content.from_function_result(request.call_id or "", result="Error: the request was cancelled.")
+    if request.type == "function_call":
+        return Content.from_function_result(request.call_id or "", result="Error: the request was cancelled.")
+    if request.type == "computer_tool_call":
+        return Content.from_error(message="The computer call was cancelled.")
+    return Content.from_text("The request was cancelled.")

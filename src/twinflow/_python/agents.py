@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from attrs import define, evolve
+from attrs import evolve
 
 from twinflow._agents import AgentLike, is_agent
-from twinflow._agents.conversation import Conversation, as_messages
+from twinflow._agents.conversation import Conversation, Reply, saved_types
+from twinflow._agents.running import OnUpdate
+from twinflow._agents.transcript import as_messages
 from twinflow._agents.upstream import AgentResponse, AgentResponseUpdate, AgentSession, Content, Message
 from twinflow._core.actor import Actor
 from twinflow._core.call import Call
@@ -22,7 +25,7 @@ from twinflow._python.runnable import WorkflowInvocationKwargs
 from twinflow._telemetry.type_names import FRAMEWORK, clr_name
 
 
-@define
+@dataclass
 class AgentExecutorRequest:
     """With `should_respond=False`, the agent keeps the messages for its next turn."""
 
@@ -30,7 +33,7 @@ class AgentExecutorRequest:
     should_respond: bool = True
 
 
-@define
+@dataclass
 class AgentExecutorResponse:
     """`full_conversation` is what the agent was given in this turn, and then what it said."""
 
@@ -85,11 +88,13 @@ class AgentExecutor(Executor):
 
     def _twinflow_node(self, protocol: Protocol) -> Node:
         # Even a shareable one has a conversation for each session.
-        return evolve(super()._twinflow_node(protocol), actor=_AgentActor(self, protocol), is_pattern=True)
+        node = super()._twinflow_node(protocol)
+        declared = (*node.declared_types, *saved_types(self.agent))
+        return evolve(node, actor=_AgentActor(self, protocol), is_pattern=True, declared_types=declared)
 
     @handler
     async def run(self, request: AgentExecutorRequest, ctx: _Context) -> None:
-        self._conversation.unsent += as_messages(request.messages)
+        self._conversation.hear(as_messages(request.messages), ctx._call)
         if request.should_respond:
             await self._respond(ctx)
 
@@ -98,7 +103,7 @@ class AgentExecutor(Executor):
         given = list(prior.agent_response.messages if self._context_mode == "last_agent" else prior.full_conversation)
         if self._context_filter is not None:
             given = list(self._context_filter(given))
-        self._conversation.unsent += given
+        self._conversation.hear(given, ctx._call)
         prompts = self._ensure_trailing_user_turn and bool(given) and given[-1].role == "assistant"
         await self._respond(ctx, as_messages("please continue.") if prompts else ())
 
@@ -112,7 +117,7 @@ class AgentExecutor(Executor):
 
     @handler
     async def from_messages(self, messages: list[str | Message], ctx: _Context) -> None:
-        self._conversation.unsent += as_messages(messages)
+        self._conversation.hear(as_messages(messages), ctx._call)
         await self._respond(ctx)
 
     @response_handler
@@ -121,18 +126,25 @@ class AgentExecutor(Executor):
 
     async def _settle(self, request_id: str, answer: Content | None, ctx: _Context) -> None:
         if self._conversation.settle(request_id, answer):
-            await self._respond(ctx)
+            await self._pass_on(
+                await self._conversation.resume(ctx._call, _on_update(ctx), _run_arguments(ctx._call)), ctx
+            )
+            if self._conversation.owes_turn:
+                await self._respond(ctx)
 
     async def _respond(self, ctx: _Context, nudge: Sequence[Message] = ()) -> None:
-        on_update = ctx.yield_output if ctx.is_streaming() else None
-        reply = await self._conversation.respond(on_update, nudge, **_run_arguments(ctx._call))
+        reply = await self._conversation.respond(ctx._call, _on_update(ctx), _run_arguments(ctx._call), nudge)
+        if reply is not None:
+            await self._pass_on(reply, ctx)
+
+    async def _pass_on(self, reply: Reply, ctx: _Context) -> None:
         for request_id, request in reply.requests.items():
             await ctx.request_info(request, Content, request_id=request_id)
         if reply.requests:
             return
-        if on_update is None:
+        if not ctx.is_streaming():
             await ctx.yield_output(reply.response)
-        conversation = [*reply.prompt, *reply.response.messages]
+        conversation = [*reply.given, *reply.response.messages]
         # Where the agent is the last step, its reply is the output, and this is no lost message.
         ctx._call.may_go_nowhere = not ctx._call.stage.graph.outgoing[self.id]
         await ctx.send_message(AgentExecutorResponse(self.id, reply.response, conversation))
@@ -157,8 +169,15 @@ class _AgentActor(ExecutorActor):
             return self.executor._settle(call.message.answers.id, None, WorkflowContext(call))
         return super().handle(value, call)
 
+    def is_own_failure(self, request_id: str) -> bool:
+        return not self.executor._conversation.has_run_tools
+
     def forget(self, request_id: str) -> None:
         self.executor._conversation.settle(request_id, None)
+
+
+def _on_update(ctx: _Context) -> OnUpdate | None:
+    return ctx.yield_output if ctx.is_streaming() else None
 
 
 def _run_arguments(call: Call) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from typing import Any
 import attrs
 
 from ._builtin import Form
+from ._own_dicts import own_dict_form
 
 _ATTRIBUTES = "$attributes"
 _NATIVE_TYPE_FLAGS = 1 << 7 | 1 << 8  # Py_TPFLAGS_DISALLOW_INSTANTIATION and Py_TPFLAGS_IMMUTABLETYPE
@@ -43,7 +44,7 @@ def form_of(cls: Any, name: str) -> Form | None:
     if hasattr(cls, "__twinflow_fields__"):
         return Form(name, cls.__twinflow_fields__, lambda fields: cls(**fields))
     if has_dict_methods(cls):
-        return Form(name, cls.to_dict, cls.from_dict)
+        return own_dict_form(cls, name)
     if is_standard(cls):
         return None
     if native is None:

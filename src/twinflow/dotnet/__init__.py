@@ -50,7 +50,10 @@ if TYPE_CHECKING:
     from twinflow.dotnet._agents import AgentResponseEvent as AgentResponseEvent
     from twinflow.dotnet._agents import AgentResponseUpdateEvent as AgentResponseUpdateEvent
     from twinflow.dotnet._agents import AIAgentHostOptions as AIAgentHostOptions
-    from twinflow.dotnet._agents import ChatProtocolExecutor as ChatProtocolExecutor
+    from twinflow.dotnet._chat import ChatForwardingExecutor as ChatForwardingExecutor
+    from twinflow.dotnet._chat import ChatForwardingExecutorOptions as ChatForwardingExecutorOptions
+    from twinflow.dotnet._chat import ChatProtocolExecutor as ChatProtocolExecutor
+    from twinflow.dotnet._chat import ChatProtocolExecutorOptions as ChatProtocolExecutorOptions
     from twinflow.dotnet._checkpoints import (
         CheckpointManager,
         FileSystemJsonCheckpointStore,
@@ -127,7 +130,10 @@ _LAZY = {
     "AIAgentHostOptions": "_agents",
     "AgentResponseEvent": "_agents",
     "AgentResponseUpdateEvent": "_agents",
-    "ChatProtocolExecutor": "_agents",
+    "ChatForwardingExecutor": "_chat",
+    "ChatForwardingExecutorOptions": "_chat",
+    "ChatProtocolExecutor": "_chat",
+    "ChatProtocolExecutorOptions": "_chat",
     "CheckpointManager": "_checkpoints",
     "FileSystemJsonCheckpointStore": "_checkpoints",
     "ICheckpointStore": "_checkpoints",

@@ -9,38 +9,51 @@ from typing import Any
 from attrs import evolve, frozen
 
 from twinflow._agents import AgentLike
-from twinflow._agents.conversation import Conversation, as_messages
+from twinflow._agents.conversation import Conversation, Reply, saved_types
+from twinflow._agents.running import OnUpdate
 from twinflow._agents.upstream import AgentResponse, AgentResponseUpdate, Content, Message
 from twinflow._core.actor import Actor
 from twinflow._core.call import Call
 from twinflow._telemetry.gateway import TELEMETRY
 from twinflow._telemetry.type_names import FRAMEWORK, clr_name
 from twinflow.dotnet._binding import ExecutorBinding
+from twinflow.dotnet._chat import ChatProtocolExecutor, pass_token
 from twinflow.dotnet._context import IWorkflowContext
-from twinflow.dotnet._declarations import MessageHandler, SendsMessage, YieldsOutput
-from twinflow.dotnet._events import OUTPUT_EVENT_CLASSES, WorkflowOutputEvent
-from twinflow.dotnet._executor import Executor, ExecutorActor, node_of, protocol_of
+from twinflow.dotnet._declarations import Handler, MessageHandler, YieldsOutput
+from twinflow.dotnet._events import OUTPUT_EVENT_CLASSES, OutputTag, WorkflowOutputEvent
+from twinflow.dotnet._executor import ExecutorActor, node_of, protocol_of
 from twinflow.dotnet._external import ExternalResponse
+from twinflow.dotnet._protocol import ProtocolBuilder
 from twinflow.dotnet._turn_token import TurnToken
 
-_GATHERED = "ChatProtocolExecutor.Messages"
+
+class _AgentEvent(WorkflowOutputEvent):
+    def __init__(self, executorId: str, data: Any, tags: tuple[OutputTag, ...] = ()) -> None:
+        if not isinstance(executorId, str):
+            raise TypeError(f"{type(self).__name__} takes the executor's id first, as in C#, and then what was said.")
+        super().__init__(data, executorId, tags)
 
 
-class AgentResponseEvent(WorkflowOutputEvent):
+class AgentResponseEvent(_AgentEvent):
+    """An agent's whole reply."""
+
     @property
     def Response(self) -> AgentResponse[Any]:
         response: AgentResponse[Any] = self.Data
         return response
 
 
-class AgentResponseUpdateEvent(WorkflowOutputEvent):
+class AgentResponseUpdateEvent(_AgentEvent):
+    """A piece of an agent's streamed reply."""
+
     @property
     def Update(self) -> AgentResponseUpdate:
         update: AgentResponseUpdate = self.Data
         return update
 
 
-OUTPUT_EVENT_CLASSES.update({AgentResponse: AgentResponseEvent, AgentResponseUpdate: AgentResponseUpdateEvent})
+OUTPUT_EVENT_CLASSES[AgentResponse] = lambda data, source, tags: AgentResponseEvent(source, data, tags)
+OUTPUT_EVENT_CLASSES[AgentResponseUpdate] = lambda data, source, tags: AgentResponseUpdateEvent(source, data, tags)
 
 
 @frozen(kw_only=True)
@@ -51,29 +64,10 @@ class AIAgentHostOptions:
     """Show each whole reply, even if the agent is not named in `WithOutputFrom`."""
     ReassignOtherAgentsAsUsers: bool = True
     ForwardIncomingMessages: bool = True
-
-
-@SendsMessage(Message, list[Message], TurnToken)
-class ChatProtocolExecutor(Executor):
-    """Gathers chat messages until a `TurnToken`, calls `TakeTurnAsync` with them, and passes the token on."""
-
-    async def TakeTurnAsync(self, messages: list[Message], context: IWorkflowContext, emitEvents: bool | None) -> None:
-        raise NotImplementedError(f"{type(self).__name__} needs TakeTurnAsync(self, messages, context, emitEvents).")
-
-    @MessageHandler
-    async def _gather(self, given: str | Message | list[Message], context: IWorkflowContext) -> None:
-        gathered = await context.ReadStateAsync(_GATHERED) or []
-        await context.QueueStateUpdateAsync(_GATHERED, [*gathered, *as_messages(given)])
-
-    @MessageHandler
-    async def _on_token(self, token: TurnToken, context: IWorkflowContext) -> None:
-        messages = await context.ReadStateAsync(_GATHERED) or []
-        await context.QueueStateUpdateAsync(_GATHERED, None)
-        await self.TakeTurnAsync(messages, context, token.EmitEvents)
-        await self._end_turn(token, context)
-
-    async def _end_turn(self, token: TurnToken, context: IWorkflowContext) -> None:
-        await context._call.send_and_route(token, None, may_go_nowhere=True)
+    InterceptUserInputRequests: bool = False
+    """Send each approval request along the edges, and not to the caller. An executor sends the answer back."""
+    InterceptUnterminatedFunctionCalls: bool = False
+    """The same for the calls of tools that have no body."""
 
 
 @clr_name(f"{FRAMEWORK}.Specialized.AIAgentHostExecutor")
@@ -87,46 +81,65 @@ class AIAgentHostExecutor(ChatProtocolExecutor):
         self._options = options
         self._conversation = Conversation(agent)
         self._emit_events: bool | None = None
-        self._is_waiting = False
 
-    async def TakeTurnAsync(self, messages: list[Message], context: IWorkflowContext, emitEvents: bool | None) -> None:
+    def ConfigureProtocol(self, protocolBuilder: ProtocolBuilder) -> ProtocolBuilder:
+        protocolBuilder.mentions += saved_types(self._agent)
+        if self._intercepts:
+            protocolBuilder.SendsMessage(Content).add(Handler(Content, (), AIAgentHostExecutor._on_content, "answers"))
+        return protocolBuilder
+
+    @property
+    def _intercepts(self) -> bool:
+        return self._options.InterceptUserInputRequests or self._options.InterceptUnterminatedFunctionCalls
+
+    async def _take_turn(self, messages: list[Message], token: TurnToken, context: IWorkflowContext) -> None:
+        call, conversation = context._call, self._conversation
+        messages = conversation.hear(messages, call, self._as_heard)
         if messages and self._options.ForwardIncomingMessages:
-            await context._call.send_and_route(messages, None, may_go_nowhere=True)
-        self._emit_events = emitEvents
-        self._conversation.unsent += map(self._as_heard, messages)
-        if not self._is_waiting:
-            await self._respond(context)
-
-    async def _end_turn(self, token: TurnToken, context: IWorkflowContext) -> None:
-        if not self._is_waiting:
-            await super()._end_turn(token, context)
+            await call.send_and_route(messages, None, may_go_nowhere=True)
+        self._emit_events = token.EmitEvents
+        await self._pass_on(await conversation.respond(call, self._on_update(context), {}), context)
 
     @MessageHandler
     async def _on_response(self, response: ExternalResponse, context: IWorkflowContext) -> None:
         # A port before the agent sends its own responses here too.
-        if context._call.message.answers is not None and self._conversation.settle(response.RequestId, response.Data):
-            await self._respond(context)
-            await self._end_turn(TurnToken(emitEvents=self._emit_events), context)
+        if context._call.message.answers is not None:
+            await self._settle(response.RequestId, response.Data, context)
 
-    async def _respond(self, context: IWorkflowContext) -> None:
-        call = context._call
+    async def _on_content(self, answer: Content, context: IWorkflowContext) -> None:
+        if (request_id := self._conversation.request_for(answer)) is not None:
+            await self._settle(request_id, answer, context)
 
-        async def show(update: AgentResponseUpdate) -> None:
-            await context.AddEventAsync(AgentResponseUpdateEvent(update, self.Id))
+    async def _settle(self, request_id: str, answer: Content, context: IWorkflowContext) -> None:
+        call, conversation, on_update = context._call, self._conversation, self._on_update(context)
+        if conversation.settle(request_id, answer):
+            await self._pass_on(await conversation.resume(call, on_update, {}), context)
+            if conversation.owes_turn:
+                await self._pass_on(await conversation.respond(call, on_update, {}), context)
 
+    def _on_update(self, context: IWorkflowContext) -> OnUpdate | None:
         streams = self._options.EmitAgentUpdateEvents if self._emit_events is None else self._emit_events
-        reply = await self._conversation.respond(show if streams else None)
-        self._is_waiting = bool(reply.requests)
+        return (lambda update: context.AddEventAsync(AgentResponseUpdateEvent(self.Id, update))) if streams else None
+
+    async def _pass_on(self, reply: Reply | None, context: IWorkflowContext) -> None:
+        if reply is None:
+            return
+        call, options = context._call, self._options
         for request_id, request in reply.requests.items():
-            call.ask(request, Content, request_id)
-        if self._is_waiting:
+            is_call = request.type == "function_call"
+            if options.InterceptUnterminatedFunctionCalls if is_call else options.InterceptUserInputRequests:
+                await context.SendMessageAsync(request)
+            else:
+                call.ask(request, Content, request_id)
+        if reply.requests:
             return
         if call.designation() is not None:
             await context.YieldOutputAsync(reply.response)
-        elif self._options.EmitAgentResponseEvents:
-            await context.AddEventAsync(AgentResponseEvent(reply.response, self.Id))
+        elif options.EmitAgentResponseEvents:
+            await context.AddEventAsync(AgentResponseEvent(self.Id, reply.response))
         is_final = call.designation() is not None or not call.stage.graph.outgoing[self.Id]
-        await call.send_and_route(list(reply.response.messages), None, may_go_nowhere=is_final)
+        await call.send_and_route(list(reply.response.messages), None, may_go_nowhere=is_final or self._intercepts)
+        await pass_token(TurnToken(emitEvents=self._emit_events), call)
 
     def _as_heard(self, message: Message) -> Message:
         """A model takes an assistant's message for its own, so what another agent said is put as a user's."""
@@ -138,20 +151,27 @@ class AIAgentHostExecutor(ChatProtocolExecutor):
         return message
 
     async def OnCheckpointingAsync(self, context: IWorkflowContext) -> None:
-        await context.QueueStateUpdateAsync("Agent", [self._conversation.dump(), self._emit_events, self._is_waiting])
+        await context.QueueStateUpdateAsync("Agent", [self._conversation.dump(), self._emit_events])
 
     async def OnCheckpointRestoredAsync(self, context: IWorkflowContext) -> None:
-        conversation, self._emit_events, self._is_waiting = await context.ReadStateAsync("Agent")
+        conversation, self._emit_events, *_ = await context.ReadStateAsync("Agent")
         self._conversation.load(conversation)
 
 
 class _AgentActor(ExecutorActor):
+    executor: AIAgentHostExecutor
     _awaits_token: Call | None = None
 
     def handle(self, value: Any, call: Call) -> Awaitable[Any]:
-        if not isinstance(value, ExternalResponse):
+        if not isinstance(value, ExternalResponse | Content):
             self._awaits_token = None if isinstance(value, TurnToken) else call
         return super().handle(value, call)
+
+    def is_own_failure(self, request_id: str) -> bool:
+        return not self.executor._conversation.has_run_tools
+
+    def forget(self, request_id: str) -> None:
+        self.executor._conversation.settle(request_id, None)
 
     def close(self) -> None:
         if self._awaits_token is not None:
@@ -164,9 +184,10 @@ def bind_agent(agent: AgentLike, id: str | None, options: object) -> ExecutorBin
         raise TypeError(f"The options of an agent must be an AIAgentHostOptions, not {options!r}.")
     executor_id, chosen = id or agent.name or agent.id, options or AIAgentHostOptions()
 
-    def make(session_id: str) -> Actor:
-        host = AIAgentHostExecutor(executor_id, agent, chosen)
-        return _AgentActor(host, protocol_of(host)).owning_fields()
+    first = AIAgentHostExecutor(executor_id, agent, chosen)
+    node, protocol = node_of(first), protocol_of(first)
 
-    node = node_of(AIAgentHostExecutor(executor_id, agent, chosen))
+    def make(session_id: str) -> Actor:
+        return _AgentActor(AIAgentHostExecutor(executor_id, agent, chosen), protocol).owning_fields()
+
     return ExecutorBinding(executor_id, evolve(node, actor=None, is_pattern=False, factory=make), agent)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import StrEnum
 from typing import Any, TypeVar
 
@@ -107,14 +107,23 @@ class WorkflowOutputEvent(WorkflowEvent):
     def Is(self, dataType: Any) -> bool:
         return matcher(dataType)(self.Data)
 
+    IsType = Is
+
+    @property
+    def SourceId(self) -> str:
+        """C#'s older name for `ExecutorId`."""
+        return self.ExecutorId
+
     def As(self, dataType: type[T]) -> T | None:
         return self.Data if self.Is(dataType) else None
+
+    AsType = As
 
     def IsIntermediate(self) -> bool:
         return OutputTag.Intermediate in self.Tags
 
 
-OUTPUT_EVENT_CLASSES: dict[type, type[WorkflowOutputEvent]] = {}
+OUTPUT_EVENT_CLASSES: dict[type, Callable[[Any, str, tuple[OutputTag, ...]], WorkflowOutputEvent]] = {}
 """By the class of the output, for those that have an event class of their own."""
 
 

@@ -1,0 +1,118 @@
+"""One call of an agent's `run`: its arguments, its stream, and the tools that it may run only once."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from twinflow._agents import AgentLike
+from twinflow._agents.transcript import with_contents
+from twinflow._agents.upstream import (
+    AgentResponse,
+    AgentResponseUpdate,
+    AgentSession,
+    FunctionInvocationContext,
+    FunctionInvocationLayer,
+    FunctionMiddleware,
+    Message,
+    MiddlewareException,
+    UserInputRequiredException,
+)
+from twinflow._core.call import Call
+from twinflow._local.steps import run_step
+
+OnUpdate = Callable[[AgentResponseUpdate], Awaitable[None]]
+
+
+class ApprovedTools(FunctionMiddleware):
+    """Runs each tool call that has waited for an approval as a recorded step, so that a retry does not repeat it."""
+
+    def __init__(self, call: Call, on_run: Callable[[], None]) -> None:
+        self._call = call
+        self._on_run = on_run
+
+    async def process(self, context: FunctionInvocationContext, call_next: Callable[[], Awaitable[None]]) -> None:
+        approval = context.metadata.get("approval_response")
+        if approval is None:
+            await call_next()
+            return
+        failures: list[Exception] = []
+
+        async def run_tool() -> dict[str, Any]:
+            try:
+                await call_next()
+            except (MiddlewareException, UserInputRequiredException):
+                raise
+            except Exception as error:  # It may have had its effect all the same.
+                failures.append(error)
+                return {"error": str(error)}
+            return {"result": context.result}
+
+        async def record() -> Any:
+            return await run_step(
+                self._call, f"{context.function.name} {approval.id}", run_tool, (), {}, threaded=False
+            )
+
+        self._on_run()
+        # A step's key depends on whether it is in the handler's own task, which is otherwise the agent's choice.
+        outcome = await asyncio.create_task(record())
+        if "error" in outcome:
+            raise failures[0] if failures else RuntimeError(outcome["error"])
+        context.result = outcome["result"]
+
+
+async def run_agent(
+    agent: AgentLike,
+    prompt: list[Message],
+    session: AgentSession,
+    on_update: OnUpdate | None,
+    arguments: Mapping[str, Any],
+    tools: ApprovedTools | None,
+) -> AgentResponse[Any]:
+    """With `on_update`, it streams. Of `arguments`, the agent is given those that it takes."""
+    client = getattr(agent, "client", None)
+    middleware: list[Any] = []
+    if tools is not None and (client is None or isinstance(client, FunctionInvocationLayer)):
+        middleware.append(tools)
+    taken = _taken(agent, arguments, middleware)
+    running = agent.run(prompt, stream=on_update is not None, session=session, **taken)
+    response: AgentResponse[Any] = await (running if on_update is None else _read_stream(running, on_update))
+    return response
+
+
+def _taken(agent: AgentLike, arguments: Mapping[str, Any], middleware: list[Any]) -> dict[str, Any]:
+    names = _keywords(type(agent).run) if inspect.ismethod(agent.run) else _keywords.__wrapped__(agent.run)
+    given, for_client = dict(arguments), arguments.get("client_kwargs") or {}
+    if middleware and (names is None or "middleware" in names) and "middleware" not in for_client:
+        given["middleware"] = middleware
+    elif middleware and hasattr(agent, "client"):
+        given["client_kwargs"] = {**for_client, "middleware": [*for_client.get("middleware", ()), *middleware]}
+    return {name: value for name, value in given.items() if names is None or name in names}
+
+
+@lru_cache(maxsize=256)
+def _keywords(run: Callable[..., Any]) -> frozenset[str] | None:
+    """None if it takes any."""
+    parameters = inspect.signature(run).parameters
+    return None if any(p.kind is p.VAR_KEYWORD for p in parameters.values()) else frozenset(parameters)
+
+
+async def _read_stream(stream: Any, on_update: OnUpdate) -> AgentResponse[Any]:
+    updates = []
+    try:
+        async for update in stream:
+            updates.append(update)
+            # A request reaches the caller as a request of the workflow, and not as output too.
+            shown = [content for content in update.contents if not content.user_input_request]
+            if shown or not update.contents:
+                await on_update(with_contents(update, shown))
+    except BaseException as error:
+        # The agent's spans end only when its stream does.
+        if hasattr(stream, "close"):
+            await stream.close(error)
+        raise
+    if not hasattr(stream, "get_final_response"):
+        return AgentResponse.from_updates(updates)
+    response: AgentResponse[Any] = await stream.get_final_response()
+    return response

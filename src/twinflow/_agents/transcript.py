@@ -1,0 +1,93 @@
+"""Lists of chat messages: telling one message from another, and keeping tool calls with their results."""
+
+import hashlib
+import json
+from collections.abc import Container, Iterable, Iterator
+from copy import copy
+from itertools import count, groupby
+from typing import TypeVar
+
+from twinflow._agents.upstream import AgentResponseUpdate, Content, Message
+
+CALLS = ("function_call", "computer_tool_call")
+RESULTS = ("function_result", "computer_tool_result")
+
+_Holder = TypeVar("_Holder", Message, AgentResponseUpdate)
+
+
+def as_messages(given: str | Message | Iterable[str | Message]) -> list[Message]:
+    """A string is a user's message."""
+    items = [given] if isinstance(given, str | Message) else given
+    return [Message("user", [item]) if isinstance(item, str) else item for item in items]
+
+
+def with_contents(holder: _Holder, contents: list[Content]) -> _Holder:
+    """A copy with these contents, unless they are the ones that it has."""
+    if len(contents) != len(holder.contents):
+        holder = copy(holder)
+        holder.contents = contents
+    return holder
+
+
+def key_of(message: Message) -> str:
+    """The same for one message by whichever route it comes, and different once its words are edited."""
+    return _digest(message.message_id, message.author_name, message.text)
+
+
+def identified(message: Message, occasion: str, taken: Container[str]) -> Message:
+    """A copy with an id whose key is not taken. Agents that are given one message on one occasion agree on it."""
+    shape = [(content.type, content.call_id, content.uri) for content in message.contents]
+    seed, message = _digest(occasion, message.role, message.text, shape), copy(message)
+    for number in count():
+        message.message_id = f"msg_{seed}{number}"
+        if key_of(message) not in taken:
+            break
+    return message
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.blake2b(json.dumps(parts, default=str).encode(), digest_size=12).hexdigest()
+
+
+def by_role(answers: Iterable[Content]) -> list[Message]:
+    """Results are a tool's messages, and they come first. Any other answer, such as an approval, is the user's."""
+
+    def role(answer: Content) -> str:
+        return "tool" if answer.type in RESULTS else "user"
+
+    return [Message(key, list(group)) for key, group in groupby(sorted(answers, key=role), role)]
+
+
+def without_approvals(messages: Iterable[Message]) -> Iterator[Message]:
+    """An approval is between one agent and the caller. Another agent would try to act on it."""
+    for message in messages:
+        kept = [content for content in message.contents if not content.type.startswith("function_approval_")]
+        if kept or not message.contents:
+            yield with_contents(message, kept)
+
+
+def paired(messages: list[Message]) -> list[Message]:
+    """As a model's provider wants them: results straight after their calls, and neither without the other."""
+    open_calls: dict[str | None, tuple[int, Content]] = {}
+    whole: set[int] = set()
+    follows: dict[int, int] = {}
+    """For a message of results, the place of the message with their calls."""
+    for place, message in enumerate(messages):
+        for content in message.contents:
+            if content.type in CALLS:
+                open_calls[content.call_id] = place, content
+            elif content.type in RESULTS and content.call_id in open_calls:
+                called_at, call = open_calls.pop(content.call_id)
+                whole |= {id(call), id(content)}
+                if message.role == "tool":
+                    follows[place] = max(called_at, follows.get(place, 0))
+            elif content.type == "function_approval_response" and content.function_call is not None:
+                # The caller brings its own approval, so the agent is about to make the result.
+                whole.add(id(open_calls.get(content.function_call.call_id, (0, None))[1]))
+    kept = []
+    for place in sorted(range(len(messages)), key=lambda place: (follows.get(place, place), place)):
+        message = messages[place]
+        contents = [c for c in message.contents if id(c) in whole or c.type not in (*CALLS, *RESULTS)]
+        if contents or not message.contents:
+            kept.append(with_contents(message, contents))
+    return kept

@@ -1,0 +1,115 @@
+"""The chat protocol: messages are gathered, and a `TurnToken` says whose turn it is."""
+
+from __future__ import annotations
+
+from attrs import frozen
+
+from twinflow._agents.upstream import Message
+from twinflow._core.call import Call
+from twinflow._core.messages import Route
+from twinflow._telemetry.type_names import FRAMEWORK, clr_name
+from twinflow.dotnet._context import IWorkflowContext
+from twinflow.dotnet._declarations import MessageHandler, SendsMessage
+from twinflow.dotnet._errors import InvalidOperationException
+from twinflow.dotnet._executor import Executor
+from twinflow.dotnet._options import ExecutorOptions
+from twinflow.dotnet._turn_token import TurnToken
+
+_GATHERED = "ChatProtocolExecutor.Messages"
+
+
+@frozen(kw_only=True)
+class ChatProtocolExecutorOptions:
+    """How a `ChatProtocolExecutor` takes its turns."""
+
+    StringMessageChatRole: str | None = None
+    """The role of the message that a string becomes, such as "user". With None, a string is refused."""
+    AutoSendTurnToken: bool = True
+    """Pass the token on after `TakeTurnAsync`."""
+
+
+@frozen(kw_only=True)
+class ChatForwardingExecutorOptions:
+    """What a `ChatForwardingExecutor` takes."""
+
+    StringMessageChatRole: str | None = None
+    """The role of the message that a string becomes, such as "user". With None, a string is refused."""
+
+
+async def pass_token(token: TurnToken, call: Call) -> None:
+    """Send it to whoever takes turns. A barrier before an executor that does not must not count it as an arrival."""
+    await call.send_and_route(token, None, may_go_nowhere=True)
+    routes = call.turn.sends[-1].routes
+    for place, route in enumerate(routes):
+        if route.verdict == "buffered" and not route.targets:
+            routes[place] = Route(route.edge, "type_mismatch", (), route.refused)
+
+
+def _from_text(text: str, role: str | None, executor_id: str) -> Message:
+    if role is None:
+        raise InvalidOperationException(
+            f'Executor {executor_id!r} was sent a string. Set StringMessageChatRole="user" in its options.'
+        )
+    return Message(role, [text])
+
+
+@SendsMessage(Message, list[Message], TurnToken)
+class ChatProtocolExecutor(Executor):
+    """Gathers chat messages until a `TurnToken`, calls `TakeTurnAsync` with them, and passes the token on.
+
+    With no `ChatProtocolExecutorOptions`, a string is a user's message.
+    """
+
+    _chat_options = ChatProtocolExecutorOptions(StringMessageChatRole="user")
+
+    def __init__(
+        self,
+        id: str,
+        options: ChatProtocolExecutorOptions | ExecutorOptions | None = None,
+        declareCrossRunShareable: bool = False,
+    ) -> None:
+        if isinstance(options, ChatProtocolExecutorOptions):
+            self._chat_options, options = options, None
+        super().__init__(id, options, declareCrossRunShareable)
+
+    async def TakeTurnAsync(self, messages: list[Message], context: IWorkflowContext, emitEvents: bool | None) -> None:
+        """Act on the messages that have come since the last turn."""
+        raise NotImplementedError(f"{type(self).__name__} needs TakeTurnAsync(self, messages, context, emitEvents).")
+
+    @MessageHandler
+    async def _gather(self, given: str | Message | list[Message], context: IWorkflowContext) -> None:
+        if isinstance(given, str):
+            given = _from_text(given, self._chat_options.StringMessageChatRole, self.Id)
+        gathered = await context.ReadStateAsync(_GATHERED) or []
+        await context.QueueStateUpdateAsync(_GATHERED, gathered + (given if isinstance(given, list) else [given]))
+
+    @MessageHandler
+    async def _on_token(self, token: TurnToken, context: IWorkflowContext) -> None:
+        messages = await context.ReadStateAsync(_GATHERED) or []
+        await context.QueueStateUpdateAsync(_GATHERED, None)
+        await self._take_turn(messages, token, context)
+
+    async def _take_turn(self, messages: list[Message], token: TurnToken, context: IWorkflowContext) -> None:
+        await self.TakeTurnAsync(messages, context, token.EmitEvents)
+        if self._chat_options.AutoSendTurnToken:
+            await pass_token(token, context._call)
+
+
+@clr_name(f"{FRAMEWORK}.ChatForwardingExecutor")
+@SendsMessage(Message, list[Message], TurnToken)
+class ChatForwardingExecutor(Executor):
+    """Passes on each message, list of messages and `TurnToken` at once, as the start of a fan-out does."""
+
+    def __init__(self, id: str, options: ChatForwardingExecutorOptions | None = None) -> None:
+        if not isinstance(options, ChatForwardingExecutorOptions | None):
+            raise TypeError(f"The options of {id!r} must be a ChatForwardingExecutorOptions, not {options!r}.")
+        super().__init__(id, declareCrossRunShareable=True)
+        self._role = None if options is None else options.StringMessageChatRole
+
+    @MessageHandler
+    async def _forward(self, given: str | Message | list[Message], context: IWorkflowContext) -> None:
+        await context.SendMessageAsync(_from_text(given, self._role, self.Id) if isinstance(given, str) else given)
+
+    @MessageHandler
+    async def _on_token(self, token: TurnToken, context: IWorkflowContext) -> None:
+        await pass_token(token, context._call)
