@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Any
 
 from twinflow._core.errors import (
-    AgentFrameworkException,
     EdgeDuplicationError,
     GraphConnectivityError,
     SessionBusyError,
@@ -49,6 +48,7 @@ if TYPE_CHECKING:
         register_checkpoint_type,
     )
     from twinflow.checkpoints import PostgresCheckpointStorage as PostgresCheckpointStorage
+    from twinflow.exceptions import AgentFrameworkException
 
 __all__ = [
     "DEFAULT_MAX_ITERATIONS",
@@ -107,6 +107,7 @@ _LAZY = {
     "AgentExecutor": "_python.agents",
     "AgentExecutorRequest": "_python.agents",
     "AgentExecutorResponse": "_python.agents",
+    "AgentFrameworkException": "exceptions",
     "AlreadyAnsweredError": "checkpoints",
     "CheckpointStorage": "checkpoints",
     "FileCheckpointStorage": "checkpoints",
@@ -122,5 +123,5 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         if name in ("Agent", "AgentResponse", "AgentResponseUpdate", "AgentSession", "Content", "Message"):
-            raise ImportError(f"twinflow has only workflows. Keep importing {name} from agent_framework.")
+            raise AttributeError(f"twinflow has only workflows. Keep importing {name} from agent_framework.")
         return lazy_export(__name__, _LAZY, name)

@@ -1,5 +1,8 @@
 """The exceptions, where upstream's `agent_framework.exceptions` has them."""
 
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
 from twinflow._core.errors import (
     AgentFrameworkException,
     WorkflowCheckpointException,
@@ -7,6 +10,14 @@ from twinflow._core.errors import (
     WorkflowException,
     WorkflowRunnerException,
 )
+
+if not TYPE_CHECKING:
+    # With upstream installed, the root is upstream's own, so that one clause catches a model's errors and ours. It is
+    # joined on here, and not where the classes are defined, so that `import twinflow` does not import upstream.
+    with suppress(ImportError):
+        from agent_framework.exceptions import AgentFrameworkException
+
+        WorkflowException.__bases__ = (AgentFrameworkException,)
 
 __all__ = [
     "AgentFrameworkException",

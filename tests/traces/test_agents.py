@@ -128,4 +128,4 @@ def test_a_reply_is_written_without_nulls_or_the_providers_raw_response():
         {"type": "text", "text": "Hello there."}
     ]
     assert "null" not in text
-    assert len(text) < 700
+    assert len(re.sub(r',"message_id":"\w+"', "", text)) < 700

@@ -51,7 +51,7 @@ class Conversation:
 
     def __init__(self, agent: AgentLike, history: AgentSession | None = None) -> None:
         self._agent = agent
-        self._history = history
+        self.history = history
         self._own: AgentSession | None = None
         self._unsent: list[Message] = []
         self._known: set[str] = set()
@@ -75,7 +75,7 @@ class Conversation:
     @property
     def _session(self) -> AgentSession:
         if self._own is None:
-            self._own = self._agent.create_session() if self._history is None else deepcopy(self._history)
+            self._own = self._agent.create_session() if self.history is None else deepcopy(self.history)
         return self._own
 
     def hear(
@@ -88,7 +88,7 @@ class Conversation:
         heard, taken = [], self._known | set(map(key_of, self._unsent))
         for message in messages:
             if message.message_id is None:
-                message = identified(message, f"{call.stage.session_id} {call.turn.step}", taken)
+                message = identified(message, str(call.turn.step), taken)
             heard.append(message)
             taken.add(key_of(message))
         self._unsent += heard if reworded is None else map(reworded, heard)
@@ -174,7 +174,7 @@ class Conversation:
 
     def _as_own(self, message: Message, call: Call) -> Message:
         if message.message_id is None or key_of(message) in self._known:
-            message = identified(message, call.stage.new_id(), self._known)
+            message = identified(message, f"{call.turn.step} {call.turn.executor_id}", self._known)
         self._known.add(key_of(message))
         return message
 

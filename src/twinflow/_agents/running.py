@@ -1,6 +1,5 @@
 """One call of an agent's `run`: its arguments, its stream, and the tools that it may run only once."""
 
-import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from functools import lru_cache
@@ -49,14 +48,9 @@ class ApprovedTools(FunctionMiddleware):
                 return {"error": str(error)}
             return {"result": context.result}
 
-        async def record() -> Any:
-            return await run_step(
-                self._call, f"{context.function.name} {approval.id}", run_tool, (), {}, threaded=False
-            )
-
         self._on_run()
-        # A step's key depends on whether it is in the handler's own task, which is otherwise the agent's choice.
-        outcome = await asyncio.create_task(record())
+        name = f"{context.function.name} {approval.id}"
+        outcome = await run_step(self._call, name, run_tool, (), {}, threaded=False, by_name=True)
         if "error" in outcome:
             raise failures[0] if failures else RuntimeError(outcome["error"])
         context.result = outcome["result"]

@@ -46,7 +46,7 @@ def identified(message: Message, occasion: str, taken: Container[str]) -> Messag
 
 
 def _digest(*parts: object) -> str:
-    return hashlib.blake2b(json.dumps(parts, default=str).encode(), digest_size=12).hexdigest()
+    return hashlib.blake2b(json.dumps(parts, default=str).encode(), digest_size=10).hexdigest()
 
 
 def by_role(answers: Iterable[Content]) -> list[Message]:

@@ -12,6 +12,9 @@ class AgentFrameworkException(Exception):
 class WorkflowException(AgentFrameworkException):
     """A workflow could not be built or run as asked."""
 
+    def __init__(self, *args: object) -> None:
+        Exception.__init__(self, *args)  # Upstream's root logs each exception that is made.
+
 
 class WorkflowRunnerException(WorkflowException):
     """The engine stopped a run."""

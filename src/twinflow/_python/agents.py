@@ -59,6 +59,13 @@ class AgentExecutor(Executor):
     agent's response, this one is given all (`"full"`), the reply (`"last_agent"`) or what `context_filter` picks.
     """
 
+    _twinflow_never_called = (
+        *Executor._twinflow_never_called,
+        "_run_agent",
+        "_run_agent_and_emit",
+        "_run_agent_streaming",
+    )
+
     def __init__(
         self,
         agent: AgentLike,
@@ -85,6 +92,9 @@ class AgentExecutor(Executor):
     @property
     def description(self) -> str | None:
         return getattr(self.agent, "description", None)
+
+    def _twinflow_exclusive(self) -> object:
+        return self._conversation.history
 
     def _twinflow_node(self, protocol: Protocol) -> Node:
         # Even a shareable one has a conversation for each session.

@@ -11,9 +11,9 @@ from twinflow._core.annotations import describe, is_type, members
 from twinflow._core.call import Call
 from twinflow._core.copying import IMMUTABLE, Snapshot
 from twinflow._core.durations import check_seconds
+from twinflow._local.coercion import checked_response
 from twinflow._local.steps import run_step
 from twinflow._python.events import WorkflowEvent
-from twinflow._python.responses import checked_response
 from twinflow._python.sink import read_all
 from twinflow._telemetry.gateway import TELEMETRY
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import builtins
 import traceback as tracebacks
+from dataclasses import dataclass
 from enum import Enum, StrEnum
 from typing import TYPE_CHECKING, Any, Generic
-
-from attrs import define
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -34,7 +33,7 @@ class WorkflowRunState(str, Enum):  # noqa: UP042 (upstream's members print with
     CANCELLED = "CANCELLED"
 
 
-@define
+@dataclass
 class WorkflowErrorDetails:
     error_type: str
     message: str
@@ -118,16 +117,14 @@ class WorkflowEvent(Generic[DataT]):
 
     def __repr__(self) -> str:
         fields = {
-            "type": self.type,
-            "state": self.state,
-            "executor_id": self.executor_id,
+            "type": repr(self.type),
+            "state": self.state and self.state.value,
+            "executor_id": self.executor_id and repr(self.executor_id),
             "iteration": self.iteration,
-            "request_id": self._request[0],
-            "data": self.data,
-            "details": self.details,
+            "request_id": self._request[0] and repr(self._request[0]),
+            "data": None if self.data is None else repr(self.data),
         }
-        name = "WorkflowEvent" if type(self).__module__.startswith("twinflow.") else type(self).__name__
-        return f"{name}({', '.join(f'{key}={value!r}' for key, value in fields.items() if value is not None)})"
+        return f"WorkflowEvent({', '.join(f'{key}={text}' for key, text in fields.items() if text is not None)})"
 
     def to_dict(self) -> dict[str, Any]:
         """A request_info event, with its types by name."""

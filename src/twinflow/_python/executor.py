@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 from typing import Any, ClassVar, get_args
 
 from twinflow._core.actor import Actor
-from twinflow._core.annotations import matcher, overlaps
+from twinflow._core.annotations import is_compatible, matcher, overlaps
 from twinflow._core.call import Call
 from twinflow._core.copying import duplicate
 from twinflow._core.graph import Node
@@ -14,6 +14,7 @@ from twinflow._core.messages import Request
 from twinflow._core.patterns import note_executor_class
 from twinflow._core.validation import check_executor_id
 from twinflow._python.context import WorkflowContext
+from twinflow._python.handlers import DECLARATION
 from twinflow._python.protocol import Protocol, discover
 from twinflow._telemetry.gateway import TELEMETRY
 
@@ -32,11 +33,20 @@ class Executor:
 
     shareable = False
     _twinflow_class_protocol: ClassVar[Protocol | None] = None
+    _twinflow_never_called: ClassVar[tuple[str, ...]] = ("execute", "can_handle")
+    """Methods that upstream's engine calls and ours does not. A check in an override would let everything through."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls._twinflow_class_protocol = None
         note_executor_class(cls)
+        for name in cls._twinflow_never_called:
+            owner = next((base for base in cls.__mro__ if name in vars(base)), Executor)
+            if not owner.__module__.startswith("twinflow.") and not hasattr(vars(owner)[name], DECLARATION):
+                raise TypeError(
+                    f"{owner.__name__}.{name} would never run, since twinflow calls handlers directly. Move its work "
+                    "into a @handler, a decorator under @handler, or an edge's condition. If it is a helper, rename it."
+                )
 
     def __init__(
         self,
@@ -66,6 +76,10 @@ class Executor:
     def _twinflow_new_protocol(self) -> Protocol:
         return self._twinflow_protocol()
 
+    def _twinflow_exclusive(self) -> object:
+        """An agent's `session`, which no other executor of the workflow may have."""
+        return None
+
     def _twinflow_node(self, protocol: Protocol) -> Node:
         actor = ExecutorActor(self, protocol)
         return Node(self.id, self.__class__, actor, not self.shareable, protocol.messages.declared, self.type)
@@ -86,6 +100,13 @@ class Executor:
 
     def can_handle(self, message: object) -> bool:
         return self._twinflow_protocol().find(message) is not None
+
+    def is_request_supported(self, request_type: Any, response_type: Any) -> bool:
+        """Whether a `@response_handler` takes requests and responses of these types."""
+        return any(
+            is_compatible(request_type, asked) and is_compatible(response_type, answered)
+            for asked, answered in map(get_args, self._twinflow_protocol().answers.accepted)
+        )
 
     def __repr__(self) -> str:
         return f"{self.__class__.__name__}({getattr(self, 'id', None)!r})"

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
-
-from attrs import define
 
 from twinflow._core.call import Call
 from twinflow._core.events import SilentEvents
@@ -12,13 +11,13 @@ from twinflow._core.graph import Designation, Node
 from twinflow._core.messages import Request
 from twinflow._core.validation import check_nesting
 from twinflow._local.arrivals import Answer, Arrival, Input, Withdrawal
+from twinflow._local.coercion import checked_response
 from twinflow._local.nesting import SubWorkflow, refuse_deadline
 from twinflow._python.context import WorkflowContext
 from twinflow._python.events import WorkflowEvent
 from twinflow._python.executor import Executor, sent_and_yielded
-from twinflow._python.handlers import HandlerTypes
+from twinflow._python.handlers import DECLARATION, HandlerTypes
 from twinflow._python.protocol import Protocol
-from twinflow._python.responses import checked_response
 from twinflow._python.sink import request_event
 from twinflow._telemetry.type_names import FRAMEWORK, clr_name
 
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
     from twinflow._python.workflow import Workflow
 
 
-@define
+@dataclass
 class SubWorkflowResponseMessage:
     """The answer to a sub-workflow's request. Send it to the executor that hosts the sub-workflow."""
 
@@ -34,7 +33,7 @@ class SubWorkflowResponseMessage:
     source_event: WorkflowEvent[Any]
 
 
-@define
+@dataclass
 class SubWorkflowRequestMessage:
     """A sub-workflow's request, as a message in its parent."""
 
@@ -55,6 +54,26 @@ class WorkflowExecutor(Executor):
 
     Its requests become `SubWorkflowRequestMessage`s, or the parent's own requests with `propagate_request`.
     """
+
+    _twinflow_never_called = (
+        *Executor._twinflow_never_called,
+        "on_checkpoint_save",
+        "on_checkpoint_restore",
+        "process_workflow",
+        "handle_message_wrapped_request_response",
+        "handle_propagated_request_response",
+        "_process_workflow_result",
+    )
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for ancestor in cls.__mro__:
+            for name, member in vars(ancestor).items():
+                if DECLARATION in getattr(member, "__dict__", ()):
+                    raise TypeError(
+                        f"{cls.__name__}.{name} would never run: a WorkflowExecutor gives each message to its "
+                        "workflow. Put the handler in an executor before it, or inside it."
+                    )
 
     def __init__(
         self,

@@ -6,6 +6,7 @@ import weakref
 from asyncio import CancelledError
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable
 from functools import partial
+from types import GenericAlias
 from typing import Any, Self
 
 from twinflow._core.errors import WorkflowException
@@ -57,6 +58,8 @@ class ResponseStream:
 
     Closing the stream, or dropping it, cancels the run.
     """
+
+    __class_getitem__ = classmethod(GenericAlias)  # type: ignore[var-annotated]
 
     def __init__(self, run: Callable[[WorkflowRunResult, Feed], Coroutine[Any, Any, Any]], *, is_stored: bool) -> None:
         self._feed = Feed("news")

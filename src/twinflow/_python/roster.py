@@ -39,6 +39,8 @@ class Roster:
         if known is None:
             protocol = self.protocols[executor_id] = executor._twinflow_protocol()
             node = executor._twinflow_node(protocol)
+            if (history := executor._twinflow_exclusive()) is not None:
+                self._refuse_shared(executor_id, history)
             self.executors[executor_id] = executor
             if executor is not participant and not is_agent(participant):
                 node = _made_by(cast("Factory", participant), executor, node)
@@ -46,6 +48,15 @@ class Roster:
         elif known is not executor:
             raise ValueError(f"Two different executors have the id {executor_id!r}. Give each an id of its own.")
         return executor_id
+
+    def _refuse_shared(self, executor_id: str, history: object) -> None:
+        for other in self.executors.values():
+            if other._twinflow_exclusive() is history:
+                raise ValueError(
+                    f"{other.id!r} and {executor_id!r} were given the same session=, but each agent keeps a "
+                    "conversation of its own. An edge passes the whole conversation on, so leave session= out, or "
+                    "give each a copy.deepcopy of it to start from."
+                )
 
     def _stand_in(self, participant: AgentLike | Factory) -> Executor:
         key = _key_of(participant)

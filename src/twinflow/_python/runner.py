@@ -14,6 +14,7 @@ from twinflow._core.messages import Request
 from twinflow._core.shape import is_generated
 from twinflow._local.admission import NothingDue
 from twinflow._local.arrivals import Answer, Command, Input, Withdrawal
+from twinflow._local.coercion import checked_response
 from twinflow._local.engine import Engine
 from twinflow._local.feed import Feed
 from twinflow._local.ids import new_hex_id
@@ -22,7 +23,6 @@ from twinflow._local.live import LiveSession
 from twinflow._local.sessions import Sessions
 from twinflow._python.events import WorkflowEvent, WorkflowRunState
 from twinflow._python.executor import Executor
-from twinflow._python.responses import checked_response
 from twinflow._python.result import WorkflowRunResult
 from twinflow._python.sink import PythonEvents
 
@@ -148,9 +148,12 @@ class Runner:
         return found
 
     async def _load(self, call: RunCall, command: Command) -> str:
-        if call.storage is None or call.checkpoint_id is None:
+        store = self.store_of(call)
+        if store is None or call.checkpoint_id is None:
             raise ValueError("A checkpoint_id needs a store. Pass checkpoint_storage here or to the builder.")
-        checkpoint = command.checkpoint = await call.storage.load(call.checkpoint_id)
+        checkpoint = command.checkpoint = await store.load(call.checkpoint_id)
+        if checkpoint.session.get("by_hand"):
+            raise ValueError(f"Checkpoint {call.checkpoint_id!r} was made by hand, and holds no session to resume.")
         names = checkpoint.workflow_name, self._engine.name
         if names[0] != names[1] and not any(map(is_generated, names)):
             raise ValueError(
@@ -193,6 +196,7 @@ class _ResultEvents(PythonEvents):
         self._result = result
         self._feed = feed
         self._with_statuses = with_statuses
+        self.graph = runner._engine.graph
         if feed is None:
             self.emit = result.append
         else:

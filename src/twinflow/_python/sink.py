@@ -7,11 +7,12 @@ from typing import Any
 from twinflow._core.call import Call
 from twinflow._core.copying import IMMUTABLE, Snapshot
 from twinflow._core.findings import Halt, Mishap, Notice
-from twinflow._core.graph import Designation
+from twinflow._core.graph import Designation, Graph
 from twinflow._core.messages import Request
 from twinflow._core.session import Session
 from twinflow._core.turn import Turn
 from twinflow._python.events import WorkflowErrorDetails, WorkflowEvent, WorkflowEventSource, WorkflowRunState
+from twinflow._telemetry.gateway import TELEMETRY
 
 Event = WorkflowEvent[Any]
 
@@ -37,11 +38,19 @@ def request_event(request: Request) -> Event:
     return WorkflowEvent.request_info(request.id, request.executor_id, request.data, request.response_type)
 
 
+def _details(error: Exception, executor_id: str | None, graph: Graph | None) -> WorkflowErrorDetails:
+    """Front ends pass events on to browsers, so an exception's text is sensitive data."""
+    is_shown = TELEMETRY.shows_sensitive_data(graph, executor_id)
+    return WorkflowErrorDetails.from_exception(error, include_sensitive_data=is_shown, executor_id=executor_id)
+
+
 class PythonEvents:
     """Events go three ways, so that a run can pick out what its result keeps."""
 
     emit: Callable[[Event], None]
     has_asked = False
+    graph: Graph | None = None
+    """Whose setting says whether events may hold an exception's text. With none, the global one does."""
 
     def emit_result(self, event: Event) -> None:
         """For outputs, requests and warnings."""
@@ -61,7 +70,7 @@ class PythonEvents:
 
     def run_halted(self, halt: Halt) -> None:
         if halt.failure is not None:
-            details = WorkflowErrorDetails.from_exception(halt.failure.error, executor_id=halt.failure.executor_id)
+            details = _details(halt.failure.error, halt.failure.executor_id, self.graph)
             self.emit(WorkflowEvent("failed", details=details, origin=WorkflowEventSource.FRAMEWORK))
             self._status(WorkflowRunState.FAILED)
         elif halt.outcome == "waiting":
@@ -118,9 +127,7 @@ class PythonEvents:
 
     def failed(self, call: Call, error: Exception) -> None:
         executor_id = call.turn.executor_id
-        event = WorkflowEvent.executor_failed(
-            executor_id, WorkflowErrorDetails.from_exception(error, executor_id=executor_id)
-        )
+        event = WorkflowEvent.executor_failed(executor_id, _details(error, executor_id, call.stage.graph))
         event.origin = WorkflowEventSource.FRAMEWORK
         self.emit(event)
 

@@ -142,9 +142,21 @@ class Workflow(Runnable):
         return self._runner.last_checkpoint_id
 
     async def resolve_pause_checkpoint_id(
-        self, request_ids: Iterable[str], *, checkpoint_storage: CheckpointStorage | None = None
+        self,
+        request_ids: Iterable[str],
+        *,
+        checkpoint_storage: CheckpointStorage | None = None,
+        known_checkpoint_id: str | None = None,
+        baseline_checkpoint_id: object = None,
     ) -> str | None:
-        """The checkpoint to answer these requests from, or None unless exactly one session waits for them all."""
+        """The checkpoint to answer these requests from, or None unless exactly one session waits for them all.
+
+        Args:
+            request_ids: The ids of the requests.
+            checkpoint_storage: A store in place of the builder's.
+            known_checkpoint_id: Decides between several sessions that wait under the same ids.
+            baseline_checkpoint_id: One from before the run, which is not returned unless it is also the known one.
+        """
         storage, wanted = self._storage if checkpoint_storage is None else checkpoint_storage, set(request_ids)
         if storage is None or not wanted:
             return None
@@ -152,6 +164,9 @@ class Workflow(Runnable):
 
         records = await session_storage(storage).find_sessions(min(wanted), workflow_name=self._engine.name)
         found = [record.checkpoint_id for record in records if wanted <= set(record.request_ids)]
+        if known_checkpoint_id is not None and known_checkpoint_id in found:
+            return known_checkpoint_id
+        found = [key for key in found if key != baseline_checkpoint_id]
         return found[0] if len(found) == 1 else None
 
     def to_dict(self) -> dict[str, Any]:

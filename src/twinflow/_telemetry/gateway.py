@@ -10,6 +10,7 @@ from twinflow._core.call import Call
 from twinflow._core.findings import Mishap
 from twinflow._core.graph import Graph
 from twinflow._core.observer import SessionObserver
+from twinflow._telemetry.privacy import private_hosts
 from twinflow._telemetry.settings import settings_for
 
 if TYPE_CHECKING:
@@ -40,6 +41,13 @@ class Gateway:
             return None
         observer: SessionObserver = _observers().observe_session(settings, graph, session_id, nested)
         return observer
+
+    def shows_sensitive_data(self, graph: Graph | None, executor_id: str | None) -> bool:
+        """Whether it is on for the workflow and, if the executor hosts a sub-workflow, for that too."""
+        settings = settings_for(None if graph is None else graph.settings)
+        if settings is None or not settings.options.enable_sensitive_data:
+            return False
+        return graph is None or executor_id not in private_hosts(graph)
 
     def warn(self, graph: Graph, session_id: str, mishap: Mishap) -> None:
         from twinflow._telemetry.logs import log_mishap

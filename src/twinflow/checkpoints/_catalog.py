@@ -1,6 +1,7 @@
 """The classes that one codec may name: those declared or registered, their fields' types and their subclasses.
 
-A stored name is only ever looked up here, so a checkpoint cannot make the process import or call anything else.
+A stored name leads only to one of these, or to a loaded exception class, so a checkpoint cannot make the process call
+anything else. The one module that it can have imported is a moved class's old home, in that class's own package.
 """
 
 import contextlib
@@ -34,6 +35,8 @@ class Catalog:
         name = _name(cls)
         if self._classes.get(name) is not cls:
             self._scan()
+        if name not in self._classes and isinstance(cls, type) and issubclass(cls, BaseException):
+            self._classes[name] = _LOADED[name] = cls
         if name not in self._classes:
             raise LookupError(
                 f"the workflow does not declare the type {name}. Name it in a handler's annotations, "
@@ -60,10 +63,26 @@ class Catalog:
         ]
         if len(namesakes) == 1:
             return namesakes[0]
+        if (cls := self._moved(module, qualname) or _loaded_exception(name)) is not None:
+            return cls
         raise LookupError(
             f"this program neither declares nor registers the type {name!r}. Import the class and pass it to "
             f"register_checkpoint_type, with name={name!r} if it has moved"
         )
+
+    def _moved(self, module: str, qualname: str) -> Any:
+        """A class that this codec may name, and that its old module still exports."""
+        homes = {cls.__module__.partition(".")[0] for cls in self._classes.values() if cls.__name__ == qualname}
+        # The module that is left behind may be one that nothing imports any more.
+        is_beside = module.partition(".")[0] in homes and not module.endswith("__main__")
+        if module in sys.modules or is_beside:
+            with contextlib.suppress(AttributeError, ImportError, ValueError):
+                found = pkgutil.resolve_name(f"{module}:{qualname}")
+                return found if self._may_name(found) else None
+        return None
+
+    def _may_name(self, cls: Any) -> bool:
+        return any(cls is known for known in self._classes.values())
 
     def forget(self) -> None:
         self._classes = {}
@@ -113,6 +132,9 @@ class OpenCatalog(Catalog):
         self._classes[name] = _LOADED[name] = cls
         return cls
 
+    def _may_name(self, cls: Any) -> bool:
+        return super()._may_name(cls) or _is_harmless(cls)
+
 
 _LOADED: WeakValueDictionary[str, type] = WeakValueDictionary()
 
@@ -123,6 +145,15 @@ def _is_harmless(cls: Any) -> bool:
         return False
     is_record = dataclasses.is_dataclass(cls) or attrs.has(cls) or is_pydantic_model(cls) or issubclass(cls, Enum)
     return is_record or package_of(cls) == "agent_framework" or (is_applications(cls) and package_of(cls) != "twinflow")
+
+
+def _loaded_exception(name: str) -> type | None:
+    """Nothing declares what a handler may catch, and rebuilding an exception runs none of its class's code."""
+    classes: list[type] = [BaseException]
+    for cls in classes:
+        classes += type.__subclasses__(cls)
+    cls = _LOADED.get(name, object)
+    return cls if cls in classes else next((cls for cls in reversed(classes) if _name(cls) == name), None)
 
 
 def _search_loaded(name: str) -> type | None:

@@ -1,7 +1,7 @@
 """One saved session."""
 
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
@@ -15,6 +15,9 @@ from . import _document
 from ._codec import Codec, Json
 from ._large_values import references
 from ._leases import SessionUpdate
+
+ENVELOPE = "twinflow.checkpoint"
+"""The key of `metadata` under which a checkpoint in upstream's shape holds ours."""
 
 
 def answer_key(request_id: str, asked_at: float) -> str:
@@ -44,27 +47,59 @@ class StoredRequest:
     type: Literal["request_info"] = "request_info"
 
 
-@attrs.define
+@attrs.define(init=False)
 class WorkflowCheckpoint:
     """A session between two supersteps. A store of your own keeps `to_dict()` and gives back `from_dict()`."""
 
     workflow_name: str
     graph_signature_hash: str
-    checkpoint_id: str = attrs.Factory(lambda: str(uuid.uuid4()))
-    previous_checkpoint_id: str | None = None
-    timestamp: str = attrs.Factory(lambda: datetime.now(UTC).isoformat(timespec="microseconds"))
-    iteration_count: int = attrs.field(default=0, kw_only=True)
-    metadata: dict[str, Any] = attrs.field(factory=dict, kw_only=True)
-    version: str = attrs.field(default=_document.VERSION, kw_only=True)
-    session_id: str = attrs.field(default="", kw_only=True)
-    answers: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    checkpoint_id: str
+    previous_checkpoint_id: str | None
+    timestamp: str
+    iteration_count: int
+    metadata: dict[str, Any]
+    version: str
+    session_id: str
+    answers: tuple[str, ...]
     """The requests that this checkpoint is the first to show as answered or cancelled, as "<asked_at>:<id>"."""
-    replay: bool = attrs.field(default=False, kw_only=True)
+    replay: bool
     """Whether `answers` may repeat earlier ones, because the caller asked for that."""
-    session: dict[str, Json] = attrs.field(factory=dict, kw_only=True, repr=False)
+    session: dict[str, Json] = attrs.field(repr=False)
     """The whole session, encoded."""
-    update: SessionUpdate | None = attrs.field(default=None, kw_only=True, repr=False, eq=False)
+    update: SessionUpdate | None = attrs.field(repr=False, eq=False)
     """What a `SessionStorage` must do along with saving it. It is no part of the stored checkpoint."""
+
+    def __init__(
+        self,
+        workflow_name: str,
+        graph_signature_hash: str,
+        checkpoint_id: str | None = None,
+        previous_checkpoint_id: str | None = None,
+        timestamp: str | None = None,
+        messages: Mapping[str, Iterable[Any]] | None = None,
+        state: Mapping[str, Any] | None = None,
+        pending_request_info_events: Mapping[str, Any] | None = None,
+        iteration_count: int = 0,
+        metadata: dict[str, Any] | None = None,
+        version: str = _document.VERSION,
+        *,
+        session_id: str = "",
+        answers: tuple[str, ...] = (),
+        replay: bool = False,
+        session: dict[str, Json] | None = None,
+        update: SessionUpdate | None = None,
+    ) -> None:
+        """One that is given `messages`, `state` or requests serves to test a store, and cannot be resumed."""
+        self.workflow_name, self.graph_signature_hash = workflow_name, graph_signature_hash
+        self.checkpoint_id = str(uuid.uuid4()) if checkpoint_id is None else checkpoint_id
+        self.previous_checkpoint_id = previous_checkpoint_id
+        self.timestamp = datetime.now(UTC).isoformat(timespec="microseconds") if timestamp is None else timestamp
+        self.iteration_count, self.version = iteration_count, version
+        self.metadata = {} if metadata is None else metadata
+        self.session_id, self.answers, self.replay, self.update = session_id, answers, replay, update
+        self.session = {} if session is None else session
+        if state or messages or pending_request_info_events:
+            self.session = _by_hand(state or {}, messages or {}, pending_request_info_events or {})
 
     def to_dict(self) -> dict[str, Json]:
         """JSON data with a checksum, which covers the order of keys too."""
@@ -74,6 +109,8 @@ class WorkflowCheckpoint:
     @classmethod
     def from_dict(cls, data: Mapping[str, Json]) -> Self:
         """Check and read what `to_dict` returned."""
+        if isinstance(data, Mapping) and "format" not in data and ENVELOPE in (data.get("metadata") or ()):
+            data = _document.parse(data["metadata"][ENVELOPE].encode(), "The checkpoint")
         checkpoint = cls(**_document.unseal(data, "The checkpoint"))
         for name in references(checkpoint.session):
             raise WorkflowCheckpointException(
@@ -114,6 +151,28 @@ class WorkflowCheckpoint:
             response_type = codec.decode_type(stored["response_type"])
             pending[key] = StoredRequest(key, stored["executor_id"], data, type(data), response_type)
         return pending
+
+
+def _by_hand(state: Mapping[str, Any], messages: Mapping[str, Iterable[Any]], requests: Mapping[str, Any]) -> Json:
+    codec = Codec(declared_in_process())
+    return {
+        "by_hand": True,
+        "state": {key: codec.encode(value, f"state[{key!r}]") for key, value in state.items()},
+        "held": [
+            {"value": codec.encode(message.data, "a message"), "source": source, "target": message.target_id}
+            for source, sent in messages.items()
+            for message in sent
+        ],
+        "requests": {
+            key: {
+                "executor_id": request.source_executor_id,
+                "data": codec.encode(request.data, f"request {key!r}"),
+                "response_type": codec.encode_type(request.response_type),
+                "asked_at": 0.0,
+            }
+            for key, request in requests.items()
+        },
+    }
 
 
 def _single_messages(box: list[Json]) -> Iterator[Json]:

@@ -7,6 +7,7 @@ could change the value.
 import dataclasses
 import enum
 import functools
+import logging
 import sys
 from collections.abc import Callable, Collection, Iterator
 from types import BuiltinFunctionType, MemberDescriptorType
@@ -15,6 +16,7 @@ from typing import Any
 import attrs
 
 from ._builtin import Form
+from ._exceptions import exception_form
 from ._own_dicts import own_dict_form
 
 _ATTRIBUTES = "$attributes"
@@ -28,6 +30,8 @@ _Default = Callable[[Any], Any] | None
 
 def form_of(cls: Any, name: str) -> Form | None:
     """The form of a class, or None if its instances hold something that Python cannot see."""
+    if issubclass(cls, BaseException):
+        return exception_form(cls, name)
     if issubclass(cls, enum.Flag):
         return Form(name, lambda flag: flag.value, cls)
     if issubclass(cls, enum.Enum):
@@ -48,7 +52,7 @@ def form_of(cls: Any, name: str) -> Form | None:
     if is_standard(cls):
         return None
     if native is None:
-        return Form(name, _attribute_reader(cls), lambda flat: _set_all(object.__new__(cls), flat))
+        return _plain_form(cls, name)
     if native in (str, int, float, bytes, tuple, frozenset, list, dict, set):
         return _builtin_subclass_form(cls, name, native)
     return None
@@ -105,11 +109,20 @@ def _set_all(instance: Any, values: dict[str, Any]) -> Any:
     return instance
 
 
-def _check_fields(stored: Collection[str], known: Collection[str], required: Collection[str]) -> None:
-    if unknown := [key for key in stored if key not in known]:
-        raise ValueError(f"the class no longer has the field {unknown[0]!r}; put the field back")
+def _fit_fields(name: str, stored: dict[str, Any], known: Collection[str], required: Collection[str]) -> None:
+    """Drops the fields that the class has lost, so that a deployment does not strand its sessions."""
+    for key in [key for key in stored if key not in known]:
+        del stored[key]
+        _warn_of_lost_field(name, key)
     if absent := [key for key in required if key not in stored]:
         raise ValueError(f"the checkpoint has no value for the field {absent[0]!r}; give the field a default")
+
+
+@functools.lru_cache(maxsize=1024)
+def _warn_of_lost_field(name: str, key: str) -> None:
+    logging.getLogger("twinflow").warning(
+        "The class %s has no field %r any more, so its stored value is dropped.", name, key
+    )
 
 
 def _record_fields(cls: Any) -> Iterator[tuple[str, _Default]]:
@@ -153,7 +166,7 @@ def _record_form(cls: Any, name: str) -> Form:
             object.__setattr__(instance, "_attrs_cached_hash", None)
         if flat.keys() == defaults.keys():
             return _set_all(instance, flat)
-        _check_fields(flat, defaults, required)
+        _fit_fields(name, flat, defaults, required)
         _set_all(instance, flat)
         for key, default in defaults.items():
             if key not in flat and default is not None and (value := default(instance)) is not _MISSING:
@@ -163,10 +176,20 @@ def _record_form(cls: Any, name: str) -> Form:
     return Form(name, flatten, rebuild)
 
 
+def _plain_form(cls: Any, name: str) -> Form:
+    def rebuild(flat: dict[str, Any]) -> Any:
+        instance = object.__new__(cls)
+        if not hasattr(instance, "__dict__"):
+            _fit_fields(name, flat, dir(cls), ())
+        return _set_all(instance, flat)
+
+    return Form(name, _attribute_reader(cls), rebuild)
+
+
 def _namedtuple_form(cls: Any, name: str) -> Form:
     def rebuild(flat: dict[str, Any]) -> Any:
         values = {**cls._field_defaults, **flat}
-        _check_fields(values, cls._fields, cls._fields)
+        _fit_fields(name, values, cls._fields, cls._fields)
         return tuple.__new__(cls, [values[key] for key in cls._fields])
 
     return Form(name, lambda row: dict(zip(cls._fields, row, strict=True)), rebuild)
@@ -188,7 +211,7 @@ def _pydantic_form(cls: Any, name: str) -> Form:
         actual = cls[tuple(flat.pop("$args"))] if "$args" in flat else cls
         unset, extra, private = flat.pop("$unset", ()), flat.pop("$extra", {}), flat.pop("$private", {})
         fields = actual.model_fields
-        _check_fields(flat, fields, [key for key, field in fields.items() if field.is_required()])
+        _fit_fields(name, flat, fields, [key for key, field in fields.items() if field.is_required()])
         given = {*flat, *extra}.difference(unset)
         for key, field in fields.items():
             if key not in flat:

@@ -131,7 +131,10 @@ class Codec:
             return self._map_dict(self._encode, value, room, "[{!r:.60}]")
         if room <= 0:
             raise _too_deep()
-        form = self._by_class.get(cls) or self._form_for(value)
+        if (form := self._by_class.get(cls)) is None:
+            if hasattr(cls, "_twinflow_plain"):
+                return self._encode(cls._twinflow_plain(value), room)
+            form = self._form_for(value)
         try:
             flat = form.flatten(value)
         except Exception as error:

@@ -9,6 +9,7 @@ from twinflow._core.errors import WorkflowCheckpointException
 from twinflow._core.shape import is_generated
 
 from ._checkpoint import WorkflowCheckpoint, oldest_first
+from ._envelope import enveloped, opened
 from ._errors import LeaseLostError
 from ._leases import STATUSES, Lease, SessionRecord, SessionStatus, SessionUpdate, StoredSession
 from ._ledger import Entry, Ledger
@@ -45,6 +46,24 @@ class ListedStorage:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.store, name)
 
+    async def load(self, checkpoint_id: str) -> WorkflowCheckpoint:
+        stored = await self.store.load(checkpoint_id)
+        if stored is None:
+            raise WorkflowCheckpointException(f"The store has no checkpoint with the id {checkpoint_id!r}.")
+        if (checkpoint := opened(stored)) is None:
+            raise WorkflowCheckpointException(
+                f"Agent Framework wrote checkpoint {checkpoint_id!r}, so only Agent Framework can finish that run."
+            )
+        return checkpoint
+
+    async def list_checkpoints(self, *, workflow_name: str) -> list[WorkflowCheckpoint]:
+        stored = await self.store.list_checkpoints(workflow_name=workflow_name)
+        return [checkpoint for checkpoint in map(opened, stored) if checkpoint is not None]
+
+    async def _put(self, checkpoint: WorkflowCheckpoint) -> str:
+        is_our_adapter = type(self.store).__module__.startswith("twinflow.")
+        return await self.store.save(checkpoint if is_our_adapter else enveloped(checkpoint))
+
     async def acquire(self, lease: Lease) -> StoredSession | None:
         if (held := self._take(lease)) is None:
             return None
@@ -56,7 +75,7 @@ class ListedStorage:
     async def save(self, checkpoint: WorkflowCheckpoint) -> str:
         update, checkpoint.update = checkpoint.update, None
         if update is None:
-            return await self.store.save(checkpoint)
+            return await self._put(checkpoint)
         try:
             held = self._holding(update)
             journal = [*held.journal[: update.journal_start], *update.journal]
@@ -162,7 +181,7 @@ class ListedStorage:
         if is_interim or record.status == "interrupted":
             record = update.to_record(None)
             checkpoint.session[_JOURNAL] = {"record": record.to_row(), "entries": journal}
-        saved_as = await self.store.save(checkpoint) or checkpoint.checkpoint_id
+        saved_as = await self._put(checkpoint) or checkpoint.checkpoint_id
         replaced, held.interim_id = held.interim_id, saved_as if is_interim else None
         held.journal, held.status = journal, record.status
         if not is_interim:
@@ -173,7 +192,7 @@ class ListedStorage:
         return saved_as
 
     async def _list(self, workflow_name: str) -> tuple[Ledger, dict[str, WorkflowCheckpoint]]:
-        checkpoints = oldest_first(await self.store.list_checkpoints(workflow_name=workflow_name))
+        checkpoints = oldest_first(await self.list_checkpoints(workflow_name=workflow_name))
         ledger, by_id = Ledger(map(Entry.of, checkpoints)), {each.checkpoint_id: each for each in checkpoints}
         for record in list(ledger.records.values()):
             if (carried := by_id[record.checkpoint_id or ""].session.get(_JOURNAL)) is not None:

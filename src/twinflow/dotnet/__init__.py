@@ -38,7 +38,7 @@ from twinflow.dotnet._executor import Executor, IResettableExecutor
 from twinflow.dotnet._external import ExternalRequest, ExternalResponse, RequestPortInfo
 from twinflow.dotnet._functions import AggregatingExecutor, FunctionExecutor, StatefulExecutor
 from twinflow.dotnet._handle import RunStatus
-from twinflow.dotnet._options import ExecutorOptions, WorkflowTelemetryOptions
+from twinflow.dotnet._options import ExecutorOptions, StatefulExecutorOptions, WorkflowTelemetryOptions
 from twinflow.dotnet._ports import RequestPort
 from twinflow.dotnet._protocol import ProtocolBuilder, RouteBuilder
 from twinflow.dotnet._run import Run
@@ -101,6 +101,7 @@ __all__ = [
     "SendsMessage",
     "SessionInfo",
     "StatefulExecutor",
+    "StatefulExecutorOptions",
     "StreamingRun",
     "SubworkflowErrorEvent",
     "SubworkflowWarningEvent",

@@ -79,8 +79,9 @@ class IWorkflowContext:
         """Halt after this superstep. What is queued stays, and the run can go on."""
         self._call.turn.more().halts = True
 
-    async def ReadStateAsync(self, key: str, scopeName: str | None = None) -> Any:
-        return self._call.read(self._scope(scopeName), _checked_name(key))
+    async def ReadStateAsync(self, key: str, scopeName: str | None = None, *, default: Any = None) -> Any:
+        """`default` is for a key that has no value: `ReadStateAsync<int>("n")` is `ReadStateAsync("n", default=0)`."""
+        return self._call.read(self._scope(scopeName), _checked_name(key), default)
 
     async def ReadOrInitStateAsync(
         self, key: str, initialStateFactory: Callable[[], T], scopeName: str | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeVar, overload
 
@@ -62,7 +63,14 @@ def MessageHandler(*, Send: Any = (), Yield: Any = ()) -> Callable[[T], T]: ...
 def MessageHandler(method: Any = None, /, *, Send: Any = (), Yield: Any = ()) -> Any:
     """Mark `name(self, message, context)`, async or not, as the handler for the type of `message`."""
 
+    namespace = inspect.currentframe().f_back.f_locals  # type: ignore[union-attr]
+
     def mark(function: Any) -> Any:
+        if "__qualname__" in namespace and hasattr(namespace.get(function.__name__), SIGNATURE):
+            raise TypeError(
+                f"{function.__qualname__} is defined twice. Python has no overloads, so the first would be lost. "
+                "Give each @MessageHandler a name of its own."
+            )
         setattr(function, SIGNATURE, Signature(function))
         return _declare(SENDS, Send)(_declare(YIELDS, Yield)(function))
 

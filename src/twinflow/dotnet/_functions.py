@@ -11,7 +11,7 @@ from twinflow._core.signatures import MISSING, Signature
 from twinflow._telemetry.type_names import FRAMEWORK, clr_name
 from twinflow.dotnet._context import IWorkflowContext
 from twinflow.dotnet._executor import Executor, TInput, TOutput
-from twinflow.dotnet._options import ExecutorOptions
+from twinflow.dotnet._options import ExecutorOptions, StatefulExecutorOptions
 from twinflow.dotnet._protocol import ProtocolBuilder
 
 TState = TypeVar("TState")
@@ -63,6 +63,8 @@ class StatefulExecutor(Executor[TInput, TOutput], Generic[TState, TInput, TOutpu
         scopeName: str | None = None,
     ) -> None:
         super().__init__(id, options, declareCrossRunShareable)
+        if isinstance(options, StatefulExecutorOptions):
+            stateKey, scopeName = options.StateKey or stateKey, options.ScopeName or scopeName
         self._state = (stateKey, initialStateFactory, scopeName)
 
     def ConfigureProtocol(self, protocolBuilder: ProtocolBuilder) -> ProtocolBuilder:

@@ -13,6 +13,14 @@ class ExecutorOptions:
     AutoYieldOutputHandlerResultObject: bool = True
 
 
+@frozen(kw_only=True)
+class StatefulExecutorOptions(ExecutorOptions):
+    """Where a `StatefulExecutor` keeps its state. With no `ScopeName`, it is private to the executor."""
+
+    StateKey: str | None = None
+    ScopeName: str | None = None
+
+
 DEFAULT_OPTIONS = ExecutorOptions()
 
 

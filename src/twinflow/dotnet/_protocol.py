@@ -10,6 +10,7 @@ from twinflow._core.annotations import describe, members, runtime_class
 from twinflow._core.dispatch import Dispatch
 from twinflow._core.signatures import MISSING, Signature
 from twinflow.dotnet._declarations import SENDS, YIELDS, Handler, Invoke, checked_types, declared_by, read_handler
+from twinflow.dotnet._external import ExternalRequest, ExternalResponse
 
 
 class RouteBuilder:
@@ -68,7 +69,7 @@ class ProtocolBuilder:
 
 
 class Protocol:
-    """A return type counts as declared, for sends and for yields."""
+    """A return type counts as declared, for sends and for yields. Requests and responses may always be sent."""
 
     def __init__(self, owner: str, builder: ProtocolBuilder) -> None:
         if not builder.handlers:
@@ -80,7 +81,7 @@ class Protocol:
         routes = ((handler.takes, handler.invoke) for handler in builder.handlers)
         self.messages: Dispatch[Invoke] = Dispatch(routes, (*self.sends, *self.yields, *builder.mentions))
         self.find = self.messages.find
-        self.declared_send = _nearest_of(self.sends)
+        self.declared_send = _nearest_of(tuple(dict.fromkeys([*self.sends, ExternalRequest, ExternalResponse])))
         self.declared_yield = _nearest_of(self.yields)
 
 

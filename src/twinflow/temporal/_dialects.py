@@ -11,11 +11,11 @@ from twinflow._core.actor import Actor
 from twinflow._core.events import EventSink
 from twinflow._core.findings import Halt
 from twinflow._core.messages import Request
+from twinflow._local.coercion import checked_response
 from twinflow._local.engine import Engine
 from twinflow._local.ids import new_hex_id
 from twinflow._local.live import LiveSession
 from twinflow._python.events import WorkflowErrorDetails, WorkflowEvent, WorkflowEventSource, WorkflowRunState
-from twinflow._python.responses import checked_response
 from twinflow._python.sink import PythonEvents, request_event
 from twinflow._python.workflow import Workflow
 from twinflow.checkpoints import Codec
