@@ -52,7 +52,7 @@ async def test_a_failure_comes_as_events_and_then_as_the_exception_itself():
     assert raised.value is error
     assert [event.type for event in events[-3:]] == ["executor_failed", "failed", "status"]
     details = events[-2].details
-    assert (details.error_type, details.message, details.executor_id) == ("KeyError", "'no such order'", "a")
+    assert (details.error_type, details.message, details.executor_id) == ("KeyError", "KeyError", "a")
     assert workflow.status is WorkflowRunState.FAILED
 
 

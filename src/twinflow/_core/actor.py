@@ -27,6 +27,8 @@ class Actor(ABC):
     _fields: Fields | None = None
     has_turn_hooks = False
     has_checkpoint_hooks = False
+    saves_before_first_turn = True
+    """Whether its checkpoint hook is called even if it has had no message."""
     is_resettable = False
     takes_withdrawals = False
     """Whether it gets a turn when a request of its own is cancelled."""

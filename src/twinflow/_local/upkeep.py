@@ -37,12 +37,13 @@ async def save_after(run: Invocation, turn: Turn) -> None:
 
 
 async def call_save_hooks(run: Invocation, skipped: Container[str] = (), *, nested_too: bool = False) -> None:
-    """Upstream calls every executor's hook for a checkpoint, whether it has run or not."""
+    """Upstream calls an executor's hook for each checkpoint, whether it has run in that superstep or not."""
     live = run.live
     if live.hooked is None:
         live.hooked = [key for key in run.graph.nodes if live.describer(key).has_checkpoint_hooks]
     for key in live.hooked:
-        if key not in skipped and key not in live.children:
+        is_due = key in run.session.snapshots or live.describer(key).saves_before_first_turn
+        if is_due and key not in skipped and key not in live.children:
             with _own_turn(run, key) as turn:
                 if (fields := run.actors[key].fields) is not None:
                     fields.track()

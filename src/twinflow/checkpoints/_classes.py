@@ -111,7 +111,13 @@ def _set_all(instance: Any, values: dict[str, Any]) -> Any:
 
 def _fit_fields(name: str, stored: dict[str, Any], known: Collection[str], required: Collection[str]) -> None:
     """Drops the fields that the class has lost, so that a deployment does not strand its sessions."""
-    for key in [key for key in stored if key not in known]:
+    lost = [key for key in stored if key not in known]
+    if lost and (gained := [key for key in known if key not in stored]):
+        raise ValueError(
+            f"the class no longer has the field {lost[0]!r}, and has gained {gained[0]!r}, which may be the same one "
+            "renamed. Keep the old field, with a default, until the waiting sessions have ended"
+        )
+    for key in lost:
         del stored[key]
         _warn_of_lost_field(name, key)
     if absent := [key for key in required if key not in stored]:
@@ -180,7 +186,7 @@ def _plain_form(cls: Any, name: str) -> Form:
     def rebuild(flat: dict[str, Any]) -> Any:
         instance = object.__new__(cls)
         if not hasattr(instance, "__dict__"):
-            _fit_fields(name, flat, dir(cls), ())
+            _fit_fields(name, flat, [key for key in flat if hasattr(cls, key)], ())
         return _set_all(instance, flat)
 
     return Form(name, _attribute_reader(cls), rebuild)
@@ -188,8 +194,8 @@ def _plain_form(cls: Any, name: str) -> Form:
 
 def _namedtuple_form(cls: Any, name: str) -> Form:
     def rebuild(flat: dict[str, Any]) -> Any:
+        _fit_fields(name, flat, cls._fields, [key for key in cls._fields if key not in cls._field_defaults])
         values = {**cls._field_defaults, **flat}
-        _fit_fields(name, values, cls._fields, cls._fields)
         return tuple.__new__(cls, [values[key] for key in cls._fields])
 
     return Form(name, lambda row: dict(zip(cls._fields, row, strict=True)), rebuild)

@@ -30,8 +30,8 @@ class _Enveloped(WorkflowCheckpoint):
 
 def enveloped(checkpoint: WorkflowCheckpoint) -> WorkflowCheckpoint:
     fields = fields_of(checkpoint)
-    text = _document.seal(fields).decode()
-    return _Enveloped(**fields | {"metadata": checkpoint.metadata | {ENVELOPE: text}})
+    fields["metadata"] = checkpoint.metadata | {ENVELOPE: _document.seal(fields).decode()}
+    return _Enveloped(**fields)
 
 
 def opened(stored: Any) -> WorkflowCheckpoint | None:

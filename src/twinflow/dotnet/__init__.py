@@ -11,6 +11,7 @@ from twinflow.dotnet._binding import ExecutorBinding
 from twinflow.dotnet._builder import SwitchBuilder, WorkflowBuilder
 from twinflow.dotnet._context import IWorkflowContext
 from twinflow.dotnet._declarations import MessageHandler, SendsMessage, YieldsOutput
+from twinflow.dotnet._descriptions import EdgeConnection, EdgeInfo, ProtocolDescriptor
 from twinflow.dotnet._errors import InvalidOperationException, TargetInvocationException
 from twinflow.dotnet._events import (
     CheckpointInfo,
@@ -44,7 +45,7 @@ from twinflow.dotnet._protocol import ProtocolBuilder, RouteBuilder
 from twinflow.dotnet._run import Run
 from twinflow.dotnet._streaming import StreamingRun
 from twinflow.dotnet._turn_token import TurnToken
-from twinflow.dotnet._workflow import EdgeInfo, ProtocolDescriptor, SessionInfo, Workflow
+from twinflow.dotnet._workflow import SessionInfo, Workflow
 
 if TYPE_CHECKING:
     from twinflow.dotnet._agents import AgentResponseEvent as AgentResponseEvent
@@ -68,6 +69,7 @@ __all__ = [
     "CheckpointInfo",
     "CheckpointManager",
     "CurrentStepKey",
+    "EdgeConnection",
     "EdgeInfo",
     "Executor",
     "ExecutorBinding",

@@ -66,7 +66,7 @@ class InProcessExecutionEnvironment:
         self,
         workflow: Workflow,
         input: object,
-        checkpointManager: CheckpointManager | None = None,
+        checkpointManager: CheckpointManager | str | None = None,
         sessionId: str | None = None,
     ) -> Starting[Run]:
         """Run to the first halt."""
@@ -76,13 +76,13 @@ class InProcessExecutionEnvironment:
         self,
         workflow: Workflow,
         input: object,
-        checkpointManager: CheckpointManager | None = None,
+        checkpointManager: CheckpointManager | str | None = None,
         sessionId: str | None = None,
     ) -> Starting[StreamingRun]:
         return Starting(self._start(self._streaming_run, workflow, [input], checkpointManager, sessionId))
 
     def OpenStreamingAsync(
-        self, workflow: Workflow, checkpointManager: CheckpointManager | None = None, sessionId: str | None = None
+        self, workflow: Workflow, checkpointManager: CheckpointManager | str | None = None, sessionId: str | None = None
     ) -> Starting[StreamingRun]:
         """A run with no input yet. Give it one with `TrySendMessageAsync`."""
         return Starting(self._start(self._streaming_run, workflow, [], checkpointManager, sessionId))
@@ -119,9 +119,13 @@ class InProcessExecutionEnvironment:
         make: Callable[[Driver], HandleT],
         workflow: Workflow,
         inputs: list[object],
-        manager: CheckpointManager | None,
+        manager: CheckpointManager | str | None,
         session_id: str | None,
     ) -> HandleT:
+        if isinstance(manager, str):  # C# has overloads with no manager.
+            if session_id is not None:
+                raise TypeError(f"Both {manager!r} and {session_id!r} were given as the session's id.")
+            manager, session_id = None, manager
         driver = Driver(_sessions_of(workflow), self._checked(manager), session_id)
         live = driver.live
         if not live.has_actors:
@@ -156,8 +160,7 @@ class InProcessExecutionEnvironment:
     def _checked(self, manager: CheckpointManager | None) -> CheckpointManager | None:
         if manager is not None and not hasattr(manager, "_storage"):
             raise TypeError(
-                f"Expected a CheckpointManager, but got {manager!r}. Wrap a store in CheckpointManager.CreateJson, "
-                "and pass a session's id as sessionId=."
+                f"Expected a CheckpointManager, but got {manager!r}. Wrap a store in CheckpointManager.CreateJson."
             )
         return manager or self._manager
 

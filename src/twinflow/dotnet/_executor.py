@@ -18,6 +18,7 @@ from twinflow._telemetry.type_names import FRAMEWORK, clr_name
 from twinflow.dotnet._binding import ExecutorBinding
 from twinflow.dotnet._context import IWorkflowContext, resolved
 from twinflow.dotnet._declarations import SIGNATURE, read_handler
+from twinflow.dotnet._descriptions import ProtocolDescriptor
 from twinflow.dotnet._errors import InvalidOperationException
 from twinflow.dotnet._options import DEFAULT_OPTIONS, ExecutorOptions
 from twinflow.dotnet._protocol import Protocol, ProtocolBuilder
@@ -81,7 +82,7 @@ class Executor(Generic[TInput, TOutput]):
         return protocolBuilder
 
     async def InitializeAsync(self, context: IWorkflowContext) -> None:
-        """Called before this executor's first message of a run, or before its first checkpoint hook."""
+        """Called before this executor's first message of a run."""
 
     async def OnMessageDeliveryStartingAsync(self, context: IWorkflowContext) -> None:
         """Called before this executor's messages of each superstep."""
@@ -94,6 +95,11 @@ class Executor(Generic[TInput, TOutput]):
 
     async def OnCheckpointRestoredAsync(self, context: IWorkflowContext) -> None:
         """Read back what `OnCheckpointingAsync` wrote."""
+
+    def DescribeProtocol(self) -> ProtocolDescriptor:
+        """The types that it accepts, and those that it declares to yield and to send."""
+        protocol = protocol_of(self)
+        return ProtocolDescriptor(protocol.messages.accepted, protocol.yields, protocol.sends)
 
     def BindExecutor(self) -> ExecutorBinding:
         node = node_of(self)
@@ -161,6 +167,7 @@ async def pass_on_result(result: Any, call: Call, options: ExecutorOptions, decl
 
 class ExecutorActor(Actor):
     executor: Executor
+    saves_before_first_turn = False
 
     def __init__(self, executor: Executor, protocol: Protocol) -> None:
         self.executor = executor

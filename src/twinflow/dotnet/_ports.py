@@ -66,7 +66,8 @@ class RequestPort:
 def external_request(graph: Graph, request: Request) -> ExternalRequest:
     """A request as the caller sees it. One that came up from a sub-workflow is shown as this port's own."""
     data = request.data.Data if isinstance(request.data, ExternalRequest) else request.data
-    request_type, _ = graph.nodes[request.executor_id].port or (type(data), None)
+    node = graph.nodes.get(request.executor_id)  # A stored request may be of an earlier graph.
+    request_type, _ = (node and node.port) or (type(data), None)
     return ExternalRequest(RequestPortInfo(request_type, request.response_type, request.executor_id), request.id, data)
 
 

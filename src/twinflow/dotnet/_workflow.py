@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from attrs import astuple, frozen
 
@@ -17,6 +17,7 @@ from twinflow._local.operating import find_session, list_sessions, sweep
 from twinflow._local.sessions import Sessions
 from twinflow._telemetry.gateway import TELEMETRY
 from twinflow.dotnet._binding import ExecutorBinding
+from twinflow.dotnet._descriptions import EdgeInfo, ProtocolDescriptor
 from twinflow.dotnet._executor import ExecutorActor
 from twinflow.dotnet._external import ExternalRequest, RequestPortInfo
 from twinflow.dotnet._handle import Driver
@@ -28,21 +29,6 @@ from twinflow.dotnet._run import Run
 if TYPE_CHECKING:
     from twinflow.checkpoints import SessionStatus
     from twinflow.dotnet._checkpoints import CheckpointManager
-
-
-@frozen
-class EdgeInfo:
-    Kind: str
-    SourceIds: tuple[str, ...]
-    SinkIds: tuple[str, ...]
-    HasCondition: bool
-    Label: str | None
-
-
-@frozen
-class ProtocolDescriptor:
-    Accepts: tuple[Any, ...]
-    Yields: tuple[Any, ...]
 
 
 @frozen
