@@ -80,11 +80,12 @@ def schema_for(directory):
 
 
 _SCHEMAS = []
+_IS_HELPER = "PYTEST_CURRENT_TEST" in os.environ  # A process that a test has started leaves its store to that test.
 
 
 @atexit.register
 def _drop_schemas():
-    if _SCHEMAS:
+    if _SCHEMAS and not _IS_HELPER:
         import psycopg
 
         with psycopg.connect(postgres_dsn(), autocommit=True) as connection:

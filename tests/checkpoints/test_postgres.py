@@ -244,6 +244,15 @@ async def test_a_run_outlasts_a_crash_of_the_server_that_is_longer_than_its_leas
     assert played == [4, 3, 2, 1, 0]
 
 
+async def test_a_restart_gives_a_runner_whose_lease_ran_out_meanwhile_time_to_come_back(server):
+    async with PostgresCheckpointStorage(server.dsn, lease_seconds=3600) as store:
+        await store.acquire(lease := Lease("w", "back"))
+        with psycopg.connect(server.dsn) as database:
+            database.execute("UPDATE twinflow_leases SET expires_at = pg_postmaster_start_time() - interval '1 s'")
+        assert await store.acquire(Lease("w", "back")) is None
+        await store.update(SessionUpdate(lease, None, releases=True))
+
+
 async def test_a_server_that_stays_down_is_a_clear_error_and_the_call_can_be_repeated(server, caplog):
     played = []
 

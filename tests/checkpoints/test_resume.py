@@ -10,7 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.checkpoints.billing import APIS, JOB, Job, Part, bill, finish
-from tests.checkpoints.stores import SUPPLIED, OwnStore, fill_up_after, open_store
+from tests.checkpoints.stores import ON_DISK, SUPPLIED, OwnStore, fill_up_after, open_store
 from twinflow import AlreadyAnsweredError, InMemoryCheckpointStorage, WorkflowCheckpointException
 from twinflow.checkpoints import DamagedCheckpointError
 
@@ -22,7 +22,7 @@ def api(request):
     return APIS[request.param]
 
 
-@pytest.mark.parametrize("kind", SUPPLIED)
+@pytest.mark.parametrize("kind", ["memory", *ON_DISK])  # It makes hundreds of stores, and a schema is slow to make.
 @pytest.mark.parametrize("name", APIS)
 def test_stopping_at_any_superstep_and_resuming_gives_the_outputs_of_a_straight_run(name, kind):
     api = APIS[name]

@@ -12,12 +12,16 @@ from pathlib import Path
 import pytest
 
 from tests.checkpoints import workers
-from tests.checkpoints.stores import ON_DISK, open_store
+from tests.checkpoints.postgres import own_server
+from tests.checkpoints.stores import SHARED, postgres_dsn
+from tests.checkpoints.workers import open_store
 from tests.twins import Flow, output
 
 ROOT = Path(__file__).parents[2]
-TRIPS = {"sqlite": 1000, "file": 100}
+TRIPS = {"sqlite": 1000, "file": 100, "postgres": 200}
 KILLS = 12
+CRASHES_AFTER = (3, 8)
+"""The kills after which a PostgreSQL server crashes too."""
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and SIGKILL")
 
@@ -41,8 +45,19 @@ async def finished_turns(store):
     return finished
 
 
+@pytest.fixture
+def server(kind, monkeypatch):
+    if kind != "postgres":
+        yield None
+        return
+    postgres_dsn()
+    with own_server() as server:
+        monkeypatch.setenv("TWINFLOW_TEST_POSTGRES_DSN", server.dsn)
+        yield server
+
+
 @pytest.mark.parametrize("kind", TRIPS)
-async def test_four_workers_that_are_killed_lose_no_approval_and_repeat_no_finished_turn(kind, tmp_path):
+async def test_four_workers_that_are_killed_lose_no_approval_and_repeat_no_finished_turn(kind, server, tmp_path):
     trips, chance = TRIPS[kind], random.Random(kind)
     (tmp_path / "log").touch()
     async with open_store(kind, tmp_path) as store, asyncio.timeout(280):
@@ -60,6 +75,9 @@ async def test_four_workers_that_are_killed_lose_no_approval_and_repeat_no_finis
                 killed.add(str(victim.pid))
                 known_finished.append((await finished_turns(store), len(lines_of(tmp_path))))
                 running[number] = start(kind, tmp_path, number, trips)
+                if server is not None and len(killed) in CRASHES_AFTER:
+                    server.crash()
+                    server.start()
             assert [await asyncio.to_thread(process.wait) for process in running] == [0] * workers.WORKERS
         finally:
             for process in running:
@@ -80,10 +98,12 @@ async def test_four_workers_that_are_killed_lose_no_approval_and_repeat_no_finis
         assert finished.isdisjoint(request_id for _, what, request_id in lines[then:] if what == "began")
 
 
-@pytest.mark.parametrize("kind", ON_DISK)
+@pytest.mark.parametrize("kind", SHARED)
 async def test_a_payment_in_a_step_is_made_once_through_a_failure_a_retry_and_a_kill(kind, tmp_path):
-    assert start(kind, tmp_path).wait() == -signal.SIGKILL
-    async with open_store(kind, tmp_path) as store:
+    async with open_store(kind, tmp_path) as store, asyncio.timeout(60):
+        assert start(kind, tmp_path).wait() == -signal.SIGKILL
+        while kind == "postgres" and await store.list_sessions(status="running"):  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
         workflow = workers.paying(store, tmp_path, [])
         assert [each.status for each in await workflow.list_sessions()] == ["interrupted"]
         assert [result.get_outputs() for result in await workflow.sweep()] == [["receipt"]]
@@ -92,7 +112,7 @@ async def test_a_payment_in_a_step_is_made_once_through_a_failure_a_retry_and_a_
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-@pytest.mark.parametrize("kind", ON_DISK)
+@pytest.mark.parametrize("kind", SHARED)
 async def test_children_forked_during_saves_use_the_parents_store_and_keep_what_they_save(kind, tmp_path):
     store, fork = open_store(kind, tmp_path), multiprocessing.get_context("fork")
     workflow, closed = Flow("python", name="w").step("a", output).build(), fork.Event()

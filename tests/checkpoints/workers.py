@@ -9,7 +9,7 @@ import signal
 import sys
 from contextlib import suppress
 
-from tests.checkpoints.stores import open_store
+from tests.checkpoints import stores
 from twinflow import (
     AlreadyAnsweredError,
     Executor,
@@ -25,6 +25,10 @@ from twinflow import (
 
 WORKERS, AT_ONCE = 4, 8
 APPROVERS = ("flight", "hotel")
+
+
+def open_store(kind, folder):
+    return stores.open_store(kind, folder, **({"lease_seconds": 3} if kind == "postgres" else {}))
 
 
 def note(folder, *words):

@@ -77,9 +77,9 @@ class PostgresLeases:
     def unheld(self, keys: Collection[SessionKey]) -> set[SessionKey]:
         query = (
             "SELECT workflow_name, session_id FROM twinflow_leases "
-            f"WHERE (workflow_name, session_id) IN ({_LISTED}) AND expires_at >= clock_timestamp()"
+            f"WHERE (workflow_name, session_id) IN ({_LISTED}) AND NOT twinflow_has_run_out(expires_at, ?)"
         )
-        return set(keys).difference(self._database.execute(query, _listed(keys)) if keys else ())
+        return set(keys).difference(self._database.execute(query, _listed(keys), self._seconds) if keys else ())
 
     def rest(self) -> None:
         """End the renewing thread now, unless a lease still needs it."""

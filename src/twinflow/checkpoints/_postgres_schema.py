@@ -84,6 +84,12 @@ _MIGRATIONS = (
     );
     CREATE INDEX twinflow_by_release ON twinflow_releases (released_at);
 
+    -- After a restart of the server, every runner has the length of a lease in which to come back.
+    CREATE FUNCTION twinflow_has_run_out(expires_at timestamptz, seconds double precision) RETURNS boolean
+    LANGUAGE sql AS $$
+        SELECT greatest(expires_at, pg_postmaster_start_time() + make_interval(secs => seconds)) < clock_timestamp()
+    $$;
+
     CREATE FUNCTION twinflow_take(lock bigint, workflow text, session text, mine text, seconds double precision)
     RETURNS boolean LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
     BEGIN
@@ -93,7 +99,7 @@ _MIGRATIONS = (
             ON CONFLICT (workflow_name, session_id) DO UPDATE
             SET token = mine, expires_at = excluded.expires_at,
                 last_write = CASE WHEN lease.token = mine THEN lease.last_write ELSE 0 END
-            WHERE lease.token = mine OR lease.expires_at < clock_timestamp();
+            WHERE lease.token = mine OR twinflow_has_run_out(lease.expires_at, seconds);
         RETURN FOUND;
     END $$;
 
