@@ -1,56 +1,26 @@
-"""The example service under load, on a loopback port of the test's own."""
+"""The example service's quotes under load. It runs in this process, where its spans and memory can be seen."""
 
 import asyncio
 import gc
-import json
 import logging
-import random
 import sys
 from collections import Counter
 
 import aiohttp
 import pytest
+import uvicorn
 from opentelemetry import trace
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 
 from docs.examples import service
+from tests.examples.clients import QuoteClients, quote_fates, until
+from tests.examples.partners import Carriers
 from tests.observability.process import unconfigured
 from tests.twins import other_tasks
 from twinflow.observability import enable_instrumentation
 
-REQUESTS, WARM_UP, CLIENTS = 10_000, 1_000, 50
-FATES = {"served": 76, "fails": 8, "times-out": 8, "hangs-up": 8}
+REQUESTS, WARM_UP = 10_000, 1_000
 OUTCOMES = {"served": "completed", "fails": "failed", "times-out": "cancelled", "hangs-up": "cancelled"}
-
-
-class Carriers:
-    """A parcel's weight is the number of its request, and its destination says what is to become of it."""
-
-    def __init__(self):
-        self.asked = {}
-        self.busy = 0
-        self.most_busy = 0
-
-    async def ask_price(self, carrier, parcel):
-        trace.get_current_span().set_attribute("grams", parcel.grams)
-        self.busy += 1
-        self.most_busy = max(self.most_busy, self.busy)
-        try:
-            for _ in range(parcel.grams % 3):
-                await asyncio.sleep(0)
-            if parcel.destination == "fails" and carrier == "courier":
-                raise service.CarrierError
-            if parcel.destination != "served" and carrier == "post":
-                if parcel.grams in self.asked:
-                    self.asked.pop(parcel.grams).set()
-                await asyncio.Event().wait()
-            return price(carrier, parcel.grams)
-        finally:
-            self.busy -= 1
-
-
-def price(carrier, grams):
-    return grams * (3 if carrier == "post" else 2)
 
 
 class Auditor(SpanProcessor):
@@ -90,47 +60,6 @@ class Auditor(SpanProcessor):
         self.outcomes[self.fates[number], run.attributes["twinflow.outcome"]] += 1
 
 
-class Load:
-    def __init__(self, http, carriers, fates):
-        self.http, self.carriers, self.fates = http, carriers, fates
-
-    async def send(self, numbers):
-        waiting = iter(numbers)
-
-        async def client():
-            for number in waiting:
-                await self.check(number, self.fates[number], streamed=number % 2 == 0)
-
-        async with asyncio.TaskGroup() as clients:
-            for _ in range(CLIENTS):
-                clients.create_task(client())
-
-    async def check(self, number, fate, streamed):
-        if fate == "hangs-up":
-            asked = self.carriers.asked[number] = asyncio.Event()
-            request = asyncio.create_task(self.get(number, fate, streamed))
-            await asked.wait()
-            request.cancel()
-            with pytest.raises(asyncio.CancelledError):
-                await request
-            return
-        status, (*offers, last) = await self.get(number, fate, streamed)
-        assert status == (200 if streamed else {"served": 200, "fails": 502, "times-out": 504}[fate])
-        assert all(offer["cents"] == price(offer["carrier"], number) for offer in offers)
-        if fate == "served":
-            assert len(offers) == (2 if streamed else 0)
-            best = {"carrier": "courier", "cents": 2 * number}
-            assert last == {"parcel": {"destination": fate, "grams": number}, "best": best}
-        else:
-            assert last == {"error": "a carrier failed" if fate == "fails" else "timed out"}
-
-    async def get(self, number, fate, streamed):
-        query = {"destination": fate, "grams": number} | ({"timeout": 0.02} if fate == "times-out" else {})
-        headers = {"traceparent": f"00-{number:032x}-{1:016x}-01"}
-        async with self.http.get("/quote/stream" if streamed else "/quote", params=query, headers=headers) as response:
-            return response.status, [json.loads(line) for line in (await response.read()).splitlines()]
-
-
 @pytest.fixture
 def provider():
     with unconfigured():
@@ -145,11 +74,16 @@ def carriers():
 
 
 @pytest.fixture
-async def url(provider, carriers, monkeypatch):
-    monkeypatch.setattr(service, "tracer", provider.get_tracer("quotes"))
-    runner = await service.start_service(carriers.ask_price, 0)
-    yield f"http://127.0.0.1:{runner.addresses[0][1]}"
-    await runner.cleanup()
+async def url(provider, carriers, monkeypatch, tmp_path):
+    monkeypatch.setenv("TWINFLOW_STORE", str(tmp_path / "service.db"))
+    monkeypatch.setattr(service, "SWEEP_SECONDS", 3600)
+    config = uvicorn.Config(service.create_app(carriers), port=0, log_config=None, timeout_keep_alive=3600)
+    server = uvicorn.Server(config)
+    serving = asyncio.create_task(server.serve())
+    await until(lambda: server.started or serving.done())
+    yield f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}"
+    server.should_exit = True
+    await serving
 
 
 async def blocks_at_rest(tasks_before):
@@ -170,13 +104,13 @@ async def test_ten_thousand_requests_stay_apart_and_leave_nothing_behind(provide
     # Each failed run is logged, and pytest would keep every record.
     monkeypatch.setattr(logging.getLogger("twinflow"), "disabled", True)
     numbers = range(1, REQUESTS + 1)
-    fates = dict(zip(numbers, random.Random(0).choices(list(FATES), list(FATES.values()), k=REQUESTS), strict=True))
+    fates = quote_fates(numbers)
     provider.add_span_processor(auditor := Auditor(fates))
     tasks_before, blocks = other_tasks(), []
 
     for batch in (numbers[:WARM_UP], numbers[WARM_UP:]):
         async with aiohttp.ClientSession(url) as http:
-            await Load(http, carriers, fates).send(batch)
+            await QuoteClients(http, fates, carriers).send(batch)
         blocks.append(await blocks_at_rest(tasks_before))
 
     assert auditor.faults == []
@@ -191,9 +125,15 @@ async def test_ten_thousand_requests_stay_apart_and_leave_nothing_behind(provide
 
 
 @pytest.mark.parametrize(
-    "query", ["", "destination=Oslo", "destination=Oslo&grams=x", "destination=a&grams=1&timeout=nan"]
+    ("query", "cause"),
+    [
+        ("", "destination"),
+        ("destination=Oslo", "grams"),
+        ("destination=Oslo&grams=x", "grams"),
+        ("destination=a&grams=1&timeout_ms=nan", "timeout_ms"),
+    ],
 )
-async def test_a_bad_query_is_refused(url, query):
+async def test_a_bad_query_is_refused(url, query, cause):
     async with aiohttp.request("GET", f"{url}/quote?{query}") as response:
         assert response.status == 400
-        assert "destination" in (await response.json())["error"]
+        assert cause in (await response.json())["error"]
