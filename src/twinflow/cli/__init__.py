@@ -26,6 +26,7 @@ _FIRST = (
     "profiles",
     "queries",
     "record",
+    "sessions",
     "worker",
 )
 

@@ -2,13 +2,13 @@
 
 import logging
 import sys
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 
 import click
 
 from twinflow.cli._collector import never_collecting
+from twinflow.cli._loading import load_workflow
 from twinflow.cli._trace_options import (
     BadInput,
     enum_option,
@@ -22,9 +22,7 @@ from twinflow.cli._trace_options import (
     unseen_option,
     working,
 )
-from twinflow.cli.worker import _load
 from twinflow.testing import replay
-from twinflow.testing._play import AnyWorkflow
 from twinflow.traces import NoWorkflowSpansError, TraceError
 
 
@@ -70,7 +68,7 @@ def command(
         try:
             result = replay(
                 spans,
-                lambda: _workflow(target),
+                lambda: load_workflow(target),
                 stub=stub,
                 rename=dict(rename),
                 ignore=ignore,
@@ -88,17 +86,6 @@ def command(
     data = fields(comparison, alike=result.passed, first_divergence=first, unreached=result.unreached)
     report(data if as_json else result.lines())
     raise SystemExit(exit_code(comparison))
-
-
-def _workflow(target: str) -> AnyWorkflow:
-    """Exit code 1 means that a session differs, so a module that cannot be loaded must not end with it."""
-    try:
-        return _load(target)
-    except BadInput:
-        raise
-    except Exception as error:
-        traceback.print_exc()
-        raise BadInput(f"{target} could not be loaded: {type(error).__name__}.") from None
 
 
 @contextmanager

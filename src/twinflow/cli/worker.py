@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import signal
-import sys
 from contextlib import suppress
-from functools import reduce
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-import twinflow
-from twinflow import dotnet
+from twinflow.cli._loading import load_workflow
 from twinflow.cli._terminal import echo
 from twinflow.cli._trace_options import BadInput
 
@@ -64,7 +60,7 @@ def command(
         from twinflow.observability import configure_otel_providers
 
         configure_otel_providers()
-    workflow = _load(target)
+    workflow = load_workflow(target)
 
     async def serve() -> None:
         server = await temporal.connect(address, namespace=namespace, api_key=api_key, tls=tls)
@@ -90,31 +86,6 @@ def command(
 def _interrupt(number: int, frame: Any) -> None:
     on_interrupt = signal.getsignal(signal.SIGINT)
     (on_interrupt if callable(on_interrupt) else signal.default_int_handler)(signal.SIGINT, frame)
-
-
-def _load(target: str) -> twinflow.Workflow | dotnet.Workflow:
-    module_name, _, name = target.rpartition(":")
-    if not all(part.isidentifier() for part in f"{module_name}.{name}".split(".")) or module_name.endswith(".py"):
-        raise BadInput(
-            f"{target!r} is not MODULE:WORKFLOW. For `workflow` in shop/orders.py, pass shop.orders:workflow."
-        )
-    sys.path.insert(0, str(Path.cwd()))
-    try:
-        module = import_module(module_name)
-    except ModuleNotFoundError as error:
-        if not f"{module_name}.".startswith(f"{error.name}."):
-            raise
-        raise BadInput(f"There is no module {module_name!r}. Run this in its directory, or install it.") from None
-    try:
-        found: Any = reduce(getattr, name.split("."), module)
-    except AttributeError:
-        raise BadInput(f"The module {module_name!r} has nothing called {name!r}. Check the spelling.") from None
-    workflow = found() if callable(found) else found
-    if not isinstance(workflow, twinflow.Workflow | dotnet.Workflow):
-        raise BadInput(
-            f"{target} gives a {type(workflow).__name__}. Name a built workflow, or a function that returns one."
-        )
-    return workflow
 
 
 def _tls_config(

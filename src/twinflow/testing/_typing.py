@@ -67,17 +67,20 @@ def typed(
     type_name: str | None,
     known: Iterable[Any],
     number_of: Callable[[str, Enum], int | None],
+    *,
+    strict: bool = False,
 ) -> Any:
     """The value as one of these types. One that has the recorded `type_name` is preferred, also among `known`.
 
     `number_of` says which number a field has for an enum's member. Raises `MisfitError`, which names the field.
+    When `strict`, a field that its class has no place for is a misfit too.
     """
     options = members_of_all(annotations)
     if type_name:
         takes_any = Any in options or object in options
         family = [*options, *(sub for option in options for sub in _subclasses(option)), *(known if takes_any else ())]
         options = tuple(o for o in members_of_all(family) if _is_called(o, type_name)) or options
-    return _first_fit(value, options, (), _Reading(number_of))
+    return _first_fit(value, options, (), _Reading(number_of, strict))
 
 
 def _is_called(option: Any, name: str) -> bool:

@@ -1,0 +1,48 @@
+"""Finds the workflow that MODULE:WORKFLOW names."""
+
+import sys
+from functools import reduce
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import twinflow
+from twinflow import dotnet
+from twinflow.cli._terminal import echo_traceback
+from twinflow.cli._trace_options import BadInput
+
+
+def load_workflow(target: str) -> twinflow.Workflow | dotnet.Workflow:
+    """Exit code 1 tells how a run went, so a module that cannot be loaded is `BadInput` too."""
+    try:
+        return _load(target)
+    except BadInput:
+        raise
+    except Exception as error:
+        echo_traceback(error)
+        raise BadInput(f"{target} could not be loaded: {type(error).__name__}.") from None
+
+
+def _load(target: str) -> twinflow.Workflow | dotnet.Workflow:
+    module_name, _, name = target.rpartition(":")
+    if not all(part.isidentifier() for part in f"{module_name}.{name}".split(".")) or module_name.endswith(".py"):
+        raise BadInput(
+            f"{target!r} is not MODULE:WORKFLOW. For `workflow` in shop/orders.py, pass shop.orders:workflow."
+        )
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        module = import_module(module_name)
+    except ModuleNotFoundError as error:
+        if not f"{module_name}.".startswith(f"{error.name}."):
+            raise
+        raise BadInput(f"There is no module {module_name!r}. Run this in its directory, or install it.") from None
+    try:
+        found: Any = reduce(getattr, name.split("."), module)
+    except AttributeError:
+        raise BadInput(f"The module {module_name!r} has nothing called {name!r}. Check the spelling.") from None
+    workflow = found() if callable(found) else found
+    if not isinstance(workflow, twinflow.Workflow | dotnet.Workflow):
+        raise BadInput(
+            f"{target} gives a {type(workflow).__name__}. Name a built workflow, or a function that returns one."
+        )
+    return workflow
