@@ -250,7 +250,8 @@ async def keep_sweeping(refunds: Workflow, stopping: asyncio.Event) -> None:
         except twinflow.WorkflowException:
             logging.exception("The store cannot be swept. The next sweep tries again.")
         with suppress(TimeoutError):
-            await asyncio.wait_for(stopping.wait(), SWEEP_SECONDS)
+            async with asyncio.timeout(SWEEP_SECONDS):
+                await stopping.wait()
 
 
 # The application.
