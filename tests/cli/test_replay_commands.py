@@ -43,6 +43,13 @@ def test_json_is_all_that_standard_output_holds(run):
     }
 
 
+def test_outputs_that_dotnet_did_not_record_exit_with_2_until_they_are_allowed(run):
+    trace = Path(__file__).parents[2] / "compat/traces/dotnet-diamond-sensitive.pb"
+    result = run("diff", trace, trace, "--json")
+    assert (result.exit_code, json.loads(result.stdout)["unseen_outputs"]) == (2, ["d"])
+    assert run("diff", trace, trace, "--allow-unseen", "d").exit_code == 0
+
+
 def test_an_executor_with_another_id_is_mapped(run):
     target = port('id="Analyst_analyst_v2"', 'id="analyst"')
     assert run("replay", TRACES, "--on", target).exit_code == 1

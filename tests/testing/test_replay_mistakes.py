@@ -131,6 +131,26 @@ def test_assert_alike_takes_no_number_for_a_name_and_no_member_for_another(one, 
         assert_alike(returning(lambda n: one), giving(lambda n: other), inputs=[1])
 
 
+def test_assert_alike_compares_what_was_given_before_both_failed():
+    async def original(n: int, context: dotnet.IWorkflowContext) -> None:
+        await context.YieldOutputAsync(n + 1)
+        raise ValueError
+
+    def port(more):
+        @executor(id="a")
+        async def step(n: int, ctx: WorkflowContext[Never, int]) -> None:
+            await ctx.yield_output(n + more)
+            raise ValueError
+
+        return WorkflowBuilder(start_executor=step).build()
+
+    step = dotnet.BindAsExecutor(original, "a", outputTypes=[int])
+    workflow = dotnet.WorkflowBuilder(step).WithOutputFrom(step).Build()
+    assert assert_alike(workflow, port(1), inputs=[11]).failures == 1
+    with pytest.raises(ParityError, match="10001"):
+        assert_alike(workflow, port(9990), inputs=[11])
+
+
 def raising(error):
     def fail(message):
         raise error

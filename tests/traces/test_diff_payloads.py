@@ -166,7 +166,9 @@ def test_a_value_that_is_redacted_on_both_sides_is_not_passed():
 
 
 def test_paths_without_inputs_are_not_called_alike_in_behaviour():
-    text = str(diff(real("dotnet-diamond-sensitive"), real("python-diamond-sensitive")))
+    text = str(result := diff(real("dotnet-diamond-sensitive"), real("python-diamond-sensitive")))
+    assert (result.alike, result.behaved_alike) == (True, False)
+    assert diff(original(lambda n: n, [1]), port(lambda n: n, [1])).behaved_alike
     assert "behaved alike" not in text
     assert "Payloads and outputs: there are none in B" in text
 

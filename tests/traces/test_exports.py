@@ -82,8 +82,9 @@ def test_each_exporters_text_for_a_list_is_read(text):
         resaved(times(r"1/2/2027, 4(.*) PM", r"02/01/2027 16\1")),
         resaved(times(r"1/2/2027, (.*) PM", r"2/1/2027, \1 p.m.")),
         resaved(times(r"1/2/2027, 4(.*) PM", r"2027-01-02T16\1Z")),
+        resaved(lineterminator="\r"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_csv_that_was_sorted_or_saved_again_gives_the_same_spans(content):
     assert read(content) == read_spans(PORTAL)

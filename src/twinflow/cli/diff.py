@@ -55,6 +55,7 @@ def command(
         raise BadInput(f"{a} and {b} have nothing to compare: one holds no run, or they share no kind of span.")
     sides = [f"{name}: {path} ({' and '.join(f.profiles)})" for name, path, f in (("A", a, first), ("B", b, second))]
     first_divergence = next(iter(result.divergences), None)
-    data = {**fields(result, alike=result.alike, first_divergence=first_divergence), "names": (a, b)}
+    verdict = {"alike": result.alike, "behaved_alike": result.behaved_alike}
+    data = {**fields(result, **verdict, first_divergence=first_divergence), "names": (a, b)}
     report(data if as_json else [*sides, "", *result.lines()])
     raise SystemExit(exit_code(result))

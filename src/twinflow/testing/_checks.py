@@ -173,14 +173,14 @@ def _differences(
 ) -> Iterator[str]:
     if one.outcome != other.outcome:
         yield f"Outcome: {_ending(one)} in {names[0]}, but {_ending(other)} in {names[1]}."
-    if one.error and other.error:
-        return  # What else happens in a failing superstep differs between the APIs.
     for noun, ours, theirs in (
         ("Output", map(translate, one.outputs), other.outputs),
         ("Request", map(translate, one.requests), other.requests),
         ("Event", one.custom_events, other.custom_events),
     ):
         left, right = _unmatched(ours, theirs, equality, translate if noun == "Event" else None)
+        if one.error and other.error and not (left and right):
+            continue  # In a failing superstep, one API lets more happen than the other.
         for name, extras in zip(names, (left, right), strict=True):
             yield from (f"{noun} only in {name}: {value!r}" for value in extras[:_SHOWN])
             if len(extras) > _SHOWN:

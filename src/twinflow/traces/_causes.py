@@ -268,7 +268,7 @@ def _share_types(run: Run) -> None:
     """Real .NET names a message's type only where it is handled, and real Python only where it is sent."""
     # Of calls that start together and name no message, a coarse clock does not show which had which.
     types_at: dict[tuple[str, int], set[str | None]] = defaultdict(set)
-    for handling in run.handlings:
+    for handling in run.handlings if len({h.span.start_ns for h in run.handlings}) < len(run.handlings) else ():
         if handling.inputs_inferred:
             types_at[handling.executor, handling.span.start_ns].add(handling.message_type)
     for handling in run.handlings:
@@ -277,7 +277,7 @@ def _share_types(run: Run) -> None:
         elif handling.inputs:
             message = handling.inputs[0]
             if message.type is None and handling.inputs_inferred:
-                is_sure = len(types_at[handling.executor, handling.span.start_ns]) == 1
+                is_sure = not types_at or len(types_at[handling.executor, handling.span.start_ns]) == 1
                 message.type = handling.message_type if is_sure else None
             elif message.type is None and not handling.release:
                 message.type = handling.message_type

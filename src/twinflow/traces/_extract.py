@@ -35,9 +35,12 @@ def facts_of(
     profile: Profile | str | None,
     *,
     guesses_sessions: bool = True,
-    numbers_steps: bool = True,
+    tells_story: bool = True,
 ) -> Facts:
-    """Unless it `guesses_sessions`, a run with no session id has a session of its own."""
+    """Unless it `guesses_sessions`, a run with no session id has a session of its own.
+
+    Unless it `tells_story`, steps have no numbers, and only the runs of sessions that nest have their outcome.
+    """
     with collector_paused():
         assembly = Assembly(*read_workflow_spans(spans, as_profile(profile) if profile else None))
         # What only a few traces have is looked for once, so that the rest pay nothing for it.
@@ -65,12 +68,13 @@ def facts_of(
                     settle_causes(run)
                     if AGENT_HOSTS[0] in types:
                         mark_forwarded(run)
-                    if numbers_steps:
+                    if tells_story:
                         number_steps(run, supersteps)
                 top.stalled = joins.stalled()
             settle_requests(session)
-            for run in reversed(list(session.all_runs())):
-                settle_outcome(run, assembly.runs[run].told if run.span else {})
+            if tells_story or any(run.nested for run in session.runs):
+                for run in reversed(list(session.all_runs())):
+                    settle_outcome(run, assembly.runs[run].told if run.span else {})
         return Facts(sessions, assembly.builds, assembly.nodes)
 
 

@@ -64,8 +64,8 @@ class _Writer:
         more = f',"parentSpanId":{_quoted(span.parent_id)}' if span.parent_id else ""
         if span.events:
             more += f',"events":[{",".join(map(self._event, span.events))}]'
-        if span.links:
-            more += f',"links":[{",".join(map(self._link, span.links))}]'
+        if links := span.links:
+            more += f',"links":[{self._link(links[0]) if len(links) == 1 else ",".join(map(self._link, links))}]'
         written = self._written.get(id(span.attributes))
         usual = _usual(
             span.name, span.kind, span.flags, span.trace_state, span.status, span.status_message, span.dropped

@@ -79,6 +79,11 @@ class Comparison:
         return not (self.divergences or self.unchecked or self.unseen_outputs)
 
     @property
+    def behaved_alike(self) -> bool:
+        """Whether they are `alike` in their values too, and not only in their paths for want of payloads."""
+        return self.alike and bool(self.values_compared) and not self.without_inputs
+
+    @property
     def identical(self) -> bool:
         """Whether nothing differs but spelling, as must hold for one run under two profiles."""
         return all(found.cause == "spelling" for found in self.differences)

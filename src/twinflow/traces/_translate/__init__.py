@@ -43,7 +43,7 @@ class Translator:
 
     def __init__(self, spans: list[Span], target: Profile, source: Profile | str | None, *, is_live: bool) -> None:
         self._spans = each_once(spans)
-        self._facts: Facts = facts_of(self._spans, source, guesses_sessions=not is_live, numbers_steps=False)
+        self._facts: Facts = facts_of(self._spans, source, guesses_sessions=not is_live, tells_story=False)
         self._target, self._keep_folded = target, is_live
         self._teller = Teller(self._facts, target.runtime)
         self._readings = self._facts.readings
@@ -92,30 +92,35 @@ class Translator:
 
     def results(self, spans: Iterable[Span]) -> list[Span]:
         """What became of each span, followed by those that were made up for it. Call `translate` first."""
-        results = []
+        results: list[Span] = []
+        became, added, folded = self._became.get, self._added, self._folded_ids
         for span in spans:
-            if result := self._became.get(id(span), span):
+            if result := became(key := id(span), span):
                 results.append(result)
-            if id(span) in self._added:
-                results += self._added[id(span)]
-        if ids := self._folded_ids:
-            return [
-                self._unfolded(span) if span.parent_id in ids or (span.links and self._links_to_folded(span)) else span
-                for span in results
-            ]
+            if key in added:
+                results += added[key]
+        for place, span in enumerate(results) if folded else ():
+            is_touched = span.parent_id in folded
+            for link in span.links:
+                is_touched = is_touched or link.span_id in folded
+            if is_touched:
+                results[place] = self._unfolded(span)
         return results
 
     def _step(self, reading: Reading, node: Handling | Message | Routing) -> Span:
         """Nearly all spans are of these three kinds, and most are like an earlier one, so they share its form."""
         span, links, standing = reading.span, reading.span.links, None
-        if not isinstance(node, Message):
+        place, is_moved = (span.trace_id, span.parent_id), False
+        if isinstance(node, Routing):  # Nothing hangs on an edge span, so it alone can move to another trace.
             links, standing = links_of(node)
-        place = self._new_place(reading, node)
-        # Nothing hangs on an edge span, so it alone can move to another trace.
-        if place is None or (place[0] != span.trace_id and not isinstance(node, Routing)):
-            place, is_moved = (span.trace_id, span.parent_id), False
-        else:
-            is_moved = isinstance(node, Handling) and node.run.is_flat
+            place = self._place_of_routing(node, reading) or place
+        elif isinstance(node, Handling):
+            links, standing = links_of(node)
+            run = node.run
+            if run.span is None and run.outer and (inside := self._inside(run)) and inside[0] == span.trace_id:
+                place, is_moved = inside, run.is_flat
+        elif node.sender and reading.above and reading.above.span is not node.sender.span:
+            place = node.sender.span.key if node.sender.span.trace_id == span.trace_id else place
         key = id(reading.told), likeness(node), standing, is_moved
         if shared := self._shared.get(key):
             form, emitter = shared
@@ -146,15 +151,10 @@ class Translator:
             is_nested_run and not self._target.traces_nested_runs
         )
 
-    def _links_to_folded(self, span: Span) -> bool:
-        if len(span.links) == 1:
-            return span.links[0].span_id in self._folded_ids
-        return any(link.span_id in self._folded_ids for link in span.links)
-
     def _unfolded(self, span: Span) -> Span:
         """The span, with a folded parent or link replaced by what remains above it."""
         parent, links = self._remaining(span.parent_key), span.links
-        if self._links_to_folded(span):
+        if any(link.span_id in self._folded_ids for link in links):
             moved = [(link, self._remaining(link.key)) for link in links]
             links = tuple(evolve(link, span_id=kept) for link, kept in moved if kept)
         return _copy(span, (span.trace_id, parent), links, span.emitter, span.name, span.attributes, span.kind)
@@ -175,14 +175,6 @@ class Translator:
             )
         span.emitter = self._emitters[emitter]
         return Draft(span, None, self._target.spans[operation], reading.origin.name, {})
-
-    def _new_place(self, reading: Reading, node: Handling | Message | Routing) -> Place | None:
-        if isinstance(node, Routing):
-            return self._place_of_routing(node, reading)
-        if isinstance(node, Handling):
-            return self._inside(node.run) if node.run.span is None and node.run.outer else None
-        is_elsewhere = node.sender and reading.above and reading.above.span is not node.sender.span
-        return node.sender.span.key if node.sender and is_elsewhere else None
 
     def _place_of_routing(self, routing: Routing, reading: Reading) -> Place | None:
         if self._routes_under_sends and (message := routing.message or next(reversed(routing.released), None)):
