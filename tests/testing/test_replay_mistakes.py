@@ -134,21 +134,23 @@ def test_assert_alike_takes_no_number_for_a_name_and_no_member_for_another(one, 
 def test_assert_alike_compares_what_was_given_before_both_failed():
     async def original(n: int, context: dotnet.IWorkflowContext) -> None:
         await context.YieldOutputAsync(n + 1)
-        raise ValueError
+        if n:
+            raise ValueError
 
     def port(more):
         @executor(id="a")
         async def step(n: int, ctx: WorkflowContext[Never, int]) -> None:
-            await ctx.yield_output(n + more)
-            raise ValueError
+            await ctx.yield_output(n + (more if n else 1))
+            if n:
+                raise ValueError
 
         return WorkflowBuilder(start_executor=step).build()
 
     step = dotnet.BindAsExecutor(original, "a", outputTypes=[int])
     workflow = dotnet.WorkflowBuilder(step).WithOutputFrom(step).Build()
-    assert assert_alike(workflow, port(1), inputs=[11]).failures == 1
+    assert assert_alike(workflow, port(1), inputs=[0, 11]).failures == 1
     with pytest.raises(ParityError, match="10001"):
-        assert_alike(workflow, port(9990), inputs=[11])
+        assert_alike(workflow, port(9990), inputs=[0, 11])
 
 
 def raising(error):
@@ -301,12 +303,10 @@ async def test_an_agents_approvals_replay_and_no_tool_runs(api, port, approved):
     )
 
 
-async def test_an_approval_in_real_dotnet_replays():
+@pytest.mark.parametrize("api", ["dotnet", "python"])
+async def test_an_approval_in_real_dotnet_replays(api):
     """The spans are a recording of .NET 1.17 that had no payloads. Those were modelled on its classes."""
     trace = Path(__file__).with_name("approval.modelled.jsonl")
     agents = [Agent(object(), name=f"{name}_{name}", tools=[refund_tool([])]) for name in ("ann", "payer", "bob")]
-    result = await replay_async(trace, chain_of("dotnet", *agents))
+    result = await replay_async(trace, chain_of(api, *agents))
     assert result.passed, str(result)
-    # Under the Python API, as upstream, those after an approval do not hear what came before it.
-    (found,) = (await replay_async(trace, chain_of("python", *agents))).comparison.divergences
-    assert found.a.startswith("'bob_bob' was given a turn whose prompt[0]")
