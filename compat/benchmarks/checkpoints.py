@@ -117,7 +117,7 @@ async def timed(call: Awaitable[object]) -> float:
     return (time.perf_counter() - started) * 1e3
 
 
-async def median_of(call: Callable[[], Awaitable[object]], times: int = 41) -> float:
+async def median_of(call: Callable[[], Awaitable[object]], times: int = 21) -> float:
     return statistics.median([await timed(call()) for _ in range(times)])
 
 
@@ -205,15 +205,20 @@ def bytes_stored(kind: str, directory: str) -> int:
 
 async def finished(kinds: list[str], options: argparse.Namespace) -> None:
     """Beside 100 sessions that wait. The finished ones are copies of a real one, with its last checkpoint."""
-    heading("store", "finished sessions", "list 100, ms", "list the waiting, ms", "answer, ms", "sweep, ms")
+    heading("store", "finished sessions", "list 100 completed, ms", "list 100 waiting, ms", "answer, ms", "sweep, ms")
     for kind in (kind for kind in kinds if kind != "file"):
-        for count in (1000, options.finished):
-            with place_for(kind) as directory:
-                async with open_store(kind, directory) as store:
-                    workflow = workflow_of(Approval("approval"), store)
-                    await workflow.run(responses={await ask(workflow): True})
-                    copy_the_session(kind, directory, count - 1)
-                    row(kind, count, *await time_operating(workflow))
+        async with contextlib.AsyncExitStack() as stack:
+            workflows = {}
+            for count in (1000, options.finished):
+                directory = stack.enter_context(place_for(kind))
+                store = await stack.enter_async_context(open_store(kind, directory))
+                workflow = workflows[count] = workflow_of(Approval("approval"), store)
+                await workflow.run(responses={await ask(workflow): True})
+                copy_the_session(kind, directory, count - 1)
+            # The two sizes take turns, so that whatever else the machine does falls on both.
+            rounds = [[await time_operating(workflow) for workflow in workflows.values()] for _ in range(21)]
+            for count, samples in zip(workflows, zip(*rounds, strict=True), strict=True):
+                row(kind, count, *map(statistics.median, zip(*samples, strict=True)))
 
 
 async def ask(workflow: Workflow) -> str:
@@ -221,12 +226,13 @@ async def ask(workflow: Workflow) -> str:
 
 
 async def time_operating(workflow: Workflow) -> list[float]:
-    waiting = [await ask(workflow) for _ in range(100)]
+    while len(waiting := await workflow.list_sessions(status="waiting")) < 100:
+        await asyncio.gather(*(ask(workflow) for _ in range(100 - len(waiting))))
     return [
-        await median_of(workflow.list_sessions, 11),
-        await median_of(lambda: workflow.list_sessions(status="waiting"), 11),
-        await median_of(lambda: workflow.run(responses={waiting.pop(): True})),
-        await median_of(workflow.sweep),
+        await timed(workflow.list_sessions(status="completed")),
+        await timed(workflow.list_sessions(status="waiting")),
+        await timed(workflow.run(responses={waiting[0].requests[0].request_id: True})),
+        await timed(workflow.sweep()),
     ]
 
 

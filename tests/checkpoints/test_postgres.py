@@ -128,13 +128,15 @@ async def test_a_handler_that_blocks_the_loop_keeps_its_session(kind, store, sch
         rival.join()
 
     async with contextlib.AsyncExitStack() as stack:
-        source, options = postgres_dsn(), {"min_size": 1, "open": False, "kwargs": {"row_factory": dict_row}}
+        source, kwargs = postgres_dsn(), {"row_factory": dict_row, "prepare_threshold": 0}
+        options = {"min_size": 1, "open": False, "kwargs": kwargs}
         if kind == "pool":
             source = stack.enter_context(ConnectionPool(source, **options))
         elif kind == "async pool":
             source = await stack.enter_async_context(AsyncConnectionPool(source, **options))
         mine = await stack.enter_async_context(PostgresCheckpointStorage(source, schema=schema, lease_seconds=1))
         assert (await countdown(mine, block).session("s").run(0)).get_outputs() == ["done"]
+        assert await mine.prune(timedelta(0)) == 1
     assert rivals == [None]
 
 

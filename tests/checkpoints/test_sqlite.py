@@ -134,10 +134,13 @@ async def test_writes_that_gather_share_a_commit_and_one_that_fails_takes_no_oth
 
     assert await gather(*(checkpoint(name, name) for name in "cde")) == ["c", "d", "e"]
     assert statements.count("COMMIT") == 1
-    unheld = checkpoint("g", update=SessionUpdate(Lease("w", "s"), "running"))
-    first, refused, last = await gather(checkpoint("f"), unheld, checkpoint("h"))
+    unheld = checkpoint("g", "g", update=SessionUpdate(Lease("w", "g"), "running"))
+    first, refused, last = await gather(checkpoint("f", "f"), unheld, checkpoint("h", "h"))
     assert (first, type(refused), last) == ("f", LeaseLostError, "h")
     assert await store.list_checkpoint_ids() == [*"abcdefh"]
+    last = SessionUpdate(lease := Lease("w", "t"), "waiting", opens=True, releases=True)
+    late = checkpoint("j", "t", update=SessionUpdate(lease, "running"))
+    assert type((await gather(checkpoint("i", "t", update=last), late))[1]) is LeaseLostError
 
 
 async def test_another_programs_database_is_left_alone_if_no_store_may_be_made(tmp_path):

@@ -8,7 +8,9 @@ import bisect
 import contextlib
 import hashlib
 import itertools
+import os
 import re
+import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -17,7 +19,6 @@ import orjson
 
 from ._codec import Json
 from ._document import damaged, dump, parse
-from ._threads import Gate
 
 FILE_NAME = re.compile(r"value\.[0-9a-f]{64}\.json")
 
@@ -46,14 +47,14 @@ class LargeValues:
         self._recent_bytes = 0
         self._is_settled = True
         """Whether all pieces of the value in hand have been met before."""
-        self._gate = Gate()
+        self._locks: dict[int, threading.Lock] = {}
 
     def split(self, session: Session, session_key: object) -> tuple[Session, Parts]:
         """The session with references in place of what has been met before, and those parts by name."""
         parts: Parts = {}
         shared = dict(session)
         try:
-            with self._gate:
+            with self._lock():
                 for name, section in session.items():
                     if section and type(section) is dict:
                         shared[name] = self._section(session_key, name, section, parts)
@@ -71,10 +72,14 @@ class LargeValues:
                 raise damaged(subject, f"its part {name} is missing")
             if not _is_named(parts[name], name, f"{subject}, in its part {name},"):
                 raise damaged(subject, f"the checksum of its part {name} does not match")
-        with self._gate:
+        with self._lock():
             for name in names:
                 self._meet(name)
         return {key: _resolve(value, parts) for key, value in session.items() if key != _NAMES}
+
+    def _lock(self) -> threading.Lock:
+        """One for each process. A `Gate` would not do, since a fork must not wait for one gate inside another."""
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def _section(self, session_key: object, name: str, section: dict[str, Json], parts: Parts) -> dict[str, Json]:
         shared = dict(section)

@@ -1,6 +1,7 @@
 """The store that keeps checkpoints in PostgreSQL."""
 
 import asyncio
+import contextlib
 import itertools
 from typing import Any, Self
 
@@ -12,6 +13,8 @@ try:
 except ImportError as error:
     raise ImportError('PostgresCheckpointStorage needs psycopg. Run: pip install "twinflow[postgres]"') from error
 
+from ._errors import DamagedCheckpointError
+from ._leases import StoredSession
 from ._postgres_connections import source_of
 from ._postgres_database import PostgresDatabase
 from ._postgres_leases import PostgresLeases
@@ -73,6 +76,16 @@ class PostgresCheckpointStorage(SqlStorage):
             await self.close()
             raise
         return self
+
+    async def read_session(self, workflow_name: str, session_id: str) -> StoredSession:
+        """See `SessionStorage.read_session`."""
+        # One statement reads most sessions whole. Only a journal, or a part that has just gone, needs a snapshot.
+        key = workflow_name, session_id
+        with contextlib.suppress(DamagedCheckpointError):
+            stored = await self._do(f"read session {session_id!r}", lambda: self._read(key), "glance", key)
+            if not stored.journal:
+                return stored
+        return await super().read_session(*key)
 
     async def close(self) -> None:
         """Close the store's own connections and end its threads. Further use opens them again."""

@@ -18,7 +18,10 @@ from psycopg_pool import AsyncConnectionPool, ConnectionPool
 from twinflow._core.errors import WorkflowCheckpointException
 
 Send = Callable[[str, Sequence[object]], list[Any]]
-"""Runs a statement, with `$1` for its first parameter, on a connection that commits by itself. Returns its rows."""
+"""Runs a statement, with `$1` for its first parameter, on a connection that commits by itself. Returns its rows.
+
+One without parameters may be several statements, so it is never prepared.
+"""
 
 _Result = TypeVar("_Result")
 
@@ -117,7 +120,7 @@ class _AsyncPool(_Pool):
 
         async def send(statement: str, parameters: Sequence[object]) -> list[Any]:
             cursor = psycopg.AsyncRawCursor(connection, row_factory=tuple_row)
-            await cursor.execute(statement.encode(), parameters or None)
+            await cursor.execute(statement.encode(), parameters or None, prepare=None if parameters else False)
             return await cursor.fetchall() if _has_rows(cursor) else []
 
         async def give_back() -> None:
@@ -175,7 +178,7 @@ def _sender(connection: psycopg.Connection[Any]) -> Send:
     cursor = psycopg.RawCursor(connection, row_factory=tuple_row)
 
     def send(statement: str, parameters: Sequence[object]) -> list[Any]:
-        cursor.execute(statement.encode(), parameters or None)
+        cursor.execute(statement.encode(), parameters or None, prepare=None if parameters else False)
         return cursor.fetchall() if _has_rows(cursor) else []
 
     return send

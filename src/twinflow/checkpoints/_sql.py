@@ -127,8 +127,9 @@ class SqlStorage(IndexedStorage):
         if (key := self._session_of(checkpoint_id)) is None:
             return False
         self._hold(key)
-        if not self._execute("DELETE FROM twinflow_checkpoints WHERE checkpoint_id = ? RETURNING 1", checkpoint_id):
+        if self._session_of(checkpoint_id) != key:  # Somebody else was quicker.
             return False
+        self._change("DELETE FROM twinflow_checkpoints WHERE checkpoint_id = ?", checkpoint_id)
         self._free_parts(key)
         if (record := self._record(key)) is None or record.checkpoint_id == checkpoint_id:
             self._follow_latest(key)

@@ -41,8 +41,10 @@ class SqliteCheckpointStorage(SqlStorage):
         await self._worker.stop(self._database.close)
 
     async def _run(self, job: Job[Result]) -> Result:
-        if job.access == "write":  # Those that have gathered share one flush.
-            return await self._worker.run(job.work, job.then, together=self._commit)
+        if (
+            job.access == "write"
+        ):  # Those that have gathered share one flush. A session's next write must see its release.
+            return await self._worker.run(job.work, job.then, together=self._commit, key=job.key)
         return await self._worker.run(
             lambda: self._database.transact(job.work, self._add_records, writes=False), job.then
         )

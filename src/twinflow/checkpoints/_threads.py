@@ -18,6 +18,7 @@ class _Job(NamedTuple):
     work: Callable[[], Any]
     then: Callable[[], None] | None
     together: _Together | None
+    key: object
     future: "asyncio.Future[Any]"
 
 
@@ -71,12 +72,17 @@ class Worker:
         self._serving: tuple[threading.Thread, SimpleQueue[_Job | None], weakref.finalize[Any, Any]] | None = None
 
     def run(
-        self, job: Callable[[], _Result], then: Callable[[], None] | None = None, *, together: _Together | None = None
+        self,
+        job: Callable[[], _Result],
+        then: Callable[[], None] | None = None,
+        *,
+        together: _Together | None = None,
+        key: object = None,
     ) -> "asyncio.Future[_Result]":
         """`then` follows the job, whether that fails or not.
 
-        Jobs that wait in a row and have the same `together` are handed to it as one batch. It must do all of them and
-        return their results, or do none and raise. They are then tried one by one.
+        Jobs that wait in a row and have the same `together`, but not the same `key`, are handed to it as one batch.
+        It must do all of them and return their results, or do none and raise. They are then tried one by one.
         """
         future: asyncio.Future[_Result] = asyncio.get_running_loop().create_future()
         with self._gate:
@@ -85,7 +91,7 @@ class Worker:
                 thread = threading.Thread(target=_serve, args=(jobs,), name="twinflow-checkpoints", daemon=True)
                 thread.start()
                 self._serving = thread, jobs, weakref.finalize(self, jobs.put, None)
-            self._serving[1].put(_Job(job, then, together, future))
+            self._serving[1].put(_Job(job, then, together, key, future))
         return future
 
     async def stop(self, last_job: Callable[[], None] = lambda: None) -> None:
@@ -107,13 +113,13 @@ class Worker:
 def _serve(jobs: "SimpleQueue[_Job | None]") -> None:
     waiting: list[_Job | None] = []
     while (job := waiting.pop() if waiting else jobs.get()) is not None:
-        batch = [job]
+        batch = {job.key: job}
         while job.together is not None and not waiting and not jobs.empty() and len(batch) < _MOST_TOGETHER:
             waiting.append(jobs.get())
-            if waiting[0] is not None and waiting[0].together == job.together:
-                batch.append(waiting[0])
+            if waiting[0] is not None and waiting[0].together == job.together and waiting[0].key not in batch:
+                batch[waiting[0].key] = waiting[0]
                 waiting.clear()
-        _perform(batch)
+        _perform(list(batch.values()))
         del job, batch  # A job refers to its store, which could otherwise never be collected.
 
 
