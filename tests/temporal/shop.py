@@ -23,8 +23,14 @@ async def count(number, ctx):
     await ctx.send(number - 1)
 
 
+def charge(directory):
+    with Path(directory, "charges").open("a") as file:
+        file.write("charged\n")
+
+
 async def pack(number, ctx):
     if directory := os.environ.get("SHOP_DIR"):
+        await (ctx.raw.step if hasattr(ctx.raw, "step") else ctx.raw.StepAsync)("charge", charge, directory)
         Path(directory, f"packing.{os.getpid()}").touch()  # noqa: ASYNC240
         while not Path(directory, "go").exists():  # noqa: ASYNC110, ASYNC240
             await asyncio.sleep(0.02)

@@ -134,7 +134,7 @@ async def test_cancelling_stops_a_running_handler(cluster, api):
         finally:
             stopped.set()
 
-    async with cluster.serving(Flow(api).step("a", hang).build()) as client:
+    async with cluster.serving(Flow(api).step("a", hang).build(), policy=temporal.TurnPolicy(lost_after=3)) as client:
         run = await client.start(1)
         await started.wait()
         await run.cancel()

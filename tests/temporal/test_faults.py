@@ -58,7 +58,7 @@ async def test_a_time_out_names_the_executor(cluster, api):
 async def test_a_failure_cancels_a_waiting_sibling_under_the_python_api(cluster):
     flow = Flow("python").step("bad", failing(1, [])).step("slow", lambda number, ctx: asyncio.sleep(600))
     with pytest.raises(ConnectionError):
-        await cluster.run(flow.fan_out("a", ["slow", "bad"]).build())
+        await cluster.run(flow.fan_out("a", ["slow", "bad"]).build(), policy=TurnPolicy(lost_after=3))
 
 
 async def test_a_handler_that_blocks_the_event_loop_is_not_taken_for_lost(cluster):

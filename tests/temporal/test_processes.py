@@ -58,6 +58,7 @@ async def test_a_run_outlives_a_killed_worker_and_an_approval_outlives_them_all(
     (tmp_path / "go").touch()
     assert (await run.result()).outcome == "waiting"
     assert (tmp_path / f"packing.{survivor.pid}").exists()
+    assert (tmp_path / "charges").read_text() == "charged\n"
 
     survivor.terminate()
     assert await survivor.wait() == 0 or sys.platform == "win32"

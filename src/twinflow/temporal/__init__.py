@@ -8,7 +8,7 @@ if find_spec("temporalio") is None:
         name="temporalio",
     )
 
-from twinflow.temporal._client import RemoteRun, RunResult, WorkflowClient
+from twinflow.temporal._client import RemoteRun, RemoteSession, RunResult, WorkflowClient
 from twinflow.temporal._connection import connect
 from twinflow.temporal._errors import (
     DifferentGraphError,
@@ -28,6 +28,7 @@ __all__ = [
     "NoWorkerError",
     "PayloadError",
     "RemoteRun",
+    "RemoteSession",
     "RequestNotPendingError",
     "RunResult",
     "ServerError",

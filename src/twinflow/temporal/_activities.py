@@ -5,10 +5,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from copy import copy
+from datetime import timedelta
 from functools import lru_cache, partial
 from typing import Any
 
-from attrs import asdict, define
 from temporalio import activity
 from temporalio.client import Client
 from temporalio.common import RawValue
@@ -19,25 +19,14 @@ from twinflow._core.graph import Graph
 from twinflow._core.wire import Json
 from twinflow.temporal._dialects import Dialect
 from twinflow.temporal._errors import PayloadError, WorkerLostError
-from twinflow.temporal._payloads import LOAN_CHUNK, Shelf, pack, references_in, unpack
-from twinflow.temporal._policy import is_retried
-from twinflow.temporal._protocol import BEGIN, BORROW, DIFFERENT_GRAPH, REPORT, TURN
+from twinflow.temporal._payloads import LOAN_CHUNK, Shelf, pack, references_in, refuse_if_large_encoded, unpack
+from twinflow.temporal._policy import plan_retry
+from twinflow.temporal._progress import Progress
+from twinflow.temporal._protocol import BEGIN, BORROW, DIFFERENT_GRAPH, MAX_RECOVERIES, REPORT, TURN
 from twinflow.temporal._signals import Flusher, RunSignals
-from twinflow.temporal._turn import Attempt
+from twinflow.temporal._turn import RESULT, Attempt
 
-HEARTBEAT_SECONDS = 0.5
 _CACHE_BYTES = 128_000_000
-
-
-@define
-class _Tally:
-    """How a turn's earlier attempts ended, kept in its heartbeat details. All others lost their worker."""
-
-    failures: int = 0
-    refusals: int = 0
-
-    def send(self) -> None:
-        activity.heartbeat(asdict(self))
 
 
 class _Loans:
@@ -82,7 +71,7 @@ class Activities:
     def __init__(self, client: Client, dialect: Dialect, home: asyncio.AbstractEventLoop) -> None:
         self._dialect = dialect
         self._home = home
-        self._identity = client.identity
+        self._client = client
         self._loans = _Loans(client)
         self._graph_under = lru_cache(256)(partial(_under_id, dialect.graph))
         self.flusher = Flusher(dialect.graph)
@@ -106,42 +95,64 @@ class Activities:
     @activity.defn(name=TURN)
     async def turn(self, packed: RawValue) -> RawValue:
         order, shelf = unpack(packed)
-        info = activity.info()
-        tally = _Tally(**info.heartbeat_details[0]) if info.heartbeat_details else _Tally()
-        graph = self._graph_for(order, tally)
-        beating = asyncio.create_task(_beat(tally))
+        progress = Progress(self._client, order.get("room"))
+        graph = self._graph_for(order, progress)
+        beating = asyncio.create_task(progress.keep_beating(order["policy"]["lost_after"]))
         try:
-            await self._loans.borrow(shelf.write([order["turn"], order["shared"], order["snapshot"]]), shelf)
-            attempt = Attempt(self._dialect, graph, _session_id(), order, shelf)
-            attempt.attempt = info.attempt - tally.refusals
+            parts = [order["turn"], order["shared"], order["snapshot"], order.get("journal")]
+            await self._loans.borrow(shelf.write(parts), shelf)
+            attempt = Attempt(self._dialect, graph, _session_id(), order, shelf, progress)
+            attempt.attempt = activity.info().attempt - progress.refusals
             try:
-                result = await self._at_home(lambda: _play(attempt, order, lost=attempt.attempt - 1 - tally.failures))
+                result = await self._at_home(lambda: _play(attempt, order, attempt.attempt - 1 - progress.failures))
+                await self._raise_if_retried(attempt, order, progress)
             finally:
                 await self.flusher.flush()
+            try:
+                await refuse_if_large_encoded(result, RESULT, self._client.data_converter, progress.context)
+            except PayloadError as error:
+                result = attempt.refuse(error)
+        except BaseException:
+            progress.beat()
+            raise
         finally:
             beating.cancel()
-        error = None if attempt.turn.failure is None else attempt.turn.failure.error
-        if error is not None and not isinstance(error, PayloadError | WorkerLostError):
-            tally.failures += 1
-            if is_retried(order["policy"], error, tally.failures):
-                tally.send()
-                # This text reaches logs and the history with no payload codec, so it leaves out the exception's own.
-                name = type(error).__name__
-                text = f"The turn of {attempt.turn.executor_id!r} failed with {name}."
-                raise ApplicationError(text, type=name, category=ApplicationErrorCategory.BENIGN)
         for digest, value in attempt.produced.values.items():
             self._loans.keep(digest, value)
         return result
 
-    def _graph_for(self, order: Json, tally: _Tally | None = None) -> Graph:
+    async def _raise_if_retried(self, attempt: Attempt, order: Json, progress: Progress) -> None:
+        executor_id, failure = attempt.turn.executor_id, attempt.turn.failure
+        if failure is None or isinstance(failure.error, PayloadError | WorkerLostError):
+            return
+        progress.failures += 1
+        is_retried, pause = plan_retry(order["policy"], attempt.policy.retry, failure.error, progress.failures)
+        if not is_retried:
+            return
+        await attempt.record_threads()
+        # These texts reach logs and the history with no payload codec, so they leave out the exception's own.
+        name = type(failure.error).__name__
+        detail = f"Attempt {attempt.attempt} failed with {name}."
+        detail += "" if pause is None else f" The next follows in {pause:.3g} s."
+        progress.retries = [*progress.retries, detail][:MAX_RECOVERIES]
+        RunSignals(attempt.graph, attempt.session_id, order["trace"]).recovered("retry", executor_id, detail)
+        raise ApplicationError(
+            f"The turn of {executor_id!r} failed with {name}.",
+            type=name,
+            category=ApplicationErrorCategory.BENIGN,
+            next_retry_delay=None if pause is None else timedelta(seconds=max(pause, 0.001)),  # Zero means unset.
+        )
+
+    def _graph_for(self, order: Json, progress: Progress | None = None) -> Graph:
         """This worker's graph, under the id that the client's build gave it."""
         if order["signature"] != self._dialect.graph.signature:
-            if tally is not None:
-                tally.refusals += 1
-                tally.send()
+            if progress is not None:
+                progress.refusals += 1
+                progress.beat()
             raise ApplicationError(
-                f"The worker {self._identity!r} on the task queue {activity.info().task_queue!r} has a different graph "
-                f"from the one that session {_session_id()!r} started with: its executors, edges or conditions differ.",
+                f"The worker {self._client.identity!r} on the task queue {activity.info().task_queue!r} has a "
+                f"different graph from the one that session {_session_id()!r} started with: its executors, edges or "
+                "conditions differ.",
                 type=DIFFERENT_GRAPH,
             )
         return self._graph_under(order["graph_id"])
@@ -182,13 +193,6 @@ async def _play(attempt: Attempt, order: Json, lost: int) -> RawValue:
         return attempt.fail(Failure(error, executor_id))
     with RunSignals(attempt.graph, attempt.session_id, order["trace"]).steps() as attempt.observer:
         return await attempt.play()
-
-
-async def _beat(tally: _Tally) -> None:
-    """The server's reply to a heartbeat is also how a cancellation arrives."""
-    while True:
-        await asyncio.sleep(HEARTBEAT_SECONDS)
-        tally.send()
 
 
 def _session_id() -> str:

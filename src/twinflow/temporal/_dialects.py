@@ -34,12 +34,16 @@ class Dialect(ABC):
     """Declared to the codec, for the events that handlers make themselves."""
     raises_failures: bool
     """Otherwise a failure is an event, and a wrong input is refused before a run starts."""
+    takes_arguments = False
+    """Whether a run has arguments for its agents."""
     actors: Mapping[str, Actor]
     codec: Codec
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.graph = engine.graph
+        self.tools: dict[str, Any] = {}
+        """Those that a worker has been given, by name."""
 
     async def prepare(self) -> None:
         if not hasattr(self, "codec"):
@@ -67,7 +71,7 @@ class Dialect(ABC):
 
 class _Python(Dialect):
     event_types = (WorkflowEvent, WorkflowEventSource, WorkflowRunState, WorkflowErrorDetails)
-    raises_failures = True
+    raises_failures = takes_arguments = True
 
     def sink(self, emit: Emit) -> tuple[EventSink, Callable[[Halt], None]]:
         events = PythonEvents()

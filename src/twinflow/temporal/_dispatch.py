@@ -14,15 +14,18 @@ from twinflow._core.turn import Turn
 from twinflow._core.wire import Json, Wire
 from twinflow.temporal._errors import PayloadError, TemporalHostError
 from twinflow.temporal._journal import Journal
-from twinflow.temporal._payloads import MAX_INLINE, Shelf, pack, refuse_if_large, size_of, unpack
+from twinflow.temporal._payloads import MAX_INLINE, MAX_PAYLOAD, Shelf, pack, refuse_if_large, size_of, unpack
 from twinflow.temporal._policy import activity_options
 from twinflow.temporal._protocol import TURN
+from twinflow.temporal._work import Work
 
 MAX_STEP_RESULTS = 20_000_000
 """The server ends an execution whose history passes 50 MiB."""
 
 _MAX_BYTES_IN_FLIGHT = 1_000_000
 """The activities that one workflow task starts go in one gRPC message, of at most 4 MiB."""
+_PAYLOADS_OF_PROGRESS = 3
+"""What all running turns may keep in their heartbeats. The server ends a workflow whose live state passes 8 MiB."""
 _SIBLINGS_GRACE = 3.0
 """Locally the siblings of a failed turn finish unless they wait for something. Here they get a moment."""
 
@@ -30,7 +33,9 @@ _SIBLINGS_GRACE = 3.0
 class Superstep:
     """`shelf` holds the large values that its turns refer to. Workers borrow them, so they stay out of the history."""
 
-    def __init__(self, session: Session, turns: list[Turn], plan: Json, journal: Journal, finished: Json) -> None:
+    def __init__(
+        self, session: Session, turns: list[Turn], plan: Json, journal: Journal, finished: Json, work: Work
+    ) -> None:
         self.shelf = Shelf()
         self.turns = turns
         self.finished = dict(finished)
@@ -40,12 +45,17 @@ class Superstep:
         self._session = session
         self._plan = plan
         self._journal = journal
+        self._work = work
+        self._room: int = plan.get("room", MAX_PAYLOAD)
+        self._replaced: Json = {}
+        """The snapshots that its turns began with."""
         self._wire = Wire(session.graph, self.shelf)
         self._running: dict[asyncio.Future[RawValue], tuple[Turn, int]] = {}
         self._ended: deque[asyncio.Future[RawValue]] = deque()
         self._bytes_in_flight = self._result_bytes = 0
         self._stop_at: float | None = None
         shared = {"state": session.state.dump(self.shelf.encode), "pending": list(session.requests)}
+        shared["arguments"] = session.arguments
         self._shared = self.shelf.put(self.shelf.write(shared), max(MAX_INLINE // max(len(turns), 1), 256))
 
     @property
@@ -87,6 +97,15 @@ class Superstep:
             for _, key in turn.writes or ():
                 writers[key] = writers[None] = turn.executor_id, key
 
+    def mark_finished(self) -> None:
+        """For a session that outlives a failure, and will play only the other turns again."""
+        for turn in self.turns:
+            turn.is_finished = turn.executor_id in self.finished and turn.failure is None
+            if not turn.is_finished:
+                self.finished.pop(turn.executor_id, None)
+                if turn.executor_id in self._replaced:
+                    self._session.snapshots[turn.executor_id] = self._replaced[turn.executor_id]
+
     def _has_room(self) -> bool:
         return len(self._running) < self._plan["max_parallel_turns"] and self._bytes_in_flight < _MAX_BYTES_IN_FLIGHT
 
@@ -94,6 +113,8 @@ class Superstep:
         executor_id = turn.executor_id
         policy = self._plan["policies"].get(executor_id) or self._plan["policy"]
         snapshot = self._session.snapshots.get(executor_id)
+        journal = self._work.journals.get(executor_id)
+        at_once = min(len(self.turns), self._plan["max_parallel_turns"])
         order = pack(
             {
                 **self._journal.header,
@@ -102,6 +123,8 @@ class Superstep:
                 "turn": self.shelf.put(self.shelf.write(self._wire.dump_turn(turn))),
                 "shared": self._shared,
                 "snapshot": snapshot and self.shelf.put(snapshot),
+                "journal": journal and self.shelf.put(journal),
+                "room": min(self._room, _PAYLOADS_OF_PROGRESS * self._room // at_once),
             }
         )
         activity = workflow.start_activity(
@@ -138,13 +161,21 @@ class Superstep:
         Wire(self._session.graph, shelf).load_outcome(result["outcome"], turn)
         self.finished[executor_id] = result.get("read", [])
         if result["snapshot"] is not None:
+            self._replaced[executor_id] = self._session.snapshots.get(executor_id, b"null")
             self._session.snapshots[executor_id] = shelf.decode(result["snapshot"])
+        if "journal" in result:
+            self._work.journals[executor_id] = shelf.decode(result["journal"])
+        for detail in result.get("retries", ()):
+            self._work.note_recovery("retry", executor_id, detail)
+        if self._work.only_withdraws:
+            has_told = any(call[0] in ("output", "requested") for call in result["events"])
+            self._work.only_withdraws = all(each.withdraws for each in turn.inbox) and not turn.sends and not has_told
         if result["error"] is not None:
             self.errors[executor_id] = result["error"]
         self._result_bytes += size_of(packed)
         try:
             what = f"With the turn of {executor_id!r}, what superstep {turn.step} has produced"
-            refuse_if_large(self._result_bytes, what, MAX_STEP_RESULTS)
+            refuse_if_large(self._result_bytes, what, MAX_STEP_RESULTS * self._room // MAX_PAYLOAD)
         except PayloadError as error:
             turn.more().failure = turn.failure or Failure(error, executor_id)
             self._stop_at = workflow.time()

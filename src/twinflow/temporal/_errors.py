@@ -24,7 +24,7 @@ class SessionNotFoundError(TemporalHostError):
 
 
 class RequestNotPendingError(TemporalHostError, ValueError):
-    """The request has been answered already, or was never made."""
+    """The request has been answered or cancelled, has passed its deadline, or was never made."""
 
 
 class PayloadError(TemporalHostError):

@@ -9,12 +9,12 @@ from twinflow._core.events import EventSink, SilentEvents
 from twinflow._core.findings import Mishap, Notice
 from twinflow._core.graph import Designation, Graph
 from twinflow._core.messages import Message, Request
+from twinflow._core.raised import describe_error, revive_error
 from twinflow._core.session import Session
 from twinflow._core.stage import Stage
 from twinflow._core.turn import Turn
 from twinflow._core.wire import Wire
 from twinflow.temporal._errors import PayloadError
-from twinflow.temporal._exceptions import describe_error, revive_error
 from twinflow.temporal._payloads import ValueCodec
 from twinflow.temporal._protocol import load_mishap
 

@@ -15,14 +15,14 @@ from temporalio.api.common.v1 import Payloads
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.common import RawValue
-from temporalio.converter import WorkflowSerializationContext
+from temporalio.converter import ActivitySerializationContext, SerializationContext, WorkflowSerializationContext
 
 from twinflow._core.findings import Failure, Halt
 from twinflow._core.wire import Json, dump_error
 from twinflow.temporal._diagnosis import Watch
 from twinflow.temporal._errors import DifferentGraphError, SessionNotFoundError, TemporalHostError
 from twinflow.temporal._payloads import Shelf, unpack
-from twinflow.temporal._protocol import REPORT, SESSION, TURN, dump_halt
+from twinflow.temporal._protocol import BEGIN, REPORT, SESSION, TURN, dump_halt
 
 _LONGEST_PAUSE = 0.2
 
@@ -59,6 +59,9 @@ class History:
             elif kind == "call":
                 for request_id in list(requests) if data is None else data:
                     requests.pop(request_id, None)
+            elif kind == "notes":
+                for request_id in (key for note in data if note[0] == "settled" for key in note[1]):
+                    requests.pop(request_id, None)
         return [(request, shelf) for request, shelf, _ in sorted(requests.values(), key=itemgetter(2))]
 
     async def latest_run(self) -> AsyncIterator[Entry]:
@@ -70,7 +73,19 @@ class History:
         if began_in is not None and not _last_start(entries):
             execution = _Execution(self, began_in)
             entries = await execution.read_to(None)
-        unread = deque(entries[_last_start(entries) :])
+        async for entry in self._to_halt(execution, entries[_last_start(entries) :]):
+            yield entry
+
+    async def run_after(self, run_id: str, halts: int) -> AsyncIterator[Entry]:
+        """The run that follows so many halts of that execution, whatever has come since."""
+        execution, entries = _Execution(self, run_id), list[Entry]()
+        while len(ends := [place for place, entry in enumerate(entries) if entry.kind == "halt"]) < halts:
+            entries += await execution.read_more()
+        async for entry in self._to_halt(execution, entries[ends[halts - 1] + 1 :] if halts else []):
+            yield entry
+
+    async def _to_halt(self, execution: "_Execution", entries: list[Entry]) -> AsyncIterator[Entry]:
+        unread = deque(entries)
         while True:
             while unread:
                 entry = unread.popleft()
@@ -120,11 +135,10 @@ class _Execution:
         self._history = history
         self._handle = history.client.get_workflow_handle(history.session_id, run_id=run_id)
         self._pages = self._handle.fetch_history_events(wait_new_event=True)
-        context = WorkflowSerializationContext(namespace=history.client.namespace, workflow_id=history.session_id)
-        self._converter = history.client.data_converter.with_context(context)
+        self._context = WorkflowSerializationContext(namespace=history.client.namespace, workflow_id=history.session_id)
         self._began = monotonic()
         self._last_id = 0
-        self._turns: set[int] = set()
+        self._turns: dict[int, SerializationContext] = {}
         self._reports: set[int] = set()
         self._ending: Json | None = None
 
@@ -159,14 +173,22 @@ class _Execution:
         facts: Any = getattr(event, field, None)
         match field.removesuffix("_event_attributes"):
             case "activity_task_scheduled" if facts.activity_type.name in (TURN, REPORT):
-                order, shelf = await self._open(facts.input)
-                (self._turns if facts.activity_type.name == TURN else self._reports).add(event.event_id)
+                context = self._context_of(facts)
+                order, shelf = await self._open(facts.input, context)
+                if facts.activity_type.name == TURN:
+                    self._turns[event.event_id] = context
+                else:
+                    self._reports.add(event.event_id)
                 self._ending = order.get("ending") or self._ending
                 return [Entry("notes", order["notes"], shelf)] if order["notes"] else []
+            case "activity_task_scheduled" if facts.activity_type.name == BEGIN:
+                # A run that a deadline starts has no call before it.
+                return [*self._release_halt(), Entry("call", [], Shelf())]
             case "activity_task_completed":
                 self._reports.discard(facts.scheduled_event_id)
                 if facts.scheduled_event_id in self._turns:
-                    return [Entry("turn", *await self._open(facts.result), facts.scheduled_event_id)]
+                    result, shelf = await self._open(facts.result, self._turns.pop(facts.scheduled_event_id))
+                    return [Entry("turn", result, shelf, facts.scheduled_event_id)]
             case "workflow_execution_started":
                 given, shelf = await self._open(facts.input)
                 self._check_graph(given["plan"]["signature"])
@@ -204,6 +226,18 @@ class _Execution:
                 "differ. Give the client the workflow as it was built then."
             )
 
-    async def _open(self, payloads: Payloads) -> tuple[Json, Shelf]:
-        (packed,) = await self._converter.decode(payloads.payloads, [RawValue])
+    def _context_of(self, scheduled: Any) -> SerializationContext:
+        return ActivitySerializationContext(
+            namespace=self._context.namespace,
+            workflow_id=self._context.workflow_id,
+            workflow_type=SESSION,
+            activity_type=scheduled.activity_type.name,
+            activity_id=scheduled.activity_id,
+            activity_task_queue=scheduled.task_queue.name,
+            is_local=False,
+        )
+
+    async def _open(self, payloads: Payloads, context: SerializationContext | None = None) -> tuple[Json, Shelf]:
+        converter = self._history.client.data_converter.with_context(context or self._context)
+        (packed,) = await converter.decode(payloads.payloads, [RawValue])
         return unpack(packed)

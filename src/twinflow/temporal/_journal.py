@@ -16,6 +16,7 @@ from temporalio.common import RawValue, RetryPolicy
 from twinflow._core.events import SilentEvents
 from twinflow._core.findings import Mishap, Notice
 from twinflow._core.messages import Message, Route, Verdict
+from twinflow._core.observer import Recovery
 from twinflow._core.session import Session
 from twinflow._core.turn import Turn
 from twinflow._core.wire import Json, dump_error
@@ -64,6 +65,14 @@ class Journal(SilentEvents):
 
     def log(self, mishap: Mishap) -> None:
         self._reports.append({"at": workflow.time_ns(), "mishap": asdict(mishap)})
+
+    def settled(self, request_ids: list[str]) -> None:
+        """These requests have ended, though no client's call says so."""
+        if request_ids:
+            self._notes.append(["settled", request_ids])
+
+    def recovered(self, kind: Recovery, executor_id: str | None, detail: str) -> None:
+        self._reports.append({"at": workflow.time_ns(), "recovery": [kind, executor_id, detail]})
 
     def routed(self, message: Message, route: Route, verdict: Verdict, released: Sequence[Message] = ()) -> None:
         edge, request = route.edge, message.answers

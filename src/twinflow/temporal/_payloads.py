@@ -6,23 +6,28 @@ A large value stands in a document as a reference to a shelf, so that it is writ
 import hashlib
 import re
 import zlib
+from random import Random
 from typing import Any
 
 import orjson
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
+from temporalio.converter import DataConverter, SerializationContext
 
 from twinflow._core.wire import Json
 from twinflow.checkpoints import CheckpointEncodingError, Codec
 from twinflow.temporal._errors import PayloadError
 
 MAX_PAYLOAD = 2_000_000
-"""The server refuses 2 MiB. The rest is room for the envelope and for a payload codec."""
+MAX_ENCODED = 2_090_000
+"""The server refuses 2 MiB, which it counts after a payload codec. The rest is room for the envelope."""
 MAX_INLINE = 16_384
 LOAN_CHUNK = 1_000_000
 """How much of a shelved value one query returns."""
 
 _COMPRESS_FROM = 262_144
+_MEASURE_FROM = 100_000
+"""No codec makes a smaller payload too large, so it is spared a second encoding."""
 _PLAIN, _COMPRESSED = b"json/plain", b"json/zlib"
 # The codec keeps `$type` out of users' dicts, and JSON escapes the quotes in their strings, so no value holds this.
 _REFERENCE = re.compile(rb'\{"\$type":"\$shelved","value":"([0-9a-f]{32})"\}')
@@ -115,3 +120,26 @@ def refuse_if_large(size: int, what: str, limit: int = MAX_PAYLOAD) -> None:
             f"{what} takes {size:,} bytes, and the limit on Temporal is {limit:,}. "
             "Keep large data in a store of your own, and pass its key."
         )
+
+
+async def refuse_if_large_encoded(
+    packed: RawValue, what: str, converter: DataConverter, context: SerializationContext
+) -> None:
+    refuse_if_large(size_of(packed), what)
+    if size_of(packed) >= _MEASURE_FROM:
+        size = await _encoded_size(packed.payload, converter, context)
+        refuse_if_large(size, f"{what}, after the payload codec,", MAX_ENCODED)
+
+
+async def measure_room(converter: DataConverter, context: SerializationContext) -> int:
+    """How many compressed bytes fit in a payload. Workflow code cannot call a codec, so it is told this instead."""
+    if converter.payload_codec is None:
+        return MAX_PAYLOAD
+    probe = Payload(metadata={"encoding": _COMPRESSED}, data=Random(0).randbytes(_MEASURE_FROM))
+    return min(MAX_PAYLOAD, MAX_ENCODED * _MEASURE_FROM // await _encoded_size(probe, converter, context))
+
+
+async def _encoded_size(payload: Payload, converter: DataConverter, context: SerializationContext) -> int:
+    codec, copy = converter.with_context(context).payload_codec, Payload()
+    copy.CopyFrom(payload)  # A codec may change what it is given.
+    return sum(each.ByteSize() for each in ([copy] if codec is None else await codec.encode([copy])))

@@ -1,11 +1,13 @@
 """Where an executor's turns run, for how long, and how often."""
 
 from datetime import timedelta
+from random import random
 from typing import Any
 
 from attrs import Attribute, field, frozen, validators
 from temporalio.common import RetryPolicy
 
+from twinflow._core.policy import Retry
 from twinflow._core.wire import Json
 
 _NO_RETRY = RetryPolicy(maximum_attempts=1, maximum_interval=timedelta(seconds=10))
@@ -40,10 +42,12 @@ def _check_retry(_: object, __: "Attribute[Any]", retry: RetryPolicy | None) -> 
 class TurnPolicy:
     """How an executor's turns are run. Times are seconds or timedeltas.
 
+    A `timeout` or `retry` given here takes the place of the one that the builder's `with_policy` gave.
+
     Args:
         task_queue: The queue whose workers play the turns. By default it is the session's.
-        timeout: How long one attempt may take before it fails with `TimeoutError`. By default there is no limit.
-        retry: How a turn that raised or timed out is tried again. By default it fails the run.
+        timeout: How long one attempt may take before it fails with `TimeoutError`. By default the builder's.
+        retry: How a turn that raised or timed out is tried again. By default as the builder says.
         lost_after: How long a worker may be silent before its turn goes to another.
         max_lost: How many workers one turn may lose before the run fails.
     """
@@ -64,6 +68,7 @@ def dump_policy(policy: TurnPolicy) -> Json:
         "timeout": policy.timeout,
         "lost_after": policy.lost_after,
         "max_lost": policy.max_lost,
+        "has_retry": policy.retry is not None,
         "max_failures": retry.maximum_attempts,
         "final_errors": list(retry.non_retryable_error_types or ()),
         "backoff": [
@@ -77,11 +82,12 @@ def dump_policy(policy: TurnPolicy) -> Json:
 def activity_options(policy: Json) -> dict[str, Any]:
     """The server retries without end, because only the worker can tell a failure from a loss, and counts each."""
     first, coefficient, longest = policy["backoff"]
-    # The worker enforces the time-out. The server's is for a handler that blocks the worker's event loop.
+    # The worker enforces the time-out, and may wait as long again for a step's thread. The server's is for a handler
+    # that blocks the worker's event loop.
     limit = (
         timedelta(days=365)
         if policy["timeout"] is None
-        else timedelta(seconds=policy["timeout"] + policy["lost_after"])
+        else timedelta(seconds=2 * policy["timeout"] + policy["lost_after"])
     )
     return {
         "task_queue": policy["task_queue"],
@@ -91,7 +97,13 @@ def activity_options(policy: Json) -> dict[str, Any]:
     }
 
 
-def is_retried(policy: Json, error: Exception, failures: int) -> bool:
-    """`failures` counts this one."""
+def plan_retry(policy: Json, own: Retry | None, error: Exception, failures: int) -> tuple[bool, float | None]:
+    """Whether to try again, and after how many seconds if not by the server's back-off.
+
+    `own` is the builder's, and `failures` counts this one.
+    """
+    if own is not None and not policy.get("has_retry", policy["max_failures"] != 1):
+        pause = own.pause_after(failures, error, random())
+        return pause is not None, pause
     is_final = any(cls.__name__ in policy["final_errors"] for cls in type(error).__mro__)
-    return not is_final and not 0 < policy["max_failures"] <= failures
+    return not is_final and not 0 < policy["max_failures"] <= failures, None

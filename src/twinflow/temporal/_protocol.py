@@ -4,15 +4,17 @@ from attrs import asdict
 
 from twinflow._core.findings import Failure, Halt, Loss, Mishap, Stall
 from twinflow._core.graph import Edge, Graph, Node
+from twinflow._core.raised import revive_error
 from twinflow._core.rules import DOTNET_RULES, PYTHON_RULES
 from twinflow._core.wire import Json
 from twinflow.checkpoints import Codec
-from twinflow.temporal._exceptions import revive_error
 
 SESSION = "twinflow.session"
 BEGIN, TURN, REPORT = "twinflow.begin", "twinflow.turn", "twinflow.report"
 ANSWER, BORROW, PING = "twinflow.answer", "twinflow.borrow", "twinflow.ping"
-DIFFERENT_GRAPH = "DifferentGraph"
+DIFFERENT_GRAPH, BUSY, NOT_PENDING = "DifferentGraph", "Busy", "NotPending"
+MAX_RECOVERIES = 128
+"""How many retries and deadlines are kept for a run's span, which by default takes no more events."""
 
 
 def default_task_queue(graph: Graph) -> str:

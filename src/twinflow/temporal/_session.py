@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 from typing import cast
 
+from attrs import asdict
 from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
@@ -11,7 +12,8 @@ from temporalio.exceptions import ApplicationError
 from twinflow._core.events import EventSink
 from twinflow._core.findings import Failure, Halt, Loss, Mishap
 from twinflow._core.messages import Request
-from twinflow._core.observer import StepObserver
+from twinflow._core.observer import Recovery, StepObserver
+from twinflow._core.recovery import set_back
 from twinflow._core.session import Session
 from twinflow._core.session_wire import SessionWire
 from twinflow._core.supersteps import run_until_halt
@@ -20,11 +22,27 @@ from twinflow._core.wire import Json, dump_error, load_error
 from twinflow.temporal._dispatch import Superstep
 from twinflow.temporal._journal import Journal, start_errand
 from twinflow.temporal._payloads import LOAN_CHUNK, MAX_PAYLOAD, Shelf, pack, refuse_if_large, size_of, unpack
-from twinflow.temporal._protocol import ANSWER, BEGIN, BORROW, PING, SESSION, dump_halt, load_graph
+from twinflow.temporal._protocol import (
+    ANSWER,
+    BEGIN,
+    BORROW,
+    BUSY,
+    DIFFERENT_GRAPH,
+    NOT_PENDING,
+    PING,
+    SESSION,
+    dump_halt,
+    load_graph,
+)
+from twinflow.temporal._work import Work, arrival_at_deadline, drop_failed_work
 
 _SOFT_HISTORY_BYTES, _FULL_HISTORY_BYTES = 4_000_000, 20_000_000
 _FULL_HISTORY_FACTOR = 5
 _CANCELLED_REPORT_WAIT = 5.0
+_SHORTEST_TIMER, _LONGEST_TIMER = 0.001, 365 * 86_400.0
+
+
+_CANCELLED = Halt("cancelled")
 
 
 class _Cancelled(BaseException):
@@ -33,10 +51,13 @@ class _Cancelled(BaseException):
 
 @workflow.defn(name=SESSION)
 class SessionWorkflow:
-    """The host of the superstep loop. Its argument comes from a client, or from the execution that it continues."""
+    """The host of the superstep loop. Its argument comes from a client, or from the execution that it continues.
+
+    Histories of every release are replayed against it, so it starts no timer or activity that they would lack, and
+    reads with `get` what their documents do not have.
+    """
 
     checkpoint_id: str | None = None
-    is_resumable = False
 
     @workflow.init
     def __init__(self, packed: RawValue) -> None:
@@ -48,6 +69,11 @@ class SessionWorkflow:
         self._session = (
             Session(graph, workflow.info().workflow_id) if is_new else self._wire.load_session(given["session"])
         )
+        self.is_resumable: bool = self._plan.get("is_named", False)
+        """A named session lasts from message to message, and outlives a failure."""
+        self._session.arguments |= _opened(given.get("arguments", {}), shelf)
+        self._work = Work(**given.get("work", {"digest": given.get("digest")}))
+        self._work.journals = _opened(self._work.journals, shelf)
         self._arrivals = _sealed(given["arrivals"], shelf)
         self._caller: Json = given["caller"]
         self._began_in: str | None = given["began_in"]
@@ -55,12 +81,16 @@ class SessionWorkflow:
         self._causes: list[object] = given["causes"]
         self._carried_outcomes: Json = given["outcomes"]
         header = {"signature": self._plan["signature"], "graph_id": graph.id, "streaming": self._plan["streaming"]}
+        header |= {"key": workflow.info().first_execution_run_id, "is_named": self.is_resumable}
         self._journal = Journal({**header, "trace": given["trace"]}, 0 if is_new else self._session.step + 1)
         self.events: EventSink = self._journal
         self.observer: StepObserver | None = None
         self._step: Superstep | None = None
         self._is_called = is_new
-        self._is_cancelled = self._is_over = self._is_oversized = False
+        self._is_cancelled = self._is_over = self._is_oversized = self._has_failed_work = False
+        self._finished: Json = {}
+        """`Superstep.finished` of a superstep that failed."""
+        self._halts = 0
 
     @workflow.run
     async def run(self, packed: RawValue) -> str:
@@ -73,7 +103,7 @@ class SessionWorkflow:
                     raise
                 self._is_cancelled = True
         halt = serving.result()
-        if halt.outcome == "cancelled":
+        if halt is _CANCELLED:
             raise asyncio.CancelledError
         if halt.failure is not None:
             # No payload codec covers a failure's message, so it says nothing of the user's data.
@@ -83,12 +113,17 @@ class SessionWorkflow:
 
     async def _serve(self) -> Halt:
         while True:
-            await workflow.wait_condition(lambda: self._is_called or self._is_cancelled or bool(self._began_in))
+            await self._until_called()
             halt = await self._run()
-            self._is_over = halt.outcome != "waiting"
-            ending = {"is_last": self._is_over, "had_run": bool(self._began_in), "causes": self._causes}
-            self._journal.deliver({**ending, "halt": dump_halt(halt, self._error_of(halt))})
-            self._began_in, self._step, self._is_called = None, None, False
+            self._is_over = halt is _CANCELLED or (halt.outcome != "waiting" and not self.is_resumable)
+            if halt.failure is not None and self.is_resumable:
+                self._keep_failed_work()
+            ending: Json = {"is_last": self._is_over, "had_run": bool(self._began_in), "causes": self._causes}
+            ending |= {"recoveries": self._work.recoveries, "halt": dump_halt(halt, self._error_of(halt))}
+            ending["halt"]["was_stopped"] = halt is _CANCELLED
+            self._journal.deliver(ending)
+            self._began_in, self._step, self._is_called, self._work.recoveries = None, None, False, []
+            self._halts += 1
             if self._is_over:
                 await workflow.wait_condition(lambda: self._journal.is_delivered() or self._is_cancelled)
                 # Cancelling must work even if no worker with this graph is left to end the spans.
@@ -96,23 +131,67 @@ class SessionWorkflow:
                     await workflow.wait_condition(self._journal.is_delivered, timeout=_CANCELLED_REPORT_WAIT)
                 return halt
 
+    async def _until_called(self) -> None:
+        """By a client, or by a request's deadline."""
+        while True:
+            due = None if self._has_failed_work else self._session.next_deadline()
+            with suppress(TimeoutError):
+                return await workflow.wait_condition(
+                    lambda: self._is_called or self._is_cancelled or bool(self._began_in),
+                    timeout=None if due is None else min(max(due - workflow.time(), _SHORTEST_TIMER), _LONGEST_TIMER),
+                )
+            if not self._is_called and self._session.overdue(workflow.time()):
+                self._is_called, self._caller = True, {}
+                self._apply_deadlines()
+
     async def _run(self) -> Halt:
         try:
             if self._began_in is None:
                 await self._begin()
-                self._take_arrivals()
+                self._work.only_withdraws = bool(self._arrivals) and all("withdraws" in a for a in self._arrivals)
+                if self._has_failed_work:
+                    self._has_failed_work, step = False, self._session.step
+                    self._recovered("resume", None, f"Work that was left unfinished goes on from superstep {step}.")
+                else:
+                    self._take_arrivals()
             else:
                 self._observe()
-            return await run_until_halt(self._session, self)
+            halt = await run_until_halt(self._session, self)
+            return Halt("cancelled") if self._work.only_withdraws and halt.outcome == "completed" else halt
         except _Cancelled:
-            return Halt("cancelled")
+            return _CANCELLED
         except Exception as error:
             return Halt("failed", failure=Failure(error))
+
+    def _keep_failed_work(self) -> None:
+        session = self._session
+        self._has_failed_work = session.has_work
+        if self._step is not None:
+            self._step.mark_finished()
+            self._finished = self._step.finished
+        void = [r.id for turn in session.turns if turn.extras and not turn.is_finished for r in turn.extras.requests]
+        self._journal.settled(void)
+        self._arrivals = [arrival for arrival in self._arrivals if arrival.get("id") not in void]
+        set_back(session)
+
+    def _apply_deadlines(self) -> None:
+        taken = {arrival.get("id") for arrival in self._arrivals}
+        overdue = [request for request in self._session.overdue(workflow.time()) if request.id not in taken]
+        for request in overdue:
+            fate = "takes its default" if request.default else "is cancelled"
+            detail = f"Request {request.id!r} is past its deadline, and {fate}."
+            self._recovered("deadline", request.executor_id, detail)
+        self._arrivals += map(arrival_at_deadline, overdue)
+        self._journal.settled([request.id for request in overdue])
+
+    def _recovered(self, kind: Recovery, executor_id: str | None, detail: str) -> None:
+        self._journal.recovered(kind, executor_id, detail)
+        self._work.note_recovery(kind, executor_id, detail)
 
     async def _begin(self) -> None:
         self._stop_if_cancelled()
         header, requests = self._journal.header, self._session.requests
-        origins = (requests[arrival["id"]].origin for arrival in self._arrivals if "id" in arrival)
+        origins = (requests[arrival["id"]].origin for arrival in self._arrivals if arrival.get("id") in requests)
         self._causes = list(filter(None, origins))
         facts = {"caller": self._caller, "causes": self._causes, "step": self._session.step}
         beginning = start_errand(BEGIN, {**header, **facts})
@@ -133,6 +212,11 @@ class SessionWorkflow:
             if "refusal" in arrival:
                 raise load_error(arrival["refusal"])
             if "id" in arrival:
+                self._work.digest = None
+            if "withdraws" in arrival:
+                asker = self._session.requests[arrival["id"]].executor_id
+                self._session.withdraw(arrival["id"], tell_asker=asker in self._plan.get("takes_withdrawals", [asker]))
+            elif "id" in arrival:
                 loss = arrival["loss"] and Loss(**arrival["loss"])
                 self._session.answer(arrival["id"], arrival["value"], workflow.time(), loss)
             else:
@@ -153,15 +237,18 @@ class SessionWorkflow:
         for turn in turns:
             if turn.executor_id in outcomes:
                 self._wire.load_outcome(outcomes[turn.executor_id], turn)
-        finished = {key: outcome.get("read", []) for key, outcome in outcomes.items()}
-        step = self._step = Superstep(self._session, turns, self._plan, self._journal, finished)
+        finished = self._finished | {key: outcome.get("read", []) for key, outcome in outcomes.items()}
+        self._finished = {}
+        step = self._step = Superstep(self._session, turns, self._plan, self._journal, finished, self._work)
         # Between supersteps nothing runs, so continuing costs least. Within one it waits for the slowest turn.
-        if turns and not self._is_oversized and self._history_exceeds(1, _SOFT_HISTORY_BYTES):
+        if step.unstarted and not self._is_oversized and self._history_exceeds(1, _SOFT_HISTORY_BYTES):
             await self._continue_as_new(step, may_put_off=True)
         while not await step.play(self._is_history_full, lambda: self._is_cancelled):
             await self._continue_as_new(step, may_put_off=False)
         self._stop_if_cancelled()
         step.fail_stale_reader()
+        if self.is_resumable:
+            step.mark_finished()
 
     def _is_history_full(self) -> bool:
         return self._history_exceeds(_FULL_HISTORY_FACTOR, _FULL_HISTORY_BYTES)
@@ -190,26 +277,30 @@ class SessionWorkflow:
                 },
                 "requests": [wire.dump_request(request) for request in self._unanswered().values()],
                 "arrivals": self._arrivals,
+                "work": asdict(self._work),
                 "caller": self._caller,
                 "causes": self._causes,
                 "trace": self._journal.header["trace"],
                 "began_in": self._began_in,
             }
         )
-        if may_put_off and size_of(carried) > MAX_PAYLOAD:
+        room = self._plan.get("room", MAX_PAYLOAD)
+        if may_put_off and size_of(carried) > room:
             self._is_oversized = True
             return
         what = (
             f"The history is full at the turn of {step.unstarted[0].executor_id!r}, and the session cannot move to a "
             "new one: with its state, saved fields and queued messages compressed, it"
         )
-        refuse_if_large(size_of(carried), what)
+        refuse_if_large(size_of(carried), what, room)
         workflow.continue_as_new(carried)
 
     def after_commit(self, turns: list[Turn]) -> None:
-        self._step = None
+        self._step, self._work.journals = None, {}
 
     def between_steps(self) -> None:
+        if self._session.has_work:  # Otherwise the run halts first, as it does locally, however near a deadline is.
+            self._apply_deadlines()
         self._take_arrivals()
 
     def log(self, mishap: Mishap) -> None:
@@ -228,23 +319,64 @@ class SessionWorkflow:
         return requests
 
     @workflow.update(name=ANSWER)
-    def answer(self, packed: RawValue) -> None:
-        """With no answers, it resumes a run that a handler has halted."""
+    def answer(self, packed: RawValue) -> tuple[str, int]:
+        """Takes answers and withdrawals, or a further message. With neither, it resumes a halted or failed run.
+
+        Returns this execution's id, and how many runs have halted in it.
+        """
         given, shelf = unpack(packed)
-        self._arrivals += _sealed(given["answers"], shelf)
+        if "arrivals" in given:
+            self._take_message(given, shelf)
+        elif given["answers"]:
+            self._arrivals += _sealed(given["answers"], shelf)
+            self._work.digest = None
+        self._session.arguments |= _opened(given.get("arguments", {}), shelf)
         self._is_called, self._caller = True, given["caller"]
+        return workflow.info().run_id, self._halts
+
+    def _take_message(self, given: Json, shelf: Shelf) -> None:
+        session = self._session
+        self._plan["streaming"] = self._journal.header["streaming"] = given["streaming"]
+        if self._has_failed_work:
+            if given["digest"] == self._work.digest:
+                return  # Repeating the call finishes its work.
+            self._journal.settled(drop_failed_work(session))
+            self._has_failed_work, self._finished = False, {}
+        self._work = Work(None if session.has_work else given["digest"])
+        session.arguments, session.losses = {}, []
+        self._arrivals += _sealed(given["arrivals"], shelf)
 
     @answer.validator
     def _check_answer(self, packed: RawValue) -> None:
         """The server runs a session's updates one by one, so of two answers to a request exactly one passes."""
-        answers, pending = unpack(packed)[0]["answers"], self._unanswered()
+        given, pending = unpack(packed)[0], self._unanswered()
+        answers, is_running = given["answers"], self._is_called or self._began_in
         if self._is_over or self._is_cancelled:
-            raise ApplicationError("The session has ended.")
-        if not answers and (self._is_called or self._began_in or not self._session.has_work):
-            raise ApplicationError("The session has no halted run to resume.")
+            raise ApplicationError("The session has ended.", type=NOT_PENDING)
+        if "arrivals" in given:
+            self._check_message(given, is_running=bool(is_running))
+        elif not answers and (is_running or not self._session.has_work):
+            raise ApplicationError("The session has no halted or failed run to resume.")
+        if answers and self._has_failed_work:
+            raise ApplicationError("Its last run failed. It takes answers again once resume() has got past that.")
         for answer in answers:
-            if answer["id"] not in pending or pending[answer["id"]].step != answer["step"]:
-                raise ApplicationError(f"The request {answer['id']!r} has been answered already.")
+            request = pending.get(answer["id"])
+            if request is None or request.step != answer["step"]:
+                raise ApplicationError(f"The request {answer['id']!r} has been answered already.", type=NOT_PENDING)
+            if "withdraws" not in answer and request.deadline is not None and request.deadline <= workflow.time():
+                raise ApplicationError(f"The request {request.id!r} has passed its deadline.", type=NOT_PENDING)
+
+    def _check_message(self, given: Json, *, is_running: bool) -> None:
+        if not self.is_resumable:
+            raise ApplicationError("It was started for one message. One that takes more comes from client.session(id).")
+        if given["signature"] != self._plan["signature"]:
+            raise ApplicationError("It was started with a different graph.", type=DIFFERENT_GRAPH)
+        if is_running:
+            raise ApplicationError("It is running.", type=BUSY)
+        if self._has_failed_work and self._work.digest is None:
+            raise ApplicationError(
+                "Its last run failed after it took an answer, which a new message would lose. Call resume() or end()."
+            )
 
     @workflow.query(name=BORROW)
     def borrow(self, digest: str, offset: int) -> bytes:
@@ -259,3 +391,7 @@ class SessionWorkflow:
 
 def _sealed(arrivals: list[Json], shelf: Shelf) -> list[Json]:
     return [{**arrival, "value": shelf.decode(arrival.get("value"))} for arrival in arrivals]
+
+
+def _opened(values: Json, shelf: Shelf) -> dict[str, bytes]:
+    return {key: shelf.decode(value) for key, value in values.items()}

@@ -19,7 +19,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from twinflow._core.findings import Halt
 from twinflow._core.graph import Edge, Graph
 from twinflow._core.messages import Message, Request, Route
-from twinflow._core.observer import StepObserver
+from twinflow._core.observer import Recovery, StepObserver
+from twinflow._core.raised import revive_error
 from twinflow._core.wire import Json
 from twinflow._telemetry.emitter import Emitter
 from twinflow._telemetry.logs import log_mishap
@@ -29,7 +30,6 @@ from twinflow._telemetry.run_spans import SessionSpans
 from twinflow._telemetry.settings import Settings, settings_for
 from twinflow.profiles import get_profile
 from twinflow.temporal._backdating import BackdatingTracer, PinningTracer, sdk_tracer_behind
-from twinflow.temporal._exceptions import revive_error
 from twinflow.temporal._protocol import load_halt, load_mishap
 
 _W3C = TraceContextTextMapPropagator()
@@ -120,8 +120,16 @@ class RunSignals:
                 tracer.at = report["at"]
                 if "mishap" in report:
                     log_mishap(self._graph, self._session_id, load_mishap(report["mishap"]))
+                elif "recovery" in report:
+                    self.recovered(*report["recovery"])
                 elif observer is not None:
                     self._report_route(observer, report)
+
+    def recovered(self, kind: Recovery, executor_id: str | None, detail: str) -> None:
+        """Count and log it. The run's span gets its event from `end`."""
+        if self._settings is not None:
+            with _under({} if self._trace is None else self._trace["under"], is_own=True):
+                RunReport(self._settings, self._graph, self._session_id).recovered(kind, executor_id, detail)
 
     def _report_route(self, observer: StepObserver, report: Json) -> None:
         source, target, origin = report["message"]
@@ -149,6 +157,8 @@ class RunSignals:
             halt, seconds = load_halt(ending["halt"]), max(time() - trace["began_at"], 0.0)
             with _under(caller):
                 run = session.run_started(ending["causes"])
+                for recovery in ending.get("recoveries", ()):
+                    run.recovered(*recovery)
                 RunReport(self._settings, self._graph, self._session_id).halted(halt, seconds)
                 run.halted(halt, None)
         session.closed()

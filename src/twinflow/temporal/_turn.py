@@ -3,37 +3,55 @@
 import asyncio
 from collections import ChainMap
 from collections.abc import Mapping
+from concurrent.futures import Future, wait
+from contextlib import suppress
 from inspect import isawaitable
 from time import time
 from typing import cast
 
+import orjson
 from temporalio.common import RawValue
 
 from twinflow._core.actor import Actor
 from twinflow._core.call import Call, hook_call, rerun_call
-from twinflow._core.execution import play_turn
+from twinflow._core.errors import WorkflowException
 from twinflow._core.executors import restore_executor, save_executor
-from twinflow._core.findings import Failure
+from twinflow._core.findings import Failure, Loss
 from twinflow._core.graph import Graph
-from twinflow._core.messages import Request
+from twinflow._core.messages import Message, Request
+from twinflow._core.policy import Policy
+from twinflow._core.raised import describe_error
+from twinflow._core.session import Session
+from twinflow._core.session_wire import SessionWire
 from twinflow._core.stage import Stage
 from twinflow._core.turn import Turn
 from twinflow._core.wire import Codec, Json, Wire
+from twinflow._local.attempts import play_attempt
 from twinflow._local.ids import new_uuid
+from twinflow._local.nesting import SubWorkflow
+from twinflow.temporal._arguments import open_arguments
 from twinflow.temporal._dialects import Dialect
 from twinflow.temporal._errors import PayloadError
 from twinflow.temporal._events import EventRecorder
-from twinflow.temporal._exceptions import describe_error
 from twinflow.temporal._payloads import Shelf, ValueCodec, pack, refuse_if_large, size_of
+from twinflow.temporal._progress import Progress
 from twinflow.temporal._state import view_of
+
+RESULT = "With its messages, outputs, state and saved fields, it"
+_NO_POLICY = Policy()
+_MAX_JOURNAL = 500_000
+"""What a failed turn may leave with its session for `resume`. The failure itself must always fit beside it."""
 
 
 class Attempt(Stage):
     """`produced` holds the large values of its result, which this worker may well be asked to play next."""
 
     is_saved = True
+    recorder: Progress
 
-    def __init__(self, dialect: Dialect, graph: Graph, session_id: str, order: Json, shelf: Shelf) -> None:
+    def __init__(
+        self, dialect: Dialect, graph: Graph, session_id: str, order: Json, shelf: Shelf, progress: Progress
+    ) -> None:
         self.graph = graph
         self.session_id = session_id
         self.streaming = order["streaming"]
@@ -42,14 +60,20 @@ class Attempt(Stage):
         self.produced = Shelf()
         self._order = order
         self._engine = dialect.engine
+        self._tools = dialect.tools
         self._values = ValueCodec(dialect.codec, shelf)
         self._given: Json = shelf.open(order["turn"])
         self.turn = Turn(self._given["executor_id"], self._given["step"], [], [])
-        shared = shelf.open(order["shared"])
+        self.policy = graph.policies.get(self.turn.executor_id, _NO_POLICY)
+        self._limit: float | None = order["policy"]["timeout"] or self.policy.timeout
+        self.recorder = progress
+        # A session that resumes a failed turn hands back what that had recorded.
+        progress.journal = progress.journal or shelf.open(order.get("journal")) or []
+        shared = self._shared = shelf.open(order["shared"])
         self.state = self._view = view_of(graph.rules, shared["state"], self._values)
         # A turn only asks whether an id is taken.
         self.pending = cast(Mapping[str, Request], dict.fromkeys(shared["pending"]))
-        self.events = self._recorder = EventRecorder(graph, self._values, self.turn.executor_id)
+        self.events = self._events = EventRecorder(graph, self._values, self.turn.executor_id)
 
     @property
     def codec(self) -> Codec:
@@ -68,36 +92,64 @@ class Attempt(Stage):
     def now(self) -> float:
         return time()
 
+    def work_key(self) -> str:
+        return str(self._order.get("key", ""))
+
+    def is_turns_task(self, turn: Turn) -> bool:
+        return asyncio.current_task() is self._task
+
+    async def record_step(self, turn: Turn, key: str) -> None:
+        assert turn.steps is not None
+        self.recorder.note((), {"turn": turn.executor_id, "steps": {key: turn.steps[key]}})
+        await self.recorder.flush()
+
+    async def record_threads(self) -> None:
+        """A time-out cannot stop a step's thread, so it gets as long again to finish, and need not be repeated."""
+        steps = self.turn.steps or {}
+        threads = {key: step for key, step in steps.items() if isinstance(step, Future)}
+        if running := [thread for thread in threads.values() if not thread.done()]:
+            await asyncio.to_thread(wait, running, self._limit or self._order["policy"]["lost_after"])
+        for key, thread in threads.items():
+            if thread.done() and thread.exception() is None:
+                with suppress(WorkflowException):
+                    steps[key] = [self.open_codec.encode(thread.result(), "a step's result")]
+                    await self.record_step(self.turn, key)
+
     async def play(self) -> RawValue:
         """The result for the session. A failure is part of it, and is left on `turn` too."""
-        turn, limit = self.turn, self._order["policy"]["timeout"]
-        snapshot = None
-        deadline = asyncio.timeout(limit)
+        turn, snapshot = self.turn, None
+        self._task, self._deadline = asyncio.current_task(), asyncio.timeout(self._limit)
         try:
-            async with deadline:
+            async with self._deadline:
                 snapshot = await self._play()
         except Exception as error:
-            late = f"The turn of {turn.executor_id!r} took more than its time-out of {limit} s."
-            cause = TimeoutError(late) if deadline.expired() else error
+            late = f"The turn of {turn.executor_id!r} took more than its time-out of {self._limit} s."
+            cause = TimeoutError(late) if self._deadline.expired() else error
             turn.more().failure = turn.failure or Failure(cause, turn.executor_id)
         try:
             return self._result(snapshot)
         except Exception as error:
-            refusal = PayloadError(f"The turn of {turn.executor_id!r} cannot be sent to Temporal. {error}")
-            return self.fail(turn.failure or Failure(refusal, turn.executor_id))
+            return self.refuse(error)
+
+    def refuse(self, error: Exception) -> RawValue:
+        """In place of a result that cannot be sent."""
+        refusal = PayloadError(f"The turn of {self.turn.executor_id!r} cannot be sent to Temporal. {error}")
+        return self.fail(self.turn.failure or Failure(refusal, self.turn.executor_id))
 
     def fail(self, failure: Failure) -> RawValue:
         """A result that holds nothing but the failure."""
-        self.turn = Turn(self.turn.executor_id, self.turn.step, [], [])
+        self.turn = Turn(self.turn.executor_id, self.turn.step, [], [], steps=self.turn.steps)
         self.turn.more().failure = failure
         self.produced = Shelf()
-        self._recorder.calls.clear()
-        self._recorder.failed(hook_call(self, self.turn), failure.error)
+        self._events.calls.clear()
+        self._events.failed(hook_call(self, self.turn), failure.error)
         return self._result(None)
 
     async def _play(self) -> Json | None:
         turn, node = self.turn, self.graph.nodes[self.turn.executor_id]
         turn.inbox = Wire(self.graph, self._values).load_turn(self._given).inbox
+        arguments = {name: self._values.shelf.open(data) for name, data in self._shared.get("arguments", {}).items()}
+        self.run_arguments = open_arguments(arguments, self.open_codec, self._tools)
         if node.factory is None:
             actor = self.actors[node.id].for_session(may_lend=False) if node.is_pattern else self.actors[node.id]
         else:
@@ -116,8 +168,16 @@ class Attempt(Stage):
         earlier = rerun_call(self, turn.executor_id, turn.step)
         for notice in await restore_executor(actor, earlier, before["fields"], snapshot):
             self.events.warning(notice)
-        await play_turn(turn, self)
+        await self._take_up(actor)
+        for request_id in before.get("forgotten", ()):
+            actor.forget(request_id)
+        turn.inbox = [message for message in turn.inbox if self._is_for(actor, message)]
+        # The handlers have a time-out of their own, which shows in their spans and events as it does locally.
+        self._deadline.reschedule(None)
+        await play_attempt(self, turn, self.attempt, self._limit, self.events)
+        self._deadline.reschedule(self._limit and asyncio.get_running_loop().time() + self._limit)
         if turn.failure is not None:
+            self._leave(actor)
             return None
         call = hook_call(self, turn)
         fields, saved = await save_executor(actor, call)
@@ -127,6 +187,38 @@ class Attempt(Stage):
         after = {"fields": fields, "hooks": self.codec.encode(saved, f"the saved fields of {turn.executor_id!r}")}
         return None if after == before else after
 
+    async def _take_up(self, actor: Actor) -> None:
+        """Give the turn its recorded steps, and a sub-workflow the state that earlier attempts brought it to."""
+        if not self.recorder.journal:
+            return
+        session, key = Session(self.graph, self.session_id), self.turn.executor_id
+        session.turns = [self.turn]
+        if isinstance(actor, SubWorkflow):
+            session.children[key] = actor.child.session
+        for entry in self.recorder.journal:
+            SessionWire(self.graph, self.codec, self.open_codec).apply(session, entry)
+        if isinstance(actor, SubWorkflow):
+            await actor.child.make_actors()
+            actor.child.replace(session.children[key])
+
+    def _leave(self, actor: Actor) -> None:
+        """A failure takes back the records of the steps whose errors led to it, so the journal must lose them too."""
+        kept = (self.turn.steps or {}).keys()
+        self.recorder.journal = [each for each in self.recorder.journal if each["path"] or each["steps"].keys() <= kept]
+        if isinstance(actor, SubWorkflow):
+            wire = SessionWire(actor.child.engine.graph, self.codec, self.open_codec)
+            with suppress(WorkflowException):
+                self.recorder.note([self.turn.executor_id], {"session": wire.dump_session(actor.child.session)})
+
+    def _is_for(self, actor: Actor, message: Message) -> bool:
+        """The session applies a deadline without knowing whether the asker has a handler for what comes of it."""
+        if message.withdraws:
+            return actor.takes_withdrawals
+        if message.answers is None or actor.accepts_answer(message.answers, message.value):
+            return True
+        self.turn.more().losses.append(Loss(self.turn.executor_id, type(message.value).__name__, "no_response_handler"))
+        return False
+
     def _result(self, snapshot: Json | None) -> RawValue:
         failure = self.turn.failure
         outcome = Wire(self.graph, self._values).dump_outcome(self.turn)
@@ -134,8 +226,14 @@ class Attempt(Stage):
         if error is not None:
             outcome["extras"]["failure"]["error"]["message"] = error["message"]
         sealed = snapshot and self.produced.write(snapshot)
-        result: Json = {"outcome": outcome, "snapshot": sealed, "events": self._recorder.calls, "error": error}
+        result: Json = {"outcome": outcome, "snapshot": sealed, "events": self._events.calls, "error": error}
         result["read"] = self._view.keys_read()
+        if self.recorder.retries:
+            result["retries"] = self.recorder.retries
+        if failure is not None and self._order.get("is_named") and self.recorder.journal:
+            journal = orjson.dumps(self.recorder.journal)
+            if len(journal) <= _MAX_JOURNAL:
+                result["journal"] = journal
         packed = pack(result, self.produced, compress=False)
-        refuse_if_large(size_of(packed), "With its messages, outputs, state and saved fields, it")
+        refuse_if_large(size_of(packed), RESULT)
         return packed

@@ -2,18 +2,21 @@
 
 import asyncio
 import threading
+from collections.abc import Iterable
 from concurrent.futures import Future
 from contextvars import copy_context
 from datetime import timedelta
-from typing import Self
+from typing import Any, Self
 
 from temporalio.client import Client
 from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from twinflow.temporal._activities import Activities
+from twinflow.temporal._arguments import name_of_tool
 from twinflow.temporal._connection import check_namespace
 from twinflow.temporal._dialects import AnyWorkflow, dialect_of
+from twinflow.temporal._progress import THROTTLE_SECONDS
 from twinflow.temporal._protocol import default_task_queue
 from twinflow.temporal._session import SessionWorkflow
 
@@ -31,6 +34,7 @@ class WorkflowWorker:
         task_queue: By default "twinflow-" and the workflow's name, or else its start executor's id.
         max_concurrent_turns: How many turns it takes on at once. For CPU-bound handlers, keep it low.
         shutdown_grace: Seconds that running turns get when it stops. Those that need more go to another worker.
+        tools: Those that a run's `tools=` may name. An agent gets only the ones that its run was given.
     """
 
     def __init__(
@@ -41,11 +45,13 @@ class WorkflowWorker:
         task_queue: str | None = None,
         max_concurrent_turns: int = 100,
         shutdown_grace: float = 10.0,
+        tools: Iterable[Any] = (),
     ) -> None:
         if max_concurrent_turns < 1:
             raise ValueError(f"max_concurrent_turns must be at least 1, not {max_concurrent_turns}.")
         self._client = client
         self._dialect = dialect_of(workflow)
+        self._dialect.tools = {name: tool for tool in tools if (name := name_of_tool(tool))}
         self.task_queue = task_queue or default_task_queue(self._dialect.graph)
         self._max_concurrent_turns = max_concurrent_turns
         self._shutdown_grace = shutdown_grace
@@ -103,7 +109,7 @@ class WorkflowWorker:
             max_concurrent_activities=self._max_concurrent_turns,
             # How long a session waits for the worker that last had it, which may be dead.
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
-            max_heartbeat_throttle_interval=timedelta(seconds=1),
+            max_heartbeat_throttle_interval=timedelta(seconds=THROTTLE_SECONDS),
             graceful_shutdown_timeout=timedelta(seconds=self._shutdown_grace),
         )
         running = asyncio.create_task(worker.run())

@@ -1,0 +1,139 @@
+"""Sessions that take further messages, cancelled requests, and agents' run arguments."""
+
+import asyncio
+import threading
+
+import pytest
+from agent_framework import FunctionInvocationContext, tool
+
+import twinflow
+from tests.agents.scripted import calling, scripted_agent
+from tests.temporal.cluster import error_of, id_of, until
+from tests.temporal.test_operating import step
+from tests.twins import Flow, output
+from twinflow.temporal import PayloadError, TemporalHostError
+
+
+async def add(number, ctx):
+    await ctx.set("total", total := (await ctx.get("total") or 0) + number)
+    await ctx.output(total)
+
+
+async def test_messages_take_their_turns_and_each_caller_gets_its_own_result(cluster, api):
+    async with cluster.serving(Flow(api).step("a", add, int).build(), continue_after=20) as client:
+        session = client.session(cluster.queue)
+        results = await asyncio.gather(*(client.session(cluster.queue).run(number) for number in (1, 10, 100)))
+        totals = [result.outputs[0] for result in results]
+        assert max(totals) == 111
+        assert [str(total).zfill(3)[place] for total, place in zip(totals, (2, 1, 0), strict=True)] == ["1"] * 3
+        assert len(set(totals)) == 3
+        with pytest.raises((TypeError, RuntimeError), match="cannot handle"):
+            await session.run("text")
+        assert (await session.run(1000)).outputs == [1111]
+        assert len(await cluster.executions(session.session_id)) > 1
+        with pytest.raises(TemporalHostError, match="has been used"):
+            await client.start(1, session_id=session.session_id)
+        await session.end()
+        with pytest.raises(TemporalHostError, match="has ended"):
+            await session.run(1)
+
+
+async def test_a_session_for_one_message_refuses_another(cluster):
+    async with cluster.serving(Flow("python").ask("ask").chain("a", "ask").build()) as client:
+        session = client.session((await client.run(1)).session_id)
+        with pytest.raises(TemporalHostError, match="started for one message"):
+            await session.run(2)
+        await session.end()
+
+
+async def test_the_same_message_finishes_failed_work_and_another_drops_it(cluster, api):
+    played, outages = [], []
+
+    async def charge(number):
+        played.append(f"charge {number}")
+
+    async def pay(number, ctx):
+        await step(ctx, "charge", charge, number)
+        if outages:
+            await until(lambda: f"sibling {number}" in played)
+            raise outages.pop()
+        await ctx.output(number)
+
+    async def sibling(number, ctx):
+        played.append(f"sibling {number}")
+
+    flow = Flow(api).step("pay", pay).step("sibling", sibling).fan_out("a", ["pay", "sibling"])
+    async with cluster.serving(flow.build(), continue_after=20) as client:
+        session = client.session(cluster.queue)
+        for failing, following in (1, 1), (2, 3):
+            outages.append(ConnectionError())
+            assert isinstance(await error_of(session.run(failing)), ConnectionError)
+            assert (await session.run(following)).outputs == [following]
+        await session.end()
+    assert sorted(played) == [f"{deed} {number}" for deed in ("charge", "sibling") for number in (1, 2, 3)]
+
+
+async def test_a_new_message_does_not_lose_an_answer_whose_work_failed(cluster):
+    outages = [ConnectionError()]
+
+    async def end(answer, ctx):
+        if outages:
+            raise outages.pop()
+        await ctx.output(answer)
+
+    async with cluster.serving(Flow("python").ask("ask").step("end", end).chain("a", "ask", "end").build()) as client:
+        session = client.session(cluster.queue)
+        await session.run(1)
+        await session.respond({id_of((await session.pending_requests())[0]): "yes"})
+        with pytest.raises(ConnectionError):
+            await session.result()
+        with pytest.raises(TemporalHostError, match="Call resume"):
+            await session.run(2)
+        await session.resume()
+        assert (await session.result()).outputs == ["yes"]
+        await session.end()
+
+
+async def test_requests_can_be_cancelled(cluster, api):
+    workflow = Flow(api).ask("one").ask("two").fan_out("a", ["one", "two"]).build()
+    async with cluster.serving(workflow) as client:
+        run = client.get((await client.run(1)).session_id)
+        one, two = map(id_of, await run.pending_requests())
+        await run.cancel_pending_requests([one, "unknown"])
+        assert (await run.result()).outcome == "waiting"
+        assert list(map(id_of, await run.pending_requests())) == [two]
+        await run.cancel_pending_requests([one, two])
+        assert ((await run.result()).outcome, await run.is_open()) == ("cancelled", False)
+
+
+async def test_an_agent_gets_its_run_arguments_and_hears_of_a_cancelled_approval(cluster):
+    seen = []
+
+    @tool(approval_mode="always_require")
+    def whoami(ctx: FunctionInvocationContext) -> str:
+        """Tells."""
+        seen.append(ctx.kwargs["user"])
+        return "told"
+
+    def build():
+        return twinflow.WorkflowBuilder(start_executor=scripted_agent(reply=calling("whoami"))).build()
+
+    local = build()
+    (asked,) = (await local.run("go", tools=[whoami])).get_request_info_events()
+    refused = [reply.text for reply in (await local.cancel_pending_requests([asked.request_id])).get_outputs()]
+    keywords = twinflow.WorkflowInvocationKwargs({"user": "all"}, {"bot": {"user": "di"}})
+    async with cluster.worker(build(), tools=[whoami]):
+        client = cluster.client(build(), continue_after=10)
+        run = client.get((await client.run("go", tools=[whoami], function_invocation_kwargs=keywords)).session_id)
+        (request,) = await run.pending_requests()
+        await run.respond({request.request_id: request.data.to_function_approval_response(True)})
+        assert ([reply.text for reply in (await run.result()).outputs], seen) == (["got told"], ["di"])
+
+        run = client.get((await client.run("go", tools=[whoami])).session_id)
+        await run.cancel_pending_requests(map(id_of, await run.pending_requests()))
+        assert [reply.text for reply in (await run.result()).outputs] == refused != []
+
+        with pytest.raises(ValueError, match="the tool 'output', which this worker does not have"):
+            await client.run("go", tools=[output])
+        with pytest.raises(PayloadError, match="client_kwargs= must be data"):
+            await client.run("go", client_kwargs={"lock": threading.Lock()})
