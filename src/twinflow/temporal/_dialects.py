@@ -75,7 +75,7 @@ class _Python(Dialect):
 
     def sink(self, emit: Emit) -> tuple[EventSink, Callable[[Halt], None]]:
         events = PythonEvents()
-        events.emit = emit
+        events.emit, events.graph = emit, self.graph
         return events, events.run_halted
 
     def show(self, request: Request) -> Any:

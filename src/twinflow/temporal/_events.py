@@ -89,7 +89,7 @@ class EventPlayer:
                 case ["invoked", executor_id, value]:
                     sink.invoked(executor_id, decode(value))
                 case ["completed", executor_id, result, sent, yielded]:
-                    ended = _call_of(executor_id)
+                    ended = self._call_of(executor_id)
                     ended.sent = [Message(decode(value), executor_id, None, []) for value in sent]
                     ended.yielded = yielded and list(map(decode, yielded))
                     sink.completed(ended, decode(result))
@@ -113,7 +113,7 @@ class EventPlayer:
                     vars(event).update({name: revive_error(error, codec.plain) for name, error in errors.items()})
                     sink.emit(event)
                 case ["failed", executor_id, error]:
-                    sink.failed(_call_of(executor_id), revive_error(error, codec.plain))
+                    sink.failed(self._call_of(executor_id), revive_error(error, codec.plain))
                 case ["requested", request]:
                     sink.requested(Wire(session.graph, codec).load_request(request))
                 case ["warning", mishap]:
@@ -123,6 +123,6 @@ class EventPlayer:
                 case ["run_started"]:
                     sink.run_started()
 
-
-def _call_of(executor_id: str) -> Call:
-    return hook_call(cast(Stage, None), Turn(executor_id, 0, [], []))
+    def _call_of(self, executor_id: str) -> Call:
+        # A sink reads nothing of a stage but its graph, which the session has too.
+        return hook_call(cast(Stage, self._session), Turn(executor_id, 0, [], []))
