@@ -11,6 +11,7 @@ import time
 from contextlib import closing
 from datetime import date
 from decimal import Decimal
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any, Literal
 
@@ -154,6 +155,7 @@ def test_a_wrong_answer_saves_nothing(sessions, text, cause):
         ("go on", Any, "go on"),
         ("no", Literal["yes", "no"], "no"),
         ("broken", Reason, Reason.BROKEN),
+        ("404", HTTPStatus, HTTPStatus.NOT_FOUND),
         ("2027-01-04", date, date(2027, 1, 4)),
         ('[{"approved": true}]', list[Decision], [Decision(True)]),
     ],

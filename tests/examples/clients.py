@@ -37,8 +37,8 @@ async def until(condition):
 class QuoteClients:
     """Without `carriers`, which are then in another process, a client hangs up after a moment."""
 
-    def __init__(self, http, fates, carriers=None):
-        self.http, self.carriers, self.fates = http, carriers, fates
+    def __init__(self, fetch, fates, carriers=None):
+        self.fetch, self.carriers, self.fates = fetch, carriers, fates
 
     async def send(self, numbers):
         await at_once(numbers, lambda number: self.check(number, self.fates[number], streamed=number % 2 == 0))
@@ -67,5 +67,5 @@ class QuoteClients:
     async def get(self, number, fate, streamed):
         query = {"destination": fate, "grams": number} | ({"timeout_ms": 20} if fate == "times-out" else {})
         headers = {"traceparent": f"00-{number:032x}-{1:016x}-01"}
-        async with self.http.get("/quote/stream" if streamed else "/quote", params=query, headers=headers) as response:
-            return response.status, [json.loads(line) for line in (await response.read()).splitlines()]
+        status, body = await self.fetch("/quote/stream" if streamed else "/quote", query, headers)
+        return status, [json.loads(line) for line in body.splitlines()]

@@ -2,18 +2,18 @@
 
 import asyncio
 import gc
+import json
 import logging
 import sys
 from collections import Counter
+from urllib.parse import parse_qsl, urlencode
 
-import aiohttp
 import pytest
-import uvicorn
 from opentelemetry import trace
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 
 from docs.examples import service
-from tests.examples.clients import QuoteClients, quote_fates, until
+from tests.examples.clients import QuoteClients, quote_fates
 from tests.examples.partners import Carriers
 from tests.observability.process import unconfigured
 from tests.twins import other_tasks
@@ -74,16 +74,31 @@ def carriers():
 
 
 @pytest.fixture
-async def url(provider, carriers, monkeypatch, tmp_path):
+async def get(provider, carriers, monkeypatch, tmp_path):
+    """Calls the application as a server does. Sockets would take most of the time, and the workers' test has them."""
     monkeypatch.setenv("TWINFLOW_STORE", str(tmp_path / "service.db"))
     monkeypatch.setattr(service, "SWEEP_SECONDS", 3600)
-    config = uvicorn.Config(service.create_app(carriers), port=0, log_config=None, timeout_keep_alive=3600)
-    server = uvicorn.Server(config)
-    serving = asyncio.create_task(server.serve())
-    await until(lambda: server.started or serving.done())
-    yield f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}"
-    server.should_exit = True
-    await serving
+    app, serving = service.create_app(carriers), set()
+
+    async def get(path, query, headers):
+        incoming, sent = asyncio.Queue(), []
+
+        async def send(message):
+            sent.append(message)
+
+        scope = {"type": "http", "method": "GET", "path": path, "query_string": urlencode(query).encode()}
+        scope |= {"headers": [(key.encode(), value.encode()) for key, value in headers.items()], "state": dict(state)}
+        incoming.put_nowait({"type": "http.request"})
+        serving.add(task := asyncio.create_task(app(scope, incoming.get, send)))
+        task.add_done_callback(serving.remove)
+        try:
+            await asyncio.shield(task)
+        finally:
+            incoming.put_nowait({"type": "http.disconnect"})
+        return sent[0]["status"], b"".join(message.get("body", b"") for message in sent)
+
+    async with app.router.lifespan_context(app) as state:
+        yield get
 
 
 async def blocks_at_rest(tasks_before):
@@ -100,7 +115,7 @@ async def blocks_at_rest(tasks_before):
     return sys.getallocatedblocks()
 
 
-async def test_ten_thousand_requests_stay_apart_and_leave_nothing_behind(provider, carriers, url, caplog, monkeypatch):
+async def test_ten_thousand_requests_stay_apart_and_leave_nothing_behind(provider, carriers, get, caplog, monkeypatch):
     # Each failed run is logged, and pytest would keep every record.
     monkeypatch.setattr(logging.getLogger("twinflow"), "disabled", True)
     numbers = range(1, REQUESTS + 1)
@@ -109,8 +124,7 @@ async def test_ten_thousand_requests_stay_apart_and_leave_nothing_behind(provide
     tasks_before, blocks = other_tasks(), []
 
     for batch in (numbers[:WARM_UP], numbers[WARM_UP:]):
-        async with aiohttp.ClientSession(url) as http:
-            await QuoteClients(http, fates, carriers).send(batch)
+        await QuoteClients(get, fates, carriers).send(batch)
         blocks.append(await blocks_at_rest(tasks_before))
 
     assert auditor.faults == []
@@ -133,7 +147,7 @@ async def test_ten_thousand_requests_stay_apart_and_leave_nothing_behind(provide
         ("destination=a&grams=1&timeout_ms=nan", "timeout_ms"),
     ],
 )
-async def test_a_bad_query_is_refused(url, query, cause):
-    async with aiohttp.request("GET", f"{url}/quote?{query}") as response:
-        assert response.status == 400
-        assert cause in (await response.json())["error"]
+async def test_a_bad_query_is_refused(get, query, cause):
+    status, body = await get("/quote", parse_qsl(query), {})
+    assert status == 400
+    assert cause in json.loads(body)["error"]

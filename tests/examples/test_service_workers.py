@@ -42,6 +42,10 @@ class Deployment:
         async with self.http.request(method, path, params=query) as response:
             return response.status, await response.json()
 
+    async def get(self, path, query, headers):
+        async with self.http.get(path, params=query, headers=headers) as response:
+            return response.status, await response.read()
+
     def effects(self, kind):
         lines = (self.folder / "effects").read_text().splitlines(keepends=True)
         return [each for line in lines if line.endswith("\n") and (each := json.loads(line))["effect"] == kind]
@@ -148,7 +152,7 @@ async def test_no_approval_is_lost_or_paid_twice_and_no_data_crosses_requests(de
     customers, numbers = Customers(deployment, [*orders, "worker-dies-0"]), range(1, QUOTES + 1)
 
     async with asyncio.TaskGroup() as load:
-        load.create_task(QuoteClients(deployment.http, quote_fates(numbers)).send(numbers))
+        load.create_task(QuoteClients(deployment.get, quote_fates(numbers)).send(numbers))
         load.create_task(at_once(orders, customers.play, clients=12))
     await until(lambda: len(deployment.effects("told")) >= len(orders))
     async with asyncio.timeout(20):  # A quote that nobody cancelled would go on for 30 seconds.

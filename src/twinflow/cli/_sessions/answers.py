@@ -32,7 +32,7 @@ def read_answer(text: str, response_type: Any) -> Any:
 
 def _as_type(value: Any, response_type: Any) -> Any:
     """A number stands for an enum's member only if it is that member's value."""
-    return typed(value, [response_type], None, (), lambda field, member: None, strict=True)
+    return typed(value, [response_type], None, (), lambda field, member: member.value, strict=True)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
