@@ -48,13 +48,13 @@ def python(name="refunds", timeout=None, id="review"):
     return twinflow.WorkflowBuilder(name=name, start_executor=Review(id)).build()
 
 
-def net(name="refunds", timeout=None, id="decide"):
-    port = dotnet.RequestPort.Create(str, Decision, "review", **deadline(timeout))
+def net(name="refunds", timeout=None, id="review"):
+    port = dotnet.RequestPort.Create(str, Decision, id, **deadline(timeout))
 
     async def decide(decision: Decision, context: dotnet.IWorkflowContext) -> Decision:
         return settle(decision)
 
-    last = dotnet.BindAsExecutor(decide, id)
+    last = dotnet.BindAsExecutor(decide, "decide")
     builder = dotnet.WorkflowBuilder(port).AddEdge(port, last).WithOutputFrom(last)
     return (builder.WithName(name) if name else builder).Build()
 

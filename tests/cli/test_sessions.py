@@ -267,7 +267,7 @@ def test_end_and_prune_need_a_yes(sessions, arguments):
     assert sessions.statuses() == before
     if sys.platform == "win32":
         return
-    for reply, code in [(b"\n", 2), (b"y\n", 0)]:
+    for reply, code in [(b"\x04" if "end" in arguments else b"\n", 2), (b"y\n", 0)]:
         keyboard, terminal = os.openpty()
         os.write(keyboard, reply)
         command = [sys.executable, "-m", "twinflow", "sessions", *arguments, "--store", sessions.place]

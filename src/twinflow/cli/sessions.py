@@ -4,7 +4,7 @@ import asyncio
 import re
 import sys
 from collections.abc import Awaitable, Callable
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from datetime import UTC, datetime, timedelta
 from functools import wraps
 from typing import Any, TypeVar, get_args
@@ -212,8 +212,10 @@ def _completed(count: int) -> str:
 def _confirm(question: str) -> None:
     if not sys.stdin.isatty():
         raise BadInput(f"{question} There is no terminal to ask at, so pass --yes. Nothing was changed.")
-    if not click.confirm(safe(question), err=True):
-        raise BadInput("Nothing was changed.")
+    with suppress(click.Abort):
+        if click.confirm(safe(question), err=True):
+            return
+    raise BadInput("Nothing was changed.")
 
 
 async def _check_name(store: Store, name: str | None) -> None:
