@@ -61,6 +61,7 @@ async def test_the_same_message_finishes_failed_work_and_another_drops_it(cluste
 
     async def sibling(number, ctx):
         played.append(f"sibling {number}")
+        await ctx.output(-number)
 
     flow = Flow(api).step("pay", pay).step("sibling", sibling).fan_out("a", ["pay", "sibling"])
     async with cluster.serving(flow.build(), continue_after=20) as client:
@@ -68,20 +69,28 @@ async def test_the_same_message_finishes_failed_work_and_another_drops_it(cluste
         for failing, following in (1, 1), (2, 3):
             outages.append(ConnectionError())
             assert isinstance(await error_of(session.run(failing)), ConnectionError)
-            assert (await session.run(following)).outputs == [following]
+            outputs = (await session.run(following)).outputs
+            # Under the .NET API the failed run's result had the sibling's output.
+            assert set(outputs) == ({1} if (api, following) == ("dotnet", 1) else {following, -following})
+            assert len(outputs) == len(set(outputs))
         await session.end()
     assert sorted(played) == [f"{deed} {number}" for deed in ("charge", "sibling") for number in (1, 2, 3)]
 
 
 async def test_a_new_message_does_not_lose_an_answer_whose_work_failed(cluster):
-    outages = [ConnectionError()]
+    outages = [ConnectionError(), ConnectionError()]
+
+    async def confirm(answer, ctx):
+        await ctx.output("confirmed")
+        await ctx.send(answer)
 
     async def end(answer, ctx):
         if outages:
             raise outages.pop()
         await ctx.output(answer)
 
-    async with cluster.serving(Flow("python").ask("ask").step("end", end).chain("a", "ask", "end").build()) as client:
+    flow = Flow("python").ask("ask").step("confirm", confirm).step("end", end)
+    async with cluster.serving(flow.chain("a", "ask", "confirm", "end").build()) as client:
         session = client.session(cluster.queue)
         await session.run(1)
         await session.respond({id_of((await session.pending_requests())[0]): "yes"})
@@ -90,7 +99,10 @@ async def test_a_new_message_does_not_lose_an_answer_whose_work_failed(cluster):
         with pytest.raises(TemporalHostError, match="Call resume"):
             await session.run(2)
         await session.resume()
-        assert (await session.result()).outputs == ["yes"]
+        with pytest.raises(ConnectionError):
+            await session.result()
+        await session.resume()
+        assert (await session.result()).outputs == ["confirmed", "yes"]
         await session.end()
 
 

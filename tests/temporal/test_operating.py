@@ -58,6 +58,30 @@ async def test_a_retry_repeats_neither_steps_nor_a_sub_workflows_finished_turns(
     assert sum("failed with ConnectionError. The next follows" in str(vars(each)) for each in caplog.records) == 2
 
 
+async def test_a_sub_workflow_that_loses_its_worker_goes_on_from_its_last_step(cluster):
+    played = []
+
+    async def first(number, ctx):
+        played.append("first")
+        await ctx.set("kept", 5)
+        await ctx.send(number)
+
+    async def pay(number, ctx):
+        await step(ctx, "charge", played.append, "charge")
+        if "hang" not in played:
+            played.append("hang")
+            await asyncio.Event().wait()
+        await ctx.output(await ctx.get("kept"))
+
+    inner = Flow("dotnet").step("a", first, int).step("pay", pay).chain("a", "pay").build()
+    workflow = Flow("dotnet").nest("sub", inner).step("end", output).chain("a", "sub", "end").build()
+    async with cluster.worker(workflow, shutdown_grace=0):
+        run = await cluster.client(workflow).start(1)
+        await until(lambda: "hang" in played)
+    async with cluster.worker(workflow):
+        assert ((await run.result()).outputs, played) == ([5], ["first", "charge", "hang"])
+
+
 async def test_steps_that_overlap_or_repeat_have_keys_and_results_of_their_own(cluster):
     keys, attempts = [], []
 
@@ -127,15 +151,15 @@ async def test_a_step_too_large_to_record_fails_once(cluster):
 
 
 @pytest.mark.parametrize(
-    ("own", "clients", "error", "tries"),
+    ("own", "clients", "tries"),
     [
-        ({"retry": QUICKLY, "timeout": 0.05}, None, TimeoutError, 3),
-        ({"retry": Retry(delay=0, on=KeyError), "timeout": 0.05}, None, TimeoutError, 1),
-        ({"retry": QUICKLY, "timeout": 0.05}, TurnPolicy(retry=RetryPolicy(maximum_attempts=1)), TimeoutError, 1),
-        ({"retry": QUICKLY, "timeout": 60}, TurnPolicy(timeout=0.05), TimeoutError, 3),
+        ({"retry": Retry(2, delay=0), "timeout": 0.05}, None, 2),
+        ({"retry": Retry(delay=0, on=KeyError), "timeout": 0.05}, None, 1),
+        ({"retry": QUICKLY, "timeout": 0.05}, TurnPolicy(retry=RetryPolicy(maximum_attempts=1)), 1),
+        ({"timeout": 600}, TurnPolicy(timeout=0.05), 1),
     ],
 )
-async def test_the_builders_policy_holds_where_the_clients_is_silent(cluster, own, clients, error, tries):
+async def test_the_builders_policy_holds_where_the_clients_is_silent(cluster, own, clients, tries):
     calls = []
 
     async def hang(number, ctx):
@@ -143,7 +167,7 @@ async def test_the_builders_policy_holds_where_the_clients_is_silent(cluster, ow
         await asyncio.Event().wait()
 
     workflow = Flow("dotnet").step("a", hang).policy("a", **own).build()
-    assert isinstance(await error_of(cluster.run(workflow, policy=clients)), error)
+    assert isinstance(await error_of(cluster.run(workflow, policy=clients)), TimeoutError)
     assert len(calls) == tries
 
 

@@ -242,7 +242,7 @@ class RemoteRun:
 
         With `in_order` they come when its superstep ends, in the order in which its turns started, as in `result`.
         """
-        async for item in self._follow([], in_order):
+        async for item in self._follow([], in_order, False):
             if not isinstance(item, Halt):
                 yield item
             elif item.failure is not None and self._dialect.raises_failures:
@@ -251,7 +251,7 @@ class RemoteRun:
     async def result(self) -> RunResult:
         """Wait for the latest run to halt. A failure is raised under the Python API, as it is locally."""
         outputs: list[Any] = []
-        *events, halt = [item async for item in self._follow(outputs, True)]
+        *events, halt = [item async for item in self._follow(outputs, True, self._dialect.raises_failures)]
         error = halt.failure and halt.failure.error
         if error is not None and self._dialect.raises_failures:
             raise error
@@ -309,14 +309,15 @@ class RemoteRun:
         async with calling(self._owner._client, self.session_id):
             await self._handle.cancel()
 
-    async def _follow(self, outputs: list[Any], in_order: bool) -> AsyncIterator[Any]:
-        """The events, and then the halt."""
+    async def _follow(self, outputs: list[Any], in_order: bool, with_owed: bool) -> AsyncIterator[Any]:
+        """The events, and then the halt. `with_owed` is for a caller that got an exception in place of outputs."""
         await self._dialect.prepare()
         codec, made = self._dialect.codec, list[Any]()
         sink, tell_halt = self._dialect.sink(made.append)
         player = EventPlayer(self._dialect.graph, self.session_id, sink, outputs)
         entries = self._history.latest_run() if self._place is None else self._history.run_after(*self._place)
-        async for kind, data, shelf, _ in in_turn_order(entries) if in_order else entries:
+        entries = in_turn_order(entries) if in_order else entries
+        async for kind, data, shelf, _ in self._history.with_owed_outputs(entries) if with_owed else entries:
             if kind in ("notes", "turn"):
                 player.play(data if kind == "notes" else data["events"], ValueCodec(codec, shelf))
             elif kind == "halt":

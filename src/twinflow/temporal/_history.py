@@ -84,6 +84,17 @@ class History:
         async for entry in self._to_halt(execution, entries[ends[halts - 1] + 1 :] if halts else []):
             yield entry
 
+    async def with_owed_outputs(self, entries: AsyncIterator[Entry]) -> AsyncIterator[Entry]:
+        """Where a run resumes a failed one, adds the outputs of that one's finished turns."""
+        async for entry in entries:
+            yield entry
+            for note in entry.data if entry.kind == "notes" else ():
+                if note[0] == "resumed":
+                    async for kind, data, shelf, _ in self.with_owed_outputs(in_turn_order(self.run_after(*note[1]))):
+                        if kind == "turn" and data["error"] is None:
+                            outputs = [call for call in data["events"] if call[0] == "output"]
+                            yield Entry("turn", {"events": outputs, "error": None}, shelf)
+
     async def _to_halt(self, execution: "_Execution", entries: list[Entry]) -> AsyncIterator[Entry]:
         unread = deque(entries)
         while True:

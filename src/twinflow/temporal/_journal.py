@@ -71,6 +71,10 @@ class Journal(SilentEvents):
         if request_ids:
             self._notes.append(["settled", request_ids])
 
+    def resumed(self, place: list[Any] | None) -> None:
+        """This run finishes the work of the one that began there, and failed."""
+        self._notes.append(["resumed", place])
+
     def recovered(self, kind: Recovery, executor_id: str | None, detail: str) -> None:
         self._reports.append({"at": workflow.time_ns(), "recovery": [kind, executor_id, detail]})
 

@@ -148,10 +148,12 @@ class SessionWorkflow:
         try:
             if self._began_in is None:
                 await self._begin()
+                earlier, self._work.place = self._work.place, [self._began_in, self._halts]
                 self._work.only_withdraws = bool(self._arrivals) and all("withdraws" in a for a in self._arrivals)
                 if self._has_failed_work:
                     self._has_failed_work, step = False, self._session.step
                     self._recovered("resume", None, f"Work that was left unfinished goes on from superstep {step}.")
+                    self._journal.resumed(earlier)
                 else:
                     self._take_arrivals()
             else:

@@ -24,6 +24,8 @@ class Work:
     """The run began by cancelling requests, and nothing has come of that."""
     journals: dict[str, bytes] = Factory(dict)
     """What the failed turns of the open superstep had recorded, by executor."""
+    place: list[Any] | None = None
+    """Where its latest run began: the execution's id, and how many runs had halted there."""
     recoveries: list[list[Any]] = Factory(list)
     """The run's retries and deadlines, for its span."""
 
