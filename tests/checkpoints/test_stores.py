@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import multiprocessing
 import os
 import stat
 import sys
@@ -16,6 +17,8 @@ from twinflow._core.errors import WorkflowCheckpointException
 from twinflow.checkpoints import (
     CheckpointEncodingError,
     CheckpointNotFoundError,
+    Lease,
+    SessionUpdate,
     WorkflowCheckpoint,
     _ledger,
     _sql,
@@ -213,3 +216,22 @@ async def test_prune_goes_through_more_sessions_than_it_takes_at_once(store, mon
 async def test_a_bad_age_is_refused(store, older_than):
     with pytest.raises(WorkflowCheckpointException, match="older_than"):
         await store.prune(older_than)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs locks that belong to a descriptor")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("kind", ON_DISK)
+async def test_reading_the_lock_file_as_a_backup_would_frees_no_session(kind, tmp_path):
+    store = open_store(kind, tmp_path)
+    await store.update(SessionUpdate(lease := Lease("w", "s"), "running", opens=True))
+    (path,) = tmp_path.rglob("*running")
+    path.read_bytes()
+
+    def look():
+        assert [each.status for each in asyncio.run(store.list_sessions())] == ["running"]
+        assert asyncio.run(store.acquire(Lease("w", "s"))) is None
+
+    (other := multiprocessing.get_context("fork").Process(target=look)).start()
+    other.join()
+    assert other.exitcode == 0
+    await store.update(SessionUpdate(lease, None, releases=True))

@@ -72,7 +72,11 @@ async def list_sessions(
     start = None if last is None else SessionRecord(name, last, "completed", datetime.now(UTC))
     records = await store.list_sessions(workflow_name=name, status=status, limit=limit, after=start)
     await LiveSession(sessions.engine, new_hex_id()).make_actors()  # A factory declares its types once it is called.
-    return [await _stored_info(sessions, store, record, show) for record in records]
+    infos: list[SessionInfo[RequestT]] = []
+    for first in range(0, len(records), _AT_ONCE):
+        batch = records[first : first + _AT_ONCE]
+        infos += await asyncio.gather(*(_stored_info(sessions, store, record, show) for record in batch))
+    return infos
 
 
 async def find_session(
@@ -105,10 +109,8 @@ def _info_in_memory(live: LiveSession, show: Callable[[Request], RequestT]) -> S
 async def _stored_info(
     sessions: Sessions, store: SessionStorage, record: SessionRecord, show: Callable[[Request], RequestT]
 ) -> SessionInfo[RequestT]:
-    from twinflow._local.stored import stored_requests
-
     requests = []
-    for data in stored_requests(await store.read_session(*record.key)) if record.request_ids else ():
+    for data in (await store.read_session(*record.key)).requests if record.request_ids else ():
         try:
             request = sessions.engine.wire.load_request(data)
         except WorkflowException:  # One class that is gone must not hide the page, so its data is shown as stored.

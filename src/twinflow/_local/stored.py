@@ -58,16 +58,6 @@ def read_latest(engine: Engine, session_id: str, stored: StoredSession) -> Sessi
     return session
 
 
-def stored_requests(stored: StoredSession) -> list[Json]:
-    """A session's pending requests, still encoded. This needs no workflow."""
-    data = {} if stored.checkpoint is None else stored.checkpoint.session
-    for entry in map(orjson.loads, stored.journal):
-        if "session" in entry and not entry["path"] and serial_of(stored.checkpoint) in entry["after"]:
-            data = entry["session"]
-    outcomes = (turn.get("outcome", {}).get("extras", {}) for turn in data.get("turns", ()))
-    return [*data.get("requests", {}).values(), *(each for extras in outcomes for each in extras.get("requests", ()))]
-
-
 def read_earlier(engine: Engine, checkpoint: WorkflowCheckpoint) -> Session:
     """The session as it was at that checkpoint. Whatever it had output by then, it does not owe."""
     session = _load_checkpoint(engine, checkpoint)

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import struct
 import sys
 import threading
 import weakref
@@ -82,7 +83,7 @@ class Locks:
 class _FileLocks(Locks):
     """Each session is one byte of an empty file, which exists only while some process is running a session.
 
-    Closing any descriptor of a file drops all of a process's locks on it, so there is one object for each file.
+    There is one object for each file, since outside Linux, closing any descriptor drops all of a process's locks on it.
     """
 
     def __init__(self, path: Path) -> None:
@@ -190,14 +191,28 @@ if sys.platform == "win32":
 else:
     import fcntl
 
+    if sys.platform == "linux":
+        # These locks belong to the descriptor, so they survive other code's reading the file, as for a backup.
+        _KINDS = {fcntl.LOCK_SH: fcntl.F_RDLCK, fcntl.LOCK_EX: fcntl.F_WRLCK, fcntl.LOCK_UN: fcntl.F_UNLCK}
+        _FLOCK = struct.Struct("hhqqi0q")
+
+        def _set_lock(descriptor: int, operation: int, offset: int) -> None:
+            command = fcntl.F_OFD_SETLK if operation & fcntl.LOCK_NB else fcntl.F_OFD_SETLKW
+            fcntl.fcntl(descriptor, command, _FLOCK.pack(_KINDS[operation & ~fcntl.LOCK_NB], os.SEEK_SET, offset, 1, 0))
+
+    else:
+
+        def _set_lock(descriptor: int, operation: int, offset: int) -> None:
+            fcntl.lockf(descriptor, operation, 1, offset)
+
     def _try_lock(descriptor: int, offset: int) -> bool:
         with contextlib.suppress(BlockingIOError, PermissionError):
-            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, offset)
+            _set_lock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, offset)
             return True
         return False
 
     def _unlock(descriptor: int, offset: int) -> None:
-        fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, offset)
+        _set_lock(descriptor, fcntl.LOCK_UN, offset)
 
     def _is_locked(descriptor: int, offset: int) -> bool:
         os.lseek(descriptor, offset, os.SEEK_SET)
@@ -208,11 +223,12 @@ else:
 
     def _announce_use(descriptor: int) -> None:
         """Every process that has the file open shares byte 0, so one that gets it alone may remove the file."""
-        fcntl.lockf(descriptor, fcntl.LOCK_SH, 1, 0)
+        _set_lock(descriptor, fcntl.LOCK_SH, 0)
 
     def _close_and_remove(descriptor: int, path: Path) -> None:
         if _try_lock(descriptor, 0):
             path.unlink(missing_ok=True)
+        _unlock(descriptor, 0)  # A child that is being forked shares the descriptor, and would keep the lock.
         os.close(descriptor)
 
     def _after_fork() -> None:
