@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import array
 import io
+import os
 import sys
 from collections import ChainMap, Counter, UserDict, UserList, defaultdict
 from contextlib import suppress
@@ -27,13 +28,15 @@ _SHARED, _BUFFER = "$shared", "$buffer"
 class Fields:
     """`pattern` says which objects the executor shares with other sessions."""
 
-    __slots__ = ("_baseline", "_references", "executor", "pattern", "unsaved")
+    __slots__ = ("_baseline", "_holder", "_references", "executor", "pattern", "unsaved")
 
     def __init__(self, executor: object, pattern: Pattern) -> None:
         self.executor = executor
         self.pattern = pattern
         self.unsaved: dict[str, str] = {}
         """The changed fields that `dump` had to leave out, each with the reason."""
+        self._holder = ""
+        """Saved beside the names of those fields. If another is saved, this executor's values are out of date."""
         self._baseline: FieldsImage | None = None
         self._references: dict[str, Any] = {}
 
@@ -67,13 +70,14 @@ class Fields:
                     in_place += [name] * is_in_place
                 except WorkflowException as error:
                     self.unsaved[name] = str(error)
-        optional = {"in_place": in_place, "unsaved": list(self.unsaved)}
+        self._holder = (self._holder or os.urandom(8).hex()) if self.unsaved else ""
+        optional = {"in_place": in_place, "unsaved": list(self.unsaved), "holder": self._holder}
         removed = [name for name in baseline.values if name not in fields]
         return {"changed": changed, "removed": removed} | {key: names for key, names in optional.items() if names}
 
     def reset(self, saved: Json | None) -> None:
         """Go back to what the constructor left, but keep what `saved` had to leave out."""
-        unsaved = saved.get("unsaved", ()) if saved else ()
+        unsaved = saved.get("unsaved", ()) if saved and saved.get("holder") == self._holder else ()
         self.unsaved = {name: reason for name, reason in self.unsaved.items() if name in unsaved}
         self.track().put_back(self.executor, keep=self.unsaved)
 

@@ -6,10 +6,12 @@ get a copy of it as it was before that, with whatever the caller has set on it s
 
 from __future__ import annotations
 
+import logging
 import os
 import threading
 from collections.abc import Collection, Container, Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import wraps
 from typing import Any
 
@@ -28,8 +30,21 @@ from twinflow._core.relinking import relinked
 
 _PATTERN = "_twinflow_pattern"
 _ABSENT: Any = object()
+_NOT_ADOPTED = (
+    "The field %r of a %s was changed in place, perhaps by work that its first session left running, so later "
+    "sessions do not get the change. To give them one, assign the field, or pass the object to the constructor."
+)
 _GIVEN_DEPTH, _GIVEN_WIDTH = 3, 1000
 """How far into a constructor's arguments the parts are looked for, which a field may hold without owning them."""
+
+
+class Presence:
+    """Stands for one run. Each task, timer and thread that the run starts keeps it alive, through its context."""
+
+    __slots__ = ("__weakref__",)
+
+
+IN_RUN: ContextVar[Presence | None] = ContextVar("twinflow.in_run", default=None)
 
 
 def fields_of(executor: Any) -> dict[str, Any]:
@@ -84,7 +99,9 @@ class Pattern:
     """Otherwise: the fields before any run. Both are None until the instance is lent."""
     _left: FieldsImage | None = None
     """The fields as the first session left them when it last stopped."""
-    _touched: Container[str] = ()
+    _touched: Collection[str] = ()
+    _has_stragglers = False
+    """Work of the first session has outlived a run, so only an assignment from outside any run is the caller's."""
     _plain: frozenset[int] = frozenset()
     """What was found not to lead back to the instance."""
 
@@ -125,8 +142,11 @@ class Pattern:
                 self._blank = FieldsImage(fields_of(instance), self)
             return instance
 
-    def note_pause(self, instance: object) -> None:
+    def note_pause(self, instance: object, has_stragglers: bool) -> None:
         """The first session has stopped running, so what changes from here on is the caller's doing."""
+        if has_stragglers:
+            self._has_stragglers = True
+            _watch_assignments(self._class)
         if not self._is_still_flat(instance):
             with _LOCK:
                 blank, left = self._widen(), FieldsImage(fields_of(instance), self)
@@ -162,13 +182,22 @@ class Pattern:
             # A change inside what the first session made or changed cannot be told apart from that session's data.
             is_set = value is not left.values.get(name, _ABSENT)
             is_blanks = value is blank.values.get(name, _ABSENT) and name not in self._touched
-            if is_set or (is_blanks and left.differs(name, fields)):
-                for image in blank, left:
-                    image.images.pop(name, None)
-                    image.values.pop(name, None)
-                    if value is not _ABSENT:
-                        image.values[name], image.images[name] = value, Image([value], self)
+            if not is_set and not (is_blanks and left.differs(name, fields)):
+                continue
+            if not self._has_stragglers:
+                self._adopt(name, value)
+            elif not is_set:
+                self._touched = {*self._touched, name}
+                logging.getLogger("twinflow").warning(_NOT_ADOPTED, name, self._class.__name__)
         return blank
+
+    def _adopt(self, name: str, value: Any) -> None:
+        self._touched = {*self._touched} - {name}
+        for image in filter(None, (self._widen(), self._left)):
+            image.images.pop(name, None)
+            image.values.pop(name, None)
+            if value is not _ABSENT:
+                image.values[name], image.images[name] = value, Image([value], self)
 
     def _copy(self, blank: FieldsImage) -> Any:
         own: Any = object.__new__(self._class)
@@ -189,6 +218,22 @@ _CONSTANT_CLASSES: set[object] = {*IMMUTABLE, Pattern}
 _LOCK = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
+
+
+def _watch_assignments(cls: Any) -> None:
+    """Only the classes that need it pay for this."""
+    if "_twinflow_is_watched" in vars(cls):
+        return
+    inherited = cls.__setattr__
+
+    def assign(instance: Any, name: str, value: Any) -> None:
+        inherited(instance, name, value)
+        pattern = vars(instance).get(_PATTERN) if IN_RUN.get() is None else None
+        if pattern is not None and pattern._has_stragglers and pattern._owner == id(instance):
+            with _LOCK:
+                pattern._adopt(name, fields_of(instance).get(name, _ABSENT))
+
+    cls.__setattr__, cls._twinflow_is_watched = assign, True
 
 
 def note_executor_class(cls: Any) -> None:
@@ -223,12 +268,17 @@ def _with_parts(given: tuple[Any, ...]) -> Iterator[Any]:
 
 
 def _named_by_init(cls: type) -> Iterator[Any]:
-    """The globals and outer variables that the constructors mention. The executor did not make these."""
+    """The globals, outer variables and attributes of those that the constructors mention. The executor made none."""
     for base in cls.__mro__:
         init = vars(base).get("__init__")
         if hasattr(init, "__code__") and package_of(base) != "twinflow":
             assert init is not None
-            yield from (init.__globals__[name] for name in init.__code__.co_names if name in init.__globals__)
+            names = init.__code__.co_names
+            named = [init.__globals__[name] for name in names if name in init.__globals__]
             for cell in init.__closure__ or ():
                 with suppress(ValueError):  # It is still empty.
-                    yield cell.cell_contents
+                    named.append(cell.cell_contents)
+            for _ in range(_GIVEN_DEPTH + 1):  # As in `app.state.repository`.
+                yield from named
+                holders = [vars(holder) for holder in named if hasattr(holder, "__dict__")]
+                named = [holder[name] for holder in holders for name in names if name in holder]

@@ -42,6 +42,14 @@ def relinked(value: Any, copies: dict[int, Any], shared: Container[int], depth: 
     return copies[id(value)]
 
 
+def executors_behind(callbacks: list[Any], depth: int = _MAX_DEPTH) -> list[Any]:
+    """The executors that these are bound to or close over."""
+    found = [each for each in callbacks if hasattr(type(each), "_twinflow_has_slots")]
+    wrappers = (each for each in callbacks if isinstance(each, MethodType | FunctionType | CellType | partial))
+    held = [item for wrapper in wrappers for item in _links(wrapper)[0]]
+    return found + executors_behind(held, depth - 1) if held and depth else found
+
+
 def _links(value: Any) -> tuple[list[Any], dict[str, Any]]:
     cls: type = type(value)
     if isinstance(value, MethodType | BuiltinMethodType):

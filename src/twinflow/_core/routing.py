@@ -1,12 +1,15 @@
 """Selecting: the half of routing that runs users' predicates, and so belongs to the sender's turn."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from inspect import isawaitable
 
 from twinflow._core.actor import Actor
 from twinflow._core.findings import Loss, LossReason
-from twinflow._core.graph import Edge
+from twinflow._core.graph import Arm, Edge, Selector
 from twinflow._core.messages import Message, Route
+from twinflow._core.patterns import Pattern
+from twinflow._core.relinking import executors_behind, relinked
 from twinflow._core.rules import Rules
 
 Actors = Mapping[str, Actor]
@@ -35,11 +38,14 @@ async def choose(edge: Edge, message: Message, actors: Actors) -> Route:
     """Ask the edge's conditions or its selector. What they raise becomes the verdict."""
     named, value = message.target, message.value
     chosen: tuple[str, ...] = ()
+    if edge.consults is None:
+        edge.consults = executors_behind([edge.selector, *(arm.condition for arm in edge.arms)])
+    selector, arms = _for_session(edge, actors) if edge.consults else (edge.selector, edge.arms)
     try:
-        if edge.selector is not None:
-            selection = edge.selector(value, list(edge.targets))
+        if selector is not None:
+            selection = selector(value, list(edge.targets))
             chosen = _checked(edge, await selection if isawaitable(selection) else selection)
-        for arm in edge.arms:
+        for arm in arms:
             holds = arm.condition is None or arm.condition(value)
             if holds is not False and (holds is True or (await holds if isawaitable(holds) else holds)):
                 chosen = arm.targets
@@ -51,6 +57,18 @@ async def choose(edge: Edge, message: Message, actors: Actors) -> Route:
     if named is not None:
         return _deliver(edge, (named,), value, actors) if named in chosen else Route(edge, "target_mismatch")
     return _deliver(edge, chosen, value, actors) if chosen else Route(edge, "none_selected")
+
+
+def _for_session(edge: Edge, actors: Actors) -> tuple[Selector | None, tuple[Arm, ...]]:
+    """A predicate that looks at an executor must look at this session's."""
+    copies = {}
+    for executor in edge.consults or ():
+        with suppress(KeyError):  # It is not of this graph.
+            actor = actors[getattr(executor, "Id", None) or executor.id]
+            if actor.pattern is Pattern.of(executor):
+                copies[id(executor)] = actor.executor
+    arms = tuple(Arm(relinked(arm.condition, copies, ()), arm.targets) for arm in edge.arms)
+    return relinked(edge.selector, copies, ()), arms
 
 
 def _checked(edge: Edge, selection: Iterable[str]) -> tuple[str, ...]:

@@ -25,7 +25,7 @@ class Session:
 
     __slots__ = (
         "arguments",
-        "arguments_step",
+        "arguments_id",
         "children",
         "fields",
         "graph",
@@ -69,7 +69,7 @@ class Session:
         self.unfinished: Unfinished | None = None
         self.arguments: dict[str, Any] = {}
         """What the caller passed for the agents. It holds for the answers to their requests too."""
-        self.arguments_step = 0
+        self.arguments_id = ""
         """The superstep of the message that they came with."""
         self.missing_arguments: tuple[str, ...] = ()
         """Those that were passed in another process, and could not be saved."""

@@ -35,7 +35,7 @@ class SessionWire(Wire):
             "unfinished": unfinished and self._dump_unfinished(unfinished, owed_from or 0),
             "arguments": {name: self.try_encode(value) for name, value in session.arguments.items()}
             | {name: [] for name in session.missing_arguments},
-            "arguments_step": (session.arguments or session.missing_arguments) and session.arguments_step,
+            "arguments_id": (session.arguments or session.missing_arguments) and session.arguments_id,
             "spent": list(session.spent),
         }
         return {
@@ -76,7 +76,7 @@ class SessionWire(Wire):
         arguments = data.get("arguments", {})
         session.arguments = {name: self._open_codec.decode(v[0], name) for name, v in arguments.items() if v}
         session.missing_arguments = tuple(name for name, value in arguments.items() if not value)
-        session.arguments_step = data.get("arguments_step", 0)
+        session.arguments_id = data.get("arguments_id", "")
         session.spent = tuple(data.get("spent", ()))
         return session
 

@@ -40,8 +40,9 @@ class Undo:
             image.put_back(executor)
         if self._initialized is not None:
             self._initialized.discard(self._turn.executor_id)
+        written = {id(value) for value in (self._turn.writes or {}).values()}
         for key, state in self._state.items():
-            if len(self._readers[key]) == 1:  # Otherwise a sibling's change would be undone too.
+            if len(self._readers[key]) == 1 or key in written:  # Otherwise the change may be a sibling's.
                 state.put_back()
         if self._messages:
             self._turn.inbox = list(map(self._as_it_came, self._turn.inbox))

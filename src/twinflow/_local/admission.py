@@ -71,8 +71,8 @@ def admit(engine: Engine, session: Session, command: Command) -> Plan:
                 raise already_answered(session.id, given.request_id, fact)
         elif request is not None:
             _refuse_if_void(session, request)
-            if isinstance(given, Answer) and request.deadline is not None and request.deadline <= time():
-                raise already_answered(session.id, request.id, "has passed its deadline, so it takes no other answer")
+            if isinstance(given, Answer):
+                refuse_if_overdue(session, request)
             arrivals.append(_converted(command, request, given))
         elif isinstance(given, Answer):
             raise NotPending(given.request_id)
@@ -87,6 +87,11 @@ def admit(engine: Engine, session: Session, command: Command) -> Plan:
             "be saved, and which this process does not have. Pass it to this call again."
         )
     return plan
+
+
+def refuse_if_overdue(session: Session, request: Request) -> None:
+    if request.deadline is not None and request.deadline <= time():
+        raise already_answered(session.id, request.id, "has passed its deadline, so it takes no other answer")
 
 
 def _refuse_if_void(session: Session, request: Request) -> None:

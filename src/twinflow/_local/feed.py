@@ -113,6 +113,11 @@ class Feed:
     def is_abandoned(self) -> bool:
         return self.reader is not None and self.reader() is None
 
+    @property
+    def is_read_elsewhere(self) -> bool:
+        task = self.reader_task
+        return task is not None and task is not asyncio.current_task() and not (task.done() or self.is_abandoned)
+
     def make_way(self, *, is_urgent: bool) -> None:
         """Another call wants the session. A run that waits for its reader stops if that has left, or else goes on."""
         if self.is_abandoned:

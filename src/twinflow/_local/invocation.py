@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from time import perf_counter, time
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from twinflow._core.events import EventSink
 from twinflow._core.findings import Failure, Halt, Loss, Mishap
 from twinflow._core.messages import Origin, Request
 from twinflow._core.observer import RunObserver
+from twinflow._core.patterns import IN_RUN, Presence
 from twinflow._core.stage import Stage
 from twinflow._core.supersteps import run_until_halt
 from twinflow._core.turn import Turn
@@ -70,6 +72,10 @@ class Invocation(Stage):
         is_outermost = self.host is None or not isinstance(self.host.stage, Invocation)
         if is_outermost:
             live.note_resumption()
+            outer, mine = IN_RUN.get(), Presence()
+            presence = weakref.ref(mine)
+            IN_RUN.set(mine)
+            del mine
         if self.host is None:
             self._pacer.run_started()
         try:
@@ -91,7 +97,8 @@ class Invocation(Stage):
             if self.is_resumable:
                 self._note_ending()
             if is_outermost:
-                live.note_pause()
+                IN_RUN.set(outer)
+                live.note_pause(has_stragglers=presence() is not None)
             if self.run_observer is not None:
                 self.run_observer.halted(self.halt, self.checkpoint_id)
         return self.halt
@@ -99,6 +106,11 @@ class Invocation(Stage):
     @property
     def was_cut_short(self) -> bool:
         return self.halt is Invocation.halt
+
+    @property
+    def is_left_to_sweep(self) -> bool:
+        """Nobody will repeat a sweep's call, so what it leaves is for the next sweep."""
+        return self.command.is_sweep and self.was_cut_short
 
     @property
     def has_succeeded(self) -> bool:
@@ -132,7 +144,7 @@ class Invocation(Stage):
         if self._check_inputs(arrivals) and (self.command.arguments or session.arguments or session.missing_arguments):
             session.arguments.clear()
             session.arguments.update(self.command.arguments or {})
-            session.missing_arguments, session.arguments_step = (), session.step
+            session.missing_arguments, session.arguments_id = (), new_uuid()
         for arrival in arrivals:
             if not isinstance(arrival, Input) and arrival.request_id not in self.pending:
                 raise ValueError(f"No request with the id {arrival.request_id!r} is pending. Answer each one once.")

@@ -40,9 +40,9 @@ class Actors(dict[str, Actor]):
         for pattern, instance in self.lent:
             pattern.note_resumption(instance)
 
-    def note_pause(self) -> None:
+    def note_pause(self, has_stragglers: bool = False) -> None:
         for pattern, instance in self.lent:
-            pattern.note_pause(instance)
+            pattern.note_pause(instance, has_stragglers)
 
 
 class LiveSession:
@@ -51,6 +51,7 @@ class LiveSession:
     state: State = "new"
     """Written by `Sessions` alone."""
     moved_at = 0.0
+    is_left_to_sweep = False
     is_named = False
     """It lasts from message to message, and not only while it waits for an answer."""
     is_held = False
@@ -60,6 +61,8 @@ class LiveSession:
     """That of its first run, which takes one only once other calls can find the session."""
     hooked: list[str] | None = None
     """The executors that have checkpoint hooks."""
+    store: object = None
+    """Held so that its location, which may be made of its address, cannot pass to another store."""
     version: object = None
     """What the store held when this last agreed with it."""
     needs_restore = False
@@ -95,7 +98,7 @@ class LiveSession:
     def replace(self, session: Session) -> None:
         """Go on from another state, keeping what only this process has: run arguments that could not be saved."""
         earlier, self.session, self.needs_restore = self.session, session, True
-        if earlier.arguments_step == session.arguments_step:
+        if earlier.arguments_id == session.arguments_id:
             session.arguments |= {k: v for k, v in earlier.arguments.items() if k in session.missing_arguments}
             session.missing_arguments = tuple(k for k in session.missing_arguments if k not in session.arguments)
         for host, child in self.children.items():
@@ -106,6 +109,10 @@ class LiveSession:
         yield from (actor for actor in self.actors.values() if actor.fields is not None)
         for child in self.children.values():
             yield from child.own_actors()
+
+    def is_due(self, now: float) -> bool:
+        """Whether a sweep has something to do, for a session that has no store."""
+        return self.is_left_to_sweep or (self.state == "waiting" and bool(self.session.overdue(now)))
 
     def holds_unsaved(self) -> bool:
         """Whether a waiting session has something that its store lacks, which this process must keep for it."""
@@ -120,10 +127,10 @@ class LiveSession:
         for child in self.children.values():
             child.note_resumption()
 
-    def note_pause(self) -> None:
-        self.actors.note_pause()
+    def note_pause(self, has_stragglers: bool) -> None:
+        self.actors.note_pause(has_stragglers)
         for child in self.children.values():
-            child.note_pause()
+            child.note_pause(has_stragglers)
 
     async def reset_executors(self) -> None:
         """Call the reset hooks of a closed session's own executors, once."""

@@ -125,8 +125,7 @@ async def sweep(
     """`run` makes a sweeping call on one session. Those that another runner has, or has seen to, are passed over."""
     now = time()
     if store is None:
-        waiting = (live.session for live in sessions.unstored() if live.state == "waiting")
-        due = [session.id for session in waiting if session.overdue(now)]
+        due = [live.session.id for live in sessions.unstored() if live.is_due(now)]
     else:
         due = await store.find_due(sessions.engine.name, now)
     left, results = iter(due), dict[str, ResultT]()

@@ -59,7 +59,7 @@ class Recorder:
         self._in_flight: WorkflowCheckpoint | None = None
         self._maybe_saved: list[str | None] = []
         """Checkpoints whose save raised. The store may have them all the same."""
-        self._journal_length = 0
+        self._journal_length = self._last_entry = 0
         self._queued: list[str] = []
         self._flushing = asyncio.Lock()
         self._owed_entries = self._owed_in_entries = 0
@@ -76,18 +76,23 @@ class Recorder:
             await asyncio.sleep(pause * (0.5 + random()))
             pause = min(pause * 1.5, 0.05)
         self.found, self._serial, self._journal_length = found, serial_of(found.checkpoint), len(found.journal)
+        self._last_entry = hash(tuple(found.journal[-1:]))
         self.latest_id = None if found.checkpoint is None else found.checkpoint.checkpoint_id
         return True
 
     def catch_up(self, *, force: bool = False) -> None:
         """Load the session, unless memory has it as it is stored."""
         found, live = self.found, self._live
-        version = self._serial, len(found.journal), found.record and found.record.status
+        version = self._version(found.record and found.record.status)
         if force or live.version != version:
             live.version = None
             live.replace(read_latest(self._engine, live.session.id, found))
             live.version = version
         self.is_ahead = live.session.unfinished is not None or bool(found.journal)
+
+    def _version(self, status: SessionStatus | None) -> tuple[object, ...]:
+        """Two runs that fail in one superstep each leave a journal of one entry, so its length is not enough."""
+        return self._serial, self._journal_length, self._last_entry, status
 
     def is_latest(self, checkpoint: WorkflowCheckpoint, command: Command) -> bool:
         """Whether a call that names the checkpoint means the latest state, as it does when it repeats its answers."""
@@ -205,13 +210,13 @@ class Recorder:
     async def _give_back(self, status: SessionStatus, error: str | None) -> None:
         """The last write may have said that the caller had its result, and another runner may have come since."""
         live, mine = self._live, self._live.session.unfinished
-        as_left = {(self._serial, self._journal_length), (self._serial, 0), (serial_of(self._in_flight), 0)}
+        as_left = {self._version(None), (self._serial, 0), (serial_of(self._in_flight), 0)}
         await self.let_go()
         self._lease, self._opens, self._is_releasing = evolve(self._lease, token=new_hex_id()), False, False
         if mine is None or not await self.acquire(self._engine.graph.busy_timeout):
             live.version = None
             return
-        if (self._serial, self._journal_length) not in as_left:
+        if as_left.isdisjoint([self._version(None), (self._serial, self._journal_length)]):
             self.catch_up(force=True)
             theirs = live.session.unfinished
             if theirs is not None:
@@ -290,7 +295,8 @@ class Recorder:
             raise WorkflowCheckpointException(message) from error
         self._opens, self._may_hold, self._last_update = False, not update.releases, update
         self._journal_length = update.journal_start + len(update.journal)
-        self._live.version = self._serial, self._journal_length, update.status
+        self._last_entry = hash(update.journal[-1:])
+        self._live.version = self._version(update.status)
 
 
 def _text(entry: Json) -> str:

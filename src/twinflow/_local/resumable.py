@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Coroutine, Sequence
+from contextvars import Context
 from itertools import count
 from random import random
 from time import perf_counter
@@ -325,7 +326,11 @@ class Resumable(Invocation):
             # Reading an event wakes nobody, and a reader that answers a request at once must find the session free.
             pause = 0.001
             while self.feed.pace != "ahead" and self._has_unread():
-                await asyncio.wait([self.feed.wanted.wait()], timeout=(pause := min(2 * pause, 0.25)))
+                wanted, pause = self.feed.wanted, min(2 * pause, 0.25)
+                # A cancelled timer keeps its context, which would look like work that the run left behind.
+                timer = asyncio.get_running_loop().call_later(pause, wanted.wake, context=Context())
+                await wanted.wait()
+                timer.cancel()
         recorder = self.recorder
         if self.host is None and recorder is not None and halt.failure is None and not recorder.is_released:
             try:

@@ -167,6 +167,7 @@ class Sessions:
             live = self._known[key] = LiveSession(self.engine, session_id, key[0])
         self._cached.pop(key, None)
         self._kept.pop(key, None)
+        live.store = store
         live.is_named |= named
         return live
 
@@ -250,9 +251,7 @@ class Sessions:
                 await recorder.let_go()
             else:
                 with suppress(Exception):  # The caller is about to hear of the run's own failure.
-                    # Nobody will repeat a sweep's call, so what it leaves is for the next sweep.
-                    is_left_to_sweep = invocation.command.is_sweep and invocation.was_cut_short
-                    await recorder.leave("running" if is_left_to_sweep else _status_of(live, invocation))
+                    await recorder.leave("running" if invocation.is_left_to_sweep else _status_of(live, invocation))
         finally:
             self._depart(live, invocation, ticket)
 
@@ -272,6 +271,7 @@ class Sessions:
     def _settle(self, live: LiveSession, invocation: Invocation) -> None:
         """Move a session on from `running`, and close it if nothing can come back to it."""
         session, failure = live.session, invocation.halt.failure
+        live.is_left_to_sweep = invocation.is_left_to_sweep
         self._move(live, _MOVE_TO[_status_of(live, invocation)])
         if failure is not None:
             _name_origin(failure, session.id)
@@ -311,7 +311,9 @@ class Sessions:
 
 
 def _is_due(live: LiveSession, recorder: Recorder | None) -> bool:
-    status = live.state if recorder is None else recorder.found.record and recorder.found.record.status
+    if recorder is None:
+        return live.is_due(time())
+    status = recorder.found.record and recorder.found.record.status
     return status == "running" or (status == "waiting" and bool(live.session.overdue(time())))
 
 

@@ -29,8 +29,8 @@ class Turnstile:
         return ticket
 
     async def stop_stream(self) -> None:
-        """Cancel the run that holds the session, if it is a stream's."""
-        if self.queue and (feed := self.queue[0].feed) is not None:
+        """Cancel the run that holds the session, if it is a stream's that no other task is reading."""
+        if self.queue and (feed := self.queue[0].feed) is not None and not feed.is_read_elsewhere:
             await feed.stop()
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 from twinflow._core.errors import SessionBusyError, WorkflowException
 from twinflow._core.findings import Failure, Outcome
 from twinflow._core.validation import check_session_id
+from twinflow._local.admission import refuse_if_overdue
 from twinflow._local.arrivals import Answer, Arrival, Command, Input, describe_wrong_input
 from twinflow._local.feed import Feed
 from twinflow._local.ids import new_hex_id
@@ -63,6 +64,8 @@ class Driver:
 
     def _request_for(self, response: ExternalResponse) -> ExternalRequest:
         request_id = response.RequestId
+        if (pending := self.live.session.requests.get(request_id)) is not None:
+            refuse_if_overdue(self.live.session, pending)
         if request_id in self.events.open_requests:
             return self.events.open_requests[request_id]
         refusal = f"No request with the id {request_id!r} is pending in this run. Answer each request once."

@@ -46,7 +46,8 @@ class Run(RunHandle):
             raise InvalidOperationException("Two of these responses answer one request. Answer each request once.")
         before = len(self._events)
         session = self._driver.live.session
-        if arrivals or session.has_work or session.unfinished is not None or session.overdue(time()):
+        may_be_stale = self._driver.store is not None and self._driver.live.state != "closed"
+        if arrivals or may_be_stale or session.has_work or session.unfinished or session.overdue(time()):
             self._driver.accept(arrivals)
             await self._go_on(Command(arrivals))
         return len(self._events) > before

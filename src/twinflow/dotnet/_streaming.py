@@ -138,9 +138,10 @@ async def _drive(driver: Driver, command: Command) -> None:
     assert late is not None
     try:
         await driver.drive(command)
-        while late and driver.outcome != "failed":
+        while late and driver.live.state != "closed":
             arrivals = list(late)
             late.clear()
+            driver.accept(arrivals)
             await driver.drive(Command(arrivals, late=late))
     finally:
         late.clear()
