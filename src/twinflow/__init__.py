@@ -16,6 +16,7 @@ from twinflow._core.errors import (
     WorkflowValidationError,
 )
 from twinflow._core.policy import Retry
+from twinflow._core.usage import TokenUsage
 from twinflow._lazy import lazy_export
 from twinflow._local.operating import SessionInfo
 from twinflow._local.steps import current_step_key
@@ -70,6 +71,7 @@ __all__ = [
     "SqliteCheckpointStorage",
     "SubWorkflowRequestMessage",
     "SubWorkflowResponseMessage",
+    "TokenUsage",
     "TypeCompatibilityError",
     "ValidationTypeEnum",
     "Workflow",

@@ -3,6 +3,7 @@
 from agent_framework import (
     Agent,
     BaseChatClient,
+    ChatMiddlewareLayer,
     ChatResponse,
     ChatResponseUpdate,
     Content,
@@ -12,11 +13,14 @@ from agent_framework import (
 )
 from agent_framework.observability import ChatTelemetryLayer
 
+TOKENS = {"input_token_count": 10, "output_token_count": 3}
+"""What a model that has a name reports for each reply."""
+
 
 class _Script(BaseChatClient):
-    def __init__(self, reply, **kwargs):
+    def __init__(self, reply, model=None, **kwargs):
         super().__init__(**kwargs)
-        self.reply, self.calls = reply, []
+        self.reply, self.calls, self.model = reply, [], model
 
     def _inner_get_response(self, *, messages, stream, options, **kwargs):
         self.calls.append(list(messages))
@@ -26,16 +30,19 @@ class _Script(BaseChatClient):
         )
 
         async def whole():
-            return ChatResponse(messages=[Message("assistant", [reply] if isinstance(reply, str) else reply)])
+            said = Message("assistant", [reply] if isinstance(reply, str) else reply)
+            return ChatResponse(messages=[said], usage_details=self.model and dict(TOKENS))
 
         async def pieces():
             for content in contents:
                 yield ChatResponseUpdate(role="assistant", contents=[content])
+            if self.model:
+                yield ChatResponseUpdate(role="assistant", contents=[Content.from_usage(dict(TOKENS))])
 
         return ResponseStream(pieces(), finalizer=ChatResponse.from_updates) if stream else whole()
 
 
-class ScriptedClient(FunctionInvocationLayer, ChatTelemetryLayer, _Script):
+class ScriptedClient(FunctionInvocationLayer, ChatMiddlewareLayer, ChatTelemetryLayer, _Script):
     """`reply(messages)` gives text, or a list of contents."""
 
 
@@ -54,5 +61,5 @@ def calling(*names):
     return reply
 
 
-def scripted_agent(name="bot", reply=echo, **arguments):
-    return Agent(client=ScriptedClient(reply=reply), name=name, **arguments)
+def scripted_agent(name="bot", reply=echo, model=None, **arguments):
+    return Agent(client=ScriptedClient(reply=reply, model=model), name=name, **arguments)

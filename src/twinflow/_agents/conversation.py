@@ -10,6 +10,7 @@ from typing import Any
 from attrs import frozen
 
 from twinflow._agents import AgentLike
+from twinflow._agents.metering import Meter
 from twinflow._agents.running import ApprovedTools, OnUpdate, run_agent
 from twinflow._agents.transcript import CALLS, RESULTS, by_role, identified, key_of, paired, without_approvals
 from twinflow._agents.upstream import (
@@ -154,7 +155,8 @@ class Conversation:
             await on_update(_as_update(message))
         tools = ApprovedTools(call, self._note_tool) if answers else None
         self.has_run_tools = False
-        response = copy(await run_agent(self._agent, prompt, self._session, on_update, arguments, tools))
+        meter = Meter(self._agent, call)
+        response = copy(await run_agent(self._agent, prompt, self._session, on_update, arguments, tools, meter))
         self.has_run_tools = False
 
         requests = {content.id or content.call_id or "": content for content in response.user_input_requests}

@@ -6,11 +6,13 @@ from functools import lru_cache
 from typing import Any
 
 from twinflow._agents import AgentLike
+from twinflow._agents.metering import Meter
 from twinflow._agents.transcript import with_contents
 from twinflow._agents.upstream import (
     AgentResponse,
     AgentResponseUpdate,
     AgentSession,
+    ChatMiddlewareLayer,
     FunctionInvocationContext,
     FunctionInvocationLayer,
     FunctionMiddleware,
@@ -63,15 +65,19 @@ async def run_agent(
     on_update: OnUpdate | None,
     arguments: Mapping[str, Any],
     tools: ApprovedTools | None,
+    meter: Meter,
 ) -> AgentResponse[Any]:
     """With `on_update`, it streams. Of `arguments`, the agent is given those that it takes."""
     client = getattr(agent, "client", None)
     middleware: list[Any] = []
     if tools is not None and (client is None or isinstance(client, FunctionInvocationLayer)):
         middleware.append(tools)
+    if isinstance(client, ChatMiddlewareLayer):
+        middleware.append(meter)
     taken = _taken(agent, arguments, middleware)
     running = agent.run(prompt, stream=on_update is not None, session=session, **taken)
-    response: AgentResponse[Any] = await (running if on_update is None else _read_stream(running, on_update))
+    response: AgentResponse[Any] = await (running if on_update is None else _read_stream(running, on_update, meter))
+    meter.finish(response)
     return response
 
 
@@ -92,7 +98,7 @@ def _keywords(run: Callable[..., Any]) -> frozenset[str] | None:
     return None if any(p.kind is p.VAR_KEYWORD for p in parameters.values()) else frozenset(parameters)
 
 
-async def _read_stream(stream: Any, on_update: OnUpdate) -> AgentResponse[Any]:
+async def _read_stream(stream: Any, on_update: OnUpdate, meter: Meter) -> AgentResponse[Any]:
     updates = []
     try:
         async for update in stream:
@@ -102,6 +108,7 @@ async def _read_stream(stream: Any, on_update: OnUpdate) -> AgentResponse[Any]:
             if shown or not update.contents:
                 await on_update(with_contents(update, shown))
     except BaseException as error:
+        meter.finish(AgentResponse.from_updates(updates))
         # The agent's spans end only when its stream does.
         if hasattr(stream, "close"):
             await stream.close(error)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from twinflow._core.graph import Graph
     from twinflow._core.messages import Message, Origin, Request, Route, Verdict
     from twinflow._core.session import Session
+    from twinflow._core.usage import Counts
 
 Recovery = Literal["retry", "deadline", "resume"]
 """A turn is tried again, a request's deadline is applied, or work that failed or was cut short is taken up."""
@@ -46,6 +47,8 @@ class RunObserver(Protocol):
 
     def recovered(self, kind: Recovery, executor_id: str | None, detail: str) -> None:
         """`detail` holds none of the user's data."""
+
+    def spent(self, executor_id: str, model: str, counts: Counts) -> None: ...
 
     def halted(self, halt: Halt, checkpoint_id: str | None) -> None: ...
 

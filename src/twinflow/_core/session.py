@@ -18,6 +18,7 @@ from twinflow._core.observer import StepObserver
 from twinflow._core.taken import ready_joins
 from twinflow._core.turn import Extras, Turn
 from twinflow._core.unfinished import Unfinished
+from twinflow._core.usage import Tally, add
 
 
 class Session:
@@ -45,6 +46,7 @@ class Session:
         "step",
         "turns",
         "unfinished",
+        "usage",
     )
 
     def __init__(self, graph: Graph, session_id: str) -> None:
@@ -79,6 +81,7 @@ class Session:
         self.losses: list[Loss] = []
         """Not yet announced."""
         self.halt_requested = False
+        self.usage: Tally = {}
 
     def post(self, value: Any) -> None:
         """Queue an input for the start executor."""
@@ -138,6 +141,10 @@ class Session:
             sends += turn.sends
             if turn.writes is not None:
                 wrote = True
+            if turn.usage is not None:
+                for key, counts in turn.usage.items():
+                    add(self.usage, key, counts)
+                turn.usage = None
             if turn.extras is not None:
                 failure = failure or turn.extras.failure
                 self._take_extras(turn.executor_id, turn.extras)

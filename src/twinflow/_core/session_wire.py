@@ -14,6 +14,7 @@ from twinflow._core.joins import Join
 from twinflow._core.session import Session
 from twinflow._core.turn import Turn
 from twinflow._core.unfinished import Owed, Receipt, Setback, Unfinished
+from twinflow._core.usage import Tally, dump_tally, load_tally
 from twinflow._core.wire import Codec, Json, Wire, dump_stalls, load_stalls
 
 
@@ -37,6 +38,7 @@ class SessionWire(Wire):
             | {name: [] for name in session.missing_arguments},
             "arguments_id": (session.arguments or session.missing_arguments) and session.arguments_id,
             "spent": list(session.spent),
+            "usage": dump_tally(session.usage),
         }
         return {
             "id": session.id,
@@ -78,6 +80,7 @@ class SessionWire(Wire):
         session.missing_arguments = tuple(name for name, value in arguments.items() if not value)
         session.arguments_id = data.get("arguments_id", "")
         session.spent = tuple(data.get("spent", ()))
+        session.usage = load_tally(data.get("usage", []))
         return session
 
     def dump_finished_turn(self, session: Session, turn: Turn) -> Json:
@@ -88,6 +91,8 @@ class SessionWire(Wire):
         entry["shared"] = session.state.dump_open(others, self._codec.encode, turn)
         if key in session.snapshots:
             entry["snapshot"] = self._encode_snapshot(key, session.snapshots[key])
+        if session.usage:
+            entry["usage"] = dump_tally(session.usage)
         return entry
 
     def apply(self, session: Session, entry: Json) -> Session:
@@ -96,6 +101,9 @@ class SessionWire(Wire):
             host, *path = entry["path"]
             child = session.children.get(host) or Session(self._child(host)._graph, session.id)
             session.children[host] = self._child(host).apply(child, entry | {"path": path})
+            _catch_up(
+                session.usage, {(f"{host}/{key}", model): n for (key, model), n in session.children[host].usage.items()}
+            )
             return session
         if "session" in entry:
             return self.load_session(entry["session"])
@@ -113,6 +121,7 @@ class SessionWire(Wire):
         session.state.load_open(entry["shared"], self._codec.decode)
         if entry["fields"] is not None:
             session.fields[key] = entry["fields"]
+        _catch_up(session.usage, load_tally(entry.get("usage", [])))
         if "snapshot" in entry:
             session.snapshots[key] = self._decode_snapshot(key, entry["snapshot"])
         return session
@@ -216,6 +225,11 @@ class SessionWire(Wire):
 
     def _load_receipt(self, data: Json) -> Receipt:
         return Receipt(None, data["digest"], data["request"] and self.load_request(data["request"]), data["step"])
+
+
+def _catch_up(tally: Tally, seen: Tally) -> None:
+    """Counts only grow, so the greater one is the later."""
+    tally |= {key: n for key, n in seen.items() if sum(n.values()) > sum(tally.get(key, {}).values())}
 
 
 def _unfinished_turns(session: Session) -> list[Turn]:

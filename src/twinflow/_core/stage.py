@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any
 
 from twinflow._core.execution import play_turn
+from twinflow._core.usage import Counts, add
 
 if TYPE_CHECKING:
     from twinflow._core.actor import Actor
@@ -79,6 +80,11 @@ class Stage(ABC):
 
     async def record_step(self, turn: Turn, key: str) -> None:
         """Make what `turn.steps` has under that key last."""
+
+    def spend(self, turn: Turn, executor_id: str, model: str, counts: Counts) -> None:
+        """Count the tokens that a model has reported in this turn, or in a sub-workflow that it hosts."""
+        turn.usage = turn.usage or {}
+        add(turn.usage, (executor_id, model), counts)
 
     def hint(self, call: Call, event: str, detail: str) -> None:
         """Log a likely mistake."""

@@ -8,6 +8,7 @@ from attrs import Factory, define
 from twinflow._core.findings import Failure, Loss, Stall
 from twinflow._core.messages import Message, Request
 from twinflow._core.unfinished import Owed
+from twinflow._core.usage import Tally
 
 
 class _Deleted(Enum):
@@ -47,6 +48,8 @@ class Turn:
     """Kept only where the superstep may be cut short and taken up again."""
     steps: dict[str, Any] | None = None
     """What its recorded steps came to, which outlasts an attempt. Only lists and texts are saved."""
+    usage: Tally | None = None
+    """Its tokens, on a host that plays it apart from the session."""
 
     def forget_attempt(self) -> None:
         self.sends, self.writes, self.extras = [], None, None

@@ -13,6 +13,7 @@ from twinflow._core.findings import Failure, Loss, Stall
 from twinflow._core.graph import Edge, Graph
 from twinflow._core.messages import Message, Request, Route
 from twinflow._core.turn import DELETED, Extras, Turn
+from twinflow._core.usage import dump_tally, load_tally
 
 Json = dict[str, Any]
 
@@ -49,6 +50,8 @@ class Wire:
                 [*place] if value is DELETED else [*place, self._codec.encode(value, f"state[{place[1]!r}]")]
                 for place, value in turn.writes.items()
             ]
+        if turn.usage is not None:
+            data["usage"] = dump_tally(turn.usage)
         if (extras := turn.extras) is not None:
             data["extras"] = {
                 "requests": [self.dump_request(request) for request in extras.requests],
@@ -62,6 +65,7 @@ class Wire:
 
     def load_outcome(self, data: Json, into: Turn) -> None:
         into.sends = [self._load_message(message) for message in data["sends"]]
+        into.usage = load_tally(data["usage"]) if "usage" in data else None
         if "writes" in data:
             into.writes = {
                 (scope, key): self._codec.decode(value[0], f"state[{key!r}]") if value else DELETED

@@ -17,6 +17,7 @@ from twinflow._core.patterns import IN_RUN, Presence
 from twinflow._core.stage import Stage
 from twinflow._core.supersteps import run_until_halt
 from twinflow._core.turn import Turn
+from twinflow._core.usage import Counts, Tally, add
 from twinflow._local.admission import Plan
 from twinflow._local.arrivals import Answer, Arrival, Command, Input, describe_wrong_input
 from twinflow._local.feed import Feed
@@ -61,6 +62,7 @@ class Invocation(Stage):
         self.host = host
         self.streaming = feed is not None
         self.run_arguments = session.arguments if host is None else host.stage.run_arguments
+        self.usage: Tally = {}
         self._late = command.late
         self._until_rest = REST_EVERY
         self._scheduler = SCHEDULER.get()
@@ -247,6 +249,14 @@ class Invocation(Stage):
         # A .NET run's id is its caller's to choose, and may be used again.
         self._own_key = self._own_key or new_uuid()
         return self._own_key
+
+    def spend(self, turn: Turn, executor_id: str, model: str, counts: Counts) -> None:
+        for tally in self.usage, self.session.usage:
+            add(tally, (executor_id, model), counts)
+        if self.run_observer is not None:
+            self.run_observer.spent(executor_id, model, counts)
+        if (host := self.host) is not None:
+            host.stage.spend(host.turn, f"{host.turn.executor_id}/{executor_id}", model, counts)
 
     def hint(self, call: Call, event: str, detail: str) -> None:
         self.live.engine.telemetry.hint(call, event, detail)

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from twinflow._core.errors import WorkflowException
 from twinflow._core.findings import Outcome
+from twinflow._core.usage import TokenUsage
 from twinflow._local.feed import Feed
 from twinflow._python.events import WorkflowEvent, WorkflowRunState
 
@@ -24,6 +25,10 @@ class WorkflowRunResult(list[WorkflowEvent[Any]]):
     """The session's latest checkpoint."""
     error: Exception | None = None
     """What a run of `sweep` failed with. Any other call raises it."""
+    usage = TokenUsage()
+    """The tokens of this run."""
+    session_usage = TokenUsage()
+    """The tokens of all the session's runs so far, those that failed included."""
 
     def __init__(
         self, events: Iterable[WorkflowEvent[Any]] = (), status_events: list[WorkflowEvent[Any]] | None = None

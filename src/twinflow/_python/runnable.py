@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack, overloa
 
 from attrs import Factory, frozen
 
+from twinflow._core.usage import TokenUsage
 from twinflow._core.validation import check_storage
 from twinflow._local.operating import SessionInfo, find_session
 from twinflow._python.events import WorkflowEvent
@@ -174,6 +175,10 @@ class WorkflowSession(Runnable):
         """The session's status and requests, as `list_sessions` gives them, or None if there is no such session."""
         store = await self._runner.store_of_session(self._call(checkpoint_storage), self._session_id)
         return await find_session(self._runner.sessions, store, request_event, self._session_id)
+
+    async def usage(self, *, checkpoint_storage: CheckpointStorage | None = None) -> TokenUsage:
+        """The tokens of all the session's runs so far, those that failed included."""
+        return await self._runner.usage(self._call(checkpoint_storage), self._session_id)
 
     async def end(self, *, checkpoint_storage: CheckpointStorage | None = None) -> None:
         """End the session for good, in its store too. Its requests are cancelled, and its id starts afresh."""

@@ -12,6 +12,7 @@ from attrs import define
 from twinflow._core.errors import SessionBusyError
 from twinflow._core.messages import Request
 from twinflow._core.shape import is_generated
+from twinflow._core.usage import TokenUsage
 from twinflow._local.admission import NothingDue
 from twinflow._local.arrivals import Answer, Command, Input, Withdrawal
 from twinflow._local.coercion import checked_response
@@ -98,6 +99,16 @@ class Runner:
             result[:] = [event for event in result if event.type not in ("output", "intermediate", "request_info")]
         return result
 
+    async def usage(self, call: RunCall, session_id: str) -> TokenUsage:
+        if (store := await self.store_of_session(call, session_id)) is None:
+            live = self.sessions.find_unstored(session_id)
+            return TokenUsage(None if live is None else live.session.usage)
+        from twinflow._local.stored import read_latest
+
+        stored = await store.read_session(self._engine.name, session_id)
+        await LiveSession(self._engine, session_id).make_actors()  # A factory declares its types once it is called.
+        return TokenUsage(read_latest(self._engine, session_id, stored).usage)
+
     async def let_go(self, call: RunCall, *, end: bool) -> None:
         assert call.session_id is not None
         await self.sessions.let_go(call.session_id, await self.store_of_session(call, call.session_id), end=end)
@@ -126,6 +137,9 @@ class Runner:
         if invocation.checkpoint_id is not None:
             events.checkpointed(invocation.checkpoint_id)
         result.outcome = halt.outcome
+        if invocation.session.usage:
+            result.usage += TokenUsage(invocation.usage)
+            result.session_usage = TokenUsage(invocation.session.usage)
         events.run_halted(halt)
         if halt.failure is not None:
             raise halt.failure.error

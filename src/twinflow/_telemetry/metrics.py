@@ -14,6 +14,7 @@ from twinflow._core.call import Call
 from twinflow._core.findings import Halt
 from twinflow._core.messages import Verdict
 from twinflow._core.observer import Recovery
+from twinflow._core.usage import Counts
 from twinflow._telemetry.logs import log_failure
 from twinflow._telemetry.providers import QuickProvider, is_stand_in, once_per_provider
 from twinflow._telemetry.type_names import qualified_name_of
@@ -99,6 +100,8 @@ class Instruments:
         observe(
             total, "twinflow.recoveries", "{recovery}", "Retries, deadlines, resumes.", WorkflowMetrics.read_recoveries
         )
+        # Chat clients record `gen_ai.client.token.usage` themselves, and under that name these would count twice.
+        observe(total, "twinflow.token.usage", "{token}", "Tokens that models reported.", WorkflowMetrics.read_tokens)
         observe(level, "twinflow.requests.pending", "{request}", "Unanswered requests.", WorkflowMetrics.read_pending)
         observe(level, "twinflow.sessions.open", "{session}", "Sessions in this process.", WorkflowMetrics.read_open)
 
@@ -132,6 +135,7 @@ class WorkflowMetrics:
         self._runs: dict[tuple[str, bool], int] = {}
         self._routes = dict.fromkeys(_DELIVERY_STATUS.values(), 0)
         self._recoveries: dict[tuple[Recovery, str | None], int] = {}
+        self._tokens: dict[tuple[str, str, str], int] = {}
         self.sessions: dict[object, Sized] = {}
         """The pending requests of each open session. A sub-workflow's session is part of its parent's."""
 
@@ -159,6 +163,11 @@ class WorkflowMetrics:
         key = (kind, executor_id and _stable(executor_id))
         self._recoveries[key] = self._recoveries.get(key, 0) + 1
 
+    def spent(self, executor_id: str, model: str, counts: Counts) -> None:
+        for kind in "input", "output":
+            key = (_stable(executor_id), model, kind)
+            self._tokens[key] = self._tokens.get(key, 0) + counts.get(f"{kind}_token_count", 0)
+
     def checkpoint_saved(self, seconds: float) -> None:
         _record(self._instruments.checkpoint_duration, seconds, self.named)
 
@@ -176,6 +185,10 @@ class WorkflowMetrics:
     def read_recoveries(self) -> Iterator[tuple[int, Attributes]]:
         for (kind, executor_id), count in self._recoveries.copy().items():
             yield count, {"twinflow.recovery.kind": kind, **({"executor.id": executor_id} if executor_id else {})}
+
+    def read_tokens(self) -> Iterator[tuple[int, Attributes]]:
+        for (executor_id, model, kind), count in self._tokens.copy().items():
+            yield count, {"executor.id": executor_id, "gen_ai.response.model": model, "gen_ai.token.type": kind}
 
     def read_pending(self) -> Iterator[tuple[int, Attributes]]:
         yield sum(map(len, self.sessions.copy().values())), {}

@@ -10,6 +10,7 @@ from twinflow._core.graph import Graph
 from twinflow._core.messages import Origin
 from twinflow._core.observer import Recovery, RunObserver, SessionObserver, StepObserver
 from twinflow._core.session import Session
+from twinflow._core.usage import Counts, summed
 from twinflow._telemetry.build_span import observe_build
 from twinflow._telemetry.emitter import Emitter
 from twinflow._telemetry.metrics import WorkflowMetrics
@@ -77,6 +78,11 @@ class _RunSignals:
         self._report.recovered(kind, executor_id, detail)
         if self._spans is not None:
             self._spans.recovered(kind, executor_id, detail)
+
+    def spent(self, executor_id: str, model: str, counts: Counts) -> None:
+        self._report.spent(executor_id, model, counts)
+        if self._spans is not None:
+            self._spans.tokens = summed(self._spans.tokens, counts)
 
     def halted(self, halt: Halt, checkpoint_id: str | None) -> None:
         self._report.halted(halt, perf_counter() - self._began, checkpoint_id)

@@ -10,6 +10,7 @@ from twinflow._core.findings import Failure, Halt
 from twinflow._core.graph import Graph
 from twinflow._core.messages import Message, Request, Route, Verdict
 from twinflow._core.observer import Recovery, StepObserver
+from twinflow._core.usage import Counts
 from twinflow._telemetry.logs import Log, log_failure, session_log
 from twinflow._telemetry.metrics import WorkflowMetrics, workflow_metrics
 from twinflow._telemetry.payloads import Payloads, exception_fields
@@ -57,6 +58,11 @@ class RunReport:
         if self.metrics is not None:
             self.metrics.recovered(kind, executor_id)
         self._log.event(*_RECOVERY_EVENTS[kind], executor_id=executor_id, detail=detail, nested=self._nested)
+
+    def spent(self, executor_id: str, model: str, counts: Counts) -> None:
+        # A sub-workflow's tokens are counted by its outermost parent, so that a sum over workflows is true.
+        if self.metrics is not None and not self._nested:
+            self.metrics.spent(executor_id, model, counts)
 
     def halted(self, halt: Halt, seconds: float, checkpoint_id: str | None = None) -> None:
         if self.metrics is not None:

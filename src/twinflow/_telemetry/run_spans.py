@@ -13,6 +13,7 @@ from twinflow._core.findings import Halt
 from twinflow._core.graph import Graph
 from twinflow._core.messages import Origin
 from twinflow._core.observer import Recovery
+from twinflow._core.usage import Counts
 from twinflow._telemetry.build_span import workflow_facts
 from twinflow._telemetry.emitter import Emitter
 from twinflow._telemetry.origins import link_to
@@ -112,6 +113,7 @@ class RunSpans:
         self.context = context.get_current()
         self._span: Span | None = None
         self._token = None
+        self.tokens: Counts = {}
         if session.has_spans:
             if session.span is not None:
                 self.context = trace.set_span_in_context(session.span, self.context)
@@ -155,6 +157,8 @@ class RunSpans:
             "checkpoint_id": checkpoint_id,
             "stalled_joins": tuple(join for join, _ in waits) if waits else None,
             "stalled_sources": tuple(source for _, source in waits) if waits else None,
+            "input_tokens": self.tokens.get("input_token_count"),
+            "output_tokens": self.tokens.get("output_token_count"),
         }
         emitter.add(span, speller, facts)
         if halt.failure is not None:

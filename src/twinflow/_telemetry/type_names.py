@@ -67,6 +67,8 @@ def assembly_of(annotation: Any) -> str:
     name = clr_name_of(annotation)
     if name.startswith("System."):
         return _CORE_LIBRARY
+    if name.startswith("Microsoft.Extensions.AI."):
+        return "Microsoft.Extensions.AI.Abstractions, Version=10.7.0.0, Culture=neutral, PublicKeyToken=null"
     if name.startswith(FRAMEWORK):
         return f"{FRAMEWORK}, Version=1.17.0.0, Culture=neutral, PublicKeyToken=null"
     return f"{name.partition('.')[0]}, Version=1.0.0.0, Culture=neutral, PublicKeyToken=null"

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from twinflow._core.policy import Retry
+from twinflow._core.usage import TokenUsage
 from twinflow._lazy import lazy_export
 from twinflow._local.steps import current_step_key as CurrentStepKey  # noqa: N812
 from twinflow._telemetry.type_names import clr_name
@@ -114,6 +115,7 @@ __all__ = [
     "SuperStepStartedEvent",
     "SwitchBuilder",
     "TargetInvocationException",
+    "TokenUsage",
     "TurnToken",
     "Workflow",
     "WorkflowBuilder",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 from twinflow._core.errors import SessionBusyError, WorkflowException
 from twinflow._core.findings import Failure, Outcome
+from twinflow._core.usage import TokenUsage
 from twinflow._core.validation import check_session_id
 from twinflow._local.admission import refuse_if_overdue
 from twinflow._local.arrivals import Answer, Arrival, Command, Input, describe_wrong_input
@@ -37,6 +38,7 @@ class Driver:
 
     outcome: Outcome | None = None
     feed: Feed | None = None
+    usage = session_usage = TokenUsage()
 
     def __init__(self, sessions: Sessions, manager: CheckpointManager | None, session_id: str | None) -> None:
         self.sessions = sessions
@@ -94,10 +96,12 @@ class Driver:
         command.is_first, self._is_first = self._is_first, False
         try:
             if live.state == "new" and self.store is None:
-                halt = (await self.sessions.start(live, command, self.events, self.feed)).halt
+                run = await self.sessions.start(live, command, self.events, self.feed)
             else:
-                halt = (await self.sessions.run(live, self.store, command, self.events, self.feed)).halt
-            self.outcome, failure = halt.outcome, halt.failure
+                run = await self.sessions.run(live, self.store, command, self.events, self.feed)
+            self.outcome, failure = run.halt.outcome, run.halt.failure
+            if run.session.usage:
+                self.usage, self.session_usage = self.usage + TokenUsage(run.usage), TokenUsage(run.session.usage)
         except (WorkflowException, ValueError, RuntimeError) as refusal:
             self.outcome, failure = "failed", Failure(_in_dotnet_terms(refusal))
             if command.checkpoint is not None or (command.is_sweep and isinstance(refusal, SessionBusyError)):
@@ -155,6 +159,16 @@ class RunHandle(ABC):
     def Outcome(self) -> Outcome | None:
         """How the last invocation ended: completed, waiting, stalled, cancelled or failed."""
         return None if self._driver.is_running else self._driver.outcome
+
+    @property
+    def Usage(self) -> TokenUsage:
+        """The tokens of this run, up to its latest halt."""
+        return self._driver.usage
+
+    @property
+    def SessionUsage(self) -> TokenUsage:
+        """The tokens of the whole session, which may have begun in another run."""
+        return self._driver.session_usage
 
     async def GetStatusAsync(self) -> RunStatus:
         """`Ended` after a failure too, although a run that had a store or an earlier halt can then be tried again."""

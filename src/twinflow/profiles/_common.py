@@ -45,6 +45,8 @@ RUN_ATTRIBUTES = (
     optional("twinflow.checkpoint.id", "checkpoint_id"),
     optional("twinflow.stalled.joins", "stalled_joins"),
     optional("twinflow.stalled.sources", "stalled_sources"),
+    optional("gen_ai.usage.input_tokens", "input_tokens"),
+    optional("gen_ai.usage.output_tokens", "output_tokens"),
 )
 HANDLE_ATTRIBUTES = (
     optional("twinflow.superstep", "superstep"),

@@ -24,6 +24,7 @@ CLR_NAMES = MappingProxyType(
         "frozenset": "System.Collections.Generic.HashSet",
         "dict": "System.Collections.Generic.Dictionary",
         "tuple": "System.ValueTuple",
+        "agent_framework._types.Message": "Microsoft.Extensions.AI.ChatMessage",
         "datetime.date": "System.DateOnly",
         "datetime.time": "System.TimeOnly",
         "decimal.Decimal": "System.Decimal",

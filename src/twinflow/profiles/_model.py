@@ -27,6 +27,8 @@ Fact = Literal[
     "outcome",
     "stalled_joins",  # Parallel lists: the join into stalled_joins[i] waits for stalled_sources[i].
     "stalled_sources",
+    "input_tokens",
+    "output_tokens",
     "executor_id",
     "executor_type",
     "superstep",
