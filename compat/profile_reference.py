@@ -34,6 +34,8 @@ FACTS = {
     "session_id": "the session's id",
     "checkpoint_id": "the session's latest checkpoint",
     "outcome": "`completed`, `waiting`, `stalled`, `cancelled` or `failed`; on an executor span, only `cancelled`",
+    "input_tokens": "the input tokens that agents' models reported in the run",
+    "output_tokens": "the output tokens that agents' models reported in the run",
     "stalled_joins": "the target of each half-filled join, once for each source that it lacks",
     "stalled_sources": "those sources, in the same order",
     "executor_id": "the executor's id",

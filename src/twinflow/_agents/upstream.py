@@ -1,6 +1,9 @@
 """The names that we need from the optional `agent-framework-core`."""
 
+from twinflow._telemetry.settings import GLOBAL
+
 try:
+    import agent_framework
     from agent_framework import (
         AgentResponse,
         AgentResponseUpdate,
@@ -23,6 +26,8 @@ except ModuleNotFoundError as error:
         raise
     raise ImportError('Agents need the extra `agents`. In twinflow\'s folder, run: pip install ".[agents]"') from error
 
+GLOBAL.tell_agents()
+
 __all__ = [
     "AgentResponse",
     "AgentResponseUpdate",
@@ -40,4 +45,5 @@ __all__ = [
     "MiddlewareException",
     "UserInputRequiredException",
     "add_usage_details",
+    "agent_framework",
 ]

@@ -59,6 +59,7 @@ class AgentExecutor(Executor):
     agent's response, this one is given all (`"full"`), the reply (`"last_agent"`) or what `context_filter` picks.
     """
 
+    agent: AgentLike
     _twinflow_never_called = (
         *Executor._twinflow_never_called,
         "_run_agent",

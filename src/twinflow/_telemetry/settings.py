@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable
 from contextvars import ContextVar
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from attrs import define, evolve, field, frozen, validators
@@ -102,6 +104,13 @@ class GlobalSwitch:
         self._enabled: Settings | None = None
         self._choices: dict[str, Any] = {}
         self.is_disabled = False
+        self._for_agents: list[Callable[[Any], None]] = []
+
+    def tell_agents(self, *changes: Callable[[Any], None]) -> None:
+        """Apply these to upstream's `observability` module, or keep them until the program has imported upstream."""
+        self._for_agents += changes
+        while self._for_agents and sys.modules.get("agent_framework") is not None:
+            self._for_agents.pop(0)(import_module("agent_framework.observability"))
 
     def enable(self, **choices: Any) -> None:
         """What is left out, or None, stays as an earlier call set it."""

@@ -14,6 +14,7 @@ from twinflow._core.graph import Node
 from twinflow._core.patterns import note_executor_class
 from twinflow._core.signatures import MISSING, Signature
 from twinflow._core.validation import check_executor_id
+from twinflow._local.invocation import Invocation
 from twinflow._telemetry.type_names import FRAMEWORK, clr_name
 from twinflow.dotnet._binding import ExecutorBinding
 from twinflow.dotnet._context import IWorkflowContext, resolved
@@ -220,7 +221,13 @@ class ExecutorActor(Actor):
 
     async def restore(self, snapshot: Any, call: Call) -> None:
         await self.initialize(call)
+        # If its last turn is part of a superstep that has yet to be committed, what its hook saved is still there.
+        turns = call.stage.session.turns if isinstance(call.stage, Invocation) else ()
+        saved = next((t.writes for t in turns if t.is_finished and t.executor_id == self.executor.Id), None) or {}
+        call.turn.writes = saved | (call.turn.writes or {})
         await resolved(self.executor.OnCheckpointRestoredAsync(IWorkflowContext(call, self.protocol)))
+        written = call.turn.writes.items()
+        call.turn.writes = {key: value for key, value in written if saved.get(key, MISSING) is not value} or None
 
     @property
     def is_resettable(self) -> bool:  # type: ignore[override]

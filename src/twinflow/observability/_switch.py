@@ -31,7 +31,8 @@ def enable_instrumentation(
     """Trace every workflow that has no setting of its own, under the `python` profile by default.
 
     What a call leaves out stays as an earlier call set it. After `disable_instrumentation()`, only a call with
-    `force=True` has any effect. `enable_message_events` concerns upstream's chat clients, and is ignored.
+    `force=True` has any effect. Upstream's switches, which agents follow, are set to match, and
+    `enable_message_events` is for them alone.
     """
     if GLOBAL.is_disabled and not force:
         from twinflow._telemetry.logs import log_notice
@@ -39,6 +40,16 @@ def enable_instrumentation(
         log_notice("telemetry.stays_off", "disable_instrumentation() was called earlier. Pass force=True to undo it.")
         return
     GLOBAL.enable(enable_sensitive_data=enable_sensitive_data, profile=profile, **options)
+    is_sensitive = OBSERVABILITY_SETTINGS.SENSITIVE_DATA_ENABLED
+
+    def enable(upstream: Any) -> None:
+        # What the program has asked of upstream itself stays, unless this call says otherwise.
+        stays = enable_sensitive_data is None and upstream.OBSERVABILITY_SETTINGS.enable_sensitive_data
+        upstream.enable_instrumentation(
+            enable_sensitive_data=is_sensitive or stays, enable_message_events=enable_message_events, force=force
+        )
+
+    GLOBAL.tell_agents(enable)
 
 
 def enable_sensitive_telemetry(*, force: bool = False) -> None:
@@ -49,6 +60,7 @@ def enable_sensitive_telemetry(*, force: bool = False) -> None:
 def disable_instrumentation() -> None:
     """Turn the global switch off and forget its options. Workflows with a setting of their own keep it."""
     GLOBAL.disable()
+    GLOBAL.tell_agents(lambda upstream: upstream.disable_instrumentation())
 
 
 class _ObservabilitySettings:

@@ -158,5 +158,5 @@ PYTHON_1_26 = evolve(
         ),
     ),
     name="python-1.26",
-    summary="what agent-framework-core 1.26 emits",
+    summary="what agent-framework-core 1.26 emits for a workflow, and 1.29 too",
 )

@@ -1,0 +1,178 @@
+"""Generated graphs of scripted agents: every prompt is one that a provider would take, and no token goes uncounted."""
+
+import asyncio
+from collections import Counter
+
+from agent_framework import Content, Message, tool
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+import twinflow
+from tests.agents.scripted import TOKENS, scripted_agent
+from twinflow import dotnet
+
+MOVES = ["say", "say", "gated", "two_gated", "free", "mixed", "fail"]
+TOOLS = {"gated": ["pay"], "two_gated": ["pay", "pay"], "free": ["look"], "mixed": ["look", "pay"]}
+
+
+@st.composite
+def plans(draw):
+    """A chain with shortcuts, which make diamonds, and perhaps an edge back."""
+    size = draw(st.integers(1, 4))
+    pairs = [(a, b) for a in range(size) for b in range(a + 2, size)]
+    edges = [(n, n + 1) for n in range(size - 1)] + [pair for pair in pairs if draw(st.booleans())]
+    return {
+        "scripts": [draw(st.lists(st.sampled_from(MOVES), max_size=5)) for _ in range(size)],
+        "edges": edges,
+        "loops_to": draw(st.none() | st.integers(0, size - 2)) if size > 1 else None,
+        "choices": draw(st.lists(st.booleans(), min_size=1, max_size=7)),
+    }
+
+
+class World:
+    """The models and tools, which outlast any restart."""
+
+    def __init__(self, plan):
+        self.plan, self.scripts = plan, [list(script) for script in plan["scripts"]]
+        self.prompts, self.replies, self.paid, self.approved = [], Counter(), Counter(), set()
+        self.serial = self.chosen = 0
+
+    def choose(self):
+        self.chosen += 1
+        return self.plan["choices"][self.chosen % len(self.plan["choices"])]
+
+    def agents(self):
+        @tool(approval_mode="always_require")
+        async def pay(key: str) -> str:
+            self.paid[key] += 1
+            return f"paid {key}"
+
+        @tool
+        async def look(key: str) -> str:
+            return f"saw {key}"
+
+        return [
+            scripted_agent(f"a{n}", lambda m, n=n: self.reply(n, m), model=f"m{n % 2}", tools=[pay, look])
+            for n in range(len(self.scripts))
+        ]
+
+    def reply(self, n, messages):
+        self.prompts.append([(m.role, [(c.type, c.call_id or c.text) for c in m.contents]) for m in messages])
+        move = self.scripts[n].pop(0) if self.scripts[n] else "say"
+        if move == "fail":
+            raise ConnectionError
+        self.serial += 1
+        self.replies[f"a{n}"] += 1
+        keys = [(f"c{self.serial}-{place}", name) for place, name in enumerate(TOOLS.get(move, ()))]
+        calls = [Content.from_function_call(key, name, arguments={"key": key}) for key, name in keys]
+        return [Content.from_text(f"words{self.serial}"), *calls]
+
+    def answer(self, request):
+        if approves := self.choose():
+            self.approved.add(request.function_call.call_id)
+        return request.to_function_approval_response(approves)
+
+    def loops(self, _):
+        return self.serial < 9
+
+    def check(self, usage, prefix=""):
+        for prompt in self.prompts:
+            unanswered = set()
+            for role, contents in prompt:
+                assert role == "tool" or not unanswered, prompt
+                for kind, key in contents:
+                    assert kind in ("text", "function_call", "function_result"), prompt
+                    assert (kind == "function_result") == (role == "tool"), prompt
+                    if kind == "function_call":
+                        unanswered.add(key)
+                    elif kind == "function_result":
+                        unanswered.remove(key)
+            said = [content for _, contents in prompt for content in contents]
+            assert not unanswered, prompt
+            assert len(said) == len(set(said)), prompt
+            assert said[0] == ("text", "question"), prompt
+        assert self.paid == dict.fromkeys(self.approved, 1)
+        wanted = {
+            prefix + name: {key: count * each for key, each in TOKENS.items()} for name, count in self.replies.items()
+        }
+        assert {name: part.details for name, part in usage.by_executor.items()} == wanted
+        for model, part in usage.by_model.items():
+            assert {f"m{int(name[-1]) % 2}" for name in part.by_executor} == {model}
+
+
+async def play_python(world, nested):
+    store = twinflow.InMemoryCheckpointStorage()
+
+    def build():
+        agents = world.agents()
+        builder = twinflow.WorkflowBuilder(
+            start_executor=agents[0], name="w", checkpoint_storage=None if nested else store
+        )
+        for source, target in world.plan["edges"]:
+            builder.add_edge(agents[source], agents[target])
+        if world.plan["loops_to"] is not None:
+            builder.add_edge(agents[-1], agents[world.plan["loops_to"]], world.loops)
+        if nested:
+            host = twinflow.WorkflowExecutor(builder.build(), "sub", allow_direct_output=True, propagate_request=True)
+            builder = twinflow.WorkflowBuilder(start_executor=host, name="outer", checkpoint_storage=store)
+        return builder.build().session("s")
+
+    session, arguments = build(), {"message": "question"}
+    while True:
+        session, stream, before = build() if world.choose() else session, world.choose(), world.replies.total()
+        try:
+            running = session.run(**arguments, stream=stream) if arguments else session.resume(stream=stream)
+            result = await (running.get_final_response() if stream else running)
+        except ConnectionError:
+            arguments = {}
+            continue
+        assert result.usage.input_tokens == (world.replies.total() - before) * TOKENS["input_token_count"]
+        if not (pending := (await session.info()).requests):
+            assert result.outcome == "completed"
+            assert result.session_usage == await build().usage()
+            return result.session_usage
+        arguments = {
+            "responses": {e.request_id: world.answer(e.data) for e in pending[: 1 if world.choose() else None]}
+        }
+
+
+async def play_dotnet(world):
+    manager = dotnet.CheckpointManager.CreateInMemory()
+
+    def build():
+        agents = world.agents()
+        builder = dotnet.WorkflowBuilder(agents[0]).WithName("w")
+        for source, target in world.plan["edges"]:
+            builder.AddEdge(agents[source], agents[target])
+        if world.plan["loops_to"] is not None:
+            builder.AddEdge(agents[-1], agents[world.plan["loops_to"]], world.loops)
+        return builder.WithOutputFrom(agents[-1]).Build()
+
+    run = await dotnet.InProcessExecution.RunStreamingAsync(build(), Message("user", ["question"]), manager, "s")
+    async with run:
+        await run.TrySendMessageAsync(dotnet.TurnToken(emitEvents=world.choose()))
+        events = [event async for event in run.WatchStreamAsync(blockOnPendingRequest=False)]
+    while True:
+        errors = [event.Exception for event in events if isinstance(event, dotnet.WorkflowErrorEvent)]
+        assert all(isinstance(error.__cause__ or error, ConnectionError) for error in errors), errors
+        if run.Outcome == "completed":
+            return run.SessionUsage
+        async with dotnet.InProcessExecution.ResumeSessionAsync(build(), "s", manager) as run:
+            if run.Outcome == "waiting":
+                asked = (await build().GetSessionAsync("s", manager)).Requests[: 1 if world.choose() else None]
+                await run.ResumeAsync([request.CreateResponse(world.answer(request.Data)) for request in asked])
+            events = run.OutgoingEvents
+
+
+@settings(max_examples=20, deadline=None, derandomize=True, phases=[Phase.generate])
+@given(plans(), st.booleans())
+def test_the_python_api(plan, nested):
+    world = World(plan)
+    world.check(asyncio.run(play_python(world, nested)), "sub/" * nested)
+
+
+@settings(max_examples=12, deadline=None, derandomize=True, phases=[Phase.generate])
+@given(plans())
+def test_the_dotnet_api(plan):
+    world = World(plan)
+    world.check(asyncio.run(play_dotnet(world)))
