@@ -33,7 +33,9 @@ def differences(theirs: dict[str, Any], ours: Any) -> Iterator[str]:
         for member in sorted(dir(their)) if isinstance(their, type) else ():
             # What a class inherits from another exported one is told once, of that one.
             if not member.startswith("_") and not any(
-                base in theirs.values() and hasattr(base, member) and not hasattr(getattr(ours, base.__name__, None), member)
+                base in theirs.values()
+                and hasattr(base, member)
+                and not hasattr(getattr(ours, base.__name__, None), member)
                 for base in their.__mro__[1:]
             ):
                 if _has(our, member):

@@ -1,4 +1,4 @@
-"""Upstream's real DevUI and AG-UI serve a twinflow workflow. They are heavy, so .ci/front-ends installs and runs this."""
+"""Upstream's real DevUI and AG-UI serve a twinflow workflow. They are heavy, so .ci/front-ends runs this."""
 
 import json
 
@@ -40,7 +40,9 @@ def test_devui_shows_the_graph_streams_text_and_takes_an_approval():
         [entity] = client.get("/v1/entities").json()["entities"]
         graph = client.get(f"/v1/entities/{entity['id']}/info").json()["workflow_dump"]
         assert (entity["type"], list(graph["executors"])) == ("workflow", ["payer", "clerk"])
-        assert ("payer", "clerk") in [(e["source_id"], e["target_id"]) for g in graph["edge_groups"] for e in g["edges"]]
+        assert ("payer", "clerk") in [
+            (e["source_id"], e["target_id"]) for g in graph["edge_groups"] for e in g["edges"]
+        ]
 
         def post(given):
             body = {"metadata": {"entity_id": entity["id"]}, "input": given, "stream": True, "conversation": "c1"}

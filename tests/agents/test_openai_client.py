@@ -43,7 +43,9 @@ class Provider:
             return web.json_response(whole | {"object": "chat.completion", "choices": choices, "usage": usage})
         chunks = [{"choices": [{"index": 0, "delta": said, "finish_reason": reason}]}, {"choices": [], "usage": usage}]
         lines = [json.dumps(whole | {"object": "chat.completion.chunk"} | chunk) for chunk in chunks]
-        return web.Response(text="".join(f"data: {line}\n\n" for line in [*lines, "[DONE]"]), content_type="text/event-stream")
+        return web.Response(
+            text="".join(f"data: {line}\n\n" for line in [*lines, "[DONE]"]), content_type="text/event-stream"
+        )
 
 
 def refusal(status, text):

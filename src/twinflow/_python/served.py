@@ -48,7 +48,8 @@ class _Served(agent_framework.Workflow):
             return agent_framework.WorkflowRunResult(kept, statuses)
 
         async def whole() -> Any:
-            done = await self._target.run(message, **arguments | {"include_status_events": True})
+            arguments["include_status_events"] = True
+            done = await self._target.run(message, **arguments)
             self._settled(arguments.get("responses") or ())
             return result([self._converted(event) for event in done])
 
@@ -85,7 +86,7 @@ class _Served(agent_framework.Workflow):
                 event.request_id, event.source_executor_id, event.data, event.response_type
             )
             return request
-        details = event.details and agent_framework.WorkflowErrorDetails(**vars(event.details))
+        details = None if event.details is None else agent_framework.WorkflowErrorDetails(**vars(event.details))
         kind: Any = event.type
         return agent_framework.WorkflowEvent(
             kind,
