@@ -146,7 +146,7 @@ class Conversation:
         earlier = [] if self._said is None else self._said.messages
         answers = by_role(self._answers[key] for key in self._requests)
         prompt = [*answers, *new]
-        if any(answer.type == "error" for answer in self._answers.values()):
+        if any(self._requests[key].type in CALLS and a.type not in RESULTS for key, a in self._answers.items()):
             # A computer call has no result but a screenshot, so a history with a cancelled one is of no more use.
             self._own, self._known = None, set()
             prompt = [*paired([*self._given, *without_approvals([*earlier, *answers])]), *given]
@@ -267,6 +267,4 @@ def _refusal(request: Content) -> Content:
         return request.to_function_approval_response(False)
     if request.type == "function_call":
         return Content.from_function_result(request.call_id or "", result="Error: the request was cancelled.")
-    if request.type == "computer_tool_call":
-        return Content.from_error(message="The computer call was cancelled.")
     return Content.from_text("The request was cancelled.")

@@ -84,6 +84,11 @@ class WorkflowExecutor(Executor):
         **kwargs: Any,
     ) -> None:
         super().__init__(id, defer_discovery=True, **kwargs)
+        if hasattr(workflow, "get_start_executor") and not hasattr(workflow, "_engine"):
+            raise TypeError(
+                f"Sub-workflow {id!r} is one of agent_framework's. Give the function that builds it to "
+                "twinflow.upstream.UpstreamWorkflowExecutor."
+            )
         if not hasattr(workflow, "get_start_executor"):
             raise TypeError(f"Sub-workflow {id!r} must be the result of WorkflowBuilder.build(), not {workflow!r}.")
         check_nesting(workflow._engine.graph, id)

@@ -174,7 +174,7 @@ class _AgentActor(ExecutorActor):
         self.executor._conversation.settle(request_id, None)
 
     def close(self) -> None:
-        if self._awaits_token is not None:
+        if self._awaits_token is not None and not self._awaits_token.stage.pending:
             detail = "The run ended while this agent held messages. Send it a TurnToken to make it speak."
             TELEMETRY.hint(self._awaits_token, "turn.missing", detail)
 
