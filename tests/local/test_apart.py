@@ -22,6 +22,7 @@ from twinflow import (
     handler,
     response_handler,
 )
+from twinflow.checkpoints import ChangedGraphError
 
 Execution = dotnet.InProcessExecution
 
@@ -256,3 +257,13 @@ async def test_a_replica_notices_that_another_has_failed_further_on_in_the_same_
         await two.resume()
     await one.resume()
     assert played == ["first", "second"]
+
+
+async def test_a_changed_graph_refuses_an_answer_that_it_would_drop():
+    store = InMemoryCheckpointStorage()
+    before = build(Holder(lambda self: None, lambda self, word: None, lambda self: "answered"), store)
+    await before.run("q")
+    after = WorkflowBuilder(name="w", start_executor=Gate("holder"), checkpoint_storage=store, allow_changed_graph=True)
+    with pytest.raises(ChangedGraphError, match="no handler"):
+        await shown(after.build(), "q")
+    assert await shown(before, "q") == "answered"

@@ -150,6 +150,8 @@ class Invocation(Stage):
         for arrival in arrivals:
             if not isinstance(arrival, Input) and arrival.request_id not in self.pending:
                 raise ValueError(f"No request with the id {arrival.request_id!r} is pending. Answer each one once.")
+            if self.graph.allows_changes and isinstance(arrival, Answer):
+                self._refuse_if_unhandled(self.pending[arrival.request_id])
         for arrival in arrivals:
             if isinstance(arrival, Input):
                 session.post(arrival.value)
@@ -163,6 +165,15 @@ class Invocation(Stage):
             else:
                 loss = Loss(request.executor_id, type(arrival.value).__name__, "no_response_handler")
                 session.answer(request.id, arrival.value, time(), loss)
+
+    def _refuse_if_unhandled(self, request: Request) -> None:
+        if not self.actors[request.executor_id].expects_answer(request):
+            from twinflow.checkpoints import ChangedGraphError
+
+            raise ChangedGraphError(
+                f"In this graph, {request.executor_id!r} has no handler for the answer to {request.id!r}, so the "
+                "request stays pending. Add the handler, or cancel the request."
+            )
 
     def _check_inputs(self, arrivals: Sequence[Arrival]) -> bool:
         """Raises if the start executor cannot take one. Returns whether there are any."""
