@@ -67,17 +67,18 @@ async def test_four_workers_that_are_killed_lose_no_approval_and_repeat_no_finis
         killed, known_finished = set(), []
         try:
             for progress in sorted(chance.sample(range(3 * trips), KILLS)):
-                while (tmp_path / "log").read_bytes().count(b"\n") < progress:  # noqa: ASYNC110
+                while (tmp_path / "log").read_bytes().count(b"\n") < progress:
+                    assert not any(process.poll() for process in running)
                     await asyncio.sleep(0.005)
                 victim = running[number := chance.randrange(workers.WORKERS)]
                 victim.kill()
                 victim.wait()
                 killed.add(str(victim.pid))
                 known_finished.append((await finished_turns(store), len(lines_of(tmp_path))))
-                running[number] = start(kind, tmp_path, number, trips)
                 if server is not None and len(killed) in CRASHES_AFTER:
                     server.crash()
                     server.start()
+                running[number] = start(kind, tmp_path, number, trips)
             assert [await asyncio.to_thread(process.wait) for process in running] == [0] * workers.WORKERS
         finally:
             for process in running:

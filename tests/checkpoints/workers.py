@@ -7,7 +7,7 @@ import asyncio
 import os
 import signal
 import sys
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 
 from tests.checkpoints import stores
 from twinflow import (
@@ -84,7 +84,9 @@ async def approve(workflow, folder, trip, approver):
 
 
 async def work(kind, folder, number, trips):
-    async with open_store(kind, folder) as store:
+    # Entering the store would connect, and fail if its server is restarting. `approve` tries again instead.
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback((store := open_store(kind, folder)).close)
         workflow, approver = build(store, folder), APPROVERS[number % 2]
         with open(f"{folder}/log") as log:  # noqa: ASYNC230, PTH123
             done = {line.split()[2] for line in log if " acknowledged " in line}

@@ -11,7 +11,10 @@ from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import psycopg
+from psycopg.adapt import PyFormat, Transformer
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import DiagnosticField, ExecStatus
+from psycopg.pq.abc import PGresult
 from psycopg.rows import tuple_row
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
@@ -37,14 +40,47 @@ _DEFAULTS: dict[str, Any] = {
 
 
 class _Own:
-    """One thread's connection. A forked child neither uses nor closes its parent's."""
+    """One thread's connection. A forked child neither uses nor closes its parent's.
+
+    It calls libpq's blocking functions. A cursor gives up the GIL several times for each statement, which costs as much
+    as the statement does when several threads are at work.
+    """
 
     def __init__(self, parameters: dict[str, Any]) -> None:
         self.process = 0
         parameters = {**_DEFAULTS, **parameters, "client_encoding": "UTF8"}
-        self.connection = psycopg.Connection.connect(**parameters, autocommit=True, prepare_threshold=1)
+        self.connection = psycopg.Connection.connect(**parameters, autocommit=True)
         self.process = os.getpid()
-        self.send = _sender(self.connection)
+        self._adapter = Transformer(self.connection)
+        self._prepared: dict[object, bytes] = {}
+
+    def send(self, statement: str, parameters: Sequence[object]) -> list[Any]:
+        link, adapter = self.connection.pgconn, self._adapter
+        if parameters:
+            values: Any = adapter.dump_sequence(parameters, [PyFormat.AUTO] * len(parameters))
+            if (name := self._prepared.get(key := (statement, adapter.types))) is None:
+                name = b"twinflow_%d" % len(self._prepared)
+                self._check(link.prepare(name, statement.encode(), adapter.types))
+                self._prepared[key] = name
+            result = self._check(link.exec_prepared(name, values, adapter.formats))
+        else:
+            result = self._check(link.exec_(statement.encode()))
+        adapter.set_pgresult(result)
+        return adapter.load_rows(0, result.ntuples, tuple) if result.ntuples else []
+
+    def _check(self, result: PGresult) -> PGresult:
+        if result.status in (ExecStatus.COMMAND_OK, ExecStatus.TUPLES_OK):
+            return result
+        message = result.get_error_message()
+        if self.connection.closed or (state := result.error_field(DiagnosticField.SQLSTATE)) is None:
+            self.connection.close()
+            raise psycopg.OperationalError(message)
+        try:
+            error = psycopg.errors.lookup(state.decode())(message)
+        except KeyError:  # One of the store's own.
+            error = psycopg.DatabaseError(message)
+            error.sqlstate = state.decode()
+        raise error
 
     def __del__(self) -> None:
         if self.process == os.getpid():
