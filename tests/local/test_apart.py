@@ -267,3 +267,22 @@ async def test_a_changed_graph_refuses_an_answer_that_it_would_drop():
     with pytest.raises(ChangedGraphError, match="no handler"):
         await shown(after.build(), "q")
     assert await shown(before, "q") == "answered"
+
+
+async def test_a_reader_that_leaves_during_the_last_write_is_not_told_again():
+    store, is_writing = InMemoryCheckpointStorage(), asyncio.Event()
+    update = store.update
+
+    async def stall_once(change):
+        if change.status == "completed" and not is_writing.is_set():
+            is_writing.set()
+            await asyncio.Event().wait()
+        await update(change)
+
+    store.update = stall_once
+    async with build(enter, store).session("s").run("ann", stream=True) as stream:
+        async for event in stream:
+            if event.type == "output":
+                await is_writing.wait()
+                break
+    assert (await build(enter, store).session("s").resume()).get_outputs() == []

@@ -36,7 +36,7 @@ class Call:
         self.stage = stage
         self.turn = turn
         self.message = message
-        self.number = number
+        self.number = turn.earlier + number
         """The message's place in the turn's inbox."""
         self.sent: list[Message] = []
         self.yielded: list[Any] | None = None

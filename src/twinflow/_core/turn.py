@@ -50,6 +50,8 @@ class Turn:
     """What its recorded steps came to, which outlasts an attempt. Only lists and texts are saved."""
     usage: Tally | None = None
     """Its tokens, on a host that plays it apart from the session."""
+    earlier: int = 0
+    """How many of its messages came before `inbox`, on a host that plays a turn in parts."""
 
     def forget_attempt(self) -> None:
         self.sends, self.writes, self.extras = [], None, None

@@ -187,6 +187,8 @@ class Recorder:
                 await self._save(checkpoint, self._update("running", 0, ()))
             if self.has_unsaved_arrivals:
                 live.version = None
+            elif self._is_releasing and unfinished is None:
+                await self._write_ending(status, error)  # If the last write was made after all, the lease is gone.
             elif self._is_releasing:
                 await self._give_back(status, error)
             else:
@@ -211,9 +213,10 @@ class Recorder:
         """The last write may have said that the caller had its result, and another runner may have come since."""
         live, mine = self._live, self._live.session.unfinished
         as_left = {self._version(None), (self._serial, 0), (serial_of(self._in_flight), 0)}
+        assert mine is not None
         await self.let_go()
         self._lease, self._opens, self._is_releasing = evolve(self._lease, token=new_hex_id()), False, False
-        if mine is None or not await self.acquire(self._engine.graph.busy_timeout):
+        if not await self.acquire(self._engine.graph.busy_timeout):
             live.version = None
             return
         if as_left.isdisjoint([self._version(None), (self._serial, self._journal_length)]):

@@ -87,6 +87,7 @@ class _Order:
                 if turn.failure is None and not is_cancelled:
                     turn.inbox = [message for _, _, message in items]
                     await play_turns([turn], stage)
+                    turn.earlier += len(turn.inbox)
                     if turn.sends:
                         senders[turn] = None
         finally:
