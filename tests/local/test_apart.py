@@ -81,6 +81,23 @@ async def test_a_condition_looks_at_its_own_sessions_executor(condition):
     assert outputs == [["admin"], [], ["admin"]]
 
 
+@pytest.mark.parametrize("store", [None, InMemoryCheckpointStorage()])
+async def test_an_executor_that_holds_another_sees_its_own_sessions(store):
+    class Report(Executor):
+        def __init__(self, gate):
+            super().__init__("report")
+            self.gate, self.allows = gate, gate.allows
+
+        @handler
+        async def tell(self, name: str, ctx: WorkflowContext[None, Any]) -> None:
+            await ctx.yield_output((self.gate.is_open, self.allows(name)))
+
+    gate = Gate("gate")
+    workflow = WorkflowBuilder(start_executor=gate, checkpoint_storage=store).add_edge(gate, Report(gate)).build()
+    outputs = [(await workflow.run(name)).get_outputs() for name in ("admin", "guest", "admin")]
+    assert outputs == [[(True, True)], [(False, False)], [(True, True)]]
+
+
 async def test_an_attribute_of_a_global_that_the_constructor_names_is_shared():
     application = SimpleNamespace(state=SimpleNamespace(rows=[]))
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from twinflow._core.data import set_attributes
 from twinflow._core.fields import Fields
-from twinflow._core.patterns import Pattern
+from twinflow._core.patterns import Pattern, fields_of
+from twinflow._core.relinking import executors_behind, relinked
 
 if TYPE_CHECKING:
     from twinflow._core.call import Call
@@ -45,6 +48,16 @@ class Actor(ABC):
         own = self if executor is self.executor else self.acting_for(executor)
         own.pattern = pattern
         return own
+
+    def link_to_siblings(self, actors: Mapping[str, Actor]) -> None:
+        """A field that holds another executor of the graph, or a method of one, is to lead to this session's."""
+        fields = fields_of(self.executor)
+        holders = {name: held for name, value in fields.items() if (held := executors_behind([value]))}
+        for name, held in holders.items():
+            siblings = own_executors((each for each in held if each is not self.executor), actors)
+            if siblings and self.fields is not None:
+                self.fields.siblings += tuple(siblings.values())
+                set_attributes(self.executor, {name: relinked(fields[name], siblings, ())})
 
     def owning_fields(self) -> Actor:
         """For an actor whose executor a factory has made for one session."""
@@ -107,3 +120,14 @@ class Actor(ABC):
 
     def close(self) -> None:
         """The session that this actor was made for has ended."""
+
+
+def own_executors(instances: Iterable[Any], actors: Mapping[str, Actor]) -> dict[int, Any]:
+    """A session's own executor for each of these instances that is a pattern in its graph, by the instance's id."""
+    found = {}
+    for instance in instances:
+        with suppress(KeyError, AttributeError):  # It is not of this graph.
+            actor = actors[getattr(instance, "Id", None) or instance.id]
+            if actor.pattern is Pattern.of(instance):
+                found[id(instance)] = actor.executor
+    return found

@@ -28,11 +28,13 @@ _SHARED, _BUFFER = "$shared", "$buffer"
 class Fields:
     """`pattern` says which objects the executor shares with other sessions."""
 
-    __slots__ = ("_baseline", "_holder", "_references", "executor", "pattern", "unsaved")
+    __slots__ = ("_baseline", "_holder", "_references", "executor", "pattern", "siblings", "unsaved")
 
     def __init__(self, executor: object, pattern: Pattern) -> None:
         self.executor = executor
         self.pattern = pattern
+        self.siblings: tuple[object, ...] = ()
+        """The other executors that it refers to. Their fields are their own."""
         self.unsaved: dict[str, str] = {}
         """The changed fields that `dump` had to leave out, each with the reason."""
         self._holder = ""
@@ -41,7 +43,7 @@ class Fields:
         self._references: dict[str, Any] = {}
 
     def __contains__(self, key: object) -> bool:
-        return key == id(self.executor) or key in self.pattern
+        return key == id(self.executor) or key in self.pattern or key in map(id, self.siblings)
 
     def image(self) -> FieldsImage:
         return FieldsImage(fields_of(self.executor), self)

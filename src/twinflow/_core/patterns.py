@@ -125,6 +125,10 @@ class Pattern:
             self._shared = {id(value): value for value in (*_with_parts(self._given), *_named_by_init(self._class))}
         return key == self._owner or key in self._shared
 
+    @property
+    def holds_objects(self) -> bool:
+        return self._flat is None
+
     def take(self, instance: Any, may_lend: bool) -> Any:
         """The executor for one more session."""
         if (flat := self._flat) is not None and (self._is_running or self._is_still_flat(instance)):

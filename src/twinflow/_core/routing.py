@@ -1,14 +1,12 @@
 """Selecting: the half of routing that runs users' predicates, and so belongs to the sender's turn."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from inspect import isawaitable
 
-from twinflow._core.actor import Actor
+from twinflow._core.actor import Actor, own_executors
 from twinflow._core.findings import Loss, LossReason
 from twinflow._core.graph import Arm, Edge, Selector
 from twinflow._core.messages import Message, Route
-from twinflow._core.patterns import Pattern
 from twinflow._core.relinking import executors_behind, relinked
 from twinflow._core.rules import Rules
 
@@ -61,12 +59,7 @@ async def choose(edge: Edge, message: Message, actors: Actors) -> Route:
 
 def _for_session(edge: Edge, actors: Actors) -> tuple[Selector | None, tuple[Arm, ...]]:
     """A predicate that looks at an executor must look at this session's."""
-    copies = {}
-    for executor in edge.consults or ():
-        with suppress(KeyError):  # It is not of this graph.
-            actor = actors[getattr(executor, "Id", None) or executor.id]
-            if actor.pattern is Pattern.of(executor):
-                copies[id(executor)] = actor.executor
+    copies = own_executors(edge.consults or (), actors)
     arms = tuple(Arm(relinked(arm.condition, copies, ()), arm.targets) for arm in edge.arms)
     return relinked(edge.selector, copies, ()), arms
 

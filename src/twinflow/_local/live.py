@@ -34,6 +34,8 @@ class Actors(dict[str, Actor]):
         own = self[executor_id] = original.for_session(may_lend=True)
         if own is original and own.pattern is not None:
             self.lent.append((own.pattern, own.executor))
+        if own.pattern is not None and own.pattern.holds_objects:
+            own.link_to_siblings(self)
         return own
 
     def note_resumption(self) -> None:
