@@ -40,9 +40,9 @@ async def run(api, agent, streams):
 @pytest.mark.parametrize("streams", [False, True])
 async def test_they_nest_and_leak_no_prompt(api, profile, streams, spans):
     enable_instrumentation(profile=profile)
-    await run(api, scripted_agent(reply=calling("look_up"), tools=[look_up]), streams)
+    await run(api, scripted_agent(id="1", reply=calling("look_up"), tools=[look_up]), streams)
     invocation = spans.one("invoke_agent")
-    assert spans.parent(invocation) is spans.handled_by("bot")[-1]
+    assert spans.parent(invocation) is spans.handled_by("bot_1" if profile == "dotnet" else "bot")[-1]
     assert [spans.parent(span) for span in spans.named("chat") + spans.named("execute_tool")] == [invocation] * 3
     assert spans.unended == []
     assert not [span.name for span in spans.all if "canary" in span.to_json()]

@@ -1,6 +1,7 @@
 """Agents under the .NET API."""
 
 import asyncio
+import re
 
 from agent_framework import Message
 
@@ -21,6 +22,7 @@ from twinflow.dotnet import (
     WorkflowOutputEvent,
     YieldsOutput,
 )
+from twinflow.testing import capture_spans, replay_async
 
 
 @YieldsOutput(list[str])
@@ -93,3 +95,21 @@ async def test_approvals_are_requests_and_the_turn_goes_on_from_a_checkpoint(tmp
                 [event.Request.CreateResponse(event.Request.Data.to_function_approval_response(True))]
             )
         assert [event.Data for event in of(WorkflowOutputEvent, resumed.NewEvents)] == [["go", "got paid|shipped"]]
+
+
+def without_payloads(span):
+    return [value for key, value in span.attributes.items() if not key.endswith(("input", "output", "content"))]
+
+
+async def test_under_the_dotnet_profile_an_agent_has_dotnets_id_everywhere():
+    with capture_spans("dotnet", enable_sensitive_data=True) as capture:
+        workflow = transcribed(scripted_agent("Code Reviewer", id="v-1.2"), scripted_agent("second"))
+        async with InProcessExecution.RunAsync(workflow, "hi"):
+            pass
+    spans = [span for span in capture.spans if "gen_ai.operation.name" not in span.attributes]
+    first, second, last = dict.fromkeys(s.attributes["executor.id"] for s in spans if "executor.id" in s.attributes)
+    assert (first, last) == ("Code_Reviewer_v_1_2", "transcript")
+    assert re.fullmatch("second_[0-9a-f]{32}", second)
+    assert [span.name for span in spans if "Code Reviewer" in f"{span.name} {without_payloads(span)}"] == []
+    replayed = await replay_async(capture.spans, workflow, allow_unseen=["transcript"])
+    assert replayed.passed, str(replayed)

@@ -39,6 +39,8 @@ class Node:
     factory: Callable[[str], Actor | Awaitable[Actor]] | None = None
     child: Graph | None = None
     port: tuple[Any, Any] | None = None
+    dotnet_id: str | None = None
+    """What .NET's telemetry calls it, if not by its id."""
 
 
 @frozen

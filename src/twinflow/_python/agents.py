@@ -22,6 +22,7 @@ from twinflow._python.executor import Executor, ExecutorActor
 from twinflow._python.handlers import handler, response_handler
 from twinflow._python.protocol import Protocol
 from twinflow._python.runnable import WorkflowInvocationKwargs
+from twinflow._telemetry.dotnet_ids import dotnet_id
 from twinflow._telemetry.type_names import FRAMEWORK, clr_name
 
 
@@ -101,7 +102,9 @@ class AgentExecutor(Executor):
         # Even a shareable one has a conversation for each session.
         node = super()._twinflow_node(protocol)
         declared = (*node.declared_types, *saved_types(self.agent))
-        return evolve(node, actor=_AgentActor(self, protocol), is_pattern=True, declared_types=declared)
+        agent, actor = self.agent, _AgentActor(self, protocol)
+        spelled = dotnet_id(agent.name, agent.id) if self.id == (agent.name or agent.id) else None
+        return evolve(node, actor=actor, is_pattern=True, declared_types=declared, dotnet_id=spelled)
 
     @handler
     async def run(self, request: AgentExecutorRequest, ctx: _Context) -> None:

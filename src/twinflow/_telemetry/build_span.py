@@ -34,7 +34,7 @@ def observe_build(settings: Settings, make_graph: Callable[[], Graph]) -> Graph:
         if emitter.is_recording(span):
             if events.validated is not None:
                 emitter.event(span, events.validated)
-            emitter.add(span, speller, {**workflow_facts(graph), "definition": graph})
+            emitter.describing(graph).add(span, speller, {**workflow_facts(graph), "definition": graph})
             emitter.event(span, events.completed)
     finally:
         emitter.end(span)

@@ -6,6 +6,7 @@ from typing import Any
 
 from twinflow._core.graph import Edge, Graph, Node
 from twinflow._core.shape import function_name
+from twinflow._telemetry.dotnet_ids import respelled_graph
 from twinflow._telemetry.json_text import dumps_as_dotnet
 from twinflow._telemetry.type_names import assembly_of, clr_name_of
 
@@ -104,6 +105,7 @@ def _python_group(edge: Edge, group_id: str) -> Json:
 
 
 def dotnet_definition(graph: Graph) -> Json:
+    graph = respelled_graph(graph)
     types = {node.executor_type: _dotnet_type(node.executor_type) for node in graph.nodes.values()}
     return {
         "executors": {

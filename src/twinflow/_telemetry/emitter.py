@@ -7,6 +7,8 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.trace import INVALID_SPAN, Link, Span, StatusCode, Tracer
 
+from twinflow._core.graph import Graph
+from twinflow._telemetry.dotnet_ids import Ids, dotnet_ids, respelled_facts
 from twinflow._telemetry.logs import log_failure, log_notice
 from twinflow._telemetry.payloads import Payloads, exception_fields
 from twinflow._telemetry.providers import QuickProvider, once_per_provider
@@ -16,6 +18,8 @@ from twinflow._version import __version__
 
 
 class Emitter:
+    ids: Ids = {}  # noqa: RUF012
+
     def __init__(self, settings: Settings) -> None:
         profile = self.profile = settings.profile
         self.options = settings.options
@@ -27,6 +31,12 @@ class Emitter:
         self._has_complained = False
         self._copies = GLOBAL.copy_attributes
 
+    def describing(self, graph: Graph) -> "Emitter":
+        """From here on, it spells executors' ids as its profile has them for this graph."""
+        if self.profile.runtime == "dotnet":
+            self.ids = dotnet_ids(graph)
+        return self
+
     def start(
         self,
         speller: Speller,
@@ -37,6 +47,8 @@ class Emitter:
     ) -> Span:
         """`known` holds attributes that `Speller.common` has spelled already."""
         try:
+            if self.ids:
+                facts = respelled_facts(facts, self.ids)
             attributes = speller.attributes(facts, speller.constants if known is None else known)
             if self._copies is not None:
                 attributes |= self._copies(attributes)
@@ -49,6 +61,7 @@ class Emitter:
 
     def add(self, span: Span, speller: Speller, facts: Facts) -> None:
         try:
+            facts = respelled_facts(facts, self.ids) if self.ids else facts
             span.set_attributes(self._with_copies(speller.attributes(facts)))
         except Exception as error:
             self.complain(error)

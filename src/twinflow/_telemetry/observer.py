@@ -32,7 +32,7 @@ def observe_steps(settings: Settings, graph: Graph, session_id: str) -> StepObse
     above, spans = trace.get_current_span().get_span_context(), None
     if above.trace_flags.sampled or not above.is_valid:
         private = private_hosts(graph) if settings.options.enable_sensitive_data else frozenset()
-        spans = StepSpans(Emitter(settings), graph, context.get_current(), private)
+        spans = StepSpans(Emitter(settings).describing(graph), graph, context.get_current(), private)
     return RunReport(settings, graph, session_id).steps(spans)
 
 

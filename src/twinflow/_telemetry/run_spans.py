@@ -57,13 +57,14 @@ def _finish(emitter: Emitter, span: Span, speller: Speller, *, completed: bool) 
 def note_recovery(emitter: Emitter, span: Span, kind: Recovery, executor_id: str | None, detail: str) -> None:
     events = emitter.spellers["run"].shape.events
     if events is not None and events.recovered is not None and emitter.is_recording(span):
+        executor_id = executor_id and emitter.ids.get(executor_id, executor_id)
         attributes = {"twinflow.recovery.kind": kind, "twinflow.recovery.detail": detail, "executor.id": executor_id}
         emitter.event(span, events.recovered, {key: value for key, value in attributes.items() if value is not None})
 
 
 class SessionSpans:
     def __init__(self, settings: Settings, graph: Graph, session_id: str, nested: bool) -> None:
-        emitter = self.emitter = Emitter(settings)
+        emitter = self.emitter = Emitter(settings).describing(graph)
         self.graph = graph
         self.nested = nested
         self.private = private_hosts(graph) if emitter.payloads is not None else frozenset()

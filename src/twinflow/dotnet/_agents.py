@@ -14,6 +14,7 @@ from twinflow._agents.running import OnUpdate
 from twinflow._agents.upstream import AgentResponse, AgentResponseUpdate, Content, Message
 from twinflow._core.actor import Actor
 from twinflow._core.call import Call
+from twinflow._telemetry.dotnet_ids import dotnet_id
 from twinflow._telemetry.gateway import TELEMETRY
 from twinflow._telemetry.type_names import FRAMEWORK, clr_name
 from twinflow.dotnet._binding import ExecutorBinding
@@ -190,4 +191,6 @@ def bind_agent(agent: AgentLike, id: str | None, options: object) -> ExecutorBin
     def make(session_id: str) -> Actor:
         return _AgentActor(AIAgentHostExecutor(executor_id, agent, chosen), protocol).owning_fields()
 
-    return ExecutorBinding(executor_id, evolve(node, actor=None, is_pattern=False, factory=make), agent)
+    spelled = None if id else dotnet_id(agent.name, agent.id)
+    node = evolve(node, actor=None, is_pattern=False, factory=make, dotnet_id=spelled)
+    return ExecutorBinding(executor_id, node, agent)

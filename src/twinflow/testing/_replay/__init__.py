@@ -109,6 +109,8 @@ async def replay_async(
         built = workflow() if callable(workflow) else workflow
         if not isinstance(built, twinflow.Workflow | dotnet.Workflow):
             raise TypeError(f"Pass a built workflow, or a function that returns one, not a {type(built).__name__}.")
+        spelled = {n.dotnet_id: n.id for _, g in graphs_in(graph_of(built)) for n in g.nodes.values() if n.dotnet_id}
+        rename = {**spelled, **rename}
         cast = await _cast(built, options.get("stub", ()), RecordedReplies(spans, facts), equality, in_csharp)
         comparer.allowed_unseen |= cast.stubs  # They are listed as unproven.
         replayer = Replayer(built, cast, comparer, capture, options.get("timeout", 60))
