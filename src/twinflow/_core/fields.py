@@ -43,7 +43,7 @@ class Fields:
         self._references: dict[str, Any] = {}
 
     def __contains__(self, key: object) -> bool:
-        return key == id(self.executor) or key in self.pattern or key in map(id, self.siblings)
+        return key == id(self.executor) or key in self.pattern or any(id(each) == key for each in self.siblings)
 
     def image(self) -> FieldsImage:
         return FieldsImage(fields_of(self.executor), self)

@@ -83,7 +83,7 @@ class Recorder:
     def catch_up(self, *, force: bool = False) -> None:
         """Load the session, unless memory has it as it is stored."""
         found, live = self.found, self._live
-        version = self._version(found.record and found.record.status)
+        version = self._version(None if found.record is None else found.record.status)
         if force or live.version != version:
             live.version = None
             live.replace(read_latest(self._engine, live.session.id, found))
