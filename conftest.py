@@ -1,6 +1,7 @@
 """For every test: a clean global switch, seeded properties and no silent skips in CI. It also collects the docs."""
 
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -14,6 +15,8 @@ settings.register_profile(
 )
 settings.register_profile("long", settings.get_profile("quick"), max_examples=1500, derandomize=False)
 settings.load_profile("quick")
+# A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

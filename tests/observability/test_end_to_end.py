@@ -160,8 +160,9 @@ def test_the_manuals_examples_of_export_run():
 
 def test_the_manual_lists_every_metric_and_event():
     sources = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "src/twinflow").rglob("*.py"))
-    metrics = re.findall(r'(?:seconds\(|observe\(\w+, )"(\w+\.[\w.]+)"', sources)
+    metrics = re.findall(r'(?:seconds\(|observe\(\s*\w+, )"(\w+\.[\w.]+)"', sources)
     events = re.findall(r'(?:\.event\(\s*[A-Z]+,|log_notice\(|\.hint\([^"]*?,)\s*"([a-z_.]+)"', sources)
+    events += re.findall(r'\((?:INFO|WARNING), "([a-z_.]+)"\)', sources)
     manual = (ROOT / "docs/metrics-and-logs.md").read_text(encoding="utf-8")
     assert set(re.findall(r"^\| `(\w+\.[\w.]+)` \|", manual, re.MULTILINE)) == {
         *metrics,
