@@ -57,6 +57,7 @@ def server(kind, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", TRIPS)
+@pytest.mark.load
 async def test_four_workers_that_are_killed_lose_no_approval_and_repeat_no_finished_turn(kind, server, tmp_path):
     trips, chance = TRIPS[kind], random.Random(kind)
     (tmp_path / "log").touch()

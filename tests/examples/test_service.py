@@ -115,6 +115,7 @@ async def blocks_at_rest(tasks_before):
     return sys.getallocatedblocks()
 
 
+@pytest.mark.load
 async def test_ten_thousand_requests_stay_apart_and_leave_nothing_behind(provider, carriers, get, caplog, monkeypatch):
     # Each failed run is logged, and pytest would keep every record.
     monkeypatch.setattr(logging.getLogger("twinflow"), "disabled", True)

@@ -144,6 +144,7 @@ class Customers:
         assert len({each["pid"] for each in paid}) >= 2, "one worker did all the work"
 
 
+@pytest.mark.load
 async def test_no_approval_is_lost_or_paid_twice_and_no_data_crosses_requests(deployment):
     assert [worker["loop"] for worker in await deployment.hear_from_both()] == ["uvloop"] * 2
     orders = [f"{FATES[number % len(FATES)]}-{number}" for number in range(REFUNDS)]
