@@ -101,10 +101,10 @@ async def test_close_lets_go_of_the_file_while_an_error_is_still_held(tmp_path, 
 @pytest.mark.parametrize(
     ("index", "selection"),
     [
-        ("twinflow_by_session", {"workflow_name": "w", "session_id": "s"}),
+        ("twinflow_by_workflow_and_session", {"workflow_name": "w", "session_id": "s"}),
         ("twinflow_sessions", {"workflow_name": "w", "session_id": "s"}),
         ("twinflow_by_workflow", {"workflow_name": "w"}),
-        ("twinflow_by_session", {"session_id": "s"}),
+        ("twinflow_by_workflow_and_session", {"session_id": "s"}),
         ("twinflow_checkpoints", {}),
     ],
 )

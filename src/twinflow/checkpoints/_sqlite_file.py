@@ -53,7 +53,7 @@ _MIGRATIONS = (
         WHERE workflow_name != lasting_name(workflow_name, graph_signature_hash);
     DROP INDEX twinflow_by_workflow_and_session;
     DROP INDEX twinflow_by_session;
-    CREATE INDEX twinflow_by_session ON twinflow_checkpoints (session_id, workflow_name);
+    CREATE INDEX twinflow_by_workflow_and_session ON twinflow_checkpoints (session_id, workflow_name);
     CREATE INDEX twinflow_by_saved_as ON twinflow_checkpoints (saved_as) WHERE saved_as IS NOT NULL;
     CREATE TABLE twinflow_sessions (
         workflow_name TEXT NOT NULL,
