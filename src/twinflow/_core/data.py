@@ -90,7 +90,7 @@ def kind_of(cls: type) -> Kind:
 
 
 def _is_service(cls: type) -> bool:
-    members = vars(cls)
+    members = dict(vars(cls))  # Looking at a lazy member, as pydantic has, can add others.
     return "close" in members or "__call__" in members or any(map(inspect.iscoroutinefunction, members.values()))
 
 
