@@ -25,7 +25,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import SpanContext
 
 from twinflow import traces
-from twinflow.traces._sdk import to_sdk
+from twinflow.traces._spans._sdk import to_sdk
 
 SAMPLES = Path(__file__).parents[1] / "traces"
 LOANS = Path(__file__).parents[2] / "docs/examples/loans"

@@ -246,11 +246,12 @@ def test_a_port_in_use(tmp_path, taken, free):
 def test_bad_usage(tmp_path):
     (kept := tmp_path / "kept.jsonl").write_text("precious")
     for options, cause in [
-        (["--listen", "--port=0", "--grpc-port=0", "--save", str(kept)], "exists"),
         (["--listen", str(kept)], "takes no FILE"),
         ([str(kept), "-o", "page.html", "--save", "x"], "--save goes with --listen"),
         ([str(kept)], "-o OUT.html"),
     ]:
         result = CliRunner().invoke(main, ["view", *options])
         assert (result.exit_code, cause in result.stderr) == (2, True)
+    refused = twinflow("view", "--listen", "--port=0", "--grpc-port=0", "--save", kept, cwd=tmp_path)
+    assert (refused.returncode, "exists" in refused.stderr) == (2, True)
     assert kept.read_text() == "precious"

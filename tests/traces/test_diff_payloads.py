@@ -9,8 +9,8 @@ from tests.traces.recorded import real, recorded
 from twinflow import WorkflowBuilder, WorkflowContext, dotnet, executor
 from twinflow.testing import capture_spans, play
 from twinflow.traces import diff
-from twinflow.traces._equality import Equality
-from twinflow.traces._payloads import decode
+from twinflow.traces._values._equality import Equality
+from twinflow.traces._values._payloads import decode
 
 
 def mismatch(one, other, **options):

@@ -15,8 +15,9 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import SpanContext, TraceFlags
 
 from tests.traces.recorded import named, real, recorded, recordings
-from twinflow.traces import Span, TranslatingExporter, _exporter, check, diff, from_sdk, read_spans, translate
-from twinflow.traces._sdk import to_sdk
+from twinflow.traces import Span, TranslatingExporter, check, diff, from_sdk, read_spans, translate
+from twinflow.traces._spans._sdk import to_sdk
+from twinflow.traces._translate import _exporter
 
 LIKE = ReadableSpan("", SpanContext(1, 1, False, TraceFlags(1)), resource=Resource({"service.name": "orders"}))
 

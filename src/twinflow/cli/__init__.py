@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from twinflow._version import __version__
+from twinflow import __version__
 
 __all__ = ["main"]
 

@@ -32,3 +32,7 @@ def echo(line: object = "", *, err: bool = False, fg: str | None = None, bold: b
 def echo_traceback(error: BaseException) -> None:
     for line in "".join(traceback.format_exception(error)).splitlines():
         echo(without_passwords(line), err=True)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)

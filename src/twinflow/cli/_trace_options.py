@@ -78,7 +78,7 @@ class BadInput(click.ClickException):
         echo(f"Error: {self.message}", err=True)
 
 
-class Work:
+class TraceInput:
     """Reads a command's input, and says on a terminal what is going on."""
 
     def __init__(self, show: Callable[[str], None]) -> None:
@@ -96,9 +96,9 @@ class Work:
 
 
 @contextmanager
-def working() -> Iterator[Work]:
+def working() -> Iterator[TraceInput]:
     with _progress() as show:
-        work = Work(show)
+        work = TraceInput(show)
         try:
             yield work
         except NoWorkflowSpansError as error:

@@ -4,8 +4,7 @@ import click
 
 from twinflow.cli._collector import never_collecting
 from twinflow.cli._trace_options import fields, files_argument, json_option, report, working
-from twinflow.traces import explain
-from twinflow.traces._states import ENDINGS
+from twinflow.traces import OUTCOMES, explain
 
 _SHOWN = 20
 
@@ -13,7 +12,7 @@ _SHOWN = 20
 @click.command("explain")
 @files_argument
 @click.option("--why", metavar="EXECUTOR", help="Say only why this executor did not run.")
-@click.option("--outcome", type=click.Choice(ENDINGS), help="Explain only the sessions that ended so.")
+@click.option("--outcome", type=click.Choice(OUTCOMES), help="Explain only the sessions that ended so.")
 @click.option("--search", metavar="TEXT", help="Explain only the sessions with this in a name, id, error or payload.")
 @click.option("--all", "in_full", is_flag=True, help=f"Print more than {_SHOWN} sessions, or sentences on a topic.")
 @json_option

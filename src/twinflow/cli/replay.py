@@ -7,7 +7,7 @@ from contextlib import contextmanager, redirect_stdout
 
 import click
 
-from twinflow.cli._collector import never_collecting
+from twinflow.cli._collector import never_collecting, seldom_collecting
 from twinflow.cli._loading import load_workflow
 from twinflow.cli._trace_options import (
     BadInput,
@@ -64,7 +64,7 @@ def command(
     with never_collecting(), working() as work:
         spans = work.read(files, "Reading")
     # What the handlers print must not get into the report. The engine's warnings would repeat what the report says.
-    with _bar() as progress, redirect_stdout(sys.stderr), _quiet_engine():
+    with _bar() as progress, redirect_stdout(sys.stderr), _quiet_engine(), seldom_collecting():
         try:
             result = replay(
                 spans,

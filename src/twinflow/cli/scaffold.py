@@ -5,9 +5,9 @@ from typing import Literal
 
 import click
 
+from twinflow.cli._collector import never_collecting
 from twinflow.cli._trace_options import STDIO, BadInput, report, working, writing
-from twinflow.traces import scaffold
-from twinflow.traces._files import write_whole
+from twinflow.traces import scaffold, write_scaffold
 
 
 @click.command("scaffold")
@@ -16,6 +16,7 @@ from twinflow.traces._files import write_whole
 @click.option("-o", "--output", metavar="FILE", required=True, help="The module to write, or - for standard output.")
 @click.option("--workflow", metavar="NAME", help="Which one, if the traces are of several.")
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
+@never_collecting()
 def command(
     files: tuple[str, ...], api: Literal["python", "dotnet"], output: str, workflow: str | None, force: bool
 ) -> None:
@@ -27,11 +28,14 @@ def command(
     if output != STDIO and Path(output).is_file() and not force:
         raise BadInput(f"{output} exists, and may hold your work. Write to another file, or pass --force.")
     with working() as work:
-        source = scaffold(work.read(files, "Drafting from"), api, workflow=workflow)
+        spans = work.read(files, "Drafting from")
+        if output != STDIO:
+            with writing(output, files):
+                source = write_scaffold(spans, output, api, workflow=workflow)
+        else:
+            source = scaffold(spans, api, workflow=workflow)
     if output == STDIO:
         click.echo(source, nl=False)
         return
-    with writing(output, files):
-        write_whole(output, [source.encode()])
     gaps = sum(line.strip() == "raise NotImplementedError" for line in source.splitlines())
     report([f"Wrote {output}, with {gaps:,} handlers and conditions to fill in."])

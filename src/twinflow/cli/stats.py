@@ -7,11 +7,9 @@ import click
 from rich.cells import cell_len
 
 from twinflow.cli._collector import never_collecting
-from twinflow.cli._terminal import safe
+from twinflow.cli._terminal import counted, safe
 from twinflow.cli._trace_options import fields, files_argument, json_option, report, working
-from twinflow.traces import SessionStats, Stats, Totals, stats
-from twinflow.traces._states import ENDINGS
-from twinflow.traces._words import counted, duration
+from twinflow.traces import OUTCOMES, SessionStats, Stats, Totals, format_duration, stats
 
 _SHOWN, _SESSIONS_SHOWN = 20, 10
 _Columns = Sequence[str]
@@ -21,7 +19,7 @@ _Columns = Sequence[str]
 @click.command("stats")
 @files_argument
 @click.option("--workflow", metavar="NAME", help="Count only this workflow's sessions.")
-@click.option("--outcome", type=click.Choice(ENDINGS), help="Count only the sessions that ended so.")
+@click.option("--outcome", type=click.Choice(OUTCOMES), help="Count only the sessions that ended so.")
 @click.option("--search", metavar="TEXT", help="Count only the sessions with this in a name, id, error or payload.")
 @click.option("--all", "in_full", is_flag=True, help="Print every row of every table.")
 @json_option
@@ -114,7 +112,7 @@ def _outcomes(totals: Totals) -> str:
 
 
 def _time(milliseconds: float | None) -> str:
-    return "" if milliseconds is None else duration(milliseconds * 1e6)
+    return "" if milliseconds is None else format_duration(milliseconds * 1e6)
 
 
 def _took(session: SessionStats) -> str:

@@ -18,8 +18,8 @@ from twinflow.testing._play import Answerer, AnyWorkflow, Played, converse
 from twinflow.testing._search import Case, Finding, Search, SearchArguments, Verdict
 from twinflow.traces import Span, diff, extract_facts
 from twinflow.traces._compare import Comparer, compare_sessions
-from twinflow.traces._equality import Equality
-from twinflow.traces._transcript import Role
+from twinflow.traces._values._equality import Equality
+from twinflow.traces._values._transcript import Role
 
 Source = AnyWorkflow | Callable[[], AnyWorkflow]
 """A workflow, or a function that builds one afresh for each input."""

@@ -11,7 +11,7 @@ from typing import Any
 from twinflow._telemetry.json_text import json_text, members_of
 from twinflow.testing._enums import numbers_of
 from twinflow.testing._format import OPTIONS
-from twinflow.traces._payloads import ENUM_MARK, SET_MARK, decode
+from twinflow.traces._values._payloads import ENUM_MARK, SET_MARK, decode
 
 MAX_PAYLOAD_LENGTH = 1 << 26
 ALL_SPANS: dict[str, Any] = {option: False for option in OPTIONS.values() if option.startswith("disable")}

@@ -8,7 +8,7 @@ from attrs import Factory, define
 
 import twinflow
 from twinflow import dotnet
-from twinflow.traces._facts import Outcome
+from twinflow.traces._facts._model import Outcome
 
 AnyWorkflow = twinflow.Workflow | dotnet.Workflow
 

@@ -15,12 +15,12 @@ from uuid import UUID
 
 from twinflow._core.annotations import describe, members, members_of_all, substitute
 from twinflow._telemetry.type_names import clr_name_of
-from twinflow.traces._chat import ChatMessage, field_key, is_chat
-from twinflow.traces._equality import Path as FieldPath
-from twinflow.traces._equality import dotted, member_key
-from twinflow.traces._payloads import shown
-from twinflow.traces._times import duration
-from twinflow.traces._type_names import bare
+from twinflow.traces._facts._type_names import bare
+from twinflow.traces._values._chat import ChatMessage, field_key, is_chat
+from twinflow.traces._values._equality import Path as FieldPath
+from twinflow.traces._values._equality import dotted, member_key
+from twinflow.traces._values._payloads import shown
+from twinflow.traces._values._times import duration
 
 _FROM_TEXT: Mapping[type, Callable[[str], Any]] = {
     str: str,

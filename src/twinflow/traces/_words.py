@@ -32,7 +32,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def duration(nanoseconds: float) -> str:
+def format_duration(nanoseconds: float) -> str:
+    """A length of time as the reports write it, such as `"12.5 ms"` or `"3.0 h"`.
+
+    Args:
+        nanoseconds: The length, such as a span's `end_ns - start_ns`.
+    """
     if nanoseconds < 1e9:
         return f"{nanoseconds / 1e6:.2f} ms" if nanoseconds < 1e6 else f"{nanoseconds / 1e6:.1f} ms"
     units = ("days", 86_400e9), ("h", 3600e9), ("min", 60e9)

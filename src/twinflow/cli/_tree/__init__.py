@@ -9,11 +9,9 @@ from typing import Any
 from attrs import frozen
 from rich.cells import cell_len
 
-from twinflow.cli._terminal import echo, safe
-from twinflow.cli._tree._notes import Concern, Notes
+from twinflow.cli._terminal import counted, echo, safe
 from twinflow.cli._tree._rows import Row, arrange, excerpt
-from twinflow.traces import Span
-from twinflow.traces._words import counted, duration
+from twinflow.traces import Concern, Span, SpanNotes, format_duration
 
 __all__ = ["MAX_WHOLE", "print_tree"]
 
@@ -53,7 +51,7 @@ def print_tree(
     spans: Sequence[Span], *, unended: Iterable[Span] = (), in_full: bool = False, err: bool = False
 ) -> None:
     is_unicode = ((sys.stderr if err else sys.stdout).encoding or "").lower().startswith("utf")
-    rows, notes = arrange(spans), Notes(spans, unended)
+    rows, notes = arrange(spans), SpanNotes(spans, unended)
     is_whole = in_full or len(rows) <= MAX_WHOLE
     shown = range(len(rows)) if is_whole else excerpt(rows, _notable(rows, notes))
     for text, concern in _lines(rows, shown, notes, _DRAWN if is_unicode else _ASCII):
@@ -67,7 +65,7 @@ def print_tree(
     echo(f"{totals}." if is_whole else f"{totals}. Pass --all to print every span.", err=err)
 
 
-def _notable(rows: Sequence[Row], notes: Notes) -> Iterator[int]:
+def _notable(rows: Sequence[Row], notes: SpanNotes) -> Iterator[int]:
     """The slowest spans that do not merely hold a slow one, then the first of each kind of trouble, gravest first."""
     own_time = [_length(row.span) for row in rows]
     for row in rows:
@@ -81,7 +79,7 @@ def _notable(rows: Sequence[Row], notes: Notes) -> Iterator[int]:
     yield from (firsts[kind] for kind in sorted(firsts, key=lambda kind: -kind[0]))
 
 
-def _lines(rows: Sequence[Row], shown: Sequence[int], notes: Notes, guides: _Guides) -> Iterator[_Line]:
+def _lines(rows: Sequence[Row], shown: Sequence[int], notes: SpanNotes, guides: _Guides) -> Iterator[_Line]:
     numbers = {rows[index].span.key: index + 1 for index in shown}
     labels = [guides.to(rows[index]) + _cut(rows[index].span.name, _LONGEST_NAME) for index in shown]
     digits, width = len(str(len(rows))), min(max(map(cell_len, labels), default=0), _NAME_COLUMN)
@@ -112,7 +110,7 @@ def _length(span: Span) -> int:
 
 def _time(nanoseconds: int) -> str:
     """Most spans of a workflow last microseconds."""
-    return f"{nanoseconds / 1e3:.0f} us" if nanoseconds < 999_500 else duration(max(nanoseconds, 1_000_000))
+    return f"{nanoseconds / 1e3:.0f} us" if nanoseconds < 999_500 else format_duration(max(nanoseconds, 1_000_000))
 
 
 def _cut(text: str, longest: int) -> str:

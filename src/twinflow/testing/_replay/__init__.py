@@ -18,9 +18,9 @@ from twinflow.testing._replay._recording import Cast
 from twinflow.testing._replay._replayer import Replayer
 from twinflow.traces import Comparison, Facts, Session, Span, TraceError, extract_facts, read_spans
 from twinflow.traces._compare import Comparer
-from twinflow.traces._equality import Enums, Equality
-from twinflow.traces._payloads import HOW_TO_RECORD
-from twinflow.traces._replies import RecordedReplies
+from twinflow.traces._values._equality import Enums, Equality
+from twinflow.traces._values._payloads import HOW_TO_RECORD
+from twinflow.traces._values._replies import RecordedReplies
 from twinflow.traces._words import counted, listed, quoted
 
 __all__ = ["Replay", "Unreached", "replay", "replay_async"]

@@ -12,10 +12,10 @@ from typing import Any
 
 from twinflow._agents import is_agent
 from twinflow.testing._typing import plain
-from twinflow.traces._chat import ChatMessage, Part
-from twinflow.traces._replies import Reply
+from twinflow.traces._values._chat import ChatMessage, Part
+from twinflow.traces._values._replies import RecordedReply
 
-Speaker = Callable[[Any, list[Any]], Reply]
+Speaker = Callable[[Any, list[Any]], RecordedReply]
 """Given an agent and the messages for it, says what it replies."""
 
 _SPEAKER: ContextVar[Speaker | None] = ContextVar("twinflow.replay.speaker", default=None)

@@ -10,9 +10,9 @@ from twinflow.testing._live import as_recorded
 from twinflow.testing._typing import MisfitError, typed
 from twinflow.traces import Handling
 from twinflow.traces._compare._stories import Story
-from twinflow.traces._equality import Equality, dotted
-from twinflow.traces._replies import RecordedReplies
-from twinflow.traces._transcript import Api, Entry
+from twinflow.traces._values._equality import Equality, dotted
+from twinflow.traces._values._replies import RecordedReplies
+from twinflow.traces._values._transcript import Api, Payload
 
 
 class CannotReplayError(Exception):
@@ -52,13 +52,13 @@ class Recording:
         for run in story.sessions[0].all_runs():
             for handling in run.handlings:
                 self.handlings[story.name(handling.executor)].append(handling)
-        self.entries: dict[Handling | None, list[Entry]] = defaultdict(list)
+        self.entries: dict[Handling | None, list[Payload]] = defaultdict(list)
         for entry in story.transcript.entries:
             self.entries[entry.handling].append(entry)
         self.obstacle: str | None = None
         """Why it cannot be replayed. It is kept, because a handler may catch the exception."""
 
-    def typed(self, entry: Entry, annotations: list[Any], what: str, type_name: str | None = None) -> Any:
+    def typed(self, entry: Payload, annotations: list[Any], what: str, type_name: str | None = None) -> Any:
         if entry.role in ("input", "answer") and entry.handling:
             type_name = entry.handling.message_type
         self.check_readable(entry.value, what)

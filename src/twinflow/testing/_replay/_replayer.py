@@ -10,15 +10,15 @@ from twinflow import dotnet
 from twinflow.testing._capture import SpanCapture
 from twinflow.testing._play import AnyWorkflow
 from twinflow.testing._replay._agents import MUZZLE
+from twinflow.testing._replay._callers import Caller, DotnetCaller, PythonCaller
 from twinflow.testing._replay._coverage import Coverage
-from twinflow.testing._replay._driving import DotnetDriver, Driver, PythonDriver
 from twinflow.testing._replay._engine import build_span, directing, graph_of
 from twinflow.testing._replay._recording import CannotReplayError, Cast
 from twinflow.testing._replay._session import SessionReplay
 from twinflow.traces import Difference, Session, extract_facts
 from twinflow.traces._compare import Comparer
 from twinflow.traces._compare._stories import Story
-from twinflow.traces._transcript import Entry
+from twinflow.traces._values._transcript import Payload
 
 _PACKAGE = Path(twinflow.__file__).parent
 
@@ -35,12 +35,12 @@ class Replayer:
 
     async def replay(self, recorded: Session, number: int | None, rename: Mapping[str, str]) -> None:
         story = Story([recorded], rename)
-        session, driver = SessionReplay(story, self._cast), self._driver()
+        session, caller = SessionReplay(story, self._cast), self._caller()
         self._capture.clear()
         try:
             with directing(session), MUZZLE.speaking(session.speak):
                 async with asyncio.timeout(self._timeout):
-                    await session.play(driver)
+                    await session.play(caller)
         except CannotReplayError as obstacle:
             self._comparer.skip(story, number, str(obstacle))
             return
@@ -49,39 +49,39 @@ class Replayer:
             self._comparer.add_difference(story, number, Difference("behaviour", "outcome", None, words))
             return
         finally:
-            await driver.close()
+            await caller.close()
         replayed = self._replayed()
         if replayed is None:
-            words = f"the workflow did not start: {_described(driver.error)}"
+            words = f"the workflow did not start: {_described(caller.error)}"
             self._comparer.add_difference(story, number, Difference("behaviour", "outcome", None, words))
             return
         live = Story([replayed], {}, self._cast.api)
-        self._add_what_spans_lack(live, driver)
-        error = _described(driver.error) if driver.error else ""
+        self._add_what_spans_lack(live, caller)
+        error = _described(caller.error) if caller.error else ""
         if self._comparer.add(story, live, number, session.differences, their_error=error):
             self.coverage.add(
-                replayed, [*(e.executor for e in live.transcript.of("output")), *(name for name, _ in driver.outputs)]
+                replayed, [*(e.executor for e in live.transcript.of("output")), *(name for name, _ in caller.outputs)]
             )
 
-    def _driver(self) -> Driver:
+    def _caller(self) -> Caller:
         if isinstance(self._workflow, dotnet.Workflow):
-            return DotnetDriver(self._workflow, dotnet.TurnToken in self._cast.input_types)
-        return PythonDriver(self._workflow)
+            return DotnetCaller(self._workflow, dotnet.TurnToken in self._cast.input_types)
+        return PythonCaller(self._workflow)
 
     def _replayed(self) -> Session | None:
         """A handler may run workflows of its own, and those begin later."""
         return next(iter(extract_facts([self._build, *self._capture.spans], "python").sessions), None)
 
-    def _add_what_spans_lack(self, live: Story, driver: Driver) -> None:
+    def _add_what_spans_lack(self, live: Story, caller: Caller) -> None:
         """The Python API's requests and the .NET API's yields are in no span, but the caller sees them."""
         transcript, as_recorded = live.transcript, self._cast.as_recorded
         if self._cast.api == "python":
-            transcript.entries += [Entry("asked", r.executor, as_recorded(r.data)) for r in driver.requests]
+            transcript.entries += [Payload("asked", r.executor, as_recorded(r.data)) for r in caller.requests]
             return
         seen = self._graph.nodes.keys() - transcript.agents
         transcript.may_yield -= seen
         transcript.entries = [e for e in transcript.entries if not (e.role == "output" and e.executor in seen)]
-        transcript.entries += [Entry("output", name, as_recorded(v)) for name, v in driver.outputs if name in seen]
+        transcript.entries += [Payload("output", name, as_recorded(v)) for name, v in caller.outputs if name in seen]
 
 
 def _described(error: BaseException | None) -> str:

@@ -5,17 +5,17 @@ from itertools import groupby
 from typing import Any
 
 from twinflow.testing._replay._agents import MUZZLE
-from twinflow.testing._replay._driving import Driver, Request
+from twinflow.testing._replay._callers import Caller, MadeRequest
 from twinflow.testing._replay._engine import Scene
 from twinflow.testing._replay._recording import CannotReplayError, Cast, NotRecordedError, Recording
 from twinflow.testing._replay._speakers import Speakers
 from twinflow.testing._replay._stubs import Stubs
 from twinflow.traces import Handling
-from twinflow.traces._chat import Approval
 from twinflow.traces._compare._stories import Story
-from twinflow.traces._payloads import request_id_in
-from twinflow.traces._transcript import Entry
-from twinflow.traces._type_names import AGENT_HOSTS
+from twinflow.traces._facts._type_names import AGENT_HOSTS
+from twinflow.traces._values._chat import Approval
+from twinflow.traces._values._payloads import request_id_in
+from twinflow.traces._values._transcript import Payload
 from twinflow.traces._words import quoted
 
 _SPARE_TURNS = 1000
@@ -31,22 +31,22 @@ class SessionReplay:
         self._turns_left = 3 * sum(map(len, self._handlings.values())) + _SPARE_TURNS
         self.speak, self.differences = self._agents.speak, self._agents.differences
 
-    async def play(self, driver: Driver) -> None:
+    async def play(self, caller: Caller) -> None:
         """Raises `CannotReplayError` if the recording turns out not to hold all that is needed."""
         self._check_whole()
-        answered: set[Request] = set()
+        answered: set[MadeRequest] = set()
         arrivals = [entry for entry in self._story.transcript.entries if entry.role in ("input", "answer")]
         for (role, _), group in groupby(arrivals, self._batch):
             if role == "input":
-                await driver.run(self._recording.typed(next(group), self._cast.input_types, "the input"), [])
+                await caller.run(self._recording.typed(next(group), self._cast.input_types, "the input"), [])
             else:
-                await self._answer(list(group), driver, answered)
+                await self._answer(list(group), caller, answered)
             if self._recording.obstacle:  # A handler may have caught the exception.
                 raise CannotReplayError(self._recording.obstacle)
-            if driver.error:
+            if caller.error:
                 return
 
-    def _batch(self, entry: Entry) -> tuple[str, object]:
+    def _batch(self, entry: Payload) -> tuple[str, object]:
         """Answers that came in one run are given together."""
         return entry.role, entry.handling.run if entry.handling and entry.role == "answer" else entry
 
@@ -65,21 +65,21 @@ class SessionReplay:
                 # Nothing then tells the messages that only .NET's ports and agents send from the rest.
                 raise CannotReplayError(f"the trace has no message.send spans, which {quoted(executor)} needs")
 
-    async def _answer(self, entries: list[Entry], driver: Driver, answered: set[Request]) -> None:
-        while entries and not driver.error:
+    async def _answer(self, entries: list[Payload], caller: Caller, answered: set[MadeRequest]) -> None:
+        while entries and not caller.error:
             answers, later = [], []
             for entry in entries:
-                if request := self._request_for(entry, driver.requests, answered):
+                if request := self._request_for(entry, caller.requests, answered):
                     answered.add(request)
                     answers.append((request, self._typed_answer(entry, request)))
                 else:
                     later.append(entry)
             if not answers:
                 return  # The workflow did not ask, which the comparison shows.
-            await driver.run(None, answers)
+            await caller.run(None, answers)
             entries = later
 
-    def _typed_answer(self, entry: Entry, request: Request) -> Any:
+    def _typed_answer(self, entry: Payload, request: MadeRequest) -> Any:
         if isinstance(entry.value, Approval) and hasattr(request.data, "to_function_approval_response"):
             return request.data.to_function_approval_response(entry.value["approved"])
         what = f"the answer for {quoted(request.executor)}"
@@ -88,7 +88,9 @@ class SessionReplay:
             raise self._recording.stop(f"{what} is no approval, and an agent's other requests cannot be replayed")
         return self._recording.typed(entry, [request.response_type], what)
 
-    def _request_for(self, answer: Entry, requests: list[Request], answered: set[Request]) -> Request | None:
+    def _request_for(
+        self, answer: Payload, requests: list[MadeRequest], answered: set[MadeRequest]
+    ) -> MadeRequest | None:
         """Of an executor's open requests, that with the recorded data, or else that in the same place."""
         executor = self._story.name(answer.executor)
         made = [request for request in requests if request.executor == executor]

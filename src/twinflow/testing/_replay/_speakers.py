@@ -5,16 +5,16 @@ from typing import Any
 from twinflow.testing._replay._engine import PLAYING
 from twinflow.testing._replay._recording import NotRecordedError, Recording
 from twinflow.traces import Difference
-from twinflow.traces._chat import field_key, is_chat
-from twinflow.traces._replies import Reply
+from twinflow.traces._values._chat import field_key, is_chat
+from twinflow.traces._values._replies import RecordedReply
 from twinflow.traces._words import quoted
 
 
 class Speakers:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
-        self._replies: dict[str, list[Reply]] = {}
-        self._given: dict[str, list[Reply]] = {}
+        self._replies: dict[str, list[RecordedReply]] = {}
+        self._given: dict[str, list[RecordedReply]] = {}
         self.differences: list[Difference] = []
         """Those that no span of the replay shows."""
 
@@ -23,7 +23,7 @@ class Speakers:
         if (given := self._given.pop(executor, None)) and is_retry:
             self._replies[executor][:0] = given
 
-    def speak(self, agent: Any, prompt: list[Any]) -> Reply:
+    def speak(self, agent: Any, prompt: list[Any]) -> RecordedReply:
         executor = PLAYING.get() or ""
         handlings, has_spoken = self._recording.handlings[executor], executor in self._replies
         if not has_spoken:
@@ -31,7 +31,9 @@ class Speakers:
         replies, name = self._replies[executor], getattr(agent, "name", None)
         if not replies and (has_spoken or not handlings):
             raise NotRecordedError(f"The recording has no further reply of the agent in {quoted(executor)}.")
-        reply = next((reply for reply in replies if reply.agent == name), replies[0]) if replies else Reply(None)
+        reply = (
+            next((reply for reply in replies if reply.agent == name), replies[0]) if replies else RecordedReply(None)
+        )
         self._recording.check_readable(reply.messages, f"the reply of the agent in {quoted(executor)}")
         if not is_chat(reply.messages):
             raise self._recording.stop(
@@ -44,7 +46,7 @@ class Speakers:
         self._compare_approvals(executor, reply, agent)
         return reply
 
-    def _compare_approvals(self, executor: str, reply: Reply, agent: Any) -> None:
+    def _compare_approvals(self, executor: str, reply: RecordedReply, agent: Any) -> None:
         """The recorded reply would hide that a tool now runs with nobody's approval."""
         tools = (getattr(agent, "default_options", None) or {}).get("tools") or ()
         free = {field_key(tool.name) for tool in tools if getattr(tool, "approval_mode", None) == "never_require"}
@@ -55,7 +57,7 @@ class Speakers:
                     Difference("behaviour", "asked", f"{tool} needed approval", f"{tool} needs none")
                 )
 
-    def _compare_briefing(self, executor: str, reply: Reply, agent: Any, prompt: list[Any]) -> None:
+    def _compare_briefing(self, executor: str, reply: RecordedReply, agent: Any, prompt: list[Any]) -> None:
         """The recorded reply would hide that the model is asked something else."""
         recorded: dict[str, Any] = {}
         live: dict[str, Any] = {}

@@ -6,9 +6,9 @@ from twinflow import dotnet
 from twinflow.testing._replay._engine import Scene
 from twinflow.testing._replay._recording import Recording
 from twinflow.traces import Handling, Message
-from twinflow.traces._payloads import decode
-from twinflow.traces._transcript import Entry
-from twinflow.traces._type_names import TURN_TOKEN, bare
+from twinflow.traces._facts._type_names import TURN_TOKEN, bare
+from twinflow.traces._values._payloads import decode
+from twinflow.traces._values._transcript import Payload
 from twinflow.traces._words import quoted
 
 _MAX_TRIED = 50
@@ -52,7 +52,7 @@ class Stubs:
         elif message.routings or message.receivers or not self._crosses_apis:
             # A message that nobody took then need not fit anybody now.
             types = [*scene.receivers_types(), *([] if message.receivers else [Any])] or [Any]
-            entry = Entry("sent", scene.executor, decode(message.content or ""))
+            entry = Payload("sent", scene.executor, decode(message.content or ""))
             target = message.named_target and self._recording.story.name(message.named_target)
             await scene.send(self._recording.typed(entry, types, what, message.type), target)
 

@@ -8,11 +8,10 @@ from twinflow.traces._check._alike import Alike
 from twinflow.traces._check._contents import check_contents, check_session_names
 from twinflow.traces._check._findings import CheckReport, Finding, Findings
 from twinflow.traces._check._tree import Tree
-from twinflow.traces._detect import detect_profiles
 from twinflow.traces._errors import NoWorkflowSpansError
-from twinflow.traces._memory import collector_paused
-from twinflow.traces._span import Span, SpanKey
-from twinflow.traces._vocabulary import UNKNOWN, as_profile, likeness, marked, operation_of, tell
+from twinflow.traces._facts._detect import detect_profiles
+from twinflow.traces._facts._vocabulary import UNKNOWN, as_profile, likeness, marked, operation_of, tell
+from twinflow.traces._spans._span import Span, SpanKey
 
 __all__ = ["CheckReport", "Finding", "check"]
 
@@ -25,32 +24,31 @@ def check(spans: Iterable[Span], profile: Profile | str | None = None) -> CheckR
     """
     chosen = as_profile(profile) if profile else None
     findings = Findings()
-    with collector_paused():
-        by_key = _each_once(list(spans), findings)
-        groups = _grouped(by_key.values())
-        detected = {} if chosen else detect_profiles(group[0] for group in groups)
-        used: dict[str, None] = {}
-        alikes, others, checked = [], [], 0
-        for group in groups:
-            first = group[0]
-            if (operation := operation_of(first)) is None:
-                others.extend(group)
-                continue
-            followed = chosen or detected[first.emitter]
-            used[followed.name] = None
-            checked += len(group)
-            if shape := followed.spans.get(operation):
-                told, unknown = tell(shape, first.attributes), marked(first.attributes, UNKNOWN)
-                alikes.append(Alike(group, operation, followed, shape, told, unknown))
-            else:
-                others.extend(group)
-                findings.add("unexpected-span", f"{followed.name} has no {operation} spans.", group)
-        if not checked:
-            raise NoWorkflowSpansError(len(by_key))
-        for alike in alikes:
-            check_contents(alike, findings)
-        check_session_names(alikes, findings)
-        Tree(by_key, alikes, findings).check(others)
+    by_key = _each_once(list(spans), findings)
+    groups = _grouped(by_key.values())
+    detected = {} if chosen else detect_profiles(group[0] for group in groups)
+    used: dict[str, None] = {}
+    alikes, others, checked = [], [], 0
+    for group in groups:
+        first = group[0]
+        if (operation := operation_of(first)) is None:
+            others.extend(group)
+            continue
+        followed = chosen or detected[first.emitter]
+        used[followed.name] = None
+        checked += len(group)
+        if shape := followed.spans.get(operation):
+            told, unknown = tell(shape, first.attributes), marked(first.attributes, UNKNOWN)
+            alikes.append(Alike(group, operation, followed, shape, told, unknown))
+        else:
+            others.extend(group)
+            findings.add("unexpected-span", f"{followed.name} has no {operation} spans.", group)
+    if not checked:
+        raise NoWorkflowSpansError(len(by_key))
+    for alike in alikes:
+        check_contents(alike, findings)
+    check_session_names(alikes, findings)
+    Tree(by_key, alikes, findings).check(others)
     return CheckReport(tuple(used), len(by_key), checked, findings.in_order())
 
 

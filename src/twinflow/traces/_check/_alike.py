@@ -3,8 +3,8 @@
 from attrs import define
 
 from twinflow.profiles import Operation, Profile, SpanShape
-from twinflow.traces._span import Attributes, Span
-from twinflow.traces._vocabulary import Told
+from twinflow.traces._facts._vocabulary import Told
+from twinflow.traces._spans._span import Attributes, Span
 
 
 @define(eq=False)

@@ -7,11 +7,11 @@ from typing import Any
 from twinflow.profiles import Attribute, ByEdgeKind, Constant, Events, Table
 from twinflow.traces._check._alike import Alike
 from twinflow.traces._check._findings import Findings
-from twinflow.traces._detect import PROFILE_KEYS, is_fixed_elsewhere, uses_start_as_id
-from twinflow.traces._facts import OUTCOMES
-from twinflow.traces._graph import parse_definition
-from twinflow.traces._span import Span
-from twinflow.traces._vocabulary import TRANSLATED_FROM, has_right_type, meanings, span_name
+from twinflow.traces._facts._detect import PROFILE_KEYS, is_fixed_elsewhere, uses_start_as_id
+from twinflow.traces._facts._graph import parse_definition
+from twinflow.traces._facts._model import OUTCOMES
+from twinflow.traces._facts._vocabulary import TRANSLATED_FROM, has_right_type, meanings, span_name
+from twinflow.traces._spans._span import Span
 
 Fault = tuple[str, str]
 """A finding's id and message."""

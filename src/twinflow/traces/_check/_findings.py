@@ -5,7 +5,7 @@ from typing import Literal
 
 from attrs import evolve, frozen
 
-from twinflow.traces._span import Span
+from twinflow.traces._spans._span import Span
 
 Level = Literal["violation", "note"]
 

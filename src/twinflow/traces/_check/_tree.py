@@ -10,7 +10,7 @@ from math import inf
 from twinflow.profiles import Operation
 from twinflow.traces._check._alike import Alike
 from twinflow.traces._check._findings import Findings
-from twinflow.traces._span import Span, SpanKey
+from twinflow.traces._spans._span import Span, SpanKey
 
 
 class Tree:

@@ -6,11 +6,10 @@ from twinflow.traces._compare._comparer import Comparer
 from twinflow.traces._compare._pairing import pair_stories
 from twinflow.traces._compare._stories import stories_of
 from twinflow.traces._compare._verdict import Comparison, Difference, Unchecked
-from twinflow.traces._equality import Enums, Equality
-from twinflow.traces._extract import extract_facts
-from twinflow.traces._facts import Facts
-from twinflow.traces._memory import collector_paused
-from twinflow.traces._span import Span
+from twinflow.traces._facts._extract import extract_facts
+from twinflow.traces._facts._model import Facts
+from twinflow.traces._spans._span import Span
+from twinflow.traces._values._equality import Enums, Equality
 
 __all__ = ["Comparer", "Comparison", "Difference", "Unchecked", "compare_facts", "compare_sessions", "diff"]
 
@@ -58,14 +57,13 @@ def compare_facts(
 
 
 def compare_sessions(a: Facts, b: Facts, comparer: Comparer, rename: Mapping[str, str]) -> Comparison:
-    with collector_paused():
-        comparer.survey(a, b)
-        ours, theirs = stories_of(a, rename, pooled=comparer.pooled), stories_of(b, {}, pooled=comparer.pooled)
-        for number, one, other in pair_stories(ours, theirs, comparer.equality):
-            session = number if max(len(ours), len(theirs)) > 1 else None
-            if one and other:
-                comparer.add(one, other, session)
-            elif lone := one or other:
-                words = ["there is a further session" if story else None for story in (one, other)]
-                comparer.add_difference(lone, session, Difference("behaviour", "sessions", words[0], words[1]))
-        return comparer.result()
+    comparer.survey(a, b)
+    ours, theirs = stories_of(a, rename, pooled=comparer.pooled), stories_of(b, {}, pooled=comparer.pooled)
+    for number, one, other in pair_stories(ours, theirs, comparer.equality):
+        session = number if max(len(ours), len(theirs)) > 1 else None
+        if one and other:
+            comparer.add(one, other, session)
+        elif lone := one or other:
+            words = ["there is a further session" if story else None for story in (one, other)]
+            comparer.add_difference(lone, session, Difference("behaviour", "sessions", words[0], words[1]))
+    return comparer.result()

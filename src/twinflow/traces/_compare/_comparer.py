@@ -11,12 +11,12 @@ from twinflow.traces._compare._statements import Topic
 from twinflow.traces._compare._stories import Story
 from twinflow.traces._compare._values import Values
 from twinflow.traces._compare._verdict import Comparison, Difference, Unchecked
-from twinflow.traces._equality import Equality
-from twinflow.traces._facts import Facts
-from twinflow.traces._graph import Graph
-from twinflow.traces._payloads import HOW_TO_RECORD
-from twinflow.traces._transcript import Role
-from twinflow.traces._type_names import bare
+from twinflow.traces._facts._graph import RecordedGraph
+from twinflow.traces._facts._model import Facts
+from twinflow.traces._facts._type_names import bare
+from twinflow.traces._values._equality import Equality
+from twinflow.traces._values._payloads import HOW_TO_RECORD
+from twinflow.traces._values._transcript import Role
 from twinflow.traces._words import quoted
 
 _BLANK = "The .NET run is empty: it ignored an input of the wrong type, or its inner spans were all off."
@@ -66,7 +66,7 @@ class Comparer:
         self._of_traces: list[Difference] = []
         self._of_sessions: list[Difference] = []
         self._of_graphs: dict[Difference, None] = {}
-        self._graphs_seen: set[tuple[Graph, Graph]] = set()
+        self._graphs_seen: set[tuple[RecordedGraph, RecordedGraph]] = set()
         self._unchecked: list[Unchecked] = []
         self._gaps: dict[str, None] = {}
         self._notes: list[str] = []

@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from twinflow.traces._compare._verdict import Difference
-from twinflow.traces._graph import Graph
+from twinflow.traces._facts._graph import RecordedGraph
 from twinflow.traces._words import quoted
 
 Namer = Callable[[str], str]
 
 
-def graph_differences(ours: Graph, theirs: Graph, name: Namer, path: tuple[str, ...]) -> Iterator[Difference]:
+def graph_differences(
+    ours: RecordedGraph, theirs: RecordedGraph, name: Namer, path: tuple[str, ...]
+) -> Iterator[Difference]:
     """`name` gives their id for one of our executors. `path` holds the hosts of a nested workflow."""
     subject = f"the graph in {quoted('/'.join(path))}" if path else "the graph"
     # Where everybody's yields are outputs, as in Python by default, only the payloads show who gives any.
@@ -23,11 +25,11 @@ def graph_differences(ours: Graph, theirs: Graph, name: Namer, path: tuple[str, 
             yield from graph_differences(nested, theirs.nested[name(host)], name, (*path, name(host)))
 
 
-def _names_no_outputs(graph: Graph) -> bool:
+def _names_no_outputs(graph: RecordedGraph) -> bool:
     return graph.all_give_outputs or graph.executors.keys() == set(graph.outputs)
 
 
-def _features(graph: Graph, name: Namer, outputs: bool) -> Iterator[str]:
+def _features(graph: RecordedGraph, name: Namer, outputs: bool) -> Iterator[str]:
     yield f"starts at {quoted(name(graph.start))}"
     yield from (f"has the executor {quoted(name(executor))}" for executor in graph.executors)
     for edge in graph.edges:

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
 from itertools import islice
 
-from twinflow.traces._chat import as_chat
 from twinflow.traces._compare._stories import Story
-from twinflow.traces._equality import Equality, two_way_fields
+from twinflow.traces._values._chat import as_chat
+from twinflow.traces._values._equality import Equality, two_way_fields
 
 _MAX_TRIED = 50
 """How many sessions, whose inputs differ at most in enums, are tried for one."""

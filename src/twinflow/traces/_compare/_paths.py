@@ -7,8 +7,8 @@ from twinflow.traces._compare._matching import FIELDS, Bag, can_agree, match
 from twinflow.traces._compare._statements import TOPICS, Statement, Topic, sentence
 from twinflow.traces._compare._stories import Story
 from twinflow.traces._compare._verdict import Cause, Difference
-from twinflow.traces._facts import DROPS
-from twinflow.traces._type_names import is_common, is_scalar
+from twinflow.traces._facts._model import DROPS
+from twinflow.traces._facts._type_names import is_common, is_scalar
 
 _LAST = float("inf")
 _SPANS: Mapping[Topic, str] = {"handled": "executor", "sent": "send", "routed": "edge", "joined": "edge"}

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-from twinflow.traces._causes import FAN_OUTS, sent_in
-from twinflow.traces._facts import Handling, Message, Routing, Run, Session
-from twinflow.traces._type_names import TURN_TOKEN, bare
+from twinflow.traces._facts._causes import FAN_OUTS, sent_in
+from twinflow.traces._facts._model import Handling, Message, Routing, Run, Session
+from twinflow.traces._facts._type_names import TURN_TOKEN, bare
 from twinflow.traces._words import listed, quoted
 
 Topic = Literal["handled", "sent", "routed", "joined", "failed", "stalled", "outcome"]
@@ -31,13 +31,13 @@ class Statement(NamedTuple):
     """Marks what only one runtime sends. It takes no part in matching."""
 
 
-class Teller:
-    """Tells a session as statements, with its executors renamed."""
+class StatementMaker:
+    """Turns a session into statements, with its executors renamed."""
 
     def __init__(self, rename: Mapping[str, str]) -> None:
         self._rename = rename
 
-    def tell(self, session: Session) -> Iterator[Statement]:
+    def statements(self, session: Session) -> Iterator[Statement]:
         for number, top in numbered_runs(session):
             has_routings = any(run.routings for run in top.with_nested())
             for run in top.with_nested():

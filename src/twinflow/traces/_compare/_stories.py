@@ -7,12 +7,12 @@ from functools import cached_property
 from attrs import frozen
 
 from twinflow.traces._compare._matching import Bag
-from twinflow.traces._compare._statements import Teller, numbered_runs, outermost_step
-from twinflow.traces._facts import Facts, Handling, Run, Session
-from twinflow.traces._graph import Graph
-from twinflow.traces._payloads import shown
-from twinflow.traces._transcript import Api, Transcript, transcribe
-from twinflow.traces._type_names import TURN_TOKEN, bare
+from twinflow.traces._compare._statements import StatementMaker, numbered_runs, outermost_step
+from twinflow.traces._facts._graph import RecordedGraph
+from twinflow.traces._facts._model import Facts, Handling, Run, Session
+from twinflow.traces._facts._type_names import TURN_TOKEN, bare
+from twinflow.traces._values._payloads import shown
+from twinflow.traces._values._transcript import Api, Transcript, transcribe
 
 
 @frozen(eq=False, slots=False)
@@ -28,8 +28,8 @@ class Story:
 
     @cached_property
     def statements(self) -> Bag:
-        teller = Teller(self.rename)
-        return Counter([statement for session in self.sessions for statement in teller.tell(session)])
+        maker = StatementMaker(self.rename)
+        return Counter([statement for session in self.sessions for statement in maker.statements(session)])
 
     @cached_property
     def transcript(self) -> Transcript:
@@ -90,9 +90,9 @@ class Story:
         )
 
     @property
-    def graphs(self) -> dict[tuple[str, ...], Graph | None]:
+    def graphs(self) -> dict[tuple[str, ...], RecordedGraph | None]:
         """The graph of each workflow that ran, by the ids of the executors that host it."""
-        graphs: dict[tuple[str, ...], Graph | None] = {}
+        graphs: dict[tuple[str, ...], RecordedGraph | None] = {}
         for session in self.sessions:
             for run in session.all_runs():
                 path = tuple(map(self.name, run.path))

@@ -7,9 +7,9 @@ from operator import attrgetter
 
 from twinflow.traces._compare._stories import Story
 from twinflow.traces._compare._verdict import Difference
-from twinflow.traces._equality import Equality, Mismatch
-from twinflow.traces._payloads import Unreadable, may_be_marked, shown
-from twinflow.traces._transcript import Entry, Role
+from twinflow.traces._values._equality import Equality, Mismatch
+from twinflow.traces._values._payloads import Unreadable, may_be_marked, shown
+from twinflow.traces._values._transcript import Payload, Role
 from twinflow.traces._words import listed, quoted
 
 _DID: Mapping[Role, tuple[str, str]] = {
@@ -70,8 +70,8 @@ class Values:
                 story.name(h.executor) for h in last.handlings if not (h.sent or h.asked)
             }
 
-    def _groups(self) -> dict[tuple[Role, str], tuple[list[Entry], list[Entry]]]:
-        groups: dict[tuple[Role, str], tuple[list[Entry], list[Entry]]] = defaultdict(lambda: ([], []))
+    def _groups(self) -> dict[tuple[Role, str], tuple[list[Payload], list[Payload]]]:
+        groups: dict[tuple[Role, str], tuple[list[Payload], list[Payload]]] = defaultdict(lambda: ([], []))
         ours, theirs = self._stories
         both_forward = ours.transcript.api == theirs.transcript.api == "dotnet" and ours.forwards_as(theirs)
         for side, story in enumerate(self._stories):
@@ -80,7 +80,7 @@ class Values:
                     groups[entry.role, story.name(entry.executor)][side].append(entry)
         return groups
 
-    def _compare(self, role: Role, executor: str, ours: list[Entry], theirs: list[Entry]) -> None:
+    def _compare(self, role: Role, executor: str, ours: list[Payload], theirs: list[Payload]) -> None:
         if role == "output" and executor in self._agents and all(executor in names for names in self._may_yield):
             return  # It is the reply that the agent sends too, whole or as a stream of updates.
         if role == "asked" and not (ours and theirs):
@@ -107,10 +107,10 @@ class Values:
                     for entry in lone:
                         self._report_lone(executor, entry, side)
 
-    def _by_step(self, ours: list[Entry], theirs: list[Entry]) -> Iterator[tuple[list[Entry], list[Entry]]]:
+    def _by_step(self, ours: list[Payload], theirs: list[Payload]) -> Iterator[tuple[list[Payload], list[Payload]]]:
         """Values of different supersteps are kept apart, if both sides have the same ones."""
         if len(ours) > 1:
-            steps: list[dict[object, list[Entry]]] = [defaultdict(list), defaultdict(list)]
+            steps: list[dict[object, list[Payload]]] = [defaultdict(list), defaultdict(list)]
             for side, story, entries in zip(steps, self._stories, (ours, theirs), strict=True):
                 for entry in entries:
                     side[story.when(entry.handling)].append(entry)
@@ -120,21 +120,21 @@ class Values:
         yield ours, theirs
 
     @staticmethod
-    def _keeps_order(role: Role, ours: list[Entry], theirs: list[Entry]) -> bool:
+    def _keeps_order(role: Role, ours: list[Payload], theirs: list[Payload]) -> bool:
         """One handler's sends and outputs have an order. Those of several have none that both runtimes share."""
         if role not in ("sent", "output") or len(ours) < 2:
             return False
         return all(len({entry.handling for entry in side}) == 1 and side[0].is_in_order for side in (ours, theirs))
 
-    def _same(self, one: Entry, other: Entry) -> bool:
+    def _same(self, one: Payload, other: Payload) -> bool:
         return self._mismatch(one, other) is None
 
-    def _same_but_for_flaw(self, executor: str, one: Entry, other: Entry) -> bool:
+    def _same_but_for_flaw(self, executor: str, one: Payload, other: Payload) -> bool:
         if (found := self._mismatch(one, other)) and found.flaw:
             self._report_pair(executor, one, other)
         return found is None or found.flaw is not None
 
-    def _mismatch(self, one: Entry, other: Entry) -> Mismatch | None:
+    def _mismatch(self, one: Payload, other: Payload) -> Mismatch | None:
         texts = one.text, other.text
         if texts in self._equal_texts:
             return None
@@ -145,7 +145,7 @@ class Values:
             self._equal_texts.add(texts)
         return found
 
-    def _report_pair(self, executor: str, one: Entry, other: Entry, reason: str = "") -> None:
+    def _report_pair(self, executor: str, one: Payload, other: Payload, reason: str = "") -> None:
         if (found := self._mismatch(one, other)) is None:
             return
         verb, noun = _DID[one.role]
@@ -159,7 +159,7 @@ class Values:
             Difference("behaviour", one.role, ours, theirs, reason or found.hint, run=run, step=step, path=found.place)
         )
 
-    def _report_lone(self, executor: str, entry: Entry, side: int) -> None:
+    def _report_lone(self, executor: str, entry: Payload, side: int) -> None:
         if isinstance(entry.value, Unreadable):
             self.flaws.append(f"an output of {quoted(executor)} {entry.value.reason}")
             return

@@ -8,18 +8,17 @@ from typing import Literal
 from attrs import frozen
 
 from twinflow.profiles import Profile
-from twinflow.traces._choosing import choose
 from twinflow.traces._errors import TraceError
 from twinflow.traces._explain._absence import Absences
 from twinflow.traces._explain._drops import dropped_messages
 from twinflow.traces._explain._ending import half_filled_join, how_it_ended, limits, path_of
 from twinflow.traces._explain._speakers import agent_totals, describe_reply
 from twinflow.traces._explain._timing import critical_paths, waits_for_people
-from twinflow.traces._facts import Build
-from twinflow.traces._memory import collector_paused
-from twinflow.traces._outcomes import error_type
-from twinflow.traces._span import Span
-from twinflow.traces._states import ENDINGS, Standing, Survey
+from twinflow.traces._facts._model import Build
+from twinflow.traces._facts._outcomes import error_type
+from twinflow.traces._spans._span import Span
+from twinflow.traces._status._choosing import choose
+from twinflow.traces._status._states import ENDINGS, SessionStatus, Survey
 from twinflow.traces._words import counted, listed
 
 __all__ = ["Account", "Explanation", "Sentence", "explain", "failed_build", "story"]
@@ -101,17 +100,16 @@ def explain(
     with that outcome, or with that text in a name, id, error or payload. The spans' `profile` is detected unless given.
     Raises `TraceError` if there is no workflow span, no executor of that name, or no such outcome.
     """
-    with collector_paused():
-        survey = Survey(spans, profile)
-        chosen = choose(survey, outcome, search)
-        standings = [owner for owner in chosen if isinstance(owner, Standing)]
-        if not chosen and (outcome or search):
-            return Explanation(())
-        if why is not None:
-            return Explanation(tuple(_answers(survey, standings, why)))
-        failed = (owner for owner in chosen if isinstance(owner, Build))
-        accounts = [Account(b.name, None, b.span.trace_id, "failed", (failed_build(b),)) for b in failed]
-        accounts += [_account(standing, story(standing)) for standing in standings]
+    survey = Survey(spans, profile)
+    chosen = choose(survey, outcome, search)
+    statuses = [owner for owner in chosen if isinstance(owner, SessionStatus)]
+    if not chosen and (outcome or search):
+        return Explanation(())
+    if why is not None:
+        return Explanation(tuple(_answers(survey, statuses, why)))
+    failed = (owner for owner in chosen if isinstance(owner, Build))
+    accounts = [Account(b.name, None, b.span.trace_id, "failed", (failed_build(b),)) for b in failed]
+    accounts += [_account(status, story(status)) for status in statuses]
     if not accounts:
         builds = survey.facts.builds
         sentence = Sentence("limit", "A workflow was built, but the trace holds no run of it.")
@@ -119,32 +117,32 @@ def explain(
     return Explanation(tuple(accounts))
 
 
-def story(standing: Standing) -> Iterator[Sentence]:
+def story(status: SessionStatus) -> Iterator[Sentence]:
     """All that there is to say of a session, how it ended first."""
-    path = path_of(standing, standing.failure) if standing.failure else ()
-    for text in how_it_ended(standing):
+    path = path_of(status, status.failure) if status.failure else ()
+    for text in how_it_ended(status):
         yield Sentence("outcome", text, path)
-    for text in agent_totals(standing):
+    for text in agent_totals(status):
         yield Sentence("agents", text)
-    for reply in standing.replies:
+    for reply in status.replies:
         executor = reply.handling.executor if reply.handling else None
-        yield Sentence("reply", describe_reply(standing, reply), reply.run.path, executor)
-    for path, joins in standing.joins.items():
+        yield Sentence("reply", describe_reply(status, reply), reply.run.path, executor)
+    for path, joins in status.joins.items():
         for join in joins.values():
-            yield Sentence("join", half_filled_join(standing, path, join), path, join.target)
-    has_ended = standing.ending != "unfinished"
-    for scope in standing.scopes if has_ended else ():
+            yield Sentence("join", half_filled_join(status, path, join), path, join.target)
+    has_ended = status.ending != "unfinished"
+    for scope in status.scopes if has_ended else ():
         if scope.graph and not scope.graph.executors.keys() <= scope.handlings.keys():
-            for executor, text in Absences(standing, scope).of_all():
+            for executor, text in Absences(status, scope).of_all():
                 yield Sentence("not_run", text, scope.path, executor)
-    for scope in standing.scopes:
+    for scope in status.scopes:
         for text in dropped_messages(scope):
             yield Sentence("dropped", text, scope.path)
-    for text in waits_for_people(standing.session):
+    for text in waits_for_people(status.session):
         yield Sentence("people", text)
-    for text in critical_paths(standing) if has_ended else ():
+    for text in critical_paths(status) if has_ended else ():
         yield Sentence("critical_path", text)
-    for text in limits(standing):
+    for text in limits(status):
         yield Sentence("limit", text)
 
 
@@ -153,23 +151,23 @@ def failed_build(build: Build) -> Sentence:
     return Sentence("outcome", f"A workflow failed to build, with {error_type(build.span) or 'an error'}{detail}")
 
 
-def _account(standing: Standing, sentences: Iterable[Sentence]) -> Account:
-    first, ending = standing.session.runs[0], None if standing.ending == "unknown" else standing.ending
-    return Account(first.name, standing.session.id, first.trace_id, ending, tuple(sentences))
+def _account(status: SessionStatus, sentences: Iterable[Sentence]) -> Account:
+    first, ending = status.session.runs[0], None if status.ending == "unknown" else status.ending
+    return Account(first.name, status.session.id, first.trace_id, ending, tuple(sentences))
 
 
-def _answers(survey: Survey, standings: list[Standing], executor: str) -> Iterator[Account]:
+def _answers(survey: Survey, statuses: list[SessionStatus], executor: str) -> Iterator[Account]:
     known: set[str] = set()
     answered = False
-    for standing in standings:
-        absences = {scope.path: Absences(standing, scope) for scope in standing.scopes}
+    for status in statuses:
+        absences = {scope.path: Absences(status, scope) for scope in status.scopes}
         known.update(name for absence in absences.values() for name in absence.executors)
         paths = [path for path, absence in absences.items() if executor in absence.executors]
         # With no definition, an executor that left no mark may still be in the workflow.
-        paths = paths or [()] * (not standing.session.runs[0].graph)
+        paths = paths or [()] * (not status.session.runs[0].graph)
         if sentences := [Sentence("why", text, path) for path in paths for text in absences[path].why(executor)]:
             answered = True
-            yield _account(standing, sentences)
+            yield _account(status, sentences)
     if answered:
         return
     built = [graph for build in survey.facts.builds if build.graph for graph in build.graph.with_nested()]
@@ -179,6 +177,6 @@ def _answers(survey: Survey, standings: list[Standing], executor: str) -> Iterat
         raise TraceError(
             f"No workflow in this trace has an executor '{executor}'." + f" There is {listed(close)}." * bool(close)
         )
-    where = "in this trace" if len(standings) == len(survey.standings) else "among the chosen sessions"
+    where = "in this trace" if len(statuses) == len(survey.statuses) else "among the chosen sessions"
     text = f"'{executor}' did not run: the workflow that it belongs to was built, and has no run {where}."
     yield Account(None, None, None, None, (Sentence("why", text),))

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from twinflow.traces._facts import Routing
-from twinflow.traces._graph import Edge
-from twinflow.traces._routes import drop_reason, fate_of
-from twinflow.traces._scopes import Scope
-from twinflow.traces._states import Standing
+from twinflow.traces._facts._graph import RecordedEdge
+from twinflow.traces._facts._model import Routing
+from twinflow.traces._status._routes import drop_reason, fate_of
+from twinflow.traces._status._scopes import Scope
+from twinflow.traces._status._states import SessionStatus
 from twinflow.traces._words import counted, inside, listed, quoted
 
 _REASONS = 4
@@ -40,13 +40,13 @@ def _rarest_first(reasons: list[tuple[str, str]]) -> Iterator[str]:
 
 
 class Absences:
-    def __init__(self, standing: Standing, scope: Scope) -> None:
-        self._standing, self._session, self._scope = standing, standing.session, scope
-        self._stalled = standing.joins.get(scope.path, {})
-        self._distinct: dict[tuple[str, Edge], list[Routing]] = {}
+    def __init__(self, status: SessionStatus, scope: Scope) -> None:
+        self._status, self._session, self._scope = status, status.session, scope
+        self._stalled = status.joins.get(scope.path, {})
+        self._distinct: dict[tuple[str, RecordedEdge], list[Routing]] = {}
         self._splits: dict[Routing, _Split] = {}
         self._has_routings = any(scope.routings.values())
-        self._can_tell = standing.can_tell_idle(scope)
+        self._can_tell = status.can_tell_idle(scope)
 
     @cached_property
     def executors(self) -> Collection[str]:
@@ -79,7 +79,7 @@ class Absences:
     def why(self, executor: str) -> Iterator[str]:
         """The reason, then the reasons behind that one, back to the first cause."""
         if handlings := self._scope.handlings.get(executor):
-            handlings = [handling for handling in handlings if not self._standing.listened(handling)]
+            handlings = [handling for handling in handlings if not self._status.listened(handling)]
             if not handlings:
                 yield f"'{executor}' only listened{inside(self._scope.path)}: it was never asked to speak."
                 return
@@ -90,9 +90,9 @@ class Absences:
             times = counted(len(handlings), "time")
             yield f"'{executor}' did run{inside(self._scope.path)}: {times}, on {' and '.join(causes)}."
             return
-        if self._standing.ending == "unfinished":
+        if self._status.ending == "unfinished":
             subject = f"'{executor}'{inside(self._scope.path)}"
-            if (self._scope.path, executor) in self._standing.under_way:
+            if (self._scope.path, executor) in self._status.under_way:
                 yield f"{subject} was given a message, and has not finished with it."
             else:
                 yield f"{subject} has no span yet, and the run has not finished."
@@ -141,7 +141,7 @@ class Absences:
             return f"a message from {quoted(drop.source)} was dropped, because {drop_reason(drop)}"
         return "the trace cannot say why, or whether it exists, since it has no workflow.definition for this run"
 
-    def _reason(self, source: str, edge: Edge, executor: str) -> str:
+    def _reason(self, source: str, edge: RecordedEdge, executor: str) -> str:
         """Why a source that ran got nothing through this edge."""
         routings = self._routings(source, edge)
         for routing in routings:
@@ -152,9 +152,9 @@ class Absences:
                 return f"a message from '{source}' was on its way, but {self._interruption()}"
         if routings:
             return "; ".join(dict.fromkeys(self._passed_by(routing, edge, source, executor) for routing in routings))
-        kind, path = self._standing.state_of(self._scope, source).kind, self._scope.path
-        if kind == "waiting" and (path, source) in self._standing.waits:
-            return f"'{source}' is waiting for {self._standing.waits[path, source]}"
+        kind, path = self._status.state_of(self._scope, source).kind, self._scope.path
+        if kind == "waiting" and (path, source) in self._status.waits:
+            return f"'{source}' is waiting for {self._status.waits[path, source]}"
         if kind in _HINDRANCES and (kind not in ("waiting", "stuck") or self._scope.handlings[source][-1].nested):
             return f"'{source}' {_HINDRANCES[kind]}"
         if self._scope.handlings[source][-1].asked or kind == "unanswered":
@@ -168,12 +168,12 @@ class Absences:
             return f"'{source}' ran, and the trace has no send or edge spans to say what it sent"
         if self._session.engine == "twinflow":
             return f"'{source}' ran but sent nothing"
-        if self._standing.ending == "cancelled":
+        if self._status.ending == "cancelled":
             return f"the run was cancelled before '{source}' sent anything"
         unseen = "failed" if self._session.hides_failures else "is waiting for an answer"
-        return f"'{source}' ran but sent nothing" + f", or {unseen}" * (self._standing.ending != "failed")
+        return f"'{source}' ran but sent nothing" + f", or {unseen}" * (self._status.ending != "failed")
 
-    def _routings(self, source: str, edge: Edge) -> list[Routing]:
+    def _routings(self, source: str, edge: RecordedEdge) -> list[Routing]:
         """One for each different thing that the edge did, since a loop can repeat them very often."""
         if (source, edge) not in self._distinct:
             distinct = {
@@ -184,7 +184,7 @@ class Absences:
             self._distinct[source, edge] = list(distinct.values())
         return self._distinct[source, edge]
 
-    def _passed_by(self, routing: Routing, edge: Edge, source: str, executor: str) -> str:
+    def _passed_by(self, routing: Routing, edge: RecordedEdge, source: str, executor: str) -> str:
         message, split = routing.message, self._split(routing, edge)
         if fate_of(routing) == "dropped" or executor in split.refused:
             return f"a message from '{source}' was dropped, because {drop_reason(routing)}"
@@ -203,7 +203,7 @@ class Absences:
         unsure = "" if routing.reached else f", or '{executor}' has no handler for that type"
         return f"the switch or selector from '{source}' chose {others}{unsure}"
 
-    def _split(self, routing: Routing, edge: Edge) -> _Split:
+    def _split(self, routing: Routing, edge: RecordedEdge) -> _Split:
         if routing not in self._splits:
             receivers = {handling.executor for handling in routing.message.receivers} if routing.message else set()
             chosen = routing.reached or [target for target in edge.targets if target in receivers]
@@ -211,8 +211,8 @@ class Absences:
         return self._splits[routing]
 
     def _interruption(self) -> str:
-        if self._standing.ending in ("failed", "cancelled"):
-            return f"the run {'failed' if self._standing.ending == 'failed' else 'was cancelled'} first"
+        if self._status.ending in ("failed", "cancelled"):
+            return f"the run {'failed' if self._status.ending == 'failed' else 'was cancelled'} first"
         if self._session.hides_failures:
             return "the run ended first, which on .NET means that it failed or was cancelled"
         return "the run halted first, or the trace is incomplete"

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from twinflow.traces._facts import Routing
-from twinflow.traces._routes import drop_reason, is_loss, targets_of, was_taken
-from twinflow.traces._scopes import Scope
-from twinflow.traces._type_names import bare
+from twinflow.traces._facts._model import Routing
+from twinflow.traces._facts._type_names import bare
+from twinflow.traces._status._routes import drop_reason, is_loss, targets_of, was_taken
+from twinflow.traces._status._scopes import Scope
 from twinflow.traces._words import inside, listed, quoted
 
 

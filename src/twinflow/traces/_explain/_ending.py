@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from twinflow.traces._facts import Failure, Run, Session, StalledJoin
-from twinflow.traces._outcomes import error_text
-from twinflow.traces._span import Span
-from twinflow.traces._states import Path, Standing
-from twinflow.traces._words import counted, duration, inside, listed, quoted
+from twinflow.traces._facts._model import Failure, Run, Session, StalledJoin
+from twinflow.traces._facts._outcomes import error_text
+from twinflow.traces._spans._span import Span
+from twinflow.traces._status._states import Path, SessionStatus
+from twinflow.traces._words import counted, format_duration, inside, listed, quoted
 
 _ENDINGS = {
     "stalled": "stalled: nothing was left to run, but a join still held messages.",
@@ -18,24 +18,24 @@ _ENDINGS = {
 }
 
 
-def how_it_ended(standing: Standing) -> Iterator[str]:
-    session, last = standing.session, standing.last
+def how_it_ended(status: SessionStatus) -> Iterator[str]:
+    session, last = status.session, status.last
     subject = f"Workflow '{last.name}'" if last.name else "The workflow"
-    if standing.ending == "failed":
-        yield f"{subject} failed: {_failure(standing, standing.failure)}"
-    elif standing.ending == "waiting":
-        yield f"{subject} is waiting for {_requests(standing) or 'an answer'}{_doubt(standing)}."
-    elif standing.ending == "stalled" and standing.waits:
-        yield f"{subject} stalled: nothing was left to run, and nothing can give {_requests(standing)}."
+    if status.ending == "failed":
+        yield f"{subject} failed: {_failure(status, status.failure)}"
+    elif status.ending == "waiting":
+        yield f"{subject} is waiting for {_requests(status) or 'an answer'}{_doubt(status)}."
+    elif status.ending == "stalled" and status.waits:
+        yield f"{subject} stalled: nothing was left to run, and nothing can give {_requests(status)}."
     else:
-        yield f"{subject} {_ENDINGS[standing.ending]}"
-    for path in dict.fromkeys(path for path, _ in standing.under_way):
-        busy = [executor for own, executor in standing.under_way if own == path]
+        yield f"{subject} {_ENDINGS[status.ending]}"
+    for path in dict.fromkeys(path for path, _ in status.under_way):
+        busy = [executor for own, executor in status.under_way if own == path]
         yield f"It had got as far as {listed(busy)}{inside(path)}, which had a message and had not finished with it."
     for number, run in enumerate(session.runs[:-1], 1):
-        if failure := standing.failure_of(run):
-            yield f"Run {number} of the session failed: {_failure(standing, failure)}"
-    yield from _work(standing)
+        if failure := status.failure_of(run):
+            yield f"Run {number} of the session failed: {_failure(status, failure)}"
+    yield from _work(status)
     if retried := [handling for run in session.all_runs() for handling in run.retried]:
         attempts = counted(len(retried), "earlier attempt")
         yield f"{listed(handling.executor for handling in retried)} had to be tried again ({attempts})."
@@ -52,11 +52,11 @@ def busy_ns(session: Session) -> int:
     return total
 
 
-def path_of(standing: Standing, failure: Failure) -> Path:
+def path_of(status: SessionStatus, failure: Failure) -> Path:
     """The sub-workflow in which a failure began."""
-    for run in standing.session.all_runs() if len(standing.scopes) > 1 else ():
+    for run in status.session.all_runs() if len(status.scopes) > 1 else ():
         spans = _steps(run)
-        spans += [reply.span for reply in standing.replies if reply.run is run]
+        spans += [reply.span for reply in status.replies if reply.run is run]
         if any(span is failure.span for span in spans):
             return run.path
     return ()
@@ -66,22 +66,23 @@ def _steps(run: Run) -> list[Span]:
     return [handling.span for handling in run.handlings] + [routing.span for routing in run.routings]
 
 
-def _work(standing: Standing) -> Iterator[str]:
-    handled = [handlings for scope in standing.scopes for handlings in scope.handlings.values()]
-    if standing.listenings:
-        handled = [work for handlings in handled if (work := [h for h in handlings if not standing.listened(h)])]
+def _work(status: SessionStatus) -> Iterator[str]:
+    handled = [handlings for scope in status.scopes for handlings in scope.handlings.values()]
+    if status.listenings:
+        handled = [work for handlings in handled if (work := [h for h in handlings if not status.listened(h)])]
     counts = list(map(len, handled))
     if counts:
-        runs, busy = len(standing.session.runs), busy_ns(standing.session)
+        runs, busy = len(status.session.runs), busy_ns(status.session)
         times = f" {sum(counts):,} times in all" if sum(counts) > len(counts) else ""
         over = f" over {runs:,} runs" if runs > 1 else ""
-        so_far = " so far" * (standing.ending == "unfinished")
-        yield f"{counted(len(counts), 'executor')} ran{times}{so_far}{f', in {duration(busy)}' if busy else ''}{over}."
+        so_far = " so far" * (status.ending == "unfinished")
+        took = f", in {format_duration(busy)}" if busy else ""
+        yield f"{counted(len(counts), 'executor')} ran{times}{so_far}{took}{over}."
 
 
-def _requests(standing: Standing) -> str:
+def _requests(status: SessionStatus) -> str:
     askers: dict[tuple[str, Path], list[str]] = {}
-    for (path, executor), awaited in standing.waits.items():
+    for (path, executor), awaited in status.waits.items():
         askers.setdefault((awaited, path), []).append(executor)
     return ", and for ".join(
         f"{awaited} {'to' if awaited in ('an answer', _USER) else 'at'} {listed(executors)}{inside(path)}"
@@ -92,34 +93,32 @@ def _requests(standing: Standing) -> str:
 _USER = "its user's reply"
 
 
-def _doubt(standing: Standing) -> str:
-    is_guess = standing.session.engine != "twinflow" and _USER in standing.waits.values()
+def _doubt(status: SessionStatus) -> str:
+    is_guess = status.session.engine != "twinflow" and _USER in status.waits.values()
     return ", unless its termination condition ended it: real Python records neither" if is_guess else ""
 
 
-def _failure(standing: Standing, failure: Failure | None) -> str:
+def _failure(status: SessionStatus, failure: Failure | None) -> str:
     if failure is None:
         return "the trace does not say where."
-    error, who = failure.error_type or "an exception", quoted(failure.executor) + inside(path_of(standing, failure))
+    error, who = failure.error_type or "an exception", quoted(failure.executor) + inside(path_of(status, failure))
     where = {
         "executor": f"{who} raised {error}",
         "edge": f"a condition or selector on an edge from {who} raised {error}",
-        "run": f"the run raised {error}" + ", and no executor's span shows it" * (not _is_functional(standing.last)),
+        "run": f"the run raised {error}" + ", and no executor's span shows it" * (not _is_functional(status.last)),
     }[failure.place]
     return f"{where} ({text})." if (text := error_text(failure.span)) else f"{where}."
 
 
-def half_filled_join(standing: Standing, path: Path, join: StalledJoin) -> str:
+def half_filled_join(status: SessionStatus, path: Path, join: StalledJoin) -> str:
     subject = (f"The join into '{join.target}'" if join.target else "A join") + inside(path)
     has = f"it has a message from {listed(join.arrived)} and" if join.arrived else "it"
     missing = listed(join.missing) if join.missing else "a source that the trace does not name"
-    return (
-        f"{subject} is {'stuck' if standing.ending == 'stalled' else 'half filled'}: {has} still waits for {missing}."
-    )
+    return f"{subject} is {'stuck' if status.ending == 'stalled' else 'half filled'}: {has} still waits for {missing}."
 
 
-def limits(standing: Standing) -> Iterator[str]:
-    session, last, ending = standing.session, standing.last, standing.ending
+def limits(status: SessionStatus) -> Iterator[str]:
+    session, last, ending = status.session, status.last, status.ending
     if _is_functional(last):
         pause = ", or whether it paused for an answer" if ending == "completed" and session.engine == "python" else ""
         yield f"A functional workflow has no spans for its steps, so the trace cannot say which ran{pause}."
@@ -132,7 +131,7 @@ def limits(standing: Standing) -> Iterator[str]:
         if suspects := _suspects(last):
             yield f"If an executor failed, it was one in the last superstep: {listed(suspects)}."
     elif ending in ("completed", "halted", "stalled") and "waiting" in last.possible_outcomes:
-        silent = standing.silent_ends
+        silent = status.silent_ends
         where = f" at {listed(silent)}, where a message stopped" if silent else ""
         yield (
             f"The trace cannot say whether a request is still open{where}: "
@@ -144,8 +143,8 @@ def limits(standing: Standing) -> Iterator[str]:
         yield "The trace begins after the input, as it does after a resume, so it cannot say what ran before."
     if not session.runs[0].graph:
         yield "The trace has no workflow.definition for this run, so it cannot say which executors did not run."
-    has_handlings = any(scope.handlings for scope in standing.scopes)
-    has_routings = any(scope.routings for scope in standing.scopes)
+    has_handlings = any(scope.handlings for scope in status.scopes)
+    has_routings = any(scope.routings for scope in status.scopes)
     if has_routings and not has_handlings and ending != "unfinished":
         yield "The trace has no executor spans, so it cannot say which executors ran or for how long."
     if has_handlings and not has_routings:

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from twinflow.traces._facts import Handling, Run, Session
-from twinflow.traces._states import Standing
-from twinflow.traces._words import duration, inside, listed
+from twinflow.traces._facts._model import Handling, Run, Session
+from twinflow.traces._status._states import SessionStatus
+from twinflow.traces._words import format_duration, inside, listed
 
 _HOPS = 8
 
@@ -22,41 +22,43 @@ def waits_for_people(session: Session) -> Iterator[str]:
         if not known:
             yield f"{who} got an answer, but the trace does not show when it asked."
         elif len(known) == 1:
-            yield f"{who} waited {duration(known[0])} for a person's answer."
+            yield f"{who} waited {format_duration(known[0])} for a person's answer."
         else:
-            total, longest = duration(sum(known)), duration(max(known))
+            total, longest = format_duration(sum(known)), format_duration(max(known))
             yield f"{who} waited {total} for {len(known):,} answers from people, and {longest} for the slowest."
 
 
-def critical_paths(standing: Standing) -> Iterator[str]:
-    session = standing.session
+def critical_paths(status: SessionStatus) -> Iterator[str]:
+    session = status.session
     for number, run in enumerate(session.runs, 1):
         if run.handlings:
-            yield _describe(standing, run, f" of run {number}" if len(session.runs) > 1 else "")
+            yield _describe(status, run, f" of run {number}" if len(session.runs) > 1 else "")
 
 
-def _describe(standing: Standing, run: Run, which: str) -> str:
+def _describe(status: SessionStatus, run: Run, which: str) -> str:
     if None in [handling.step for handling in run.handlings]:
         return f"The trace cannot show the critical path{which}, since it does not tie every executor to its sender."
-    path = critical_path(standing, run)
+    path = critical_path(status, run)
     lengths = [end_of(handling) - handling.span.start_ns for handling in path]
     if len(path) > _HOPS:
-        slowest = f"'{path[lengths.index(max(lengths))].executor}' ({duration(max(lengths))})"
+        slowest = f"'{path[lengths.index(max(lengths))].executor}' ({format_duration(max(lengths))})"
         ends = f"from '{path[0].executor}' to '{path[-1].executor}'"
         route = f"{len(path):,} steps long, {ends}, and its slowest is {slowest}"
     else:
-        route = ", ".join([f"'{hop.executor}' ({duration(length)})" for hop, length in zip(path, lengths, strict=True)])
-    sentence = f"The critical path{which} is {route}: {duration(sum(lengths))} of work"
+        route = ", ".join(
+            [f"'{hop.executor}' ({format_duration(length)})" for hop, length in zip(path, lengths, strict=True)]
+        )
+    sentence = f"The critical path{which} is {route}: {format_duration(sum(lengths))} of work"
     lost = _lost_at_barriers(run, path) if len(path) < len(run.handlings) else {}
     if not lost:
         return f"{sentence}, and no time lost at superstep barriers."
     laggards = listed(sorted(lost, key=lost.__getitem__, reverse=True))
-    return f"{sentence}, and {duration(sum(lost.values()))} lost at superstep barriers, waiting for {laggards}."
+    return f"{sentence}, and {format_duration(sum(lost.values()))} lost at superstep barriers, waiting for {laggards}."
 
 
-def critical_path(standing: Standing, run: Run) -> list[Handling]:
+def critical_path(status: SessionStatus, run: Run) -> list[Handling]:
     """From the handling that ended last, back through the sender that each had to wait for."""
-    workers = [h for h in run.handlings if not standing.listened(h)] if standing.listenings else None
+    workers = [h for h in run.handlings if not status.listened(h)] if status.listenings else None
     path = [last := max(workers or run.handlings, key=end_of)]
     while messages := last.release.released if last.release else last.inputs:
         senders = [m.sender for m in messages if m.sender and m.run is run and (m.sender.step or 0) < (last.step or 0)]

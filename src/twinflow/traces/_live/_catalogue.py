@@ -7,14 +7,13 @@ from heapq import nlargest
 from attrs import define, evolve
 
 from twinflow.traces._errors import NoWorkflowSpansError, TraceError
-from twinflow.traces._facts import Build
+from twinflow.traces._facts._model import Build
 from twinflow.traces._live._window import Window
-from twinflow.traces._memory import collector_paused
-from twinflow.traces._search import Search
-from twinflow.traces._span import Span
-from twinflow.traces._states import Standing, Survey
+from twinflow.traces._spans._search import TextSearch
+from twinflow.traces._spans._span import Span
 from twinflow.traces._stats._digest import Digest, digests
-from twinflow.traces._view._book import OTHERS, Book
+from twinflow.traces._status._states import SessionStatus, Survey
+from twinflow.traces._view._archive import OTHERS, Archive
 from twinflow.traces._view._layout import Json
 from twinflow.traces._view._overview import overview
 
@@ -33,7 +32,7 @@ class _Entry:
     searched: tuple[str, str | None] | None = None
     """The last search, and what it found here. An open page repeats it whenever spans come."""
 
-    def find(self, search: Search) -> str | None:
+    def find(self, search: TextSearch) -> str | None:
         before, found = self.searched or (None, None)
         # What lacks the start of a word lacks the word, so typing on gets quicker.
         if before != search.wanted and (before is None or found or before not in search.wanted):
@@ -42,7 +41,7 @@ class _Entry:
 
 
 class Catalogue:
-    """Used from one thread, but for `book` and `search`, so that the reader need not wait for a refresh."""
+    """Used from one thread, but for `archive` and `search`, so that the reader need not wait for a refresh."""
 
     def __init__(self, window: Window) -> None:
         self._window = window
@@ -57,38 +56,35 @@ class Catalogue:
         changed, gone, self.unread = self._window.take_changes(_SPANS_AT_ONCE)
         if not (changed or gone):
             return
-        with collector_paused():
-            traces = self._with_related(changed | gone)
+        traces = self._with_related(changed | gone)
+        entries, others = self._read(traces)
+        if earlier := self._beginnings_of(entries) - traces:
+            traces = self._with_related(traces | earlier)
             entries, others = self._read(traces)
-            if earlier := self._beginnings_of(entries) - traces:
-                traces = self._with_related(traces | earlier)
-                entries, others = self._read(traces)
-            self._replace(traces, entries, others)
+        self._replace(traces, entries, others)
         self.changes += 1
 
     def overview(self) -> Json:
         about = {"profiles": list(self._profiles), "others": sum(map(len, self._others.values()))}
-        with collector_paused():
-            return about | overview([entry.digest for entry in self._entries.values()])
+        return about | overview([entry.digest for entry in self._entries.values()])
 
-    def book(self, key: str) -> Json | None:
-        """The one chapter of that key."""
-        with collector_paused():
-            if key == OTHERS and (others := list(self._others.values())):
-                book = Book(None)
-                book.add_others([span for spans in others for span in spans])
-                return book.as_json()
-            if (entry := self._entries.get(key)) is None:
-                return None
-            survey = Survey([*entry.builds, *entry.spans])
-            owner, digest = next(digests(survey))
-            book = Book(survey)
-            book.add(owner, evolve(digest, session=entry.digest.session), survey.members[owner])
-            return book.as_json()
+    def archive(self, key: str) -> Json | None:
+        """The one record of that key."""
+        if key == OTHERS and (others := list(self._others.values())):
+            archive = Archive(None)
+            archive.add_others([span for spans in others for span in spans])
+            return archive.as_json()
+        if (entry := self._entries.get(key)) is None:
+            return None
+        survey = Survey([*entry.builds, *entry.spans])
+        owner, digest = next(digests(survey))
+        archive = Archive(survey)
+        archive.add(owner, evolve(digest, session=entry.digest.session), survey.members[owner])
+        return archive.as_json()
 
     def search(self, wanted: str) -> dict[str, str]:
         """For each session that holds the text, an excerpt around it."""
-        search = Search(wanted)
+        search = TextSearch(wanted)
         found = {key: entry.find(search) for key, entry in self._entries.copy().items()}
         found[OTHERS] = search.first_match(span for spans in list(self._others.values()) for span in spans)
         starts = {key: max(0, text.lower().find(search.wanted) - 30) for key, text in found.items() if text}
@@ -124,7 +120,7 @@ class Catalogue:
         except TraceError as error:
             self.trouble = str(error)
             return [], spans
-        if any(standing.ending != "unfinished" for standing in survey.standings):  # Less is too little to tell by.
+        if any(status.ending != "unfinished" for status in survey.statuses):  # Less is too little to tell by.
             self._profiles |= dict.fromkeys(survey.facts.profiles)
         entries = [_entry(owner, digest, survey.members[owner]) for owner, digest in digests(survey)]
         return entries, [span for span in survey.members.get(None, ()) if span.trace_id in traces]
@@ -143,10 +139,10 @@ class Catalogue:
             self._others.setdefault(span.trace_id, []).append(span)
 
 
-def _entry(owner: Standing | Build, digest: Digest, spans: list[Span]) -> _Entry:
-    runs = owner.session.all_runs() if isinstance(owner, Standing) else ()
+def _entry(owner: SessionStatus | Build, digest: Digest, spans: list[Span]) -> _Entry:
+    runs = owner.session.all_runs() if isinstance(owner, SessionStatus) else ()
     builds = [build.span for build in {run.build for run in runs} if build]
-    is_resumed = isinstance(owner, Standing) and owner.session.is_resumed
+    is_resumed = isinstance(owner, SessionStatus) and owner.session.is_resumed
     return _Entry(digest, spans, {span.trace_id for span in spans}, builds, is_resumed)
 
 

@@ -11,7 +11,7 @@ from twinflow.traces._errors import TraceError
 from twinflow.traces._live._saving import SavedFile
 from twinflow.traces._live._window import MAX_BYTES, Window
 from twinflow.traces._read import read_spans
-from twinflow.traces._span import Span
+from twinflow.traces._spans._span import Span
 from twinflow.traces._words import counted
 
 MAX_REQUEST = 32 << 20

@@ -3,16 +3,20 @@
 import base64
 import io
 import json
+import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import BinaryIO
 
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from twinflow.traces._span import Span
-from twinflow.traces._write import write_otlp_json_lines
+from twinflow.traces._errors import TraceError
+from twinflow.traces._spans._span import Span
+from twinflow.traces._spans._write import write_otlp_json_lines
 
 _ID = re.compile(rb'("(?:traceId|spanId|parentSpanId)":")([0-9a-f]+)')
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -37,6 +41,28 @@ class SavedFile:
         except OSError:
             self._file.truncate(length)  # Half a request would make the whole file unreadable.
             raise
+
+
+@contextmanager
+def new_file(name: str | os.PathLike[str] | None) -> Iterator[SavedFile | None]:
+    """It is removed again if nothing came, so that the same command can be tried once more."""
+    if name is None:
+        yield None
+        return
+    path = Path(name)
+    try:
+        file = path.open("xb", buffering=0)
+    except FileExistsError:
+        raise TraceError(f"{name} exists. Save to a new file, so that this one is kept.") from None
+    except OSError as error:
+        raise TraceError(f"{name}: cannot be written: {error.strerror}.") from None
+    try:
+        yield SavedFile(file)
+    finally:
+        is_empty = file.seek(0, 2) == 0
+        file.close()
+        if is_empty:
+            path.unlink(missing_ok=True)
 
 
 def _json_lines(spans: list[Span]) -> bytes:

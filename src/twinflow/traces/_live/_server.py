@@ -133,7 +133,7 @@ class _Site:
         application.router.add_post("/{elsewhere:.*}", self._misdirected)
         application.router.add_get("/", self._page)
         application.router.add_get("/overview", _answer(self._overview, "unless", self._reader))
-        application.router.add_get("/session", _answer(self._catalogue.book, "key", None))
+        application.router.add_get("/session", _answer(self._catalogue.archive, "key", None))
         application.router.add_get("/search", _answer(self._catalogue.search, "q", None))
         return application
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from attrs import define, field
 
-from twinflow.traces._span import Span
+from twinflow.traces._spans._span import Span
 
 MAX_BYTES = 512 << 20
 """Spans with payloads can be large, so their size as it was received has a limit beside their number."""

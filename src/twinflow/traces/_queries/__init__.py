@@ -11,11 +11,11 @@ from pathlib import Path
 from attrs import frozen
 
 from twinflow.profiles import Profile
-from twinflow.traces._changes import Change
 from twinflow.traces._errors import TraceError
+from twinflow.traces._facts._vocabulary import as_profile
+from twinflow.traces._queries._changes import Change
 from twinflow.traces._queries._scanner import Scanner
 from twinflow.traces._queries._splitting import queries_in
-from twinflow.traces._vocabulary import as_profile
 from twinflow.traces._words import counted
 
 _MAX_BYTES = 64 << 20

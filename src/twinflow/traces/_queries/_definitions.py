@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from twinflow.traces._changes import Change
+from twinflow.traces._queries._changes import Change
 
 _OUTER: Mapping[str, Mapping[str, str | None]] = {
     "dotnet": {

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from attrs import evolve
 
 from twinflow.profiles import PROFILES, Profile
-from twinflow.traces._changes import Change, profile_changes
+from twinflow.traces._facts._type_names import bare, from_clr, to_clr
+from twinflow.traces._queries._changes import Change, profile_changes
 from twinflow.traces._queries._definitions import field_changes
-from twinflow.traces._type_names import bare, from_clr, to_clr
 
 _NEARBY = 60
 _KQL = re.compile(r"\|\s*(?:where|extend|summarize|project|join|distinct|mv-expand|take|top|order by|sort by)\b")

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from twinflow.traces._errors import TraceError
-from twinflow.traces._memory import collector_paused
 from twinflow.traces._read import _documents, _dotnet_console, _portal, _protobuf
 from twinflow.traces._read._common import MAX_SPANS, BadInputError
 from twinflow.traces._read._layouts import Layouts
 from twinflow.traces._read._packing import Budget, unpacked
-from twinflow.traces._span import Span
+from twinflow.traces._spans._span import Span
 
 __all__ = ["Source", "read_spans"]
 
@@ -37,28 +36,27 @@ def read_spans(*sources: Source, progress: Callable[[str, int], None] | None = N
     """
     spans: list[Span] = []
     layouts, name = Layouts(), ""
-    with collector_paused():
-        for source in (file for given in sources for file in _files(given)):
-            name = os.fspath(source) if isinstance(source, str | os.PathLike) else str(getattr(source, "name", "input"))
-            before, entry = (len(spans), layouts.tables.rows_read), ""
-            try:
-                for entry, data in unpacked(_load(source)):
-                    for batch in _parse(data, layouts):
-                        spans.extend(batch)
-                        if len(spans) > MAX_SPANS:
-                            raise BadInputError(f"is past the limit of {MAX_SPANS:,} spans. Export a shorter period.")
-                        if progress:
-                            progress(name, len(spans))
-                    entry = ""
-            except BadInputError as error:
-                raise TraceError(f"{name}: {entry}{error}") from None
-            except OSError as error:
-                raise TraceError(f"{name}: cannot be read: {error.strerror or error}.") from error
-            if (len(spans), layouts.tables.rows_read) == before:
-                raise TraceError(f"{name}: holds no spans. Expected {_FORMATS}.")
-        if sources and not spans:
-            raise TraceError(f"{name}: holds only events and logs. Add the rows of dependencies or AppDependencies.")
-        layouts.tables.finish()
+    for source in (file for given in sources for file in _files(given)):
+        name = os.fspath(source) if isinstance(source, str | os.PathLike) else str(getattr(source, "name", "input"))
+        before, entry = (len(spans), layouts.tables.rows_read), ""
+        try:
+            for entry, data in unpacked(_load(source)):
+                for batch in _parse(data, layouts):
+                    spans.extend(batch)
+                    if len(spans) > MAX_SPANS:
+                        raise BadInputError(f"is past the limit of {MAX_SPANS:,} spans. Export a shorter period.")
+                    if progress:
+                        progress(name, len(spans))
+                entry = ""
+        except BadInputError as error:
+            raise TraceError(f"{name}: {entry}{error}") from None
+        except OSError as error:
+            raise TraceError(f"{name}: cannot be read: {error.strerror or error}.") from error
+        if (len(spans), layouts.tables.rows_read) == before:
+            raise TraceError(f"{name}: holds no spans. Expected {_FORMATS}.")
+    if sources and not spans:
+        raise TraceError(f"{name}: holds only events and logs. Add the rows of dependencies or AppDependencies.")
+    layouts.tables.finish()
     return spans
 
 

@@ -10,11 +10,11 @@ from typing import Any
 import orjson
 
 from twinflow.profiles import PROFILES
-from twinflow.traces._detect import PROFILE_KEYS
+from twinflow.traces._facts._detect import PROFILE_KEYS
+from twinflow.traces._facts._vocabulary import operation_named, with_unknown
 from twinflow.traces._read._common import MALFORMED, Decoded, checked_time, describe, iso_time, time_span
 from twinflow.traces._read._retyping import retyped
-from twinflow.traces._span import Attributes, Emitter, Event, Kind, Link, Span, SpanKey
-from twinflow.traces._vocabulary import operation_named, with_unknown
+from twinflow.traces._spans._span import Attributes, Emitter, Event, Kind, Link, Span, SpanKey
 
 Row = dict[str, Any]
 """By our names for the columns."""

@@ -9,7 +9,7 @@ import orjson
 
 from twinflow.traces._read._common import MALFORMED, BadInputError, describe
 from twinflow.traces._read._layouts import Layouts
-from twinflow.traces._span import Span
+from twinflow.traces._spans._span import Span
 
 _BEGINNING = re.compile(
     r"""\{\s*"(?:

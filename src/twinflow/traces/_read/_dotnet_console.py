@@ -18,7 +18,7 @@ from twinflow.traces._read._common import (
 )
 from twinflow.traces._read._documents import line_at, refuse_undecodable
 from twinflow.traces._read._retyping import retyped
-from twinflow.traces._span import KINDS, STATUSES, Attributes, Emitter, Event, Link, Span
+from twinflow.traces._spans._span import KINDS, STATUSES, Attributes, Emitter, Event, Link, Span
 
 _BEGINNING = re.compile(r"Activity\.TraceId: {2,}(?=\w)")
 _LINE = re.compile(

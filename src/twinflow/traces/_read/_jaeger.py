@@ -4,7 +4,7 @@ from typing import Any
 
 from twinflow.traces._read._common import MALFORMED, checked_time, hex_id, in_span, plain_value, text
 from twinflow.traces._read._retyping import retyped
-from twinflow.traces._span import KINDS, Emitter, Event, Link, Span, Status
+from twinflow.traces._spans._span import KINDS, Emitter, Event, Link, Span, Status
 
 Json = dict[str, Any]
 _KINDS = {kind.lower(): kind for kind in KINDS}

@@ -6,7 +6,7 @@ from typing import Any
 
 from twinflow.traces._read import _azure, _jaeger, _otlp_json, _python_console, _span_lists
 from twinflow.traces._read._common import MALFORMED, in_span
-from twinflow.traces._span import Emitter, Span
+from twinflow.traces._spans._span import Emitter, Span
 
 _LOG = logging.getLogger("twinflow.traces")
 _WRAPPERS = ("result", "trace", "data", "records", "traces", "value")

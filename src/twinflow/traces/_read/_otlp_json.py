@@ -19,7 +19,18 @@ from twinflow.traces._read._common import (
     text,
 )
 from twinflow.traces._read._retyping import retyped
-from twinflow.traces._span import KINDS, NO_ATTRIBUTES, STATUSES, Attributes, Emitter, Event, Kind, Link, Span, Status
+from twinflow.traces._spans._span import (
+    KINDS,
+    NO_ATTRIBUTES,
+    STATUSES,
+    Attributes,
+    Emitter,
+    Event,
+    Kind,
+    Link,
+    Span,
+    Status,
+)
 
 Json = dict[str, Any]
 _KINDS: dict[Any, Kind] = {key: kind for n, kind in enumerate(KINDS) for key in (n, f"SPAN_KIND_{kind}")}

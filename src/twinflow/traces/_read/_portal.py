@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from twinflow.traces._read import _azure
 from twinflow.traces._read._common import MAX_BYTES, BadInputError, Decoded, iso_time
 from twinflow.traces._read._documents import refuse_undecodable
-from twinflow.traces._span import Span
+from twinflow.traces._spans._span import Span
 
 _LOG = logging.getLogger("twinflow.traces")
 # A line of names, one of them the time's. PowerShell and spreadsheets put lines of their own above it.

@@ -12,7 +12,7 @@ from opentelemetry.proto.resource.v1 import resource_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from twinflow.traces._read._common import BATCH, BadInputError, Decoded, check_depth
-from twinflow.traces._span import KINDS, NO_ATTRIBUTES, STATUSES, Attributes, Emitter, Event, Link, Span, Status
+from twinflow.traces._spans._span import KINDS, NO_ATTRIBUTES, STATUSES, Attributes, Emitter, Event, Link, Span, Status
 
 _RESOURCE_SPANS = 0x0A
 # That tag is also a line feed. What tells a request from text is the tags and lengths that follow.

@@ -3,7 +3,7 @@
 from typing import Any
 
 from twinflow.traces._read._common import hex_id, iso_time, parent_id, plain_value, text
-from twinflow.traces._span import KINDS, STATUSES, Attributes, Emitter, Event, Link, Span
+from twinflow.traces._spans._span import KINDS, STATUSES, Attributes, Emitter, Event, Link, Span
 
 _KINDS = {f"SpanKind.{kind}": kind for kind in KINDS}
 _STATUSES = {status: status for status in STATUSES}

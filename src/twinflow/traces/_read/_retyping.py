@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from twinflow.traces._facts._vocabulary import BOOLEAN_KEYS, LIST_KEYS, NUMBER_KEYS
 from twinflow.traces._read._common import plain_value
-from twinflow.traces._span import Attributes
-from twinflow.traces._vocabulary import BOOLEAN_KEYS, LIST_KEYS, NUMBER_KEYS
+from twinflow.traces._spans._span import Attributes
 
 
 def _boolean(text: str) -> Any:

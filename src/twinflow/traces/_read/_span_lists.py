@@ -4,10 +4,10 @@ import json
 from contextlib import suppress
 from typing import Any
 
+from twinflow.traces._facts._vocabulary import operation_named, with_unknown
 from twinflow.traces._read._common import checked_time, hex_id, iso_time, parent_id, plain_value, text
 from twinflow.traces._read._retyping import retyped
-from twinflow.traces._span import KINDS, STATUSES, Emitter, Event, Kind, Link, Span, Status
-from twinflow.traces._vocabulary import operation_named, with_unknown
+from twinflow.traces._spans._span import KINDS, STATUSES, Emitter, Event, Kind, Link, Span, Status
 
 Json = dict[str, Any]
 Emitters = dict[Emitter, Emitter]

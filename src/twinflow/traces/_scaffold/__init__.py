@@ -1,17 +1,19 @@
 """Writes the first draft of a port from the traces of the original."""
 
+import os
 from collections.abc import Iterable
 from typing import Literal
 
-from twinflow.traces._extract import extract_facts
-from twinflow.traces._replies import RecordedReplies
+from twinflow.traces._facts._extract import extract_facts
 from twinflow.traces._scaffold._plan import Planner
 from twinflow.traces._scaffold._shapes import Shapes
 from twinflow.traces._scaffold._source import Names
 from twinflow.traces._scaffold._writers import DotnetWriter, PythonWriter
-from twinflow.traces._span import Span
+from twinflow.traces._spans._files import write_whole
+from twinflow.traces._spans._span import Span
+from twinflow.traces._values._replies import RecordedReplies
 
-__all__ = ["scaffold"]
+__all__ = ["scaffold", "write_scaffold"]
 
 _HEAD = '''"""A workflow, drafted from its traces.
 
@@ -51,3 +53,27 @@ def scaffold(spans: Iterable[Span], api: Literal["python", "dotnet"] = "python",
     blocks = [*shapes.classes(), *writer.blocks]
     head = "\n\n".join([_HEAD, "from __future__ import annotations", names.imports()])
     return "\n\n\n".join([head, *blocks]) + "\n"
+
+
+def write_scaffold(
+    spans: Iterable[Span],
+    path: str | os.PathLike[str],
+    api: Literal["python", "dotnet"] = "python",
+    *,
+    workflow: str | None = None,
+) -> str:
+    """Write the module of `scaffold` to a file, and return its source. A failure leaves the file as it was.
+
+    Args:
+        spans: As for `scaffold`.
+        path: The file. One that exists is replaced.
+        api: As for `scaffold`.
+        workflow: As for `scaffold`.
+
+    Raises:
+        TraceError: As for `scaffold`.
+        OSError: The file cannot be written.
+    """
+    source = scaffold(spans, api, workflow=workflow)
+    write_whole(path, [source.encode()])
+    return source

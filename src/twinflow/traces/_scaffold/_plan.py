@@ -7,12 +7,12 @@ from typing import Literal
 from attrs import define, field
 
 from twinflow.traces._errors import TraceError
-from twinflow.traces._facts import Facts, Handling, Session
-from twinflow.traces._graph import Edge, Graph
-from twinflow.traces._replies import RecordedReplies, Reply
+from twinflow.traces._facts._graph import RecordedEdge, RecordedGraph
+from twinflow.traces._facts._model import Facts, Handling, Session
+from twinflow.traces._facts._type_names import AGENT_HOSTS, FLAT_HOST, RESPONSE_WRAPPER, TURN_TOKEN, bare
 from twinflow.traces._scaffold._shapes import Shapes, Slot
-from twinflow.traces._transcript import Api, Entry, transcribe
-from twinflow.traces._type_names import AGENT_HOSTS, FLAT_HOST, RESPONSE_WRAPPER, TURN_TOKEN, bare
+from twinflow.traces._values._replies import RecordedReplies, RecordedReply
+from twinflow.traces._values._transcript import Api, Payload, transcribe
 from twinflow.traces._words import listed
 
 Path = tuple[str, ...]
@@ -21,7 +21,7 @@ _MAX_SESSIONS = 2000
 
 
 @define(eq=False)
-class Step:
+class ExecutorPlan:
     id: str
     type_name: str
     kind: Literal["executor", "port", "agent", "host"]
@@ -36,18 +36,18 @@ class Step:
     relays: bool = False
     """Whether it is the port at which a sub-workflow asks."""
     forwards: bool | None = None
-    reply: Reply | None = None
-    child: "Plan | None" = None
+    reply: RecordedReply | None = None
+    child: "WorkflowPlan | None" = None
 
 
 @define(eq=False)
-class Plan:
-    graph: Graph
+class WorkflowPlan:
+    graph: RecordedGraph
     name: str | None
-    steps: dict[str, Step] = field(factory=dict)
-    most_receivers: dict[Edge, int] = field(factory=dict)
+    steps: dict[str, ExecutorPlan] = field(factory=dict)
+    most_receivers: dict[RecordedEdge, int] = field(factory=dict)
 
-    def is_switch(self, edge: Edge) -> bool:
+    def is_switch(self, edge: RecordedEdge) -> bool:
         """A .NET trace does not tell a switch from a selector, so one that always chose one target is taken for it."""
         guessed = self.graph.runtime == "dotnet" and edge.conditional and self.most_receivers.get(edge) == 1
         return len(edge.targets) > 1 and (edge.kind == "switch" or guessed)
@@ -60,17 +60,17 @@ class Planner:
     def __init__(self, facts: Facts, replies: RecordedReplies, shapes: Shapes, api: Api) -> None:
         self._facts, self._replies, self._shapes, self._api = facts, replies, shapes, api
 
-    def plan(self, wanted: str | None) -> Plan:
+    def plan(self, wanted: str | None) -> WorkflowPlan:
         graph, name, sessions = self._chosen(wanted)
         sessions = sessions[:: len(sessions) // _MAX_SESSIONS + 1]
         graphs = {run.path: run.graph for session in sessions for run in session.all_runs() if run.graph}
-        plans: dict[Path, Plan] = {}
+        plans: dict[Path, WorkflowPlan] = {}
         top = self._outline(graph, name, (), graphs, plans)
         transcripts = [transcribe([session]) for session in sessions]
         for entry in (entry for transcript in transcripts for entry in transcript.entries):
             self._shapes.learn_name(_type_name(entry), entry.value)
         for session, transcript in zip(sessions, transcripts, strict=True):
-            entries: dict[Handling | None, list[Entry]] = defaultdict(list)
+            entries: dict[Handling | None, list[Payload]] = defaultdict(list)
             for entry in transcript.entries:
                 entries[entry.handling].append(entry)
             for run in session.all_runs():
@@ -81,9 +81,9 @@ class Planner:
             self._connect(plan)
         return top
 
-    def _chosen(self, wanted: str | None) -> tuple[Graph, str | None, list[Session]]:
+    def _chosen(self, wanted: str | None) -> tuple[RecordedGraph, str | None, list[Session]]:
         """The latest build of the one workflow that ran, or of that which is asked for."""
-        found: dict[str, tuple[Graph, str | None, list[Session]]] = {}
+        found: dict[str, tuple[RecordedGraph, str | None, list[Session]]] = {}
         for session in self._facts.sessions:
             if graph := (run := session.runs[0]).graph:
                 sessions = found[label][2] if (label := run.name or graph.start) in found else []
@@ -101,12 +101,17 @@ class Planner:
         return found[wanted] if wanted else next(iter(found.values()))
 
     def _outline(
-        self, graph: Graph, name: str | None, path: Path, graphs: dict[Path, Graph], plans: dict[Path, Plan]
-    ) -> Plan:
-        plan = plans[path] = Plan(graph, name)
+        self,
+        graph: RecordedGraph,
+        name: str | None,
+        path: Path,
+        graphs: dict[Path, RecordedGraph],
+        plans: dict[Path, WorkflowPlan],
+    ) -> WorkflowPlan:
+        plan = plans[path] = WorkflowPlan(graph, name)
         for executor in dict.fromkeys([graph.start, *graph.executors, *_ends(graph)]):
             type_name = graph.executors.get(executor, "")
-            step = plan.steps[executor] = Step(executor, type_name, "executor")
+            step = plan.steps[executor] = ExecutorPlan(executor, type_name, "executor")
             child = graph.nested.get(executor) or graphs.get((*path, executor))
             if child is None and bare(type_name) == FLAT_HOST:
                 child = self._only_other_build(graphs, plans)
@@ -118,13 +123,17 @@ class Planner:
                 step.kind = "agent"
         return plan
 
-    def _only_other_build(self, graphs: dict[Path, Graph], plans: dict[Path, Plan]) -> Graph | None:
+    def _only_other_build(
+        self, graphs: dict[Path, RecordedGraph], plans: dict[Path, WorkflowPlan]
+    ) -> RecordedGraph | None:
         """.NET does not say which workflow a host holds. If that never ran, it can only be the one build left."""
         placed = {*graphs.values(), *(plan.graph for plan in plans.values())}
         others = {build.graph for build in self._facts.builds if build.graph and build.graph not in placed}
         return others.pop() if len(others) == 1 else None
 
-    def _observe(self, plan: Plan, handling: Handling, entries: list[Entry], recorded_api: Api | None) -> None:
+    def _observe(
+        self, plan: WorkflowPlan, handling: Handling, entries: list[Payload], recorded_api: Api | None
+    ) -> None:
         step, is_python = plan.steps[handling.executor], self._api == "python"
         step.asks |= bool(handling.asked) or handling.trigger == "response"
         step.reply = step.reply or next(iter(self._replies.of([handling])), None)
@@ -159,7 +168,7 @@ class Planner:
             elif message.content is None and message.routings and not message.is_wrapper:
                 self._shapes.name_only(step.sends, message.type)
 
-    def _observe_sent(self, step: Step, handling: Handling, entry: Entry, recorded_api: Api | None) -> None:
+    def _observe_sent(self, step: ExecutorPlan, handling: Handling, entry: Payload, recorded_api: Api | None) -> None:
         if self._api == "dotnet":
             slot = step.returns if recorded_api == "dotnet" and entry.text == handling.output else step.sends
         elif any(message.routings or message.receivers for message in handling.sent):
@@ -168,7 +177,7 @@ class Planner:
             return
         self._shapes.observe(slot, entry.value, f"{step.id} output", _type_name(entry))
 
-    def _connect(self, plan: Plan) -> None:
+    def _connect(self, plan: WorkflowPlan) -> None:
         """Give types to what no input reached, so that each edge has one that both its ends know."""
         for executor, (request, response) in plan.graph.port_types.items():
             if port := plan.steps.get(executor):
@@ -196,7 +205,7 @@ class Planner:
                     widened.add(by)
 
     @staticmethod
-    def _asks_through(host: Step, port: Step, plan: Plan) -> bool:
+    def _asks_through(host: ExecutorPlan, port: ExecutorPlan, plan: WorkflowPlan) -> bool:
         return bool(host.child and host.child.graph.ports) and port.id in _sources(plan.graph, host.id)
 
     def _overlap(self, sent: Slot, taken: Slot) -> bool:
@@ -204,15 +213,15 @@ class Planner:
         return bool(one & other) or "Any" in one | other
 
 
-def _sources(graph: Graph, executor: str) -> list[str]:
+def _sources(graph: RecordedGraph, executor: str) -> list[str]:
     return [source for edge in graph.edges_into.get(executor, ()) for source in edge.sources]
 
 
-def _ends(graph: Graph) -> Iterator[str]:
+def _ends(graph: RecordedGraph) -> Iterator[str]:
     return (executor for edge in graph.edges for executor in (*edge.sources, *edge.targets))
 
 
-def _type_name(entry: Entry) -> str | None:
+def _type_name(entry: Payload) -> str | None:
     """The recorded name of the value's type, if the span has it for this value alone."""
     if (handling := entry.handling) is None or entry.text is None:
         return None

@@ -6,11 +6,11 @@ from typing import Any
 
 from attrs import define, field
 
-from twinflow.traces._chat import ChatMessage, field_key
-from twinflow.traces._payloads import flaw_of
+from twinflow.traces._facts._type_names import bare
 from twinflow.traces._scaffold._source import Names, field_name, literal
-from twinflow.traces._times import duration, instant
-from twinflow.traces._type_names import bare
+from twinflow.traces._values._chat import ChatMessage, field_key
+from twinflow.traces._values._payloads import flaw_of
+from twinflow.traces._values._times import duration, instant
 
 _BUILT_IN = {
     "int": "int",

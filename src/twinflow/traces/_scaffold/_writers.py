@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
-from twinflow.traces._graph import Edge
-from twinflow.traces._scaffold._plan import Plan, Step
+from twinflow.traces._facts._graph import RecordedEdge
+from twinflow.traces._scaffold._plan import ExecutorPlan, WorkflowPlan
 from twinflow.traces._scaffold._shapes import Shapes, Slot, clr_name_line
 from twinflow.traces._scaffold._source import Names, call, literal, words
 
@@ -31,14 +31,14 @@ class Writer(ABC):
     def use(self, name: str) -> str:
         return self._names.use(self.module, name)
 
-    def workflow(self, plan: Plan, function: str) -> None:
+    def workflow(self, plan: WorkflowPlan, function: str) -> None:
         made = {step.id: self._step(plan, step) for step in plan.steps.values()}
         variables = {executor: self._names.for_function(executor) for executor in plan.steps}
         lines = [f"def {function}() -> {self.use('Workflow')}:"]
         lines += [call(f"{variables[key]} = {head}", arguments, indent=_IN) for key, (head, arguments) in made.items()]
         self.blocks.append("\n".join(lines + self._building(plan, variables)))
 
-    def _step(self, plan: Plan, step: Step) -> tuple[str, list[str]]:
+    def _step(self, plan: WorkflowPlan, step: ExecutorPlan) -> tuple[str, list[str]]:
         """What to call, and with what, to make the executor."""
         name = literal(step.id, _IN * 2)
         if step.child:
@@ -49,7 +49,7 @@ class Writer(ABC):
             return self._agent(step, f"{self._agent_function(step)}()", name)
         return self._executor(plan, step, name)
 
-    def _agent_function(self, step: Step) -> str:
+    def _agent_function(self, step: ExecutorPlan) -> str:
         if _UNSET_CLIENT not in self.blocks:
             self.blocks.append(_UNSET_CLIENT)
         for name in ("Agent", "BaseChatClient", "FunctionInvocationLayer"):
@@ -61,7 +61,7 @@ class Writer(ABC):
         self.blocks.append(f"def {function}() -> Agent:\n{call('return Agent', arguments, indent=_IN)}")
         return function
 
-    def _class(self, step: Step, decorators: list[str], methods: list[str]) -> str:
+    def _class(self, step: ExecutorPlan, decorators: list[str], methods: list[str]) -> str:
         is_free = self._names.is_free("".join(word.title() for word in words(step.id)))
         name = self._names.for_class(step.id if is_free else f"{step.id} executor")
         if "." in step.type_name and "`" not in step.type_name:
@@ -73,7 +73,7 @@ class Writer(ABC):
         head = call(f"async def {name}", ["self", *parameters], f" -> {returns}:", _IN)
         return f"{_IN}@{self.use(decorator)}\n{head}\n{_IN * 2}{body or _RAISING}"
 
-    def _function(self, name: str, source: Step, more: list[str], returns: str) -> str:
+    def _function(self, name: str, source: ExecutorPlan, more: list[str], returns: str) -> str:
         sent = Slot()
         sent.add(source.sends)
         sent.add(source.returns)
@@ -81,10 +81,10 @@ class Writer(ABC):
         self.blocks.append(f"{call(f'def {function}', parameters, f' -> {returns}:')}\n{_IN}{_RAISING}")
         return function
 
-    def _condition(self, plan: Plan, edge: Edge, target: str) -> str:
+    def _condition(self, plan: WorkflowPlan, edge: RecordedEdge, target: str) -> str:
         return self._function(f"goes to {target}", plan.steps[edge.sources[0]], [], "bool")
 
-    def _edges(self, plan: Plan, variables: dict[str, str]) -> Iterator[str]:
+    def _edges(self, plan: WorkflowPlan, variables: dict[str, str]) -> Iterator[str]:
         added = set()
         for edge in plan.graph.edges:
             ends = edge.sources, edge.targets
@@ -104,28 +104,28 @@ class Writer(ABC):
         return call("", [variables[executor] for executor in executors], indent=_IN * 2, brackets="[]").lstrip()
 
     @abstractmethod
-    def _host(self, plan: Plan, step: Step, workflow: str, name: str) -> tuple[str, list[str]]: ...
+    def _host(self, plan: WorkflowPlan, step: ExecutorPlan, workflow: str, name: str) -> tuple[str, list[str]]: ...
     @abstractmethod
-    def _agent(self, step: Step, agent: str, name: str) -> tuple[str, list[str]]: ...
+    def _agent(self, step: ExecutorPlan, agent: str, name: str) -> tuple[str, list[str]]: ...
     @abstractmethod
-    def _executor(self, plan: Plan, step: Step, name: str) -> tuple[str, list[str]]: ...
+    def _executor(self, plan: WorkflowPlan, step: ExecutorPlan, name: str) -> tuple[str, list[str]]: ...
     @abstractmethod
-    def _edge(self, plan: Plan, edge: Edge, variables: dict[str, str]) -> tuple[str, list[str]]: ...
+    def _edge(self, plan: WorkflowPlan, edge: RecordedEdge, variables: dict[str, str]) -> tuple[str, list[str]]: ...
     @abstractmethod
-    def _building(self, plan: Plan, variables: dict[str, str]) -> list[str]: ...
+    def _building(self, plan: WorkflowPlan, variables: dict[str, str]) -> list[str]: ...
 
 
 class PythonWriter(Writer):
     module = "twinflow"
 
-    def _host(self, plan: Plan, step: Step, workflow: str, name: str) -> tuple[str, list[str]]:
+    def _host(self, plan: WorkflowPlan, step: ExecutorPlan, workflow: str, name: str) -> tuple[str, list[str]]:
         is_last = step.id not in plan.graph.edges_from
         return self.use("WorkflowExecutor"), [workflow, name, *["allow_direct_output=True"] * is_last]
 
-    def _agent(self, step: Step, agent: str, name: str) -> tuple[str, list[str]]:
+    def _agent(self, step: ExecutorPlan, agent: str, name: str) -> tuple[str, list[str]]:
         return self.use("AgentExecutor"), [agent, f"id={name}"]
 
-    def _executor(self, plan: Plan, step: Step, name: str) -> tuple[str, list[str]]:
+    def _executor(self, plan: WorkflowPlan, step: ExecutorPlan, name: str) -> tuple[str, list[str]]:
         if step.relays:
             return self._relay(step), [f"id={name}"]
         shapes, is_port = self._shapes, step.kind == "port"
@@ -154,7 +154,7 @@ class PythonWriter(Writer):
             methods.append(self._method("response_handler", "on_answer", parameters, "None", passing_on))
         return self._class(step, [], methods), [f"id={name}"]
 
-    def _relay(self, step: Step) -> str:
+    def _relay(self, step: ExecutorPlan) -> str:
         context, answer = self.use("WorkflowContext"), self._shapes.annotation(step.answers)
         asking = [
             "event = message.source_event",
@@ -171,14 +171,14 @@ class PythonWriter(Writer):
         ]
         return self._class(step, [], methods)
 
-    def _context(self, plan: Plan, step: Step) -> str:
+    def _context(self, plan: WorkflowPlan, step: ExecutorPlan) -> str:
         context, sends = self.use("WorkflowContext"), step.id in plan.graph.edges_from
         if not plan.gives_outputs(step.id) or (plan.graph.all_give_outputs and sends and not step.yields):
             return f"{context}[{self._shapes.annotation(step.sends)}]" if sends else context
         sent = self._shapes.annotation(step.sends) if sends else self._names.use("typing", "Never")
         return f"{context}[{sent}, {self._shapes.annotation(step.yields)}]"
 
-    def _building(self, plan: Plan, variables: dict[str, str]) -> list[str]:
+    def _building(self, plan: WorkflowPlan, variables: dict[str, str]) -> list[str]:
         graph = plan.graph
         arguments = [f"name={literal(plan.name, _IN * 2)}"] if plan.name else []
         arguments.append(f"start_executor={variables[graph.start]}")
@@ -190,7 +190,7 @@ class PythonWriter(Writer):
         lines += self._edges(plan, variables)
         return [*lines, f"{_IN}return builder.build()"]
 
-    def _edge(self, plan: Plan, edge: Edge, variables: dict[str, str]) -> tuple[str, list[str]]:
+    def _edge(self, plan: WorkflowPlan, edge: RecordedEdge, variables: dict[str, str]) -> tuple[str, list[str]]:
         source, target = variables[edge.sources[0]], variables[edge.targets[0]]
         if len(edge.sources) > 1:
             return "add_fan_in_edges", [self._list(variables, edge.sources), target]
@@ -215,14 +215,14 @@ class DotnetWriter(Writer):
     module = "twinflow.dotnet"
     repeats_edges = True
 
-    def _host(self, plan: Plan, step: Step, workflow: str, name: str) -> tuple[str, list[str]]:
+    def _host(self, plan: WorkflowPlan, step: ExecutorPlan, workflow: str, name: str) -> tuple[str, list[str]]:
         return self.use("BindAsExecutor"), [workflow, name]
 
-    def _agent(self, step: Step, agent: str, name: str) -> tuple[str, list[str]]:
+    def _agent(self, step: ExecutorPlan, agent: str, name: str) -> tuple[str, list[str]]:
         options = [f"{self.use('AIAgentHostOptions')}(ForwardIncomingMessages=False)"] if step.forwards is False else []
         return self.use("BindAsExecutor"), [agent, name, *options]
 
-    def _executor(self, plan: Plan, step: Step, name: str) -> tuple[str, list[str]]:
+    def _executor(self, plan: WorkflowPlan, step: ExecutorPlan, name: str) -> tuple[str, list[str]]:
         if step.kind == "port" or step.asks:
             return f"{self.use('RequestPort')}.Create", [self._type(step.takes), self._type(step.answers), name]
         decorators = [call(f"@{self.use('SendsMessage')}", self._types(step.sends))] if step.sends else []
@@ -248,7 +248,7 @@ class DotnetWriter(Writer):
     def _type(self, slot: Slot) -> str:
         return " | ".join(self._types(slot))
 
-    def _building(self, plan: Plan, variables: dict[str, str]) -> list[str]:
+    def _building(self, plan: WorkflowPlan, variables: dict[str, str]) -> list[str]:
         graph = plan.graph
         lines = [f"{_IN}builder = {self.use('WorkflowBuilder')}({variables[graph.start]})"]
         lines += [call("builder.WithName", [literal(plan.name, _IN * 2)], indent=_IN)] if plan.name else []
@@ -258,7 +258,7 @@ class DotnetWriter(Writer):
             lines += [call(f"builder.{method}", [variables[e] for e in executors], indent=_IN)] if executors else []
         return [*lines, f"{_IN}return builder.WithOpenTelemetry().Build()"]
 
-    def _edge(self, plan: Plan, edge: Edge, variables: dict[str, str]) -> tuple[str, list[str]]:
+    def _edge(self, plan: WorkflowPlan, edge: RecordedEdge, variables: dict[str, str]) -> tuple[str, list[str]]:
         source, target = variables[edge.sources[0]], variables[edge.targets[0]]
         if edge.kind == "fan_in":
             return "AddFanInBarrierEdge", [self._list(variables, edge.sources), target]

@@ -8,12 +8,11 @@ from statistics import median
 
 from attrs import frozen
 
-from twinflow.traces._choosing import check_choice, choose
-from twinflow.traces._memory import collector_paused
-from twinflow.traces._span import Span
-from twinflow.traces._states import ENDINGS, Path, Survey
+from twinflow.traces._spans._span import Span
 from twinflow.traces._stats._digest import Digest, ScopeDigest, SessionStats, Usage, digests
 from twinflow.traces._stats._naming import told_apart
+from twinflow.traces._status._choosing import check_choice, choose
+from twinflow.traces._status._states import ENDINGS, Path, Survey
 
 __all__ = ["ExecutorStats", "FailureGroup", "SessionStats", "Stats", "Totals", "merged", "stats", "summarise"]
 
@@ -90,17 +89,16 @@ def stats(
     `workflow`, `outcome` and `search` keep only the sessions of that workflow, with that outcome, or with that text in
     a name, id, error or payload. Raises `TraceError` if there is no workflow span, or no such workflow or outcome.
     """
-    with collector_paused():
-        survey = Survey(spans)
-        own = dict(digests(survey))
-        found = dict(zip(own, told_apart(list(own.values())), strict=True))
-        check_choice("workflow", workflow, sorted({d.session.workflow for d in (*own.values(), *found.values())}))
-        kept = [
-            found[owner]
-            for owner in choose(survey, outcome, search)
-            if workflow in (None, own[owner].session.workflow, found[owner].session.workflow)
-        ]
-        return summarise(kept, merged(kept))
+    survey = Survey(spans)
+    own = dict(digests(survey))
+    found = dict(zip(own, told_apart(list(own.values())), strict=True))
+    check_choice("workflow", workflow, sorted({d.session.workflow for d in (*own.values(), *found.values())}))
+    kept = [
+        found[owner]
+        for owner in choose(survey, outcome, search)
+        if workflow in (None, own[owner].session.workflow, found[owner].session.workflow)
+    ]
+    return summarise(kept, merged(kept))
 
 
 def summarise(found: Iterable[Digest], workflows: Mapping[str, Mapping[Path, ScopeDigest]]) -> Stats:

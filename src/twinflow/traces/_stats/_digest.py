@@ -9,12 +9,12 @@ from attrs import define, field, frozen
 
 from twinflow.traces._explain._ending import busy_ns, path_of
 from twinflow.traces._explain._timing import end_of
-from twinflow.traces._facts import Build, Run
-from twinflow.traces._graph import Graph
-from twinflow.traces._outcomes import error_text, error_type
-from twinflow.traces._span import Span
-from twinflow.traces._states import Ending, Path, Standing, Survey
+from twinflow.traces._facts._graph import RecordedGraph
+from twinflow.traces._facts._model import Build, Run
+from twinflow.traces._facts._outcomes import error_text, error_type
+from twinflow.traces._spans._span import Span
 from twinflow.traces._stats._traffic import Traffic, traffic_in
+from twinflow.traces._status._states import Ending, Path, SessionStatus, Survey
 from twinflow.traces._words import some
 
 
@@ -63,7 +63,7 @@ class Usage:
 
 @define
 class ScopeDigest:
-    graph: Graph | None
+    graph: RecordedGraph | None
     traffic: Traffic
     usage: dict[str, Usage]
 
@@ -76,15 +76,18 @@ class Digest:
     outline: Outline | None = None
 
 
-def digests(survey: Survey) -> Iterator[tuple[Standing | Build, Digest]]:
+def digests(survey: Survey) -> Iterator[tuple[SessionStatus | Build, Digest]]:
     in_trace: Counter[str] = Counter()
     for owner, spans in survey.members.items():
         if owner is None:
             continue
-        trace_id = (owner.session.runs[0].trace_id if isinstance(owner, Standing) else None) or spans[0].trace_id
+        trace_id = (owner.session.runs[0].trace_id if isinstance(owner, SessionStatus) else None) or spans[0].trace_id
         in_trace[trace_id] += 1
         key = trace_id if in_trace[trace_id] == 1 else f"{trace_id}-{in_trace[trace_id]}"
-        yield owner, _of_session(key, owner, spans) if isinstance(owner, Standing) else _of_build(key, owner, spans)
+        yield (
+            owner,
+            _of_session(key, owner, spans) if isinstance(owner, SessionStatus) else _of_build(key, owner, spans),
+        )
 
 
 def _of_build(key: str, build: Build, spans: list[Span]) -> Digest:
@@ -96,34 +99,33 @@ def _of_build(key: str, build: Build, spans: list[Span]) -> Digest:
     )
 
 
-def _of_session(key: str, standing: Standing, spans: list[Span]) -> Digest:
-    session, faults = standing.session, []
+def _of_session(key: str, status: SessionStatus, spans: list[Span]) -> Digest:
+    session, faults = status.session, []
     for run in session.runs:
-        if failure := standing.failure_of(run):
-            executor = failure.executor and "/".join((*path_of(standing, failure), failure.executor))
+        if failure := status.failure_of(run):
+            executor = failure.executor and "/".join((*path_of(status, failure), failure.executor))
             faults.append(Fault(executor, failure.error_type or "an error", error_text(failure.span)))
     first = session.runs[0]
     summary = SessionStats(
         key,
         _workflow_name(first),
         session.id,
-        standing.ending,
+        status.ending,
         (first.span.start_ns if first.span else min(span.start_ns for span in spans)) / 1e6,
         busy_ns(session) / 1e6,
         len(spans),
-        sum([reply.input_tokens + reply.output_tokens for reply in standing.replies]),
-        _note(standing, faults),
+        sum([reply.input_tokens + reply.output_tokens for reply in status.replies]),
+        _note(status, faults),
     )
     scopes = {
-        scope.path: ScopeDigest(scope.graph, traffic_in(standing, scope), defaultdict(Usage))
-        for scope in standing.scopes
+        scope.path: ScopeDigest(scope.graph, traffic_in(status, scope), defaultdict(Usage)) for scope in status.scopes
     }
-    for scope in standing.scopes:
+    for scope in status.scopes:
         for executor, handlings in scope.handlings.items():
             usage = scopes[scope.path].usage[executor]
-            usage.durations_ns = [max(0, end_of(h) - h.span.start_ns) for h in handlings if not standing.listened(h)]
-            usage.failures = sum(map(standing.failed, handlings))
-    for reply in standing.replies:
+            usage.durations_ns = [max(0, end_of(h) - h.span.start_ns) for h in handlings if not status.listened(h)]
+            usage.failures = sum(map(status.failed, handlings))
+    for reply in status.replies:
         # An attempt that was replaced still spent its tokens, and its sub-workflow may have no scope.
         usage = scopes.get(reply.run.path, scopes[()]).usage[
             reply.handling.executor if reply.handling else reply.speaker
@@ -137,7 +139,7 @@ def _of_session(key: str, standing: Standing, spans: list[Span]) -> Digest:
 
 
 @lru_cache(maxsize=64)
-def _outline(graph: Graph) -> Outline:
+def _outline(graph: RecordedGraph) -> Outline:
     last = next((name for name in reversed(list(graph.executors)) if name != graph.start), None)
     lines = ((source, target) for edge in graph.edges for source in edge.sources for target in edge.targets)
     inner = ((host, "", *part) for host, nested in graph.nested.items() for part in _outline(nested).parts)
@@ -152,16 +154,16 @@ def _workflow_name(run: Run) -> str:
     return f"unnamed (from {run.handlings[0].executor})" if run.handlings else "unnamed"
 
 
-def _note(standing: Standing, faults: list[Fault]) -> str:
-    if standing.ending == "failed":
+def _note(status: SessionStatus, faults: list[Fault]) -> str:
+    if status.ending == "failed":
         return _told(faults[-1]) if faults else ""
-    if standing.ending == "stalled":
-        for path, target in ((path, target) for path, joins in standing.joins.items() for target in joins if target):
+    if status.ending == "stalled":
+        for path, target in ((path, target) for path, joins in status.joins.items() for target in joins if target):
             return f"the join into {'/'.join((*path, target))} is stuck"
-    if standing.under_way:
-        return f"got as far as {some(['/'.join((*path, executor)) for path, executor in standing.under_way])}"
-    for (path, executor), awaited in standing.waits.items():
-        state = "got no answer" if standing.ending == "stalled" else f"awaits {awaited}"
+    if status.under_way:
+        return f"got as far as {some(['/'.join((*path, executor)) for path, executor in status.under_way])}"
+    for (path, executor), awaited in status.waits.items():
+        state = "got no answer" if status.ending == "stalled" else f"awaits {awaited}"
         return f"{'/'.join((*path, executor))} {state}"
     return f"after a failed run: {_told(faults[-1])}" if faults else ""
 

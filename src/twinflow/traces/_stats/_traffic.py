@@ -3,28 +3,28 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from twinflow.traces._routes import fate_of, is_loss, targets_of
-from twinflow.traces._scopes import Scope
-from twinflow.traces._states import Standing
+from twinflow.traces._status._routes import fate_of, is_loss, targets_of
+from twinflow.traces._status._scopes import Scope
+from twinflow.traces._status._states import SessionStatus
 
 Traffic = Counter[tuple[str, str, str]]
 """By source, target and fate. Beside an edge's fates, `heard` went to an agent that only listened, and `handoff`
 passed the conversation on."""
 
 
-def traffic_in(standing: Standing, scope: Scope) -> Traffic:
-    waiting = ((target, sources) for (path, target), sources in standing.under_way.items() if path == scope.path)
+def traffic_in(status: SessionStatus, scope: Scope) -> Traffic:
+    waiting = ((target, sources) for (path, target), sources in status.under_way.items() if path == scope.path)
     under_way = ((source, target, "delivered") for target, sources in waiting for source in sources if source)
-    return Counter([*_received(standing, scope), *_routed(scope), *under_way])
+    return Counter([*_received(status, scope), *_routed(scope), *under_way])
 
 
-def _received(standing: Standing, scope: Scope) -> Iterator[tuple[str, str, str]]:
+def _received(status: SessionStatus, scope: Scope) -> Iterator[tuple[str, str, str]]:
     for executor, handlings in scope.handlings.items():
         for handling in handlings:
-            listened = standing.listened(handling)
+            listened = status.listened(handling)
             for message in handling.inputs:
                 if message.source:
-                    is_handoff = standing.replies and message.sender and standing.handoff(message.sender) == executor
+                    is_handoff = status.replies and message.sender and status.handoff(message.sender) == executor
                     yield message.source, executor, "heard" if listened else "handoff" if is_handoff else "delivered"
 
 

@@ -6,15 +6,14 @@ from collections.abc import Hashable, Iterable
 from attrs import evolve
 
 from twinflow.profiles import Operation, Profile
-from twinflow.traces._extract import facts_of
-from twinflow.traces._facts import Build, Facts, Handling, Message, Routing, Run, Session
-from twinflow.traces._memory import collector_paused
-from twinflow.traces._readings import Reading, each_once
-from twinflow.traces._span import IS_REMOTE, Attributes, Emitter, Event, Kind, Link, Span, SpanKey
+from twinflow.traces._facts._extract import facts_of
+from twinflow.traces._facts._model import Build, Facts, Handling, Message, Routing, Run, Session
+from twinflow.traces._facts._readings import Reading, each_once
+from twinflow.traces._facts._vocabulary import as_profile
+from twinflow.traces._spans._span import IS_REMOTE, Attributes, Emitter, Event, Kind, Link, Span, SpanKey
 from twinflow.traces._translate._draft import Draft
-from twinflow.traces._translate._report import Form, Remark, Translation, made_up_hex, remarks
-from twinflow.traces._translate._telling import Teller, likeness, links_of
-from twinflow.traces._vocabulary import as_profile
+from twinflow.traces._translate._gathering import FactGatherer, likeness, links_of
+from twinflow.traces._translate._report import Remark, SpanForm, Translation, made_up_hex, remarks
 
 __all__ = ["Remark", "Translation", "Translator", "translate"]
 
@@ -30,8 +29,7 @@ def translate(spans: Iterable[Span], to: Profile | str, *, source: Profile | str
 
     Their own profile is detected, unless `source` names it. Raises `NoWorkflowSpansError` if there are none.
     """
-    with collector_paused():
-        return Translator(list(spans), as_profile(to), source, is_live=False).translation()
+    return Translator(list(spans), as_profile(to), source, is_live=False).translation()
 
 
 class Translator:
@@ -43,9 +41,9 @@ class Translator:
 
     def __init__(self, spans: list[Span], target: Profile, source: Profile | str | None, *, is_live: bool) -> None:
         self._spans = each_once(spans)
-        self._facts: Facts = facts_of(self._spans, source, guesses_sessions=not is_live, tells_story=False)
+        self._facts: Facts = facts_of(self._spans, source, guesses_sessions=not is_live, with_steps=False)
         self._target, self._keep_folded = target, is_live
-        self._teller = Teller(self._facts, target.runtime)
+        self._gatherer = FactGatherer(self._facts, target.runtime)
         self._readings = self._facts.readings
         if target.name in self._facts.profiles:
             self._readings = {r: node for r, node in self._readings.items() if r.profile.name != target.name}
@@ -56,8 +54,8 @@ class Translator:
         }
         self._folded_ids = {span_id for _, span_id in self._folded}
         self._routes_under_sends = target.spans["route"].parent == "send"
-        self._forms: list[Form] = []
-        self._shared: dict[Hashable, tuple[Form, Emitter]] = {}
+        self._forms: list[SpanForm] = []
+        self._shared: dict[Hashable, tuple[SpanForm, Emitter]] = {}
         self._made_runs: dict[Run, Span] = {}
         self._emitters: dict[Emitter, Emitter] = {}
         self._became: dict[int, Span | None] = {}
@@ -75,9 +73,9 @@ class Translator:
                 kept = evolve(reading.span, name=_KEPT_NAMES[reading.operation]) if self._keep_folded else None
                 self._became[id(reading.span)] = kept
             else:
-                draft = drafts[reading.span.key] = self._told_draft(reading, node)
+                draft = drafts[reading.span.key] = self._gathered_draft(reading, node)
                 if node is None and reading in first_runs:
-                    self._teller.tell_run(draft, first_runs[reading])
+                    self._gatherer.gather_run(draft, first_runs[reading])
         for session in self._facts.sessions if "session" in self._target.spans else ():
             self._make_sessions(session, drafts)
         for key, draft in drafts.items():
@@ -109,31 +107,31 @@ class Translator:
 
     def _step(self, reading: Reading, node: Handling | Message | Routing) -> Span:
         """Nearly all spans are of these three kinds, and most are like an earlier one, so they share its form."""
-        span, links, standing = reading.span, reading.span.links, None
+        span, links, provenance = reading.span, reading.span.links, None
         place, is_moved = (span.trace_id, span.parent_id), False
         if isinstance(node, Routing):  # Nothing hangs on an edge span, so it alone can move to another trace.
-            links, standing = links_of(node)
+            links, provenance = links_of(node)
             place = self._place_of_routing(node, reading) or place
         elif isinstance(node, Handling):
-            links, standing = links_of(node)
+            links, provenance = links_of(node)
             run = node.run
             if run.span is None and run.outer and (inside := self._inside(run)) and inside[0] == span.trace_id:
                 place, is_moved = inside, run.is_flat
         elif node.sender and reading.above and reading.above.span is not node.sender.span:
             place = node.sender.span.key if node.sender.span.trace_id == span.trace_id else place
-        key = id(reading.told), likeness(node), standing, is_moved
+        key = id(reading.told), likeness(node), provenance, is_moved
         if shared := self._shared.get(key):
             form, emitter = shared
             form.uses += 1
         else:
-            draft = self._told_draft(reading, node)
-            draft.standings |= {"links": standing} if standing else {}
-            draft.standings |= {"parent": "inferred"} if is_moved else {}
+            draft = self._gathered_draft(reading, node)
+            draft.provenances |= {"links": provenance} if provenance else {}
+            draft.provenances |= {"parent": "inferred"} if is_moved else {}
             form, emitter = self._shared[key] = draft.form(), draft.span.emitter
             self._forms.append(form)
         return _copy(span, place, links, emitter, form.name, form.attributes, form.shape.kind)
 
-    def _told_draft(self, reading: Reading, node: Build | Run | Handling | Message | Routing | None) -> Draft:
+    def _gathered_draft(self, reading: Reading, node: Build | Run | Handling | Message | Routing | None) -> Draft:
         span = reading.span
         span = _copy(
             span, (span.trace_id, span.parent_id), span.links, span.emitter, span.name, span.attributes, span.kind
@@ -141,7 +139,7 @@ class Translator:
         draft = self._draft(span, reading.operation, reading)
         draft.source, draft.facts = reading.profile.spans.get(reading.operation), dict(reading.told)
         if node:
-            self._teller.tell(draft, reading, node)
+            self._gatherer.gather(draft, reading, node)
         return draft
 
     def _is_folded(self, reading: Reading) -> bool:
@@ -212,10 +210,10 @@ class Translator:
                 host.trace_id, span_id, host.span_id, start, end, flags=host.flags, trace_state=host.trace_state
             )
             draft = self._draft(span, "run", self._by_node[run.host])
-            draft.standings["span"] = "inferred"
+            draft.provenances["span"] = "inferred"
             if run.failure and run.failure.span.status == "ERROR":
                 span.status, draft.facts["error_type"] = "ERROR", run.failure.error_type
-            self._teller.tell_run(draft, run)
+            self._gatherer.gather_run(draft, run)
             self._made_runs[run] = span
             self._added[id(host)].append(draft.finish(self._forms))
 
@@ -242,9 +240,9 @@ class Translator:
                 ending = Event(
                     names.error, last.end_ns, {names.error_type_key: ""} if draft.facts["error_type"] else {}
                 )
-            span.events, draft.standings["span"] = (Event(names.started, start.start_ns), ending), "inferred"
+            span.events, draft.provenances["span"] = (Event(names.started, start.start_ns), ending), "inferred"
             for fact in ("workflow_id", "workflow_name", "workflow_description", "session_id", "start_id"):
-                draft.learn(fact, opening.facts.get(fact), opening.standings.get(fact, "derived"))
+                draft.learn(fact, opening.facts.get(fact), opening.provenances.get(fact, "derived"))
             for _, run_draft in runs:
                 run_draft.span.parent_id = span_id
                 run_draft.span.flags &= ~IS_REMOTE

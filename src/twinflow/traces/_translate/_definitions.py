@@ -4,9 +4,9 @@ import json
 from typing import Any
 
 from twinflow.profiles import PROFILES, EdgeKind, Table
-from twinflow.traces._graph import DOTNET_KIND_NUMBERS, Edge, Graph
+from twinflow.traces._facts._graph import DOTNET_KIND_NUMBERS, RecordedEdge, RecordedGraph
+from twinflow.traces._facts._type_names import bare, to_clr
 from twinflow.traces._translate._report import made_up_id
-from twinflow.traces._type_names import bare, to_clr
 
 Json = dict[str, Any]
 _NAMELESS = "<callable>"
@@ -24,7 +24,7 @@ def group_id(workflow_id: str | None, kind: EdgeKind, place: object) -> str:
     return f"{group_type(kind)}/{made_up_id(workflow_id, group_type(kind), place)}"
 
 
-def python_definition(graph: Graph, workflow_id: str | None, label: str | None, description: str | None) -> str:
+def python_definition(graph: RecordedGraph, workflow_id: str | None, label: str | None, description: str | None) -> str:
     internal = [
         {
             "id": group_id(workflow_id, "input", executor),
@@ -46,7 +46,7 @@ def python_definition(graph: Graph, workflow_id: str | None, label: str | None, 
     return json.dumps({**definition, "description": description} if description else definition)
 
 
-def _python_group(edge: Edge, workflow_id: str | None) -> Json:
+def _python_group(edge: RecordedEdge, workflow_id: str | None) -> Json:
     pairs = [{"source_id": source, "target_id": target} for source in edge.sources for target in edge.targets]
     group: Json = {"id": group_id(workflow_id, edge.kind, edge.place), "type": group_type(edge.kind), "edges": pairs}
     if edge.kind == "direct" and edge.conditional:
@@ -56,7 +56,7 @@ def _python_group(edge: Edge, workflow_id: str | None) -> Json:
     return group
 
 
-def dotnet_definition(graph: Graph) -> str:
+def dotnet_definition(graph: RecordedGraph) -> str:
     definition = {
         "executors": {
             executor: {"executorType": {"typeName": to_clr(kind)}, "executorId": executor}
@@ -73,7 +73,7 @@ def dotnet_definition(graph: Graph) -> str:
     return json.dumps(definition, separators=(",", ":"))
 
 
-def _dotnet_edge(edge: Edge) -> Json:
+def _dotnet_edge(edge: RecordedEdge) -> Json:
     number = DOTNET_KIND_NUMBERS[edge.kind]
     choice = {} if edge.kind == "fan_in" else {("hasAssigner" if number else "hasCondition"): edge.conditional}
     return {

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 from attrs import define, evolve, field
 
 from twinflow.profiles import Attribute, ByEdgeKind, Constant, Events, SpanShape, Table
-from twinflow.traces._span import Event, Span
-from twinflow.traces._translate._report import Form, Standing
-from twinflow.traces._type_names import bare, to_clr
-from twinflow.traces._vocabulary import INFERRED, TRANSLATED_FROM, UNKNOWN, Told, marked, span_name
+from twinflow.traces._facts._type_names import bare, to_clr
+from twinflow.traces._facts._vocabulary import INFERRED, TRANSLATED_FROM, UNKNOWN, Told, marked, span_name
+from twinflow.traces._spans._span import Event, Span
+from twinflow.traces._translate._report import Provenance, SpanForm
 
 # Where a value could mean several things, the plainest of them is written, and marked as inferred.
 _PLAINEST = ("type_mismatch", "target_mismatch", "condition_false", "fan_out", "multi_select", "input")
@@ -23,26 +23,26 @@ class Draft:
     target: SpanShape
     origin: str
     facts: Told
-    standings: dict[str, Standing] = field(factory=dict)
+    provenances: dict[str, Provenance] = field(factory=dict)
     """By fact, or by a part of the span such as `links`."""
 
-    def learn(self, fact: str, value: Any, standing: Standing = "derived") -> None:
+    def learn(self, fact: str, value: Any, provenance: Provenance = "derived") -> None:
         """Take in a fact that the span itself does not tell."""
         if value is not None and self.facts.get(fact) is None:
-            self.facts[fact], self.standings[fact] = value, standing
+            self.facts[fact], self.provenances[fact] = value, provenance
 
-    def form(self) -> Form:
-        old, target, standings = self.span.attributes, self.target, self.standings
+    def form(self) -> SpanForm:
+        old, target, provenances = self.span.attributes, self.target, self.provenances
         plan = _plan(self.source, target)
-        marks = {part: standings[part] for part in _STRUCTURE if part in standings}
+        marks = {part: provenances[part] for part in _STRUCTURE if part in provenances}
         new: dict[str, Any] = {}
         for attribute, key, fact, is_kept, needs_fact in plan.attributes:
             if is_kept and key in old:
                 new[key] = old[key]
             elif (not needs_fact or fact in self.facts) and (spelled := self._spell(attribute)) is not None:
-                new[key], standing = spelled
-                if standing:
-                    marks[key] = standing
+                new[key], provenance = spelled
+                if provenance:
+                    marks[key] = provenance
             elif (attribute.required or not needs_fact or fact == "error_type") and self._is_wanted(attribute):
                 marks[key] = "unknown"
         for key, value in old.items():
@@ -51,16 +51,16 @@ class Draft:
             elif key in plan.droppable and key not in new:
                 marks[key] = "dropped"
         new[TRANSLATED_FROM] = self.origin
-        for mark, standing in ((INFERRED, "inferred"), (UNKNOWN, "unknown")):
-            keys = [key for key in marks if marks[key] == standing]
+        for mark, provenance in ((INFERRED, "inferred"), (UNKNOWN, "unknown")):
+            keys = [key for key in marks if marks[key] == provenance]
             if mark in old:
                 earlier = [key for key in marked(old, mark) if key in _STRUCTURE or (mark == INFERRED and key in new)]
                 keys = list(dict.fromkeys([*earlier, *keys]))
             if keys:
                 new[mark] = tuple(keys)
-        return Form(span_name(target, new), new, target, tuple(marks.items()))
+        return SpanForm(span_name(target, new), new, target, tuple(marks.items()))
 
-    def finish(self, forms: list[Form]) -> Span:
+    def finish(self, forms: list[SpanForm]) -> Span:
         """The span in its new spelling. Its form is added to `forms`, from which the report is made."""
         span, form = self.span, self.form()
         forms.append(form)
@@ -76,9 +76,9 @@ class Draft:
             return attribute.fact == "error_type"
         return attribute.required
 
-    def _spell(self, attribute: Attribute) -> tuple[Any, Standing | None] | None:
+    def _spell(self, attribute: Attribute) -> tuple[Any, Provenance | None] | None:
         spelling, value = attribute.spelling, self.facts.get(attribute.fact)
-        standing = self.standings.get(attribute.fact)
+        provenance = self.provenances.get(attribute.fact)
         if isinstance(spelling, Constant):
             return spelling.value, None
         if isinstance(spelling, ByEdgeKind):
@@ -87,10 +87,12 @@ class Draft:
             return None
         if isinstance(spelling, Table):
             is_certain = len({spelling.values[meaning] for meaning in value}) == 1
-            return spelling.values[_plainest(value)], standing if is_certain else "inferred"
-        return bare(value) if spelling == "bare_name" else to_clr(value) if spelling == "clr_name" else value, standing
+            return spelling.values[_plainest(value)], provenance if is_certain else "inferred"
+        return bare(value) if spelling == "bare_name" else to_clr(
+            value
+        ) if spelling == "clr_name" else value, provenance
 
-    def _spell_endpoint(self, spelling: ByEdgeKind) -> tuple[Any, Standing | None] | None:
+    def _spell_endpoint(self, spelling: ByEdgeKind) -> tuple[Any, Provenance | None] | None:
         kinds = self.facts.get("edge_kind")
         template = spelling.templates.get(_plainest(kinds)) if kinds else None
         if template is None:
@@ -100,7 +102,7 @@ class Draft:
             fact = "source_id" if "{source}" in template else "target_id"
         if fact is None or (value := self.facts.get(fact)) is None:
             return None
-        return template.format(source=value, target=value), self.standings.get(fact)
+        return template.format(source=value, target=value), self.provenances.get(fact)
 
     def _events(self, names: Events, error_type: str | None) -> tuple[Event, ...]:
         span = self.span
@@ -123,7 +125,7 @@ _IMPLIED = {"nothing", "message_kind", "start_id", "workflow_id", "workflow_labe
 """Facts that another attribute or span still tells, so that losing their attribute is no loss."""
 
 
-class _Plan(NamedTuple):
+class _SpellingPlan(NamedTuple):
     """What follows from the two shapes alone."""
 
     attributes: list[tuple[Attribute, str, str, bool, bool]]
@@ -133,15 +135,15 @@ class _Plan(NamedTuple):
     shapes: tuple[SpanShape | None, SpanShape]
 
 
-_PLANS: dict[tuple[int, int], _Plan] = {}
+_PLANS: dict[tuple[int, int], _SpellingPlan] = {}
 """By the ids of the shapes, which cannot be hashed. A plan keeps its shapes, so that the ids stay theirs."""
 
 
-def _plan(source: SpanShape | None, target: SpanShape) -> _Plan:
+def _plan(source: SpanShape | None, target: SpanShape) -> _SpellingPlan:
     if (key := (id(source), id(target))) not in _PLANS:
         old = source.attributes if source else ()
         kept_facts = {attribute.fact for attribute in target.attributes} | _IMPLIED
-        _PLANS[key] = _Plan(
+        _PLANS[key] = _SpellingPlan(
             [
                 (
                     a,

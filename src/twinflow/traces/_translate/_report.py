@@ -10,10 +10,10 @@ from uuid import NAMESPACE_OID, uuid5
 from attrs import define, frozen
 
 from twinflow.profiles import SpanShape
-from twinflow.traces._span import Attributes, Span
+from twinflow.traces._spans._span import Attributes, Span
 
-Standing = Literal["derived", "inferred", "unknown", "dropped"]
-_HEADINGS: Mapping[Standing, str] = {
+Provenance = Literal["derived", "inferred", "unknown", "dropped"]
+_HEADINGS: Mapping[Provenance, str] = {
     "derived": "Taken from other spans:",
     "inferred": "Inferred or made up, and listed in twinflow.inferred on each span:",
     "unknown": "Not in the source, so left out, and listed in twinflow.unknown on each span:",
@@ -22,13 +22,13 @@ _HEADINGS: Mapping[Standing, str] = {
 
 
 @define(eq=False)
-class Form:
+class SpanForm:
     """A span's new name and attributes, which the spans that differ only in ids, times and links share."""
 
     name: str
     attributes: Attributes
     shape: SpanShape
-    marks: tuple[tuple[str, Standing], ...]
+    marks: tuple[tuple[str, Provenance], ...]
     uses: int = 1
 
 
@@ -36,7 +36,7 @@ class Form:
 class Remark:
     """`subject` is an attribute's key, or `span`, `links`, `events`, `parent` or `status`."""
 
-    standing: Standing
+    standing: Provenance
     span_name: str
     subject: str
     count: int
@@ -60,9 +60,9 @@ class Translation:
             f"Translated {self.translated:,} spans from {' and '.join(self.sources)} to {self.target}. "
             f"The output has {len(self.spans):,}."
         )
-        for standing in get_args(Standing):
-            if remarks := [remark for remark in self.remarks if remark.standing == standing]:
-                yield _HEADINGS[standing]
+        for provenance in get_args(Provenance):
+            if remarks := [remark for remark in self.remarks if remark.standing == provenance]:
+                yield _HEADINGS[provenance]
                 for remark in remarks:
                     what = "the span itself" if remark.subject == "span" else remark.subject
                     yield f"  {remark.span_name}: {what} ({remark.count:,})"
@@ -70,13 +70,13 @@ class Translation:
             yield "Real .NET marks no executor's failure, so a run that looks completed here may have failed."
 
 
-def remarks(forms: list[Form], dropped_spans: Counter[str]) -> tuple[Remark, ...]:
-    uses: Counter[tuple[str, tuple[tuple[str, Standing], ...]]] = Counter()
+def remarks(forms: list[SpanForm], dropped_spans: Counter[str]) -> tuple[Remark, ...]:
+    uses: Counter[tuple[str, tuple[tuple[str, Provenance], ...]]] = Counter()
     for form in forms:
         uses[form.shape.name, form.marks] += form.uses
-    counts: Counter[tuple[Standing, str, str]] = Counter()
+    counts: Counter[tuple[Provenance, str, str]] = Counter()
     for (name, marks), count in uses.items():
-        counts.update({(standing, name, subject): count for subject, standing in marks})
+        counts.update({(provenance, name, subject): count for subject, provenance in marks})
     counts.update({("dropped", name, "span"): count for name, count in dropped_spans.items()})
     return tuple(Remark(*key, count) for key, count in sorted(counts.items()))
 

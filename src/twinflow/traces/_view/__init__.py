@@ -9,12 +9,11 @@ from importlib.resources import files
 from string import Template
 
 from twinflow.traces._errors import TraceError
-from twinflow.traces._files import write_whole
-from twinflow.traces._memory import collector_paused
-from twinflow.traces._span import Span
-from twinflow.traces._states import Survey
+from twinflow.traces._spans._files import write_whole
+from twinflow.traces._spans._span import Span
 from twinflow.traces._stats._digest import digests
-from twinflow.traces._view._book import Book
+from twinflow.traces._status._states import Survey
+from twinflow.traces._view._archive import Archive
 from twinflow.traces._view._layout import Json
 from twinflow.traces._view._overview import overview
 
@@ -23,7 +22,7 @@ __all__ = ["as_json", "page", "render_page", "write_page"]
 MAX_SPANS = 500_000
 MAX_CHARACTERS = 400_000_000
 """A browser cannot hold a string of much more."""
-_SCRIPTS = ("dom", "book", "sources", "panes", "graph", "payload", "timeline", "details", "conversation")
+_SCRIPTS = ("dom", "archive", "sources", "panes", "graph", "payload", "timeline", "details", "conversation")
 _SCRIPTS_OF_VIEWS = ("chart", "table", "overview", "session", "page")
 
 
@@ -36,15 +35,14 @@ def render_page(spans: Iterable[Span], *, title: str = "Trace") -> str:
     spans = list(spans)
     if len(spans) > MAX_SPANS:
         raise TraceError(f"{len(spans):,} spans are past a page's limit of {MAX_SPANS:,}. Export a shorter period.")
-    with collector_paused():
-        survey = Survey(spans)
-        book, found = Book(survey), dict(digests(survey))
-        for owner, digest in found.items():
-            book.add(owner, digest, survey.members[owner])
-        if others := survey.members.get(None, []):
-            book.add_others(others)
-        about = {"title": title, "profiles": survey.facts.profiles, "spans": len(survey.by_key), "others": len(others)}
-        text = page(about | overview(list(found.values())), book.as_json())
+    survey = Survey(spans)
+    archive, found = Archive(survey), dict(digests(survey))
+    for owner, digest in found.items():
+        archive.add(owner, digest, survey.members[owner])
+    if others := survey.members.get(None, []):
+        archive.add_others(others)
+    about = {"title": title, "profiles": survey.facts.profiles, "spans": len(survey.by_key), "others": len(others)}
+    text = page(about | overview(list(found.values())), archive.as_json())
     if len(text) > MAX_CHARACTERS:
         raise TraceError(f"The page would be past its limit of {MAX_CHARACTERS // 10**6} MB. Export a shorter period.")
     return text
@@ -55,13 +53,13 @@ def write_page(spans: Iterable[Span], path: str | os.PathLike[str], *, title: st
     write_whole(path, [render_page(spans, title=title).encode()])
 
 
-def page(front: Json | None, book: Json | None) -> str:
+def page(front: Json | None, archive: Json | None) -> str:
     """With no data, the page asks the server that it came from."""
     script = "\n".join(_asset(f"{name}.js") for name in (*_SCRIPTS, *_SCRIPTS_OF_VIEWS))
     style = _asset("page.css")
     return Template(_asset("page.html")).substitute(
         overview=as_json(front),
-        book=as_json(book),
+        archive=as_json(archive),
         script=script,
         style=style,
         script_hash=_hash(script),

@@ -4,9 +4,9 @@ from collections.abc import Callable, Hashable, Iterable
 from functools import lru_cache
 from typing import Any
 
-from twinflow.traces._graph import Graph
-from twinflow.traces._states import Path
+from twinflow.traces._facts._graph import RecordedGraph
 from twinflow.traces._stats._digest import ScopeDigest
+from twinflow.traces._status._states import Path
 from twinflow.traces._view._layout import Json, Shape, drawing
 
 
@@ -49,7 +49,7 @@ class Diagrams:
 
 
 @lru_cache(maxsize=64)
-def _defined(graph: Graph | None) -> tuple[dict[str, None], dict[tuple[str, str], None]]:
+def _defined(graph: RecordedGraph | None) -> tuple[dict[str, None], dict[tuple[str, str], None]]:
     if graph is None:
         return {}, {}
     pairs = dict.fromkeys(

@@ -5,13 +5,13 @@ from functools import partial
 
 from attrs import asdict, astuple, fields
 
-from twinflow.traces._states import Path
 from twinflow.traces._stats import ExecutorStats, SessionStats, merged, summarise
 from twinflow.traces._stats._digest import Digest
 from twinflow.traces._stats._naming import told_apart
+from twinflow.traces._status._states import Path
 from twinflow.traces._view._diagram import Diagrams
 from twinflow.traces._view._layout import Json
-from twinflow.traces._words import duration
+from twinflow.traces._words import format_duration
 
 
 def overview(found: Sequence[Digest]) -> Json:
@@ -42,5 +42,5 @@ def _state(executors: dict[tuple[str, str], ExecutorStats], workflow: str, path:
         return "idle", "no span"
     if own.median_ms is None:
         return "listened", "only listened"
-    label = f"{own.count:,} \N{MULTIPLICATION SIGN} {duration(own.median_ms * 1e6)}"
+    label = f"{own.count:,} \N{MULTIPLICATION SIGN} {format_duration(own.median_ms * 1e6)}"
     return ("failed", f"{label}, {own.failures:,} failed") if own.failures else ("ran", label)

@@ -1,5 +1,5 @@
 // Each agent is shown the conversation again, so of its input only what nobody has said yet is new.
-function showConversation(chapter, select) {
+function showConversation(record, select) {
   const said = new Map(), colours = new Map(), textOf = (parts) => parts.filter((part) => part.kind === "text").map((part) => part.text).join("");
   const heardBy = new Map();
   let hasWords = false, previous;
@@ -19,11 +19,11 @@ function showConversation(chapter, select) {
   };
 
   const entry = (reply) => {
-    const row = chapter.rows[reply.row], values = row.attributes;
+    const row = record.rows[reply.row], values = row.attributes;
     const [heard, spoken] = ["input", "output"].map((way) => chatMessages(parsed(values.get(`gen_ai.${way}.messages`))) ?? []);
     const news = newcomers(reply, heard), parts = spoken.flatMap((message) => message.parts);
     const asked = news.map(({ parts: own }, i) => {
-      const isOpening = reply === chapter.replies[0] && i === 0;
+      const isOpening = reply === record.replies[0] && i === 0;
       if (reply.prompted && !isOpening) return folded(`Prompt to ${reply.speaker}`, () => bubble("user", "prompt", own), false, "prompt");
       // A manager's instruction reaches its agent in the role of a user.
       const manager = previous?.prompted && previous.text.includes(textOf(own)) && previous.speaker;
@@ -35,7 +35,7 @@ function showConversation(chapter, select) {
     for (const { parts: own } of spoken) said.set(textOf(own), (said.get(textOf(own)) ?? 0) + 1);
     hasWords ||= heard.length + spoken.length > 0;
     if (!colours.has(reply.speaker)) colours.set(reply.speaker, `voice-${colours.size % 6}`);
-    const element = bubble("assistant", heading(chapter, reply, select), withTools(parts, reply, chapter.rows),
+    const element = bubble("assistant", heading(record, reply, select), withTools(parts, reply, record.rows),
       row.state === "failed" && html("p", { class: "callout failed" }, longText(row.error ?? "It failed.")));
     element.classList.add(colours.get(reply.speaker));
     element.dataset.row = reply.row;
@@ -46,15 +46,15 @@ function showConversation(chapter, select) {
     ];
   };
 
-  const entries = inBatches(chapter.replies, entry);
+  const entries = inBatches(record.replies, entry);
   refill(byId("conversation"), html("div", { class: "chat" },
     !hasWords && html("p", { class: "note" }, "The words are not in this trace. Switch on sensitive data for the agents to record them."),
     entries));
 }
 
-function heading(chapter, reply, select) {
-  const row = chapter.rows[reply.row], [taken, given] = reply.tokens;
-  const facts = [clock(chapter.began + row.start), duration(row.end - row.start), taken + given && `${number(taken)} tokens in, ${number(given)} out`];
+function heading(record, reply, select) {
+  const row = record.rows[reply.row], [taken, given] = reply.tokens;
+  const facts = [clock(record.began + row.start), duration(row.end - row.start), taken + given && `${number(taken)} tokens in, ${number(given)} out`];
   return [button(reply.speaker, () => select(row), { class: "link speaker" }), html("span", { class: "muted" }, facts.filter(Boolean).join(" · "))];
 }
 

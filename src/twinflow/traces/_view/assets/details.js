@@ -1,13 +1,13 @@
 const PAYLOAD_KEY = /(input|output|content|messages|arguments|result|stacktrace)$/;
 
-// `goTo` takes a row of this chapter, or the id of a span that is elsewhere.
-function showSpan(chapter, row, goTo) {
+// `goTo` takes a row of this record, or the id of a span that is elsewhere.
+function showSpan(record, row, goTo) {
   const link = (target) => html("li", {}, button(target.label ?? `span ${target}, which is not here`, () => goTo(target), { class: "link" }));
   const links = (id, title, targets) => targets.length > 0 && [html("h3", {}, title), html("ul", { id }, inBatches(targets, link))];
-  const causes = [...row.causes.map((cause) => chapter.rows[cause]), ...row.links.filter((cause) => !Number.isInteger(cause))];
+  const causes = [...row.causes.map((cause) => record.rows[cause]), ...row.links.filter((cause) => !Number.isInteger(cause))];
   const resource = row.resource, id = (text) => [text, copyButton(text)];
   refill(byId("details-heading"), row.name);
-  refill(byId("details-about"), row.state && badge(row.state), html("span", { class: "muted" }, `${duration(row.end - row.start)} at ${clock(chapter.began + row.start)}`));
+  refill(byId("details-about"), row.state && badge(row.state), html("span", { class: "muted" }, `${duration(row.end - row.start)} at ${clock(record.began + row.start)}`));
   refill(byId("details"),
     html("div", {},
       row.error && html("p", { class: "callout failed" }, longText(row.error)),
@@ -22,7 +22,7 @@ function showSpan(chapter, row, goTo) {
       links("parent", "Parent", [row.parent ?? row.rare.parent].filter(Boolean)),
       html("h3", {}, "Timing and ids"),
       pairs([
-        ["began", `${stamp(chapter.began + row.start).slice(0, 23).replace("T", " ")} UTC`], ["offset", duration(row.start, 6)],
+        ["began", `${stamp(record.began + row.start).slice(0, 23).replace("T", " ")} UTC`], ["offset", duration(row.start, 6)],
         ["service", resource.get("service.name") ?? ""], ["kind", row.kind], ["span", id(row.id)], ["trace", id(row.trace)],
       ].filter(([, value]) => value)),
       resource.size > 0 && folded("Resource", () => attributes(resource))));

@@ -74,8 +74,8 @@ class Page {
       if (turn !== this.turn) return;
       const key = await this.keyAsked(), session = this.byKey.get(key), matches = wanted ? this.found?.matches : undefined;
       const size = session?.spans ?? this.data.others;
-      if (key && (key !== this.open?.key || size !== this.open.size)) this.open = { key, size, chapter: await this.source.chapter(key) };
-      if (turn === this.turn) this.show(key && this.open.chapter, session, matches, key);
+      if (key && (key !== this.open?.key || size !== this.open.size)) this.open = { key, size, record: await this.source.record(key) };
+      if (turn === this.turn) this.show(key && this.open.record, session, matches, key);
     } catch (error) {
       if (!this.source.isLive) throw error;
       this.showConnection(false);
@@ -86,33 +86,33 @@ class Page {
   async keyAsked() {
     const [asked, span] = [this.address.get("session"), this.address.get("span")];
     if (asked) return this.byKey.has(asked) ? asked : this.data.sessions.find((session) => session.session_id === asked)?.key ?? asked;
-    if (!span || this.open?.chapter?.rows.some(({ id }) => id === span)) return span ? this.open.key : this.only;
+    if (!span || this.open?.record?.rows.some(({ id }) => id === span)) return span ? this.open.key : this.only;
     const found = [...await this.source.search(span)];
     return found.find(([, text]) => text === span)?.[0] ?? this.only ?? span;
   }
 
-  show(chapter, session, matches, key) {
-    const { data, address } = this, isWaiting = this.source.isLive && !data.sessions.length && !chapter;
-    byId("session-view").hidden = byId("steps").hidden = !chapter;
-    byId("overview").hidden = Boolean(chapter) || isWaiting;
+  show(record, session, matches, key) {
+    const { data, address } = this, isWaiting = this.source.isLive && !data.sessions.length && !record;
+    byId("session-view").hidden = byId("steps").hidden = !record;
+    byId("overview").hidden = Boolean(record) || isWaiting;
     byId("empty").hidden = !isWaiting;
     refill(byId("notices"), [
-      key && !chapter && `Nothing here has the id ${key}.${data.dropped ? " It may be among those that were dropped." : ""}`, ...data.notices ?? [],
+      key && !record && `Nothing here has the id ${key}.${data.dropped ? " It may be among those that were dropped." : ""}`, ...data.notices ?? [],
     ].filter(Boolean).map((text) => html("p", { class: "callout dropped" }, text)));
     if (isWaiting) refill(byId("endpoints"), pairs(data.endpoints), data.others > 0 && html("a", { href: "#session=others" }, `${counted(data.others, "span")} came, but none of a workflow's run.`));
-    if (chapter) {
+    if (record) {
       this.overview.choose(data, matches);
-      this.session.show(chapter, session);
+      this.session.show(record, session);
     } else this.overview.show(data, matches);
-    const name = oneLine(chapter ? session?.workflow ?? "Builds and other spans" : data.title);
-    const about = session && chapter
+    const name = oneLine(record ? session?.workflow ?? "Builds and other spans" : data.title);
+    const about = session && record
       ? [`${dateAndTime(session.started_ms)} UTC`, took(session), session.tokens && counted(session.tokens, "token"), session.session_id]
       : [counted(data.spans, "span"), data.profiles.join(", "), data.unread && `still reading ${counted(data.unread, "older trace")}`];
     document.title = `${name} · twinflow`;
     byId("title").textContent = name;
     byId("about").textContent = oneLine(about.filter(Boolean).join("  ·  "));
     Object.assign(byId("outcome"), { textContent: session?.outcome, className: `badge ${session?.outcome}`, hidden: !session, title: MEANINGS[session?.outcome] ?? "" });
-    Object.assign(byId("back"), { hidden: !chapter || chapter.key === this.only, href: address.with({ session: null }) });
+    Object.assign(byId("back"), { hidden: !record || record.key === this.only, href: address.with({ session: null }) });
     byId("back").textContent = this.only ? "Session" : matches ? `${counted(matches.size - matches.has("others"), "matching session")}` : "All sessions";
     this.showSteps(session);
   }

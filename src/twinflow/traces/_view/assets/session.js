@@ -7,33 +7,33 @@ class SessionView {
     for (const tab of document.querySelectorAll("[role=tab]")) tab.addEventListener("click", () => address.go({ tab: tab.dataset.tab }, { replace: true }));
   }
 
-  show(chapter, session) {
-    const { address, timeline } = this, wanted = address.get("q")?.trim(), isNew = chapter !== this.chapter, isGrown = isNew && chapter.key === this.chapter?.key;
+  show(record, session) {
+    const { address, timeline } = this, wanted = address.get("q")?.trim(), isNew = record !== this.record, isGrown = isNew && record.key === this.record?.key;
     // The timeline comes first where there is little talk, and where it has matches to show.
-    const tab = address.get("tab") ?? (chapter.replies.length > 1 && !wanted ? "conversation" : "timeline");
-    const hasAgents = chapter.replies.length > 0, isTalk = hasAgents && tab === "conversation";
+    const tab = address.get("tab") ?? (record.replies.length > 1 && !wanted ? "conversation" : "timeline");
+    const hasAgents = record.replies.length > 0, isTalk = hasAgents && tab === "conversation";
     byId("conversation-tab").hidden = !hasAgents;
     byId("conversation").hidden = !isTalk;
     byId("timeline-body").hidden = byId("timeline-tools").hidden = isTalk;
     byId("context").hidden = !session;
     for (const each of document.querySelectorAll("[role=tab]")) each.setAttribute("aria-selected", (each.dataset.tab === "conversation") === isTalk);
     if (isNew) {
-      this.chapter = chapter;
-      this.rowsOf = Map.groupBy(chapter.rows.filter((row) => row.operation === "handle"), (row) => `${row.scope} ${row.executor}`);
-      timeline.show(chapter);
-      this.graph.show(chapter.diagrams, chapter.key);
+      this.record = record;
+      this.rowsOf = Map.groupBy(record.rows.filter((row) => row.operation === "handle"), (row) => `${row.scope} ${row.executor}`);
+      timeline.show(record);
+      this.graph.show(record.diagrams, record.key);
       this.story(session);
-      showConversation(chapter, (row) => this.goTo(row));
+      showConversation(record, (row) => this.goTo(row));
     }
     if (isNew || wanted !== this.wanted) {
       this.wanted = wanted;
-      this.matches = wanted ? chapter.matching(wanted) : undefined;
+      this.matches = wanted ? record.matching(wanted) : undefined;
       timeline.highlight(this.matches);
     }
     const idle = address.get("executor");
     if (idle !== null) return this.showIdle(Number(address.get("inside")), idle);
     const asked = address.get("span") || undefined;
-    const row = (asked && chapter.rows.find(({ id }) => id === asked)) ?? this.matches?.[0] ?? this.mostTelling();
+    const row = (asked && record.rows.find(({ id }) => id === asked)) ?? this.matches?.[0] ?? this.firstToShow();
     const isSame = row.id === this.shownId && (isGrown || !isNew);
     timeline.select(row, isSame && isGrown);
     let owner = row;
@@ -44,13 +44,13 @@ class SessionView {
       element.classList.toggle("current", isCurrent);
       if (isCurrent && !isSame && asked) element.scrollIntoView({ block: "nearest" });
     }
-    if (!isSame) showSpan(chapter, row, (target) => this.follow(target));
+    if (!isSame) showSpan(record, row, (target) => this.follow(target));
     this.shownId = row.id;
   }
 
   // Where a failure began, or the first reply, or who was cancelled or waits, or else the first executor.
-  mostTelling() {
-    const { rows, replies, diagrams } = this.chapter, failed = rows.filter((row) => row.state === "failed");
+  firstToShow() {
+    const { rows, replies, diagrams } = this.record, failed = rows.filter((row) => row.state === "failed");
     const culprits = failed.filter((row) => row.operation === "handle" || row.operation === "route");
     const stopped = diagrams.flatMap(({ drawing, states }, scope) => states.flatMap(([kind], i) =>
       ["cancelled", "unanswered", "waiting"].includes(kind) ? this.rowsOf.get(`${scope} ${drawing.ids[i]}`)?.at(-1) ?? [] : []));
@@ -83,8 +83,8 @@ class SessionView {
   }
 
   showIdle(scope, id) {
-    const { drawing, states } = this.chapter.diagrams[scope] ?? {};
-    const reasons = this.chapter.story.filter((sentence) => sentence.scope === scope && sentence.executor === id);
+    const { drawing, states } = this.record.diagrams[scope] ?? {};
+    const reasons = this.record.story.filter((sentence) => sentence.scope === scope && sentence.executor === id);
     this.shownId = undefined;
     this.timeline.select(undefined);
     this.graph.mark(scope, id);
@@ -92,9 +92,9 @@ class SessionView {
   }
 
   story(session) {
-    const { story, replies, rows } = this.chapter, spoken = story.filter((sentence) => sentence.topic === "reply");
+    const { story, replies, rows } = this.record, spoken = story.filter((sentence) => sentence.topic === "reply");
     spoken.forEach((sentence, i) => { sentence.speaker = [replies[i].speaker, rows[replies[i].row]]; });
-    this.names = this.chapter.diagrams.map(({ drawing }) => new Set(drawing.ids));
+    this.names = this.record.diagrams.map(({ drawing }) => new Set(drawing.ids));
     this.speakers = new Map(replies.toReversed().map((reply) => [reply.speaker, rows[reply.row]]));
     refill(byId("story"), inBatches(story, (sentence) =>
       html("li", { class: sentence === story[0] ? `lead ${session?.outcome}` : sentence.topic }, this.linked(sentence))));
@@ -116,7 +116,7 @@ class SessionView {
   }
 
   actionFor(name, scope, text, start, end) {
-    const paths = this.chapter.diagrams.map(({ inside }) => inside);
+    const paths = this.record.diagrams.map(({ inside }) => inside);
     if (text.endsWith("(inside ", start)) {
       const path = paths.find((inside) => inside.join("/") === name), outer = paths.findIndex((inside) => `${inside}` === `${path?.slice(0, -1)}`);
       return path && outer >= 0 ? () => this.pick(outer, path.at(-1)) : undefined;

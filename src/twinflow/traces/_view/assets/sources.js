@@ -5,15 +5,15 @@ class FileSource {
   constructor(overview) { this.overview = overview; }
 
   // Parsed apart from the overview, which can then be shown first.
-  get book() { return this.parsed ??= new Book(JSON.parse(byId("book-data").textContent)); }
+  get archive() { return this.parsed ??= new Archive(JSON.parse(byId("archive-data").textContent)); }
 
   watch(onOverview) {
     onOverview(this.overview);
-    requestAnimationFrame(() => setTimeout(() => this.book.searchable));
+    requestAnimationFrame(() => setTimeout(() => this.archive.searchable));
   }
 
-  async chapter(key) { return this.book.chapter(key); }
-  async search(wanted) { return this.book.search(wanted); }
+  async record(key) { return this.archive.record(key); }
+  async search(wanted) { return this.archive.search(wanted); }
 }
 
 class LiveSource {
@@ -42,9 +42,9 @@ class LiveSource {
     }
   }
 
-  async chapter(key) {
+  async record(key) {
     const data = await this.get("session", { key });
-    return data && new Book(data).chapter(key);
+    return data && new Archive(data).record(key);
   }
 
   async search(wanted) { return new Map(Object.entries(await this.get("search", { q: wanted }))); }

@@ -22,15 +22,15 @@ class Timeline {
     new ResizeObserver(() => this.draw()).observe(this.list);
   }
 
-  // A chapter that has only grown keeps its folds, zoom and place.
-  show(chapter) {
-    if (chapter.key !== this.chapter?.key) {
+  // A record that has only grown keeps its folds, zoom and place.
+  show(record) {
+    if (record.key !== this.record?.key) {
       this.folded = new Set();
       this.range = undefined;
       this.list.scrollTop = 0;
-      byId("plumbing").checked = chapter.rows.length <= 30 && !chapter.replies.length;
+      byId("plumbing").checked = record.rows.length <= 30 && !record.replies.length;
     }
-    Object.assign(this, { chapter, rows: chapter.rows, scale: new TimeScale(chapter.rows), matches: undefined, selected: undefined });
+    Object.assign(this, { record, rows: record.rows, scale: new TimeScale(record.rows), matches: undefined, selected: undefined });
     this.arrange();
   }
 
@@ -191,11 +191,11 @@ class Timeline {
     const { left, width } = this.lane, isClear = (x) => pauses.every((pause) => x < along(pause.place) - 76 || x > along(pause.place + pause.room));
     const labels = values.filter((place) => along(place) < left + width - 22 && isClear(along(place))).map((place) => {
       const time = this.scale.time(place), digits = clamp(Math.ceil(Math.log10((time || 1) / step)) + 1, 2, this.scale.pauses.length ? 4 : 9);
-      return html("span", { class: "tick", style: { left: px(along(place)) } }, html("b", {}, duration(time, digits)), clock(this.chapter.began + time));
+      return html("span", { class: "tick", style: { left: px(along(place)) } }, html("b", {}, duration(time, digits)), clock(this.record.began + time));
     });
     this.divider.style.left = px(left - LANE_MARGIN - 4);
     if (!this.divider.isConnected) byId("axis").after(this.divider);
-    refill(byId("axis"), html("span", { class: "corner" }, `${stamp(this.chapter.began).slice(0, 10)} UTC`), labels,
+    refill(byId("axis"), html("span", { class: "corner" }, `${stamp(this.record.began).slice(0, 10)} UTC`), labels,
       pauses.map(({ place, room, start, end }) => html("span", {
         class: "tick gap", title: `A pause of ${duration(end - start)}, drawn shorter`,
         style: { left: px(along(place)), width: px(along(place + room) - along(place)) },

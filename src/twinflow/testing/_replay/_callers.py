@@ -1,0 +1,88 @@
+"""Gives a workflow of either API its inputs and answers, run by run, and keeps what it says back."""
+
+from typing import Any
+
+from attrs import define, field
+
+import twinflow
+from twinflow import dotnet
+from twinflow.checkpoints import InMemoryCheckpointStorage
+from twinflow.testing._replay._engine import has_store
+
+
+@define(eq=False)
+class MadeRequest:
+    executor: str
+    data: Any
+    response_type: Any
+    handle: Any
+
+
+@define
+class Caller:
+    requests: list[MadeRequest] = field(factory=list, init=False)
+    """All that were made, answered or not."""
+    outputs: list[tuple[str, Any]] = field(factory=list, init=False)
+    """Each with its executor. Only the .NET API's are kept, since the Python API's are in the spans."""
+    error: BaseException | None = field(default=None, init=False)
+
+    async def run(self, message: Any, answers: list[tuple[MadeRequest, Any]]) -> None:
+        """Go on with the answers if there are any, and else with the message."""
+        raise NotImplementedError
+
+    async def close(self) -> None:
+        raise NotImplementedError
+
+
+class PythonCaller(Caller):
+    def __init__(self, workflow: twinflow.Workflow) -> None:
+        super().__init__()
+        self._session = workflow.session()
+        self._store = InMemoryCheckpointStorage() if has_store(workflow) else None
+
+    async def run(self, message: Any, answers: list[tuple[MadeRequest, Any]]) -> None:
+        responses = {request.handle: value for request, value in answers} or None
+        try:
+            result = await self._session.run(message, responses=responses, checkpoint_storage=self._store)
+        except Exception as error:
+            self.error = error
+            return
+        known = {request.handle for request in self.requests}
+        self.requests += [
+            MadeRequest(event.source_executor_id, event.data, event.response_type, event.request_id)
+            for event in result.get_request_info_events()
+            if event.request_id not in known
+        ]
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+class DotnetCaller(Caller):
+    def __init__(self, workflow: dotnet.Workflow, takes_turns: bool) -> None:
+        super().__init__()
+        self._workflow, self._takes_turns = workflow, takes_turns
+        self._run: dotnet.Run | None = None
+
+    async def run(self, message: Any, answers: list[tuple[MadeRequest, Any]]) -> None:
+        try:
+            if self._run is None:
+                self._run = await dotnet.InProcessExecution.RunAsync(self._workflow, message)
+            elif answers:
+                await self._run.ResumeAsync([request.handle.CreateResponse(value) for request, value in answers])
+            else:
+                await self._run.ResumeAsync([message, *[dotnet.TurnToken(emitEvents=True)] * self._takes_turns])
+        except Exception as error:
+            self.error = error
+        for event in self._run.NewEvents if self._run else ():
+            if isinstance(event, dotnet.RequestInfoEvent):
+                request, port = event.Request, event.Request.PortInfo
+                self.requests.append(MadeRequest(port.PortId, request.Data, port.ResponseType, request))
+            elif isinstance(event, dotnet.WorkflowOutputEvent):
+                self.outputs.append((event.ExecutorId, event.Data))
+            elif isinstance(event, dotnet.WorkflowErrorEvent):
+                self.error = self.error or getattr(event.Exception, "InnerException", None) or event.Exception
+
+    async def close(self) -> None:
+        if self._run is not None:
+            await self._run.DisposeAsync()

@@ -1,0 +1,1 @@
+"""Works out from spans of any profile what happened: sessions, runs, handlings, messages and routings."""

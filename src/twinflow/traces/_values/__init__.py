@@ -1,0 +1,1 @@
+"""The payloads in spans: decoding them, gathering those of a session, and whether two are the same."""

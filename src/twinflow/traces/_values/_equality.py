@@ -1,0 +1,321 @@
+"""Whether two decoded payloads are the same value, however each runtime spells it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from attrs import frozen
+
+from twinflow.traces._values._chat import ChatMessage, as_chat, field_key, is_chat
+from twinflow.traces._values._payloads import Member, Unordered, Unreadable, flaw_of, shown
+from twinflow.traces._values._times import duration, instant
+
+Path = tuple[str | int, ...]
+Enums = Mapping[str, Sequence[str] | Mapping[str, int]]
+"""For a field, the names of its enum: in C#'s order, or each with its number."""
+T = TypeVar("T")
+
+MISSING: Any = object()
+_NAME = re.compile(r"[^\W\d][\w -]{0,63}")
+_MAX_SEARCH = 200
+"""How many values that are out of order are tried against each other."""
+
+
+@frozen
+class Mismatch:
+    """The first field that differs. With a `flaw`, nothing differs but one value could not be read."""
+
+    path: Path
+    ours: Any
+    theirs: Any
+    flaw: str | None = None
+    hint: str = ""
+
+    @property
+    def place(self) -> str:
+        return dotted(self.path)
+
+    def sides(self) -> tuple[str, str]:
+        """Both values in words. Long texts are shown from where they part."""
+        ours, theirs = self.ours, self.theirs
+        if isinstance(ours, str) and isinstance(theirs, str):
+            common = next((n for n, (x, y) in enumerate(zip(ours, theirs, strict=False)) if x != y), None)
+            if (start := (min(len(ours), len(theirs)) if common is None else common) - 30) > 20:
+                ours, theirs = "..." + ours[start:], "..." + theirs[start:]
+        one, other = ("missing" if value is MISSING else shown(value) for value in (ours, theirs))
+        return one, other
+
+
+def dotted(path: Path) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
+
+
+class Equality:
+    """Compares values for one pair of traces, and remembers which enum number went with which name.
+
+    `ignore` holds fields, each as the end of a dotted path. With `trusts_theirs` their values are live, so what looks
+    redacted on both sides is the workflow's own text. Unless it `guesses_enums`, a number is never mere text.
+    """
+
+    def __init__(
+        self,
+        ignore: Iterable[str] = (),
+        enums: Enums | None = None,
+        *,
+        trusts_theirs: bool = False,
+        guesses_enums: bool = True,
+    ) -> None:
+        if isinstance(ignore, str):
+            raise TypeError(f"ignore takes a list of fields. For one, pass [{ignore!r}].")
+        self._ignored = {tuple(map(_key, re.sub(r"\[\d*\]", "", name).strip(".").split("."))): name for name in ignore}
+        self._lengths = {len(path) for path in self._ignored}
+        self.never_ignored = dict.fromkeys(self._ignored.values())
+        self._numbers: dict[tuple[str, str], int] = {}
+        for name, members in (enums or {}).items():
+            numbers = members if isinstance(members, Mapping) else {member: n for n, member in enumerate(members)}
+            self._numbers |= {(_key(name), member_key(member)): number for member, number in numbers.items()}
+        self._guesses_enums = guesses_enums
+        self._seen: dict[Hashable, Any] = {}
+        self._trial: dict[Hashable, Any] = {}
+        self._proves = False
+        self._flaw: Mismatch | None = None
+        self._trusts_theirs = trusts_theirs
+        self.other_form: Callable[[Any], Any] | None = None
+        """Gives a second form of our value, which counts as well as the first."""
+
+    def number_of(self, field: str, member: Member | str) -> int | None:
+        """The number that the user gave for this name, or else that of a live member."""
+        names, own = ((member.name, member), member.number) if isinstance(member, Member) else ((member,), None)
+        given = (self._numbers.get((_key(field), member_key(name))) for name in names if self._numbers)
+        return next((number for number in given if number is not None), own)
+
+    def first_flaw(self, value: Any, path: Path = ()) -> tuple[Path, str] | None:
+        """The first place that is not ignored and does not hold the true value, and why."""
+        if not isinstance(value, dict | list):
+            return (path, flaw) if (flaw := flaw_of(value)) else None
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if not (self._ignored and self.ignores((*path, key))) and (found := self.first_flaw(item, (*path, key))):
+                return found
+        return None
+
+    def mismatch(self, ours: Any, theirs: Any, *, owner: Hashable = None, given: bool = False) -> Mismatch | None:
+        """None if they are the same. `given` values, such as inputs, are alike by design and so prove an enum's names.
+
+        A number and a name that nothing proves to be the same are a flaw. `owner` tells apart the enums that are whole
+        values, and so have no field.
+        """
+        self._proves = given
+        found = self._try(ours, theirs, owner)
+        if found and self.other_form and not self._try(self.other_form(ours), theirs, owner):
+            found = None
+        if found is None or found.flaw:
+            self._seen.update(self._trial)
+        return found
+
+    def _try(self, ours: Any, theirs: Any, owner: Hashable) -> Mismatch | None:
+        self._trial, self._flaw = {}, None
+        if any(isinstance(value, ChatMessage) or is_chat(value) for value in (ours, theirs)):
+            ours, theirs = as_chat(ours), as_chat(theirs)
+        return self._walk(ours, theirs, (), "", owner) or self._flaw
+
+    def _walk(self, ours: Any, theirs: Any, path: Path, field: str, owner: Hashable) -> Mismatch | None:
+        if isinstance(ours, dict) and isinstance(theirs, dict):
+            return self._walk_fields(ours, theirs, path)
+        if isinstance(ours, list) and isinstance(theirs, list):
+            if isinstance(ours, Unordered) or isinstance(theirs, Unordered):
+                ours, theirs = (sorted(items, key=self._rank(field, theirs, ours)) for items in (ours, theirs))
+            for place in range(max(len(ours), len(theirs))):
+                one, other = (items[place] if place < len(items) else MISSING for items in (ours, theirs))
+                if found := self._walk(one, other, (*path, place), field, owner):
+                    return found
+            return None
+        is_equal = (type(ours) is type(theirs) or isinstance(ours, str)) and ours == theirs
+        if flaw := flaw_of(ours) or flaw_of(theirs):
+            if not (is_equal and self._trusts_theirs and flaw == "was redacted" and isinstance(ours, str)):
+                self._flaw = self._flaw or Mismatch(path, ours, theirs, flaw)
+            return None
+        if is_equal or _same_scalar(ours, theirs):
+            return None
+        return self._as_enums(ours, theirs, path, field, owner)
+
+    def _walk_fields(self, ours: dict[str, Any], theirs: dict[str, Any], path: Path) -> Mismatch | None:
+        owner = tuple(ours)
+        for name, their_name, field in _paired_names(owner, tuple(theirs)):
+            here = (*path, name)
+            if self._ignored and self.ignores(here):
+                continue
+            one, other = ours.get(name, MISSING), theirs.get(their_name, MISSING)
+            # A serializer may leave out what is null.
+            if (one is None or one is MISSING) and (other is None or other is MISSING):
+                continue
+            if found := self._walk(one, other, here, field, owner):
+                return found
+        return None
+
+    def _rank(self, field: str, *sides: list[Any]) -> Callable[[Any], str]:
+        """Sorts the items of two sets alike, with each spelling of an enum's member as its number."""
+        numbers = {
+            spelling: self.number_of(field, item)
+            for side in sides
+            for item in side
+            if isinstance(item, Member)
+            for spelling in (member_key(item), member_key(item.name))
+        }
+        blind = two_way_fields(*([item for item in side if isinstance(item, dict)] for side in sides))
+
+        def rank(item: Any) -> str:
+            item = numbers.get(member_key(item), item) if isinstance(item, str) else item
+            return repr(_without_scale(self.fingerprint(item, blind)))
+
+        return rank
+
+    def ignores(self, path: Path) -> bool:
+        fields = tuple(_key(part) for part in path if isinstance(part, str))
+        for length in self._lengths:
+            if name := self._ignored.get(fields[-length:]):
+                self.never_ignored.pop(name, None)
+                return True
+        return False
+
+    def _as_enums(self, ours: Any, theirs: Any, path: Path, field: str, owner: Hashable) -> Mismatch | None:
+        if isinstance(ours, str) and isinstance(theirs, str):
+            one, other = (self._numbers.get((field, member_key(name))) for name in (ours, theirs))
+            is_same = (one is not None and one == other) or _spell_one_member(ours, theirs)
+            return None if is_same else Mismatch(path, ours, theirs)
+        number, name = (ours, theirs) if type(ours) is int else (theirs, ours)
+        if type(number) is not int or not isinstance(name, str):
+            return Mismatch(path, ours, theirs)
+        if (known := self.number_of(field, name)) is not None:
+            hint = f"The number of {shown(name)} is {known}."
+            return None if known == number else Mismatch(path, ours, theirs, hint=hint)
+        if not (self._guesses_enums and _NAME.fullmatch(name)):
+            return Mismatch(path, ours, theirs)
+        # One name has one number wherever the field is. One number has one name in one type, as fields' names repeat.
+        for key, value in ((("name", field, name), number), (("number", field, owner, number), name)):
+            if (earlier := self._trial.setdefault(key, self._seen.get(key, value))) != value:
+                went = f"{name!r} went with {earlier}" if value is number else f"{number} went with {earlier!r}"
+                return Mismatch(path, ours, theirs, hint=f"As an enum it does not fit either: elsewhere {went}.")
+        if self._proves:
+            self._trial["proven", field, name] = True
+        elif ("proven", field, name) not in self._seen:
+            option = f"--enum {next((part for part in reversed(path) if isinstance(part, str)), '')}=NAME,NAME"
+            flaw = f"is {shown(ours)} and {shown(theirs)}. If that is an enum, give its names in C#'s order: {option}"
+            self._flaw = self._flaw or Mismatch(path, ours, theirs, flaw)
+        return None
+
+    def fingerprint(self, value: Any, blind: frozenset[str] = frozenset(), path: Path = ()) -> Hashable:
+        """Equal for values that are the same, if `blind` names the fields in which enums are spelled in two ways."""
+        if isinstance(value, dict):
+            kept = [
+                (_key(name), self.fingerprint(item, blind, (*path, name)))
+                for name, item in value.items()
+                if item is not None and name != "$type" and not (self._ignored and self.ignores((*path, name)))
+            ]
+            return tuple(sorted(kept, key=lambda pair: pair[0]))
+        if isinstance(value, list):
+            return "list", *(self.fingerprint(item, blind, path) for item in value)
+        if isinstance(value, Unreadable) or (blind and _key(str(path[-1]) if path else "") in blind):
+            return None
+        if isinstance(value, str):
+            return moment[0] if (moment := instant(value)) else duration(value) or value
+        return str(value) if isinstance(value, bool) else value
+
+    def pair_off(
+        self, ours: Sequence[T], theirs: Sequence[T], value: Callable[[T], Any], same: Callable[[T, T], bool]
+    ) -> tuple[list[T], list[T]]:
+        """What is left of each side when all that is the same has been paired, in any order."""
+        if len(ours) == len(theirs) == 1:
+            return ([], []) if same(ours[0], theirs[0]) else (list(ours), list(theirs))
+        blind = two_way_fields(map(value, ours), map(value, theirs))
+        alike: dict[Hashable, list[int]] = defaultdict(list)
+        for place in reversed(range(len(theirs))):
+            alike[self.fingerprint(value(theirs[place]), blind)].append(place)
+        left, free = [], dict(enumerate(theirs))
+        for one in ours:
+            places = alike.get(self.fingerprint(value(one), blind), [])
+            tried = range(len(places) - 1, max(-1, len(places) - 1 - _MAX_SEARCH), -1)
+            if (index := next((n for n in tried if same(one, theirs[places[n]])), None)) is None:
+                left.append(one)
+            else:
+                del free[places.pop(index)]
+        if len(left) * len(free) > _MAX_SEARCH**2:
+            return left, list(free.values())
+        unpaired = []
+        for one in left:  # A fingerprint knows nothing of sets, other forms or text that stands for a chat message.
+            if (partner := next((n for n, other in free.items() if same(one, other)), None)) is None:
+                unpaired.append(one)
+            else:
+                del free[partner]
+        return unpaired, list(free.values())
+
+
+def two_way_fields(ours: Iterable[Any], theirs: Iterable[Any]) -> frozenset[str]:
+    """The fields that hold a whole number on one side and text on the other, as an enum may."""
+    one, other = ({leaf for value in side for leaf in _leaves(value, "")} for side in (ours, theirs))
+    return frozenset(field for field, kind in one if (field, str if kind is int else int) in other)
+
+
+def _leaves(value: Any, field: str) -> Iterator[tuple[str, type]]:
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _leaves(item, _key(name))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _leaves(item, field)
+    elif type(value) in (int, str, Member):
+        yield field, int if type(value) is int else str
+
+
+def _spell_one_member(ours: str, theirs: str) -> bool:
+    """Two texts that differ are the same only if one is a live member, and the other its name or its value."""
+    if not (isinstance(ours, Member) or isinstance(theirs, Member)):
+        return False
+    one, other = ({member_key(text), member_key(getattr(text, "name", "") or text)} for text in (ours, theirs))
+    return not one.isdisjoint(other)
+
+
+def _without_scale(fingerprint: Any) -> Any:
+    """So that `1.50`, `1.5` and `2`, `2.0` are written alike."""
+    if isinstance(fingerprint, tuple):
+        return tuple(map(_without_scale, fingerprint))
+    return Decimal(fingerprint).normalize() if type(fingerprint) in (int, Decimal) else fingerprint
+
+
+@lru_cache(maxsize=4096)
+def _key(name: str) -> str:
+    """A key that could not be a field's name is a dictionary's data, and is taken as it is."""
+    return field_key(name) if name.isidentifier() else name
+
+
+def member_key(name: str) -> str:
+    return re.sub("[-_ ,|]", "", name).lower()
+
+
+@lru_cache(maxsize=1024)
+def _paired_names(ours: tuple[str, ...], theirs: tuple[str, ...]) -> list[tuple[str, str, str]]:
+    """Our name, their name and the key of each field. .NET's `$type` counts only where both have one."""
+    one, other = ({_key(name): name for name in names} for names in (ours, theirs))
+    if len(one) < len(ours) or len(other) < len(theirs):  # Keys that differ only in spelling are data.
+        one, other = ({name: name for name in names} for names in (ours, theirs))
+    names = {key: name for key, name in (one | other).items() if key != "$type" or (key in one and key in other)}
+    return [(one.get(key, name), other.get(key, name), key) for key, name in names.items()]
+
+
+def _same_scalar(ours: Any, theirs: Any) -> bool:
+    if type(ours) in (int, Decimal) and type(theirs) in (int, Decimal):
+        return bool(ours == theirs) or _agree_in_all_digits(ours, theirs)
+    if type(ours) is not str or type(theirs) is not str:
+        return False
+    if (one := instant(ours)) and (other := instant(theirs)):
+        return one[0] == other[0] and (one[1] == other[1] or not (one[1] and other[1]))
+    return (length := duration(ours)) is not None and length == duration(theirs)
+
+
+def _agree_in_all_digits(ours: int | Decimal, theirs: int | Decimal) -> bool:
+    """C#'s decimal keeps 28 or 29 digits and Python's 28, so a quotient that never ends is cut at another place."""
+    if not all(isinstance(number, Decimal) and len(number.as_tuple().digits) > 24 for number in (ours, theirs)):
+        return False
+    return f"{ours:.23e}" == f"{theirs:.23e}"
