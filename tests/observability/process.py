@@ -63,7 +63,7 @@ def unconfigured():
         finally:
             providers = _configure._providers()
             providers.shut_down()
-            atexit.unregister(providers.shut_down)
+            atexit.unregister(providers.flush_at_exit)
             _configure._providers.cache_clear()
 
 

@@ -126,6 +126,152 @@ def test_workers_that_multiprocessing_forks_lose_nothing(http_receiver, configur
     assert sum(point.as_int for _, point in http_receiver.points("twinflow.runs")) == 5
 
 
+# Python resumes `system` after a signal, and runs no handler until it returns. `cat` ends when this process does.
+STUCK_IN_C = """
+        held, _ = os.pipe()
+        os.set_inheritable(held, True)
+        os.system(f"kill {os.getpid()}; exec cat /dev/fd/{held} >/dev/null 2>&1")
+"""
+
+
+@pytest.mark.parametrize(
+    "before",
+    ["", "signal.signal(signal.SIGTERM, signal.signal(signal.SIGTERM, print)); wait_until_listening()"],
+    ids=["as configured", "after another handler came and went"],
+)
+def test_sigterm_ends_a_process_whose_main_thread_runs_no_handler(http_receiver, before):
+    source = f"""
+        import time
+        from twinflow.observability import _c_signals
+
+        def wait_until_listening():
+            while _c_signals.handler_address(signal.SIGTERM) != _c_signals.relay_address():
+                time.sleep(0.01)
+
+        configure_otel_providers()
+        asyncio.run(order())
+        {before}
+    """
+    run_shop(source + STUCK_IN_C, http_receiver, -signal.SIGTERM)
+    assert outcomes(http_receiver) == ["completed"]
+
+
+def test_an_event_loops_own_signals_still_reach_it(http_receiver):
+    source = """
+        async def serve():
+            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, (reloaded := asyncio.Event()).set)
+            configure_otel_providers()
+            signal.raise_signal(signal.SIGHUP)
+            await reloaded.wait()
+            await order(600.0)
+
+        asyncio.run(serve())
+    """
+    assert (run_shop(source, http_receiver, -signal.SIGTERM).stderr, outcomes(http_receiver)) == ("", ["cancelled"])
+
+
+def test_sigterm_ends_a_process_whose_last_export_never_returns(http_receiver):
+    source = """
+        import threading
+        from opentelemetry import metrics
+        from twinflow.observability import _sigterm
+
+        _sigterm.LIMIT_SECONDS = 0.1
+        configure_otel_providers()
+        metrics.get_meter("shop").create_observable_gauge("stuck", [lambda _: threading.Event().wait()])
+        asyncio.run(order(600.0))
+    """
+    run_shop(source, http_receiver, -signal.SIGTERM)
+
+
+def test_sigterm_straight_after_a_fork_ends_the_child_and_only_the_child(http_receiver):
+    source = """
+        os.register_at_fork(after_in_child=lambda: os.kill(os.getpid(), signal.SIGTERM))
+        configure_otel_providers()
+        if not (child := os.fork()):
+            asyncio.run(asyncio.sleep(600))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        asyncio.run(order())
+    """
+    assert (run_shop(source, http_receiver).stdout, outcomes(http_receiver)) == ("-15\n", ["completed"])
+
+
+@pytest.mark.parametrize("configured", ["first", "last"])
+def test_a_handler_that_puts_the_default_back_for_a_second_signal_is_left_to_finish(http_receiver, configured):
+    source = f"""
+        {"configure_otel_providers()" if configured == "first" else ""}
+        earlier = signal.signal(signal.SIGTERM, lambda *_: signal.signal(signal.SIGTERM, earlier))
+        configure_otel_providers()
+        asyncio.run(order(0.5))
+    """
+    run_shop(source, http_receiver)
+    assert outcomes(http_receiver) == ["completed"]
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "in_thread(lambda: (configure_otel_providers(), asyncio.run(order(600.0))))",
+        "in_thread(configure_otel_providers); asyncio.run(order(600.0))",
+        "signal.signal(15, stop_as_uvicorn); in_thread(configure_otel_providers); asyncio.run(order(600.0))",
+    ],
+    ids=["while the main thread waits", "while it works", "under a server's handler"],
+)
+def test_sigterm_flushes_providers_that_another_thread_configured(http_receiver, program):
+    source = f"""
+        import threading
+
+        def in_thread(work):
+            (thread := threading.Thread(target=work)).start()
+            thread.join()
+
+        def stop_as_uvicorn(*_):
+            asyncio.get_running_loop().call_soon_threadsafe(signal.signal, signal.SIGTERM, signal.SIG_DFL)
+            asyncio.get_running_loop().call_soon_threadsafe(signal.raise_signal, signal.SIGTERM)
+
+        {program}
+    """
+    assert (run_shop(source, http_receiver, -signal.SIGTERM).stderr, outcomes(http_receiver)) == ("", ["cancelled"])
+
+
+@pytest.mark.parametrize("start", ["main()", "(p := get_context('spawn').Process(target=main)).start(); p.join()"])
+def test_what_an_earlier_exit_hook_records_arrives(http_receiver, tmp_path, start):
+    main = """
+        import atexit
+
+        def main():
+            atexit.register(lambda: asyncio.run(order()))
+            configure_otel_providers()
+            asyncio.run(order())
+    """
+    (tmp_path / "shop.py").write_text(SHOP + textwrap.dedent(main))
+    source = f"""
+        from multiprocessing import get_context
+
+        sys.path.append({str(tmp_path)!r})
+        from shop import main
+        {start}
+    """
+    assert (run_shop(source, http_receiver).stderr, outcomes(http_receiver)) == ("", ["completed"] * 2)
+    assert (len(http_receiver.logs), [point.as_int for _, point in http_receiver.points("twinflow.runs")]) == (
+        4,
+        [1, 2],
+    )
+
+
+@pytest.mark.parametrize(("seconds", "status"), [(0.0, 0), (600.0, -signal.SIGTERM)], ids=["exit", "SIGTERM"])
+def test_a_processor_that_the_application_adds_to_our_provider_is_flushed(http_receiver, seconds, status):
+    source = f"""
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
+
+        configure_otel_providers()
+        trace.get_tracer_provider().add_span_processor(BatchSpanProcessor(ConsoleSpanExporter()))
+        asyncio.run(order({seconds}))
+    """
+    assert run_shop(source, http_receiver, status).stdout.count('"name": "workflow.run"') == 1
+
+
 def test_the_applications_handler_decides_even_if_it_calls_the_one_before_it(http_receiver):
     source = """
         configure_otel_providers()

@@ -53,6 +53,12 @@ def read_settings() -> tuple[float, dict[type, AggregationTemporality], bool]:
     return seconds, dict.fromkeys(_DELTAS[temporality], AggregationTemporality.DELTA), aggregation == _EXPONENTIAL
 
 
+def _reading(name: str, point: Any) -> str:
+    """What a point says, apart from when it was collected."""
+    amount = point.value if hasattr(point, "value") else point.count
+    return repr((name, point.attributes, point.start_time_unix_nano, amount))
+
+
 class MetricDestination(Destination):
     """It is its reader's exporter. `readers` is the list that the provider flushes, which it keeps its reader in."""
 
@@ -86,6 +92,8 @@ class MetricDestination(Destination):
             self._provider.add_metric_reader(self._reader)
         self._readers.append(self._reader)
         self._stopped = threading.Event()
+        self._is_exiting = False
+        self._sent_at_exit: set[str] = set()
         threading.Thread(target=self._tick, name="twinflow collection of metrics", daemon=True).start()
 
     def _tick(self) -> None:
@@ -100,8 +108,11 @@ class MetricDestination(Destination):
         except Exception:
             _logger.exception("Could not collect metrics for %s.", self.queue.label)
 
-    def collect_last(self) -> None:
+    def collect_at_exit(self) -> None:
+        self._is_exiting = True
         self.collect()
+
+    def stop(self) -> None:
         self._stopped.set()
 
     def export(self, data: MetricsData, **_: Any) -> None:
@@ -110,7 +121,13 @@ class MetricDestination(Destination):
         if self._instance is not None:
             groups = data.resource_metrics
             data = MetricsData([replace(group, resource=group.resource.merge(self._instance)) for group in groups])
-        metrics = (each for group in data.resource_metrics for scope in group.scope_metrics for each in scope.metrics)
+        metrics = [each for group in data.resource_metrics for scope in group.scope_metrics for each in scope.metrics]
+        if self._is_exiting:
+            # Exit collects before and after the application's hooks, which seldom measure anything.
+            readings = {_reading(metric.name, point) for metric in metrics for point in metric.data.data_points}
+            if readings <= self._sent_at_exit:
+                return
+            self._sent_at_exit = readings
         self.queue.put(data, _POINT_SIZE * sum(len(metric.data.data_points) for metric in metrics))
 
     def _export(self, batch: list[MetricsData]) -> bool:
@@ -118,7 +135,8 @@ class MetricDestination(Destination):
 
     def shutdown(self, timeout_millis: float = 30_000, **_: Any) -> None:
         if not self._is_restarting:
-            self.collect_last()
+            self.collect_at_exit()
+            self.stop()
             self.queue.close()
 
     def restart_in_child(self) -> None:

@@ -4,7 +4,7 @@ import atexit
 import logging
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
-from multiprocessing import parent_process
+from multiprocessing import Process, current_process, get_context, get_start_method, parent_process
 from multiprocessing.util import Finalize, register_after_fork
 from time import monotonic
 from typing import Any
@@ -50,6 +50,23 @@ class _HashedResource(Resource):
         return self._hash
 
 
+class _AfterExitHooks:
+    """An argument for an exit hook. `atexit` lets go of those once every hook has run, and `action` is called then."""
+
+    action: Callable[[], None] | None = None
+
+    def __del__(self) -> None:
+        if self.action is not None:
+            self.action()
+
+
+def _was_spawned() -> bool:
+    process = current_process()
+    if type(process) is Process:
+        return get_start_method() == "spawn"
+    return isinstance(process, get_context("spawn").Process)
+
+
 class Providers:
     """Installs a provider for a signal when its first outlet arrives, unless the application has installed one."""
 
@@ -59,13 +76,15 @@ class Providers:
         self._destinations: list[Destination] = []
         self._readers: list[MetricReader] = []
         self._callers_readers: list[MetricReader] = []
+        self._own: list[Any] = []
         register_after_fork(self, Providers._shut_down_with_worker)
         if parent_process() is not None:
             self._shut_down_with_worker()
 
     def _shut_down_with_worker(self) -> None:
         """A process that `multiprocessing` forks runs no exit hook, but only that module's own finalizers."""
-        Finalize(None, self.shut_down, exitpriority=_AFTER_OTHER_FINALIZERS)
+        if not _was_spawned():
+            Finalize(None, self.shut_down, exitpriority=_AFTER_OTHER_FINALIZERS)
 
     def is_installed(self, signal: Signal) -> bool:
         return not is_stand_in(_GLOBAL_PROVIDER[signal]())
@@ -134,15 +153,24 @@ class Providers:
 
     def flush_at_end(self) -> None:
         # Exit hooks run last to first. Ours must precede the providers', which wait for each destination in turn.
-        atexit.unregister(self.shut_down)
-        atexit.register(self.shut_down)
+        atexit.unregister(self.flush_at_exit)
+        atexit.register(self.flush_at_exit, _AfterExitHooks())
         flush_on_sigterm(self._gather, self._deliver_before_death)
+
+    def flush_at_exit(self, after_hooks: _AfterExitHooks) -> None:
+        """Send what there is while the application's files and log handlers are open. Later hooks may record more."""
+        after_hooks.action = self.shut_down
+        self._gather()
+        for destination in self._destinations:
+            destination.queue.flush_at_exit()
 
     def _install(self, signal: Signal, resource: Resource, views: Sequence[View]) -> None:
         if signal == "traces":
             trace.set_tracer_provider(QuickTracerProvider(resource))
+            self._own.append(trace.get_tracer_provider())
         elif signal == "logs":
             _logs.set_logger_provider(QuickLoggerProvider(resource))
+            self._own.append(_logs.get_logger_provider())
         else:
             # The SDK flushes only the readers in the list that it was given, so that list is the one we add to.
             metrics.set_meter_provider(QuickMeterProvider(self._readers, resource, views))
@@ -165,15 +193,19 @@ class Providers:
     def _gather(self) -> None:
         end_open_spans()
         for metric_destination in self._metric_destinations():
-            metric_destination.collect_last()
+            metric_destination.collect_at_exit()
         for destination in self._destinations:
             destination.queue.begin_exit()
 
     def _deliver(self) -> None:
         while self._callers_readers:
             self._callers_readers.pop().shutdown()
+        for metric_destination in self._metric_destinations():
+            metric_destination.stop()
         for destination in self._destinations:
             destination.queue.close()
+        while self._own:
+            self._own.pop().shutdown()  # For the processors that the application has added.
 
     def _deliver_before_death(self) -> None:
         """The application's own providers count on their exit hooks, which will not run."""

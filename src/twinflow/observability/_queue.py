@@ -145,7 +145,19 @@ class ExportQueue(Generic[Item]):
     def is_exiting(self) -> bool:
         return self._exit_began is not None
 
+    def flush_at_exit(self) -> None:
+        """Wait as `close` does, but stay open if the receiver took everything."""
+        if self._wait_for_receiver():
+            self._next_report = 0.0
+            self._report()
+        else:
+            self._close_now()
+
     def close(self) -> None:
+        self._wait_for_receiver()
+        self._close_now()
+
+    def _wait_for_receiver(self) -> bool:
         self.begin_exit()
         # Not what arrives from now on, or a busy daemon thread would hold up exit.
         target = self._accepted
@@ -155,6 +167,9 @@ class ExportQueue(Generic[Item]):
                 "telemetry.delayed: exit waits for %s to take %d %s.", self.label, target - self._settled, self._noun
             )
             self._wait_at_exit(target, EXIT_SECONDS)
+        return self._settled >= target
+
+    def _close_now(self) -> None:
         with self._lock:
             if self.closed:
                 return

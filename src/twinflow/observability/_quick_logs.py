@@ -32,7 +32,7 @@ class QuickLoggerProvider(sdk_logs.LoggerProvider, QuickProvider):
 
     def __init__(self, resource: Resource) -> None:
         self.queues: list[ExportQueue[Any]] | None = None if any(map(os.environ.get, _LIMITS)) else []
-        super().__init__(resource)
+        super().__init__(resource, shutdown_on_exit=False)
 
     def add_log_record_processor(self, log_record_processor: "sdk_logs.LogRecordProcessor") -> None:
         self.queues = None

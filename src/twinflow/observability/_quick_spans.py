@@ -63,7 +63,7 @@ class QuickTracerProvider(TracerProvider, QuickProvider):
     def __init__(self, resource: Resource) -> None:
         self.queues: list[ExportQueue[Any]] | None = []
         self.limits = span_limits()
-        super().__init__(resource=resource, span_limits=self.limits)
+        super().__init__(resource=resource, shutdown_on_exit=False, span_limits=self.limits)
         self._standard_sampler = self.sampler
 
     def add_span_processor(self, span_processor: SpanProcessor) -> None:

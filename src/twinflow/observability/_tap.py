@@ -45,7 +45,7 @@ class SpanTap(SpanProcessor):
         # The SDK's default of 128 would cut the links of a wide fan-in, whoever makes the provider.
         os.environ["OTEL_SPAN_LINK_COUNT_LIMIT"] = read_text("OTEL_SPAN_LINK_COUNT_LIMIT") or str(MAX_LINKS)
         self._listen_to_new_providers()
-        fallback = TracerProvider(resource=self._resource)
+        fallback = TracerProvider(resource=self._resource, shutdown_on_exit=False)
         for outlet, exporter in outlets:
             if outlet.signal == "traces":
                 fallback.add_span_processor(destination := SpanDestination(exporter, outlet.label))
