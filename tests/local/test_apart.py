@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from functools import cache, lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -31,6 +32,7 @@ class Profiles(Executor):
     def __init__(self, go_on):
         super().__init__("profiles")
         self.go_on, self.profile, self.papers, self.rate = go_on, None, [], 1
+        self.fetcher = self.fetch
 
     def fetch(self, name):
         self.go_on.wait()
@@ -40,20 +42,64 @@ class Profiles(Executor):
     @handler
     async def greet(self, name: str, ctx: WorkflowContext[None, Any]) -> None:
         await ctx.yield_output((self.profile, list(self.papers), self.rate))
-        await ctx.yield_output(asyncio.create_task(asyncio.to_thread(self.fetch, name)))
+        await ctx.yield_output(asyncio.get_running_loop().run_in_executor(None, self.fetcher, name))
 
 
-async def test_what_the_first_sessions_background_work_writes_reaches_no_other_session(caplog):
+@pytest.mark.parametrize("sets_before", [False, True])
+async def test_what_the_first_sessions_background_work_writes_reaches_no_other_session(sets_before):
     go_on = threading.Event()
     workflow = build(profiles := Profiles(go_on))
     _, fetching = (await workflow.run("ann")).get_outputs()
+    if sets_before:
+        profiles.rate = 2
     go_on.set()
     await fetching
     profiles.rate = 2
+    profiles.papers.append("terms")
     seen, fetching = (await workflow.run("bob")).get_outputs()
     await fetching
-    assert seen == (None, [], 2)
-    assert "'papers' of a Profiles was changed in place" in caplog.text
+    assert seen == (None, ["terms"], 2)
+
+
+async def test_editing_an_output_of_the_first_session_changes_no_other():
+    workflow = build(Holder(lambda self: setattr(self, "page", {}), lambda self, word: None, lambda self: self.page))
+    await workflow.run("ann")
+    (await shown(workflow, "ann"))["user"] = "ann"
+    await workflow.run("bob")
+    assert await shown(workflow, "bob") == {}
+
+
+async def test_the_caller_may_set_a_field_to_what_the_first_session_left_in_it():
+    workflow = build(gate := Gate("gate"))
+    await workflow.run("admin")
+    assert gate.is_open
+    gate.is_open = True
+    await workflow.run("peek")
+    assert PEEKED.pop() is True
+
+
+async def test_the_instance_shows_the_first_session_as_it_runs_and_passes_on_what_the_caller_sets():
+    def set_up(self):
+        self.words, self.blocked, self.rate = [], set(), 1
+
+    def act(self, word):
+        self.words.append(word)
+        during.append(list(holder.words))
+
+    during, holder = [], Holder(set_up, act, lambda self: (self.words, self.blocked, self.rate))
+    workflow, words = build(holder), holder.words
+    await workflow.session("first").run("a")
+    holder.rate = 2
+    holder.blocked.add("eve")
+    await workflow.session("first").run("b")
+    holder.blocked.add("mallory")
+    await workflow.run("c")
+    assert (during[:2], words, holder.words) == ([["a"], ["a", "b"]], ["a", "b"], ["a", "b"])
+    assert await shown(workflow, "c") == (["c"], {"eve", "mallory"}, 2)
+    assert await shown(workflow, "a") == (["a", "b"], {"eve", "mallory"}, 2)
+
+
+PEEKED = []
 
 
 class Gate(Executor):
@@ -64,6 +110,8 @@ class Gate(Executor):
 
     @handler
     async def check(self, name: str, ctx: WorkflowContext[str]) -> None:
+        if name == "peek":
+            PEEKED.append(self.is_open)
         self.is_open = name == "admin"
         await ctx.send_message(name)
 
@@ -73,9 +121,23 @@ async def enter(name: str, ctx: WorkflowContext[None, str]) -> None:
     await ctx.yield_output(name)
 
 
-@pytest.mark.parametrize("condition", [lambda gate: gate.allows, lambda gate: lambda name: gate.is_open])
-async def test_a_condition_looks_at_its_own_sessions_executor(condition):
-    gate = Gate("gate")
+def is_gate_open():
+    return any(GATE.is_open for _ in "x")
+
+
+GATE = None
+CONDITIONS = {
+    "method": lambda gate: gate.allows,
+    "closure": lambda gate: lambda name: gate.is_open,
+    "default": lambda gate: lambda name, own=gate: own.is_open,
+    "global": lambda gate: lambda name: GATE.is_open and len(name),
+    "helper": lambda gate: lambda name: is_gate_open(),
+}
+
+
+@pytest.mark.parametrize("condition", CONDITIONS.values(), ids=CONDITIONS)
+async def test_a_condition_looks_at_its_own_sessions_executor(condition, monkeypatch):
+    monkeypatch.setitem(globals(), "GATE", gate := Gate("gate"))
     workflow = WorkflowBuilder(start_executor=gate).add_edge(gate, enter, condition(gate)).build()
     outputs = [(await workflow.run(name)).get_outputs() for name in ("admin", "guest", "admin")]
     assert outputs == [["admin"], [], ["admin"]]
@@ -98,13 +160,32 @@ async def test_an_executor_that_holds_another_sees_its_own_sessions(store):
     assert outputs == [[(True, True)], [(False, False)], [(True, True)]]
 
 
-async def test_an_attribute_of_a_global_that_the_constructor_names_is_shared():
-    application = SimpleNamespace(state=SimpleNamespace(rows=[]))
+class Table:
+    def __init__(self):
+        self.rows = []
+
+    def append(self, row):
+        self.rows.append(row)
+
+    def __iter__(self):
+        return iter(self.rows)
+
+
+@pytest.mark.parametrize("way", ["attribute", "getter", "cached", "bounded", "registry"])
+async def test_what_the_constructor_finds_by_name_is_shared(way):
+    application, rows, registry = SimpleNamespace(state=SimpleNamespace(rows=[])), [], {"rows": Table()}
+    find = {
+        "attribute": lambda: application.state.rows,
+        "getter": lambda: rows,
+        "cached": cache(list),
+        "bounded": lru_cache(list),
+        "registry": lambda: registry["rows"],
+    }[way]
 
     class Writer(Executor):
         def __init__(self):
             super().__init__("writer")
-            self.rows = application.state.rows
+            self.rows = find()
 
         @handler
         async def write(self, row: str, ctx: WorkflowContext) -> None:
@@ -113,7 +194,7 @@ async def test_an_attribute_of_a_global_that_the_constructor_names_is_shared():
     workflow = build(Writer())
     for row in "abc":
         await workflow.run(row)
-    assert application.state.rows == ["a", "b", "c"]
+    assert list(find()) == ["a", "b", "c"]
 
 
 async def test_nothing_unsaved_of_an_ended_session_passes_to_the_next_of_that_id():

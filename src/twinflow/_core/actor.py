@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from twinflow._core.data import set_attributes
+from twinflow._core.data import PATTERN, set_attributes
 from twinflow._core.fields import Fields
 from twinflow._core.patterns import Pattern, fields_of
 from twinflow._core.relinking import executors_behind, relinked
@@ -40,12 +39,11 @@ class Actor(ABC):
         """An actor like this one, for a session's own executor."""
         raise NotImplementedError
 
-    def for_session(self, may_lend: bool) -> Actor:
-        """The actor of one more session, with this one's executor as the pattern."""
+    def for_session(self, may_show: bool) -> Actor:
+        """The actor of one more session, with this one's executor as the pattern, which `may_show` that session."""
         pattern = self.origin
         assert pattern is not None
-        executor = pattern.take(self.executor, may_lend)
-        own = self if executor is self.executor else self.acting_for(executor)
+        own = self.acting_for(pattern.take(self.executor, may_show))
         own.pattern = pattern
         return own
 
@@ -54,9 +52,7 @@ class Actor(ABC):
         fields = fields_of(self.executor)
         holders = {name: held for name, value in fields.items() if (held := executors_behind([value]))}
         for name, held in holders.items():
-            siblings = own_executors((each for each in held if each is not self.executor), actors)
-            if siblings and self.fields is not None:
-                self.fields.siblings += tuple(siblings.values())
+            if siblings := own_executors(held, actors):
                 set_attributes(self.executor, {name: relinked(fields[name], siblings, ())})
 
     def owning_fields(self) -> Actor:
@@ -126,8 +122,11 @@ def own_executors(instances: Iterable[Any], actors: Mapping[str, Actor]) -> dict
     """A session's own executor for each of these instances that is a pattern in its graph, by the instance's id."""
     found = {}
     for instance in instances:
-        with suppress(KeyError, AttributeError):  # It is not of this graph.
-            actor = actors[getattr(instance, "Id", None) or instance.id]
-            if actor.pattern is Pattern.of(instance):
-                found[id(instance)] = actor.executor
+        pattern = vars(instance).get(PATTERN)
+        try:
+            actor = actors[(pattern and pattern.executor_id) or ""]
+        except KeyError:  # It is not of this graph.
+            continue
+        if actor.pattern is pattern and vars(actor.executor) is not vars(instance):
+            found[id(instance)] = actor.executor
     return found

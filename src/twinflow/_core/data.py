@@ -13,7 +13,7 @@ from collections.abc import Container, Iterable
 from enum import Enum
 from functools import lru_cache
 from operator import is_
-from types import BuiltinFunctionType, SimpleNamespace
+from types import BuiltinFunctionType, FunctionType, SimpleNamespace
 from typing import Any
 
 import attrs
@@ -33,6 +33,9 @@ class Kind(Enum):
     RESOURCE = "not data"
 
 
+PATTERN = "_twinflow_pattern"
+"""The attribute in which an executor has its `Pattern`."""
+
 APPLICATION_PACKAGES: set[str] = set()
 """The packages that define executors. They count as the application even if they are installed."""
 
@@ -49,12 +52,12 @@ _STANDARD_KINDS = {
 _SIGNS_OF_A_RESOURCE = ("__del__", "__enter__", "__aenter__", "aclose", "create_session")
 
 
-def package_of(cls: type) -> str:
-    return cls.__module__.partition(".")[0]
+def package_of(cls: type | FunctionType) -> str:
+    return (cls.__module__ or "").partition(".")[0]
 
 
-def is_applications(cls: type) -> bool:
-    """Whether the class is the application's own, and not of the standard library or an installed one."""
+def is_applications(cls: type | FunctionType) -> bool:
+    """Whether the class or function is the application's own, and not of the standard library or an installed one."""
     if package_of(cls) in sys.stdlib_module_names:
         return False
     path = getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
@@ -189,7 +192,8 @@ class Image:
                 self.others[key] = value
                 continue
             items, attributes = contents_of(value)
-            if is_plain and _is_client(kind, (held for held in attributes.values() if id(held) not in shared)):
+            is_in_graph = PATTERN in attributes and attributes[PATTERN].executor_id is not None
+            if is_in_graph or (is_plain and _is_client(kind, (v for v in attributes.values() if id(v) not in shared))):
                 self.others[key] = value
                 continue
             self.parts[key] = (value, items, attributes)

@@ -21,20 +21,18 @@ from twinflow._core.patterns import FieldsImage, Pattern, fields_of
 if TYPE_CHECKING:
     from twinflow._core.wire import Codec, Json
 
-_SHARED, _BUFFER = "$shared", "$buffer"
+_SHARED, _BUFFER = "twinflow:shared-object", "twinflow:buffer"
 """These begin the tuples that stand for an object which every process makes for itself, and for a buffer."""
 
 
 class Fields:
     """`pattern` says which objects the executor shares with other sessions."""
 
-    __slots__ = ("_baseline", "_holder", "_references", "executor", "pattern", "siblings", "unsaved")
+    __slots__ = ("_baseline", "_holder", "_references", "executor", "pattern", "unsaved")
 
     def __init__(self, executor: object, pattern: Pattern) -> None:
         self.executor = executor
         self.pattern = pattern
-        self.siblings: tuple[object, ...] = ()
-        """The other executors that it refers to. Their fields are their own."""
         self.unsaved: dict[str, str] = {}
         """The changed fields that `dump` had to leave out, each with the reason."""
         self._holder = ""
@@ -43,7 +41,7 @@ class Fields:
         self._references: dict[str, Any] = {}
 
     def __contains__(self, key: object) -> bool:
-        return key == id(self.executor) or key in self.pattern or any(id(each) == key for each in self.siblings)
+        return key == id(self.executor) or key in self.pattern
 
     def image(self) -> FieldsImage:
         return FieldsImage(fields_of(self.executor), self)

@@ -1,7 +1,9 @@
 """The instance that a builder was given, as the pattern of each session's own executor.
 
-The first session works on the instance itself, so that a program can run once and then read its fields. Later ones
-get a copy of it as it was before that, with whatever the caller has set on it since.
+No session runs on the instance itself, so whatever changes on it between runs is the caller's doing, and holds for
+later sessions. So that a program can run once and then read its fields, it also shows the first session. While that
+runs, the two have one `__dict__`. In between, the instance shows the fields which that session has changed, and the
+pattern's own values of the rest.
 """
 
 from __future__ import annotations
@@ -9,47 +11,36 @@ from __future__ import annotations
 import logging
 import os
 import threading
-from collections.abc import Collection, Container, Iterator
-from contextlib import suppress
-from contextvars import ContextVar
+from collections.abc import Collection, Container
 from functools import wraps
 from typing import Any
 
 from twinflow._core.copying import IMMUTABLE
 from twinflow._core.data import (
     APPLICATION_PACKAGES,
+    PATTERN,
     Image,
     Kind,
     attributes_of,
-    contents_of,
     kind_of,
     package_of,
     set_attributes,
 )
 from twinflow._core.relinking import relinked
+from twinflow._core.sharing import named_by_constructors, with_parts
 
-_PATTERN = "_twinflow_pattern"
 _ABSENT: Any = object()
-_NOT_ADOPTED = (
-    "The field %r of a %s was changed in place, perhaps by work that its first session left running, so later "
-    "sessions do not get the change. To give them one, assign the field, or pass the object to the constructor."
+_LARGE = 10_000
+_IS_LARGE = (
+    "The field %r of %r holds %d objects, which each session copies. If sessions only read it, pass it to the "
+    "constructor, and they will share it."
 )
-_GIVEN_DEPTH, _GIVEN_WIDTH = 3, 1000
-"""How far into a constructor's arguments the parts are looked for, which a field may hold without owning them."""
-
-
-class Presence:
-    """Stands for one run. Each task, timer and thread that the run starts keeps it alive, through its context."""
-
-    __slots__ = ("__weakref__",)
-
-
-IN_RUN: ContextVar[Presence | None] = ContextVar("twinflow.in_run", default=None)
+_set = object.__setattr__
 
 
 def fields_of(executor: Any) -> dict[str, Any]:
     fields = attributes_of(executor) if executor._twinflow_has_slots else executor.__dict__.copy()
-    fields.pop(_PATTERN, None)
+    fields.pop(PATTERN, None)
     return fields
 
 
@@ -91,17 +82,22 @@ class FieldsImage:
 class Pattern:
     """It is kept on its instance, and stands for the set of the ids of the objects that the instance does not own."""
 
+    executor_id: str | None = None
+    """Set once the instance is in a graph."""
     _shared: dict[int, Any] | None = None
-    _flat: dict[str, Any] | None = None
-    """The instance's dictionary, for as long as that holds only constants and never changes. Most do no more."""
-    _is_running = True
     _blank: FieldsImage | None = None
-    """Otherwise: the fields before any run. Both are None until the instance is lent."""
-    _left: FieldsImage | None = None
-    """The fields as the first session left them when it last stopped."""
-    _touched: Collection[str] = ()
-    _has_stragglers = False
-    """Work of the first session has outlived a run, so only an assignment from outside any run is the caller's."""
+    """What a new session starts with."""
+    _has_own_objects = False
+    """Whether those are objects that no session has. At first they are the first session's, as they were."""
+    _flat: dict[str, Any] | None = None
+    """The same as a dictionary, if it and the instance hold only constants. Most executors need no more than this."""
+    _shown: dict[str, Any] | None = None
+    """What the instance was left with when the first session last stopped. None while that runs."""
+    _first: FieldsImage | None = None
+    """What the first session started with."""
+    _changed_by_first: frozenset[str] = frozenset()
+    _changed_by_caller: frozenset[str] = frozenset()
+    """Since the first session last ran."""
     _plain: frozenset[int] = frozenset()
     """What was found not to lead back to the instance."""
 
@@ -112,9 +108,9 @@ class Pattern:
 
     @staticmethod
     def of(instance: object) -> Pattern:
-        pattern: Pattern | None = instance.__dict__.get(_PATTERN)
+        pattern: Pattern | None = instance.__dict__.get(PATTERN)
         if pattern is None or pattern._owner != id(instance):  # A copy of an instance is a pattern of its own.
-            pattern = instance.__dict__[_PATTERN] = Pattern(instance, () if pattern is None else pattern._given)
+            pattern = instance.__dict__[PATTERN] = Pattern(instance, () if pattern is None else pattern._given)
         return pattern
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -122,100 +118,129 @@ class Pattern:
 
     def __contains__(self, key: object) -> bool:
         if self._shared is None:
-            self._shared = {id(value): value for value in (*_with_parts(self._given), *_named_by_init(self._class))}
+            self._shared = {id(each): each for each in (*with_parts(self._given), *named_by_constructors(self._class))}
         return key == self._owner or key in self._shared
 
     @property
     def holds_objects(self) -> bool:
         return self._flat is None
 
-    def take(self, instance: Any, may_lend: bool) -> Any:
-        """The executor for one more session."""
-        if (flat := self._flat) is not None and (self._is_running or self._is_still_flat(instance)):
-            own = object.__new__(self._class)
+    def take(self, instance: Any, may_show: bool) -> Any:
+        """The executor for one more session. The one that the instance shows has the same `__dict__`."""
+        own: Any = object.__new__(self._class)
+        if (flat := self._flat) is not None and (self._shown is None or self._is_as_shown(instance)):
             own.__dict__.update(flat)
             return own
         with _LOCK:
             if self._blank is not None or self._flat is not None:
-                return self._copy(self._take_callers_changes(instance))
-            if not may_lend:
-                return self._copy(FieldsImage(fields_of(instance), self))
-            if not instance._twinflow_has_slots and _are_constant(instance.__dict__.values()):
-                self._flat = instance.__dict__.copy()
+                self._fill(own, self._copies(self._take_callers_changes(instance), own))
+            elif not may_show:
+                self._fill(own, self._copies(FieldsImage(fields_of(instance), self), own))
+            elif not instance._twinflow_has_slots and _are_constant((values := instance.__dict__).values()):
+                self._flat = values.copy()
+                _set(own, "__dict__", values)
             else:
-                self._blank = FieldsImage(fields_of(instance), self)
-            return instance
+                self._hand_over(instance, own)
+        return own
 
-    def note_pause(self, instance: object, has_stragglers: bool) -> None:
-        """The first session has stopped running, so what changes from here on is the caller's doing."""
-        if has_stragglers:
-            self._has_stragglers = True
-            _watch_assignments(self._class)
-        if not self._is_still_flat(instance):
-            with _LOCK:
-                blank, left = self._widen(), FieldsImage(fields_of(instance), self)
-                self._left, self._touched = left, {name for name in blank.images if blank.differs(name, left.values)}
-        self._is_running = False
+    def pause(self, instance: Any, first: Any) -> None:
+        """The first session has stopped running. What it has left running keeps `first`, and not the instance."""
+        with _LOCK:
+            if self._flat is not None and _are_equal(first.__dict__, self._flat):
+                _set(instance, "__dict__", self._flat.copy())
+                self._shown = self._flat
+            elif self._shown is None:
+                self._show_changes(instance, fields_of(first))
 
-    def note_resumption(self, instance: object) -> None:
-        if not self._is_still_flat(instance):
-            with _LOCK:
+    def resume(self, instance: Any, first: Any) -> None:
+        """The first session is about to run again, with what the caller has set since."""
+        with _LOCK:
+            if self._flat is None or not self._is_as_shown(instance):
                 self._take_callers_changes(instance)
-        self._is_running = True
+            if self._changed_by_caller and self._blank is not None:
+                names, fields = self._changed_by_caller, fields_of(first)
+                kept = {name: value for name, value in fields.items() if name not in names}
+                new = {name: value for name, value in self._copies(self._blank, first).items() if name in names}
+                self._first = FieldsImage(kept | new, self)
+                self._first.put_back(first)
+                self._changed_by_first, self._changed_by_caller = self._changed_by_first - names, frozenset()
+            self._shown = None
+            _set(instance, "__dict__", first.__dict__)
 
-    def _is_still_flat(self, instance: object) -> bool:
-        try:
-            return instance.__dict__ == self._flat
-        except Exception:  # An array cannot say whether it is equal.
-            return False
+    def _hand_over(self, instance: Any, first: Any) -> None:
+        """The first session gets the very objects, which the caller may hold too. Its callbacks lead to itself."""
+        blank, copies = self._start_from(fields_of(instance)), {self._owner: first}
+        linked = {name: relinked(blank.values[name], copies, self) for name, i in blank.images.items() if i.others}
+        self._fill(first, blank.values | linked)
+        is_same = all(value is blank.values[name] for name, value in linked.items())
+        self._first = blank if is_same else FieldsImage(fields_of(first), self)
+        _set(instance, "__dict__", first.__dict__)
+        for name, image in blank.images.items():
+            if len(image.parts) > _LARGE:
+                logging.getLogger("twinflow").warning(_IS_LARGE, name, self.executor_id, len(image.parts))
 
-    def _widen(self) -> FieldsImage:
-        """Leave the quick way for good."""
-        if self._blank is None:
-            values = {name: value for name, value in (self._flat or {}).items() if name != _PATTERN}
-            self._blank, self._left, self._flat = FieldsImage(values, self), FieldsImage(dict(values), self), None
-        return self._blank
+    def _show_changes(self, instance: Any, fields: dict[str, Any]) -> None:
+        blank = self._widen()
+        first = self._first or blank
+        if not self._has_own_objects:
+            blank, self._has_own_objects = self._start_from(self._copies(blank, instance)), True
+        unknown = (fields.keys() | first.values.keys()) - self._changed_by_first
+        self._changed_by_first = changed = self._changed_by_first | {n for n in unknown if first.differs(n, fields)}
+        shown = {name: value for name, value in blank.values.items() if name not in changed}
+        shown |= {name: value for name, value in fields.items() if name in changed}
+        _set(instance, "__dict__", shown | {PATTERN: self})
+        set_attributes(instance, shown)  # For its slots.
+        self._note_shown(instance, blank)
+        if any(name in fields and _are_constant([fields[name]]) for name in changed):
+            _watch_assignments(self._class)
 
     def _take_callers_changes(self, instance: object) -> FieldsImage:
-        blank, left = self._widen(), self._left
-        if left is None or self._is_running:
+        blank, shown = self._widen(), self._shown
+        if shown is None:
             return blank
         fields = fields_of(instance)
-        for name in fields.keys() | left.values.keys():
-            value = fields.get(name, _ABSENT)
-            # A change inside what the first session made or changed cannot be told apart from that session's data.
-            is_set = value is not left.values.get(name, _ABSENT)
-            is_blanks = value is blank.values.get(name, _ABSENT) and name not in self._touched
-            if not is_set and not (is_blanks and left.differs(name, fields)):
-                continue
-            if not self._has_stragglers:
-                self._adopt(name, value)
-            elif not is_set:
-                self._touched = {*self._touched, name}
-                logging.getLogger("twinflow").warning(_NOT_ADOPTED, name, self._class.__name__)
+        names = (fields.keys() | shown.keys()) - {PATTERN}
+        assigned = {name for name in names if fields.get(name, _ABSENT) is not shown.get(name, _ABSENT)}
+        if changed := assigned | {name for name, image in blank.images.items() if image.has_changed()}:
+            values = {name: value for name, value in blank.values.items() if name not in assigned}
+            blank = self._start_from(values | {name: fields[name] for name in assigned & fields.keys()})
+            self._changed_by_caller |= changed
+            self._note_shown(instance, blank)
         return blank
 
-    def _adopt(self, name: str, value: Any) -> None:
-        self._touched = {*self._touched} - {name}
-        for image in filter(None, (self._widen(), self._left)):
-            image.images.pop(name, None)
-            image.values.pop(name, None)
-            if value is not _ABSENT:
-                image.values[name], image.images[name] = value, Image([value], self)
+    def _note_shown(self, instance: Any, blank: FieldsImage) -> None:
+        shown = fields_of(instance) | {PATTERN: self}
+        is_flat = not (blank.images or instance._twinflow_has_slots) and _are_constant(shown.values())
+        self._flat, self._shown = blank.values | {PATTERN: self} if is_flat else None, shown
 
-    def _copy(self, blank: FieldsImage) -> Any:
-        own: Any = object.__new__(self._class)
-        values = blank.values
-        if blank.images:
-            copies = {self._owner: own}
-            others = {key: value for image in blank.images.values() for key, value in image.others.items()}
-            for image in blank.images.values():
-                image.start_copies(copies)
-            unknown = others.keys() - self._plain
-            self._plain |= {key for key in unknown if relinked(others[key], copies, self) is others[key]}
-            values = values | {name: image.copy(values[name], copies) for name, image in blank.images.items()}
-        set_attributes(own, values)
-        return own
+    def _is_as_shown(self, instance: object) -> bool:
+        return _are_equal(instance.__dict__, self._shown)
+
+    def _widen(self) -> FieldsImage:
+        if self._blank is None:
+            values = {name: value for name, value in (self._flat or {}).items() if name != PATTERN}
+            self._blank = self._first = FieldsImage(values, self)
+            self._has_own_objects = True
+        return self._blank
+
+    def _start_from(self, values: dict[str, Any]) -> FieldsImage:
+        self._blank, self._plain = FieldsImage(values, self), frozenset()
+        return self._blank
+
+    def _fill(self, own: object, values: dict[str, Any]) -> None:
+        set_attributes(own, values | {PATTERN: self})
+
+    def _copies(self, blank: FieldsImage, own: object) -> dict[str, Any]:
+        """The fields' values for `own`."""
+        if not blank.images:
+            return blank.values
+        copies = {self._owner: own}
+        others = {key: value for image in blank.images.values() for key, value in image.others.items()}
+        for image in blank.images.values():
+            image.start_copies(copies)
+        unknown = others.keys() - self._plain
+        self._plain |= {key for key in unknown if relinked(others[key], copies, self) is others[key]}
+        return blank.values | {name: image.copy(blank.values[name], copies) for name, image in blank.images.items()}
 
 
 _CONSTANT_CLASSES: set[object] = {*IMMUTABLE, Pattern}
@@ -224,18 +249,25 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
 
 
+def _are_equal(fields: dict[str, Any], constants: dict[str, Any] | None) -> bool:
+    try:
+        return fields == constants
+    except Exception:  # An array cannot say whether it is equal.
+        return False
+
+
 def _watch_assignments(cls: Any) -> None:
-    """Only the classes that need it pay for this."""
+    """If the caller sets a field to the constant that the first session left in it, no comparison can tell."""
     if "_twinflow_is_watched" in vars(cls):
         return
     inherited = cls.__setattr__
 
     def assign(instance: Any, name: str, value: Any) -> None:
         inherited(instance, name, value)
-        pattern = vars(instance).get(_PATTERN) if IN_RUN.get() is None else None
-        if pattern is not None and pattern._has_stragglers and pattern._owner == id(instance):
+        pattern = instance.__dict__.get(PATTERN)
+        if pattern is not None and pattern._owner == id(instance) and name in pattern._changed_by_first:
             with _LOCK:
-                pattern._adopt(name, fields_of(instance).get(name, _ABSENT))
+                pattern._shown = pattern._shown and pattern._shown | {name: object()}
 
     cls.__setattr__, cls._twinflow_is_watched = assign, True
 
@@ -252,37 +284,7 @@ def note_executor_class(cls: Any) -> None:
 
     def new(actual: type, /, *arguments: Any, **keywords: Any) -> Any:
         instance: Any = object.__new__(actual)
-        vars(instance)[_PATTERN] = Pattern(instance, (*arguments, *keywords.values()))
+        vars(instance)[PATTERN] = Pattern(instance, (*arguments, *keywords.values()))
         return instance
 
     cls.__new__ = staticmethod(wraps(vars(cls).get("__init__", new))(new))
-
-
-def _with_parts(given: tuple[Any, ...]) -> Iterator[Any]:
-    level = list(given)
-    for _ in range(_GIVEN_DEPTH + 1):
-        level = [value for value in level if kind_of(type(value)) is not Kind.CONSTANT]  # type: ignore[arg-type]
-        yield from level
-        holders, level = level[:_GIVEN_WIDTH], []
-        for holder in holders:
-            with suppress(TypeError):  # A class written in C.
-                if not isinstance(holder, list | dict | set | tuple) or len(holder) <= _GIVEN_WIDTH:
-                    items, attributes = contents_of(holder)
-                    level += () if _PATTERN in attributes else (*items, *attributes.values())
-
-
-def _named_by_init(cls: type) -> Iterator[Any]:
-    """The globals, outer variables and attributes of those that the constructors mention. The executor made none."""
-    for base in cls.__mro__:
-        init = vars(base).get("__init__")
-        if hasattr(init, "__code__") and package_of(base) != "twinflow":
-            assert init is not None
-            names = init.__code__.co_names
-            named = [init.__globals__[name] for name in names if name in init.__globals__]
-            for cell in init.__closure__ or ():
-                with suppress(ValueError):  # It is still empty.
-                    named.append(cell.cell_contents)
-            for _ in range(_GIVEN_DEPTH + 1):  # As in `app.state.repository`.
-                yield from named
-                holders = [vars(holder) for holder in named if hasattr(holder, "__dict__")]
-                named = [holder[name] for holder in holders for name in names if name in holder]

@@ -31,7 +31,8 @@ class Engine:
                 self.made_per_session.append(node)
                 self.has_policies |= _has_policies(node.child)
             elif node.is_pattern:
-                node.actor.origin = Pattern.of(node.actor.executor)
+                pattern = node.actor.origin = Pattern.of(node.actor.executor)
+                pattern.executor_id = node.id
             else:
                 self.shared_actors[node.id] = node.actor
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from time import perf_counter, time
 from typing import TYPE_CHECKING
@@ -13,7 +12,6 @@ from twinflow._core.events import EventSink
 from twinflow._core.findings import Failure, Halt, Loss, Mishap
 from twinflow._core.messages import Origin, Request
 from twinflow._core.observer import RunObserver
-from twinflow._core.patterns import IN_RUN, Presence
 from twinflow._core.stage import Stage
 from twinflow._core.supersteps import run_until_halt
 from twinflow._core.turn import Turn
@@ -74,10 +72,6 @@ class Invocation(Stage):
         is_outermost = self.host is None or not isinstance(self.host.stage, Invocation)
         if is_outermost:
             live.note_resumption()
-            outer, mine = IN_RUN.get(), Presence()
-            presence = weakref.ref(mine)
-            IN_RUN.set(mine)
-            del mine
         if self.host is None:
             self._pacer.run_started()
         try:
@@ -99,8 +93,7 @@ class Invocation(Stage):
             if self.is_resumable:
                 self._note_ending()
             if is_outermost:
-                IN_RUN.set(outer)
-                live.note_pause(has_stragglers=presence() is not None)
+                live.note_pause()
             if self.run_observer is not None:
                 self.run_observer.halted(self.halt, self.checkpoint_id)
         return self.halt
@@ -116,7 +109,7 @@ class Invocation(Stage):
 
     @property
     def has_succeeded(self) -> bool:
-        return self.halt is not Invocation.halt and self.halt.failure is None
+        return not self.was_cut_short and self.halt.failure is None
 
     async def _run(self, plan: Plan) -> Halt:
         self._take(plan.arrivals)

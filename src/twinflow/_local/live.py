@@ -20,31 +20,32 @@ if TYPE_CHECKING:
 class Actors(dict[str, Actor]):
     """A session's actors. One whose executor is a pattern gets its own when it is first asked for."""
 
-    __slots__ = ("engine", "lent")
+    __slots__ = ("engine", "shown")
 
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine.shared_actors)
         self.engine = engine
-        self.lent: list[tuple[Pattern, object]] = []
-        """Those for which this is the first session, and which work on the builder's own instance."""
+        self.shown: list[tuple[Pattern, object, object]] = []
+        """Where this is the first session: the pattern, its instance, and the executor which that shows."""
 
     def __missing__(self, executor_id: str) -> Actor:
         original = self.engine.graph.nodes[executor_id].actor
         assert original is not None
-        own = self[executor_id] = original.for_session(may_lend=True)
-        if own is original and own.pattern is not None:
-            self.lent.append((own.pattern, own.executor))
-        if own.pattern is not None and own.pattern.holds_objects:
+        own = self[executor_id] = original.for_session(may_show=True)
+        assert own.pattern is not None
+        if own.executor.__dict__ is original.executor.__dict__:
+            self.shown.append((own.pattern, original.executor, own.executor))
+        if own.pattern.holds_objects:
             own.link_to_siblings(self)
         return own
 
     def note_resumption(self) -> None:
-        for pattern, instance in self.lent:
-            pattern.note_resumption(instance)
+        for pattern, instance, first in self.shown:
+            pattern.resume(instance, first)
 
-    def note_pause(self, has_stragglers: bool = False) -> None:
-        for pattern, instance in self.lent:
-            pattern.note_pause(instance, has_stragglers)
+    def note_pause(self) -> None:
+        for pattern, instance, first in self.shown:
+            pattern.pause(instance, first)
 
 
 class LiveSession:
@@ -124,15 +125,15 @@ class LiveSession:
         return has_fields or not all(map(self.engine.wire.try_encode, self.session.arguments.values()))
 
     def note_resumption(self) -> None:
-        """Until `note_pause`, what changes on a builder's own instance is this session's doing."""
+        """Until `note_pause`, the builder's instances that show this session have the same fields as its executors."""
         self.actors.note_resumption()
         for child in self.children.values():
             child.note_resumption()
 
-    def note_pause(self, has_stragglers: bool) -> None:
-        self.actors.note_pause(has_stragglers)
+    def note_pause(self) -> None:
+        self.actors.note_pause()
         for child in self.children.values():
-            child.note_pause(has_stragglers)
+            child.note_pause()
 
     async def reset_executors(self) -> None:
         """Call the reset hooks of a closed session's own executors, once."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Coroutine, Sequence
-from contextvars import Context
 from itertools import count
 from random import random
 from time import perf_counter
@@ -327,8 +326,7 @@ class Resumable(Invocation):
             pause = 0.001
             while self.feed.pace != "ahead" and self._has_unread():
                 wanted, pause = self.feed.wanted, min(2 * pause, 0.25)
-                # A cancelled timer keeps its context, which would look like work that the run left behind.
-                timer = asyncio.get_running_loop().call_later(pause, wanted.wake, context=Context())
+                timer = asyncio.get_running_loop().call_later(pause, wanted.wake)
                 await wanted.wait()
                 timer.cancel()
         recorder = self.recorder

@@ -151,7 +151,7 @@ class Attempt(Stage):
         arguments = {name: self._values.shelf.open(data) for name, data in self._shared.get("arguments", {}).items()}
         self.run_arguments = open_arguments(arguments, self.open_codec, self._tools)
         if node.factory is None:
-            actor = self.actors[node.id].for_session(may_lend=False) if node.is_pattern else self.actors[node.id]
+            actor = self.actors[node.id].for_session(may_show=False) if node.is_pattern else self.actors[node.id]
         else:
             made = node.factory(self.session_id)
             actor = made if isinstance(made, Actor) or not isawaitable(made) else await made

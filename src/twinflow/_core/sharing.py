@@ -1,0 +1,72 @@
+"""Finds the objects that an executor holds but did not make, which all of its sessions share."""
+
+import dis
+import gc
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from types import CodeType, FunctionType
+from typing import Any
+
+from twinflow._core.data import PATTERN, Kind, contents_of, is_applications, kind_of, package_of
+
+_DEPTH, _WIDTH = 3, 1000
+"""How far into an object its parts are looked for."""
+
+
+def with_parts(given: tuple[Any, ...]) -> Iterator[Any]:
+    """A constructor's arguments and their parts, as in `self.repository = services.repository`."""
+    level = list(given)
+    for _ in range(_DEPTH + 1):
+        level = [value for value in level if _kind(value) is not Kind.CONSTANT]
+        yield from level
+        holders, level = level[:_WIDTH], []
+        for holder in holders:
+            with suppress(TypeError):  # A class written in C.
+                if not isinstance(holder, list | dict | set | tuple) or len(holder) <= _WIDTH:
+                    items, attributes = contents_of(holder)
+                    level += () if PATTERN in attributes else (*items, *attributes.values())
+
+
+def named_by_constructors(cls: type) -> Iterator[Any]:
+    """What the constructors can reach by name: globals, outer variables, their attributes, and what getters return."""
+    level = [vars(base).get("__init__") for base in cls.__mro__ if package_of(base) != "twinflow"]
+    names: set[str] = set()
+    found: dict[int, Any] = {}
+    for _ in range(_DEPTH + 2):
+        found |= {id(value): value for value in level}
+        names.update(name for value in level if type(value) is FunctionType for name in value.__code__.co_names)
+        level = [each for value in level for each in _reached_from(value, names) if id(each) not in found]
+    yield from (*found.values(), *level)
+
+
+def _reached_from(value: Any, names: set[str]) -> Iterator[Any]:
+    if type(value) is FunctionType:
+        used = globals_used(value.__code__) if is_applications(value) else ()
+        yield from (value.__globals__[name] for name in used if name in value.__globals__)
+        for cell in value.__closure__ or ():
+            with suppress(ValueError):  # It is still empty.
+                yield cell.cell_contents
+    elif isinstance(value, staticmethod | classmethod):
+        yield value.__func__
+    elif hasattr(type(value), "cache_info"):
+        # Only the collector can see what a cached getter has returned.
+        for held in gc.get_referents(value):
+            yield from held.values() if type(held) is dict else (held,)
+    elif type(value) is dict:
+        # A registry of services. Its containers are left out, since they may be a template that each session fills in.
+        yield from (each for each in value.values() if _kind(each) is Kind.PLAIN) if len(value) <= _WIDTH else ()
+    elif PATTERN not in (attributes := getattr(value, "__dict__", {})):  # An executor's fields are its own.
+        yield from (attributes[name] for name in names if name in attributes and name != "__init__")
+
+
+@lru_cache(maxsize=1024)
+def globals_used(code: CodeType, operation: str = "LOAD_GLOBAL") -> frozenset[str]:
+    """Their names, in the code and in the functions that it defines."""
+    inner = (globals_used(each, operation) for each in code.co_consts if isinstance(each, CodeType))
+    return frozenset(each.argval for each in dis.get_instructions(code) if each.opname == operation).union(*inner)
+
+
+def _kind(value: Any) -> Kind:
+    cls: type = type(value)
+    return kind_of(cls)
