@@ -21,7 +21,7 @@ from twinflow import (
     handler,
     response_handler,
 )
-from twinflow._local import sessions
+from twinflow._local import cache
 
 
 class Poll(Executor):
@@ -59,7 +59,7 @@ async def test_a_checkpoint_shows_its_state_messages_and_requests(store):
 
 
 async def test_only_so_many_waiting_sessions_stay_in_memory_and_the_rest_load_when_answered(store, monkeypatch):
-    monkeypatch.setattr(sessions, "MAX_CACHED", 2)
+    monkeypatch.setattr(cache, "MAX_CACHED", 2)
     workflow = poll(store)
     session_ids = [(await workflow.run(f"a{number} b{number}")).session_id for number in range(6)]
     assert [key for _, key in workflow._runner.sessions._known] == session_ids[-2:]

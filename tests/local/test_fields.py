@@ -26,7 +26,7 @@ from twinflow import (
     handler,
     response_handler,
 )
-from twinflow._local import sessions
+from twinflow._local import cache
 
 
 class Holder(Executor):
@@ -204,7 +204,7 @@ class Toolbox(Client):
 )
 @pytest.mark.parametrize("reloads", [False, True])
 async def test_a_callback_reaches_its_own_sessions_fields_even_from_inside_a_client(callback_of, reloads, monkeypatch):
-    monkeypatch.setattr(sessions, "MAX_CACHED", 0)
+    monkeypatch.setattr(cache, "MAX_CACHED", 0)
 
     def set_up(self):
         self.words = []
@@ -264,7 +264,7 @@ async def test_a_shareable_executor_is_neither_copied_nor_saved():
 
 
 async def test_a_field_that_cannot_be_saved_lasts_in_its_process_and_is_named_in_another(monkeypatch, caplog):
-    monkeypatch.setattr(sessions, "MAX_CACHED", 0)
+    monkeypatch.setattr(cache, "MAX_CACHED", 0)
     storage = InMemoryCheckpointStorage()
 
     def made():

@@ -373,7 +373,7 @@ async def test_an_own_store_has_one_checkpoint_for_each_superstep_of_a_healthy_r
 
 
 async def test_run_arguments_that_are_not_data_hold_in_their_process_and_must_be_passed_again_elsewhere(monkeypatch):
-    monkeypatch.setattr("twinflow._local.sessions.MAX_CACHED", 0)
+    monkeypatch.setattr("twinflow._local.cache.MAX_CACHED", 0)
     store = InMemoryCheckpointStorage()
 
     async def show(answer, ctx):

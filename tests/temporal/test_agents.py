@@ -5,11 +5,11 @@ import pytest
 from agent_framework import tool
 
 import twinflow
-from tests.agents.scripted import calling, scripted_agent
+from tests.agents.scripted import TOKENS, calling, scripted_agent
 from tests.temporal.cluster import id_of
 from tests.twins import run
 from twinflow import dotnet
-from twinflow.testing import play
+from twinflow.testing import capture_spans, play
 
 
 def python_chat(agent, rounds=1):
@@ -79,3 +79,30 @@ async def test_a_tool_call_is_approved_on_a_new_worker(cluster, api):
         content = request.data if api == "python" else request.Data
         await later.respond({id_of(request): content.to_function_approval_response(True)})
         assert (texts((await later.result()).outputs), paid) == (["got paid"], [True])
+
+
+async def test_tokens_are_counted_as_they_are_locally_through_a_retry_and_a_sub_workflow(cluster):
+    def build():
+        outages = [ConnectionError()]
+
+        @twinflow.executor
+        async def check(reply: twinflow.AgentExecutorResponse):
+            if outages:
+                raise outages.pop()
+
+        agent = twinflow.AgentExecutor(scripted_agent(model="small"))
+        inner = twinflow.WorkflowBuilder(start_executor=agent).add_edge(agent, check).build()
+        builder = twinflow.WorkflowBuilder(start_executor=twinflow.WorkflowExecutor(inner, "inner", True))
+        return builder.with_policy(retry=twinflow.Retry(2, delay=0)).build()
+
+    local = build().session("s")
+    expected = [await local.run(text) for text in ("one", "two")]
+    with capture_spans() as captured:
+        async with cluster.serving(build(), continue_after=10) as client:
+            session = client.session(cluster.queue)
+            results = [await session.run(text) for text in ("one", "two")]
+            await session.end()
+    assert [(r.usage, r.session_usage) for r in results] == [(r.usage, r.session_usage) for r in expected]
+    assert results[1].session_usage.by_executor["inner/bot"].input_tokens == 2 * TOKENS["input_token_count"]
+    outermost = [span for span in captured.spans if span.name == "workflow.run" and not span.parent_id]
+    assert [span.attributes["gen_ai.usage.input_tokens"] for span in outermost] == [TOKENS["input_token_count"]] * 2

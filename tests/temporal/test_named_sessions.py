@@ -11,7 +11,7 @@ from tests.agents.scripted import calling, scripted_agent
 from tests.temporal.cluster import error_of, id_of, until
 from tests.temporal.test_operating import step
 from tests.twins import Flow, output
-from twinflow.temporal import PayloadError, TemporalHostError
+from twinflow.temporal import PayloadError, RequestNotPendingError, TemporalHostError
 
 
 async def add(number, ctx):
@@ -93,16 +93,60 @@ async def test_a_new_message_does_not_lose_an_answer_whose_work_failed(cluster):
     async with cluster.serving(flow.chain("a", "ask", "confirm", "end").build()) as client:
         session = client.session(cluster.queue)
         await session.run(1)
-        await session.respond({id_of((await session.pending_requests())[0]): "yes"})
+        await session.respond({(request_id := id_of((await session.pending_requests())[0])): "yes"})
         with pytest.raises(ConnectionError):
             await session.result()
         with pytest.raises(TemporalHostError, match="Call resume"):
             await session.run(2)
+        with pytest.raises(TemporalHostError, match="once resume"):
+            await session.respond({request_id: "no"})
         await session.resume()
         with pytest.raises(ConnectionError):
             await session.result()
-        await session.resume()
+        await session.respond({request_id: "yes"})
         assert (await session.result()).outputs == ["confirmed", "yes"]
+        await session.end()
+
+
+async def test_an_answer_whose_handler_failed_can_be_repeated_or_replaced(cluster, api):
+    charged = []
+
+    async def charge(answer):
+        charged.append(answer)
+
+    async def take(answer, ctx):
+        await step(ctx, "charge", charge, answer)
+        if answer == "too much":
+            raise ValueError(answer)
+        await ctx.output(answer)
+
+    class Asker(twinflow.Executor):
+        @twinflow.handler
+        async def ask(self, number: int, ctx: twinflow.WorkflowContext) -> None:
+            await ctx.request_info(number, str)
+
+        @twinflow.response_handler
+        async def answered(self, number: int, answer: str, ctx: twinflow.WorkflowContext[None, str]) -> None:
+            await ctx.step("charge", charge, answer)
+            if answer == "too much":
+                raise ValueError(answer)
+            await ctx.yield_output(answer)
+
+    if api == "python":
+        workflow = twinflow.WorkflowBuilder(start_executor=Asker("asker")).build()
+    else:
+        workflow = Flow(api).ask("ask").step("take", take, str).chain("a", "ask", "take").build()
+    async with cluster.serving(workflow, continue_after=10) as client:
+        session = client.session(cluster.queue)
+        await session.run(1)
+        request_id = id_of((await session.pending_requests())[0])
+        for _ in range(2):
+            await session.respond({request_id: "too much"})
+            assert isinstance(await error_of(session.result()), ValueError)
+        await session.respond({request_id: "enough"})
+        assert ((await session.result()).outputs, charged) == (["enough"], ["too much", "enough"])
+        with pytest.raises(RequestNotPendingError):
+            await session.respond({request_id: "more"})
         await session.end()
 
 

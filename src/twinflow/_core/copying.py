@@ -28,6 +28,9 @@ class Snapshot:
         except Exception:
             self._value = _deep_copy(value)
 
+    def is_copy_of(self, value: Any) -> bool:
+        return self._pickled is not None or self._value is not value
+
     def differs_from(self, value: Any) -> bool:
         """Whether the value is known to have changed since."""
         if self._pickled is None:

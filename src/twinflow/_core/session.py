@@ -18,7 +18,7 @@ from twinflow._core.observer import StepObserver
 from twinflow._core.taken import ready_joins
 from twinflow._core.turn import Extras, Turn
 from twinflow._core.unfinished import Unfinished
-from twinflow._core.usage import Tally, add
+from twinflow._core.usage import Tally
 
 
 class Session:
@@ -141,10 +141,6 @@ class Session:
             sends += turn.sends
             if turn.writes is not None:
                 wrote = True
-            if turn.usage is not None:
-                for key, counts in turn.usage.items():
-                    add(self.usage, key, counts)
-                turn.usage = None
             if turn.extras is not None:
                 failure = failure or turn.extras.failure
                 self._take_extras(turn.executor_id, turn.extras)

@@ -22,11 +22,13 @@ class Undo:
         self._initialized = None if turn.executor_id in initialized else initialized
         self._readers = readers
         self._state: dict[int, Image] = {}
-        self._messages: dict[Message, Snapshot] = {}
+        self._messages: dict[Message, Snapshot | Image] = {}
         for message in turn.inbox:
             for part in message.parts or (message,):
                 if type(part.value) not in IMMUTABLE:
-                    self._messages[part] = Snapshot(part.value)
+                    # An image is slower to take, but passes over what cannot be copied, such as a lock.
+                    snapshot = Snapshot(part.value)
+                    self._messages[part] = snapshot if snapshot.is_copy_of(part.value) else Image([part.value])
 
     def note_read(self, value: Any) -> None:
         """The turn has been handed a value of the state itself."""
@@ -52,5 +54,7 @@ class Undo:
         if message.parts is not None:
             return evolve(message, parts=list(map(self._as_it_came, message.parts)))
         snapshot = self._messages.get(message)
+        if isinstance(snapshot, Image):
+            return evolve(message, value=snapshot.copy(message.value, {})) if snapshot.has_changed() else message
         has_changed = snapshot is not None and snapshot.differs_from(message.value)
         return evolve(message, value=snapshot.read()) if snapshot is not None and has_changed else message

@@ -76,4 +76,8 @@ def check_storage(storage: object) -> None:
 def check_session_id(session_id: object) -> str:
     if not isinstance(session_id, str) or not session_id:
         raise ValueError(f"A session id must be a non-empty string, but got {session_id!r}.")
+    try:
+        session_id.encode()
+    except UnicodeEncodeError:
+        raise ValueError(f"The session id {session_id!a} holds half of a surrogate pair, which is no text.") from None
     return session_id

@@ -191,11 +191,12 @@ def dump_failure(failure: Failure) -> Json:
         "error": dump_error(failure.error),
         "executor_id": failure.executor_id,
         "message_type": failure.message_type,
+        "answer": failure.answer,
     }
 
 
 def load_failure(data: Json) -> Failure:
-    return Failure(load_error(data["error"]), data["executor_id"], data["message_type"])
+    return Failure(load_error(data["error"]), data["executor_id"], data["message_type"], data.get("answer"))
 
 
 def dump_error(error: Exception) -> Json:

@@ -1,7 +1,5 @@
 """Decides what a call means for a session that may have unfinished work. It changes nothing."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 from contextlib import suppress
 from time import time
@@ -10,6 +8,7 @@ from typing import Any
 from attrs import define
 
 from twinflow._core.copying import IMMUTABLE, Snapshot
+from twinflow._core.digests import digest_of
 from twinflow._core.errors import AlreadyAnsweredError, WorkflowException
 from twinflow._core.messages import Request
 from twinflow._core.recovery import can_reopen, is_blocked, owed_by
@@ -46,6 +45,8 @@ class NothingDue(Exception):
 
 def admit(engine: Engine, session: Session, command: Command) -> Plan:
     """Raises if the session cannot take the call."""
+    if command.only_work is not None and command.only_work != work_of(session):
+        raise WorkflowException("This stream was left half read, and another call has gone on with its session since.")
     arrivals: list[Arrival] = []
     reopens: list[str] = []
     plan, unfinished = Plan(arrivals, reopens=reopens), session.unfinished
@@ -87,6 +88,11 @@ def admit(engine: Engine, session: Session, command: Command) -> Plan:
             "be saved, and which this process does not have. Pass it to this call again."
         )
     return plan
+
+
+def work_of(session: Session) -> str:
+    """Tells its unfinished work from any earlier or later."""
+    return "" if session.unfinished is None else f"{session.unfinished.key} {session.last_input_step}"
 
 
 def refuse_if_overdue(session: Session, request: Request) -> None:
@@ -149,5 +155,5 @@ def _is_same(engine: Engine, receipt: Receipt, values: list[Any]) -> bool:
 def _digest(engine: Engine, values: list[Any]) -> str | None:
     """Compares by content, whatever `==` does for the class."""
     with suppress(WorkflowException):
-        return hashlib.sha256(json.dumps(engine.open_codec.encode(values, ""), sort_keys=True).encode()).hexdigest()
+        return digest_of(engine.open_codec.encode(values, ""))
     return None

@@ -58,6 +58,10 @@ class Command:
     """Raise every pending request again, as naming a checkpoint does."""
     is_sweep: bool = False
     """It waits for no other runner, and goes on only if the last one died or a deadline is due."""
+    only_work: str | None = None
+    """It is refused unless this is still the session's unfinished work."""
+    only_takes: bool = False
+    """Save the arrivals, and leave their work to a later call."""
     is_first: bool = False
     """The session's id has just been made up, so no store knows it."""
 

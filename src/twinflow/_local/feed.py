@@ -4,7 +4,8 @@ import asyncio
 import weakref
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, Literal, Protocol
+from contextlib import suppress
+from typing import Any, Literal, Protocol, cast
 
 CAPACITY = 1024
 """Unread events at which a run waits for its reader."""
@@ -57,6 +58,8 @@ class Feed:
     is_running = False
     was_stopped = False
     is_awaited = False
+    left_work: str | None = None
+    """Set if the run was cut short: what it left unfinished."""
 
     def __init__(self, pace: Pace) -> None:
         self.pace = pace
@@ -120,7 +123,11 @@ class Feed:
 
     def make_way(self, *, is_urgent: bool) -> None:
         """Another call wants the session. A run that waits for its reader stops if that has left, or else goes on."""
-        if self.is_abandoned:
+        if (task := self._task) is not None and task.get_loop().is_closed():
+            self.was_stopped = True
+            with suppress(RuntimeError, ValueError):  # A handler awaits in its clean-up, or another thread is here too.
+                cast("Coroutine[Any, Any, None]", task.get_coro()).close()
+        elif self.is_abandoned:
             self.stop_soon()
         elif self._task is not None and (is_urgent or self.reader_task is asyncio.current_task()):
             self.pace, self.has_reader = "ahead", False

@@ -16,6 +16,9 @@ from twinflow._local.lifecycle import State
 if TYPE_CHECKING:
     from twinflow._local.turnstile import Ticket
 
+Key = tuple[str | None, str]
+"""A store's location, or None, and a session's id."""
+
 
 class Actors(dict[str, Actor]):
     """A session's actors. One whose executor is a pattern gets its own when it is first asked for."""
@@ -83,6 +86,10 @@ class LiveSession:
     def __del__(self) -> None:
         self.end_observation()  # A session that nobody closed must not keep its span open.
 
+    @property
+    def key(self) -> Key:
+        return self.location, self.session.id
+
     async def make_actors(self) -> None:
         """Call the factories, once."""
         for node in () if self.has_actors else self.engine.made_per_session:
@@ -116,13 +123,6 @@ class LiveSession:
     def is_due(self, now: float) -> bool:
         """Whether a sweep has something to do, for a session that has no store."""
         return self.is_left_to_sweep or (self.state == "waiting" and bool(self.session.overdue(now)))
-
-    def holds_unsaved(self) -> bool:
-        """Whether a waiting session has something that its store lacks, which this process must keep for it."""
-        if self.state == "completed":
-            return False
-        has_fields = any(actor.fields and actor.fields.unsaved for actor in self.own_actors())
-        return has_fields or not all(map(self.engine.wire.try_encode, self.session.arguments.values()))
 
     def note_resumption(self) -> None:
         """Until `note_pause`, the builder's instances that show this session have the same fields as its executors."""

@@ -137,7 +137,11 @@ async def sweep(
             except (NothingDue, SessionBusyError):
                 continue
 
-    async with asyncio.TaskGroup() as workers:
-        for _ in due[:_AT_ONCE]:
-            workers.create_task(work())
-    return [results[session_id] for session_id in due if session_id in results]
+    location = None if store is None else store.location
+    try:
+        async with asyncio.TaskGroup() as workers:
+            for _ in due[:_AT_ONCE]:
+                workers.create_task(work())
+    finally:
+        sessions.swept.setdefault(location, []).extend(results[key] for key in due if key in results)
+    return sessions.swept.pop(location)

@@ -23,7 +23,7 @@ from twinflow._core.turn import Turn
 from twinflow._core.undo import Undo
 from twinflow._core.unfinished import Receipt, Setback, Unfinished
 from twinflow._local import upkeep
-from twinflow._local.admission import Plan, given_values, note_as_left, receipt_for
+from twinflow._local.admission import Plan, given_values, note_as_left, receipt_for, work_of
 from twinflow._local.arrivals import Arrival, Command, Input, Withdrawal
 from twinflow._local.attempts import HeldEvents, play_attempt
 from twinflow._local.feed import Feed
@@ -71,6 +71,10 @@ class Resumable(Invocation):
         unfinished = self.session.unfinished
         may_set_aside = unfinished is not None and unfinished.setback is not None and not plan.is_repeat
         await self._prepare(plan)
+        if self.command.only_takes:
+            if plan.arrivals:
+                await self._take_between_steps(plan.arrivals)
+            return Invocation.halt
         self._deferred = plan.arrivals
         self._only_withdraws = bool(plan.arrivals) and all(type(each) is Withdrawal for each in plan.arrivals)
         halt = await self._go_on()
@@ -133,6 +137,8 @@ class Resumable(Invocation):
 
     async def _drop_work(self) -> None:
         upkeep.drop(self.live)
+        if self.session.unfinished is not None:
+            self.session.unfinished.key = new_hex_id()
         if self.is_saved:
             await upkeep.call_save_hooks(self, self.graph.nodes, nested_too=True)
 
@@ -320,6 +326,8 @@ class Resumable(Invocation):
 
     async def _conclude(self, halt: Halt) -> Halt:
         """The session is let go of only once its caller is sure to have its outputs and requests."""
+        if self.command.only_takes:
+            return halt
         if self.feed is not None:
             self.feed.publish()
             # Reading an event wakes nobody, and a reader that answers a request at once must find the session free.
@@ -357,6 +365,7 @@ class Resumable(Invocation):
                 if self.was_cut_short and not session.has_work and not session.unfinished.owed:
                     session.unfinished = None  # The reader left with all that there was.
         if feed is not None:
+            feed.left_work = work_of(session) if self.was_cut_short else None
             feed.publish()
 
     def _forget_read(self) -> None:

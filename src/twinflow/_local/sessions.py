@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import Coroutine
 from contextlib import suppress
 from functools import cached_property
@@ -16,22 +15,21 @@ from twinflow._core.findings import Failure
 from twinflow._core.recovery import is_blocked, owed_by
 from twinflow._local.admission import NothingDue, NotPending, Plan, admit
 from twinflow._local.arrivals import Command
+from twinflow._local.cache import Cache
 from twinflow._local.engine import Engine
 from twinflow._local.feed import Feed
 from twinflow._local.ids import new_hex_id
 from twinflow._local.invocation import Invocation
 from twinflow._local.lifecycle import MOVES, Move
-from twinflow._local.live import LiveSession
+from twinflow._local.live import Key, LiveSession
 from twinflow._local.lookup import Lookup
 from twinflow._local.resumable import Resumable
+from twinflow._local.steps import record_threads, turns_with_threads
 from twinflow._local.turnstile import Ticket, turnstile_of
 
 if TYPE_CHECKING:
     from twinflow._local.recorder import Recorder
     from twinflow.checkpoints import SessionStatus, SessionStorage
-
-MAX_CACHED = 256
-"""Idle sessions that stay in memory although a store holds them. The rest are loaded when they are wanted."""
 
 _MOMENT = 1.0
 _CLEAN_UP_SECONDS = 1.0
@@ -39,8 +37,6 @@ _CLEAN_UP_SECONDS = 1.0
 _CLEANING_UP: set[asyncio.Task[None]] = set()
 
 _MOVE_TO: dict[str, Move] = {state: move for move, state in MOVES["running"].items()}
-Key = tuple[str | None, str]
-"""A store's location, or None, and a session's id."""
 
 
 class Sessions:
@@ -49,9 +45,12 @@ class Sessions:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self._known: dict[Key, LiveSession] = {}
-        self._cached: OrderedDict[Key, None] = OrderedDict()
-        self._kept: OrderedDict[Key, None] = OrderedDict()
-        """Those that the cache would have dropped, but which hold something that their store lacks."""
+        self.swept: dict[str | None, list[Any]] = {}
+        """By store, the results of sweeps that were cancelled. The next sweep returns them."""
+
+    @cached_property
+    def _cache(self) -> Cache:
+        return Cache(self.close)
 
     @cached_property
     def lookup(self) -> Lookup:
@@ -99,7 +98,7 @@ class Sessions:
                 recorder = Recorder(live, store, is_new=is_new, moves_owed=feed is None)
                 if not is_new:
                     await self._load(live, recorder, command, deadline, has_waited=ticket.has_waited)
-                    await self._check_oldest_kept(store)
+                    await self._cache.check_oldest(store, self.engine.name)
             if command.is_sweep and not _is_due(live, recorder):
                 raise NothingDue
             plan = await self._admit(live, store, recorder, command)
@@ -115,6 +114,9 @@ class Sessions:
         finally:
             if recorder is None or (recorder.is_released and (invocation is None or invocation.has_succeeded)):
                 self._depart(live, invocation, ticket)
+            elif invocation is not None and not invocation.has_succeeded and turns_with_threads(live.session):
+                self._depart(live, invocation, None)
+                _in_background(self._record_ending(live, recorder, invocation, ticket, has_departed=True))
             else:
                 await _see_through(self._record_ending(live, recorder, invocation, ticket))
 
@@ -134,21 +136,22 @@ class Sessions:
                 await recorder.end()
             elif end:
                 self.lookup.note_settled(live, live.session.requests)
-            self.close(live)
+            self.close(live, has_ended=end)
         finally:
             ticket.leave()
             if recorder is not None:
                 await _see_through(recorder.let_go())
 
-    def close(self, live: LiveSession) -> None:
+    def close(self, live: LiveSession, *, has_ended: bool = False) -> None:
         """Drop an idle session from memory."""
         if live.state != "closed":
+            has_ended = has_ended or live.state == "completed"
             self._move(live, "close")
             live.release()
-            if self._known and self._known.get(key := (live.location, live.session.id)) is live:
-                del self._known[key]
-                self._cached.pop(key, None)
-                self._kept.pop(key, None)
+            if self._known and self._known.get(live.key) is live:
+                del self._known[live.key]
+                if live.location is not None:
+                    self._cache.remove(live, has_ended=has_ended)
                 self.lookup.forget(live)
 
     def unstored(self) -> list[LiveSession]:
@@ -165,8 +168,8 @@ class Sessions:
         live = self._known.get(key)
         if live is None or live.state == "running":  # It can be running only in the parent of a forked process.
             live = self._known[key] = LiveSession(self.engine, session_id, key[0])
-        self._cached.pop(key, None)
-        self._kept.pop(key, None)
+        if store is not None:
+            self._cache.take(live)
         live.store = store
         live.is_named |= named
         return live
@@ -244,18 +247,31 @@ class Sessions:
             raise
 
     async def _record_ending(
-        self, live: LiveSession, recorder: Recorder, invocation: Resumable | None, ticket: Ticket
+        self,
+        live: LiveSession,
+        recorder: Recorder,
+        invocation: Resumable | None,
+        ticket: Ticket,
+        *,
+        has_departed: bool = False,
     ) -> None:
         try:
             if invocation is None or not invocation.has_begun or invocation.has_succeeded:
                 await recorder.let_go()
-            else:
-                with suppress(Exception):  # The caller is about to hear of the run's own failure.
-                    await recorder.leave("running" if invocation.is_left_to_sweep else _status_of(live, invocation))
+                return
+            # A step's thread cannot be stopped. The session is held until it ends, or another runner would repeat it.
+            with suppress(asyncio.CancelledError):
+                patience = self.engine.graph.busy_timeout
+                await record_threads(turns_with_threads(live.session), self.engine.open_codec, patience)
+            with suppress(Exception):  # The caller hears of the run's own failure.
+                await recorder.leave("running" if invocation.is_left_to_sweep else _status_of(live, invocation))
         finally:
-            self._depart(live, invocation, ticket)
+            if has_departed:
+                ticket.leave()
+            else:
+                self._depart(live, invocation, ticket)
 
-    def _depart(self, live: LiveSession, invocation: Resumable | None, ticket: Ticket) -> None:
+    def _depart(self, live: LiveSession, invocation: Resumable | None, ticket: Ticket | None) -> None:
         try:
             if invocation is not None:
                 self._settle(live, invocation)
@@ -264,9 +280,10 @@ class Sessions:
             elif live.state == "new" and not live.is_held:
                 self.close(live)
             if live.location is not None and live.state != "closed" and not live.is_held:
-                self._cache(live)
+                self._cache.add(live)
         finally:
-            ticket.leave()
+            if ticket is not None:
+                ticket.leave()
 
     def _settle(self, live: LiveSession, invocation: Invocation) -> None:
         """Move a session on from `running`, and close it if nothing can come back to it."""
@@ -289,25 +306,6 @@ class Sessions:
             self.close(live)
         elif failure is not None or (live.state == "interrupted" and not (session.requests or live.is_named)):
             live.end_observation()
-
-    def _cache(self, live: LiveSession) -> None:
-        self._cached[live.location, live.session.id] = None
-        while len(self._cached) > MAX_CACHED:
-            key, _ = self._cached.popitem(last=False)
-            if self._known[key].holds_unsaved():
-                self._kept[key] = None
-            else:
-                self.close(self._known[key])
-
-    async def _check_oldest_kept(self, store: SessionStorage) -> None:
-        """Another process may have finished a session that is kept here. Each call looks at one of them."""
-        if (key := next(iter(self._kept), None)) is not None:
-            self._kept.move_to_end(key)
-            if key[0] == store.location:
-                with suppress(Exception):
-                    record = (await store.read_session(self.engine.name, key[1])).record
-                    if key in self._kept and (record is None or record.status == "completed"):
-                        self.close(self._known[key])
 
 
 def _is_due(live: LiveSession, recorder: Recorder | None) -> bool:
@@ -332,11 +330,15 @@ def _name_origin(failure: Failure, session_id: str) -> None:
         failure.error.__notes__ = [*notes, f"In twinflow session {session_id!r}{culprit}."]
 
 
+def _in_background(clean_up: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    _CLEANING_UP.add(task := asyncio.Task(clean_up))
+    task.add_done_callback(_CLEANING_UP.discard)
+    return task
+
+
 async def _see_through(clean_up: Coroutine[Any, Any, None]) -> None:
     """Run it to its end in a task of its own, since the caller has been cancelled, or may be."""
-    task, caller = asyncio.Task(clean_up), asyncio.current_task()
-    _CLEANING_UP.add(task)
-    task.add_done_callback(_CLEANING_UP.discard)
+    task, caller = _in_background(clean_up), asyncio.current_task()
     try:
         await asyncio.wait([task], timeout=_CLEAN_UP_SECONDS if caller is not None and caller.cancelling() else None)
     except asyncio.CancelledError:

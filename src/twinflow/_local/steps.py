@@ -18,8 +18,12 @@ from typing import Any, NamedTuple
 from twinflow._core.call import Call
 from twinflow._core.copying import Snapshot
 from twinflow._core.data import Kind, kind_of
+from twinflow._core.digests import digest_of
 from twinflow._core.errors import WorkflowCheckpointException, WorkflowException
 from twinflow._core.raised import describe_error, revive_error
+from twinflow._core.session import Session
+from twinflow._core.turn import Turn
+from twinflow._core.wire import Codec
 
 
 class _Running(NamedTuple):
@@ -179,8 +183,36 @@ class Steps:
                 with suppress(WorkflowException):
                     parts.append(self._call.stage.open_codec.encode(value, ""))
             if parts:
-                return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+                return digest_of(parts)[:16]
         return ""
+
+
+def turns_with_threads(session: Session) -> list[Turn]:
+    """Those that were cut short while a step ran in a thread, which goes on. In sub-workflows too."""
+    turns = [turn for turn in session.turns if not turn.is_finished and _threads_of(turn)]
+    return turns + [turn for child in session.children.values() for turn in turns_with_threads(child)]
+
+
+async def record_threads(turns: list[Turn], codec: Codec, seconds: float) -> list[str]:
+    """Wait that long for such steps, and record the results of those that finish. Returns their keys."""
+    threads = [(turn.steps, key, thread) for turn in turns for key, thread in _threads_of(turn).items()]
+    waits, keys = [asyncio.wrap_future(thread) for _, _, thread in threads if not thread.done()], []
+    for each in waits:
+        each.add_done_callback(asyncio.Future.exception)  # Nobody is left to be told of an error.
+    try:
+        if waits:
+            await asyncio.wait(waits, timeout=seconds)
+    finally:
+        for records, key, thread in threads:
+            if records is not None and thread.done() and thread.exception() is None:
+                with suppress(WorkflowException):
+                    records[key] = [codec.encode(thread.result(), "a step's result")]
+                    keys.append(key)
+    return keys
+
+
+def _threads_of(turn: Turn) -> dict[str, Future[Any]]:
+    return {key: record for key, record in (turn.steps or {}).items() if isinstance(record, Future)}
 
 
 def _arguments_of(task: asyncio.Task[Any] | None) -> list[Any]:

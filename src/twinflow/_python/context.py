@@ -133,8 +133,10 @@ class WorkflowContext(Generic[SendT, YieldT]):
             raise TypeError(f"request_info takes the type of the answer as response_type, but got {response_type!r}.")
         call = self._call
         request_id = request_id or call.stage.new_id()
-        if timeout is None and default is not _ABSENT:
-            raise ValueError("A request's default is its answer after a deadline, so it needs a timeout too.")
+        if timeout is None:
+            if default is not _ABSENT and default is not None:
+                raise ValueError("A request's default is its answer after a deadline, so it needs a timeout too.")
+            default = _ABSENT
         deadline = None if timeout is None else call.stage.now() + check_seconds(timeout, "A request's timeout")
         answer = () if default is _ABSENT else (checked_response(request_id, response_type, default),)
         request = call.ask(request_data, response_type, request_id, deadline, answer)

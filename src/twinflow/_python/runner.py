@@ -63,9 +63,12 @@ class Runner:
         return any(executor._twinflow_protocol().asks for executor in self._executors.values())
 
     async def run(self, call: RunCall, result: WorkflowRunResult, feed: Feed | None = None) -> WorkflowRunResult:
-        if result.session_id and result.checkpoint_id:  # A stream that was left, and is read on.
+        only_work = None
+        if result.session_id and result.checkpoint_id and feed is not None:  # A stream that was left, and is read on.
             call = RunCall(result.session_id, call.storage, with_statuses=call.with_statuses, arguments=call.arguments)
-        command = Command(arguments=call.arguments, replay=call.replay, convert=_converted)
+            if not (only_work := feed.left_work):
+                return result
+        command = Command(arguments=call.arguments, replay=call.replay, convert=_converted, only_work=only_work)
         if call.message is not None:
             command.arrivals = (Input(call.message),)
         elif call.responses:

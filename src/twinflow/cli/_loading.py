@@ -13,7 +13,16 @@ from twinflow.cli._trace_options import BadInput
 
 
 def load_workflow(target: str) -> twinflow.Workflow | dotnet.Workflow:
-    """Exit code 1 tells how a run went, so a module that cannot be loaded is `BadInput` too."""
+    workflow = load_named(target)
+    if not isinstance(workflow, twinflow.Workflow | dotnet.Workflow):
+        raise BadInput(
+            f"{target} gives a {type(workflow).__name__}. Name a built workflow, or a function that returns one."
+        )
+    return workflow
+
+
+def load_named(target: str) -> object:
+    """The object, or what it returns if it is a function. Any failure is `BadInput`, since exit code 1 is a run's."""
     try:
         return _load(target)
     except BadInput:
@@ -23,7 +32,7 @@ def load_workflow(target: str) -> twinflow.Workflow | dotnet.Workflow:
         raise BadInput(f"{target} could not be loaded: {type(error).__name__}.") from None
 
 
-def _load(target: str) -> twinflow.Workflow | dotnet.Workflow:
+def _load(target: str) -> object:
     module_name, _, name = target.rpartition(":")
     if not all(part.isidentifier() for part in f"{module_name}.{name}".split(".")) or module_name.endswith(".py"):
         raise BadInput(
@@ -40,9 +49,4 @@ def _load(target: str) -> twinflow.Workflow | dotnet.Workflow:
         found: Any = reduce(getattr, name.split("."), module)
     except AttributeError:
         raise BadInput(f"The module {module_name!r} has nothing called {name!r}. Check the spelling.") from None
-    workflow = found() if callable(found) else found
-    if not isinstance(workflow, twinflow.Workflow | dotnet.Workflow):
-        raise BadInput(
-            f"{target} gives a {type(workflow).__name__}. Name a built workflow, or a function that returns one."
-        )
-    return workflow
+    return found() if callable(found) else found

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from twinflow.cli._loading import load_workflow
+from twinflow.cli._loading import load_named, load_workflow
 from twinflow.cli._terminal import echo
 from twinflow.cli._trace_options import BadInput
 
@@ -34,6 +34,7 @@ _PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--tls-key-path", type=_PEM, help="The client's private key.")
 @click.option("--tls-server-name", help="The name to expect in the server's certificate.")
 @click.option("--max-concurrent-turns", type=click.IntRange(1), default=100, show_default=True)
+@click.option("--tools", metavar="MODULE:NAME", help="A list of the tools that a run's tools= may name.")
 @click.option("--telemetry", is_flag=True, help="Turn telemetry on, and export it as the OTEL_* variables say.")
 def command(
     target: str,
@@ -42,6 +43,7 @@ def command(
     task_queue: str | None,
     api_key: str | None,
     max_concurrent_turns: int,
+    tools: str | None,
     telemetry: bool,
     **tls_options: Any,
 ) -> None:
@@ -60,12 +62,14 @@ def command(
         from twinflow.observability import configure_otel_providers
 
         configure_otel_providers()
-    workflow = load_workflow(target)
+    workflow, given = load_workflow(target), () if tools is None else load_named(tools)
+    if not isinstance(given, list | tuple):
+        raise BadInput(f"{tools} gives a {type(given).__name__}. Name a list of tools.")
 
     async def serve() -> None:
         server = await temporal.connect(address, namespace=namespace, api_key=api_key, tls=tls)
         worker = temporal.WorkflowWorker(
-            server, workflow, task_queue=task_queue, max_concurrent_turns=max_concurrent_turns
+            server, workflow, task_queue=task_queue, max_concurrent_turns=max_concurrent_turns, tools=given
         )
         async with worker:
             place = f"{server.service_client.config.target_host}, namespace {server.namespace}"

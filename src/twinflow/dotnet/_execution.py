@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 from twinflow._core.validation import check_session_id
 from twinflow._local.arrivals import Command
 from twinflow._local.sessions import Sessions
+from twinflow.dotnet._errors import InvalidOperationException
 from twinflow.dotnet._events import CheckpointInfo
 from twinflow.dotnet._handle import Driver, RunHandle
 from twinflow.dotnet._run import Run
@@ -103,11 +104,18 @@ class InProcessExecutionEnvironment:
         """Go on from a stored session's latest state: finish what is left, and raise its pending requests again.
 
         Unlike resuming from a checkpoint, this waits for another runner and never goes back in time.
+
+        Raises:
+            InvalidOperationException: The store has no session of that id for this workflow.
         """
         return Starting(self._resume_session(workflow, sessionId, checkpointManager))
 
     async def _resume_session(self, workflow: Workflow, session_id: str, manager: CheckpointManager | None) -> Run:
-        run = Run(Driver(_sessions_of(workflow), self._required(manager), check_session_id(session_id)))
+        driver = Driver(_sessions_of(workflow), self._required(manager), check_session_id(session_id))
+        assert driver.store is not None
+        if (await driver.store.read_session(name := driver.sessions.engine.name, session_id)).record is None:
+            raise InvalidOperationException(f"The store has no session {session_id!r} of the workflow {name!r}.")
+        run = Run(driver)
         await run._begin(Command(shows_requests=True))
         return run
 

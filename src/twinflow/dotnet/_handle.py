@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from enum import Enum
 from typing import TYPE_CHECKING, Self
 
-from twinflow._core.errors import SessionBusyError, WorkflowException
+from twinflow._core.errors import AlreadyAnsweredError, SessionBusyError, WorkflowException
+from twinflow._core.events import SilentEvents
 from twinflow._core.findings import Failure, Outcome
 from twinflow._core.usage import TokenUsage
 from twinflow._core.validation import check_session_id
@@ -117,6 +119,14 @@ class Driver:
         if failure is not None:
             self.events.run_failed(failure)
 
+    async def keep(self, answers: list[Answer]) -> None:
+        """Store the responses that were accepted, but that the session had not taken when its run was stopped."""
+        for answer in answers if self.store is not None and self.live.state != "closed" else ():
+            with suppress(AlreadyAnsweredError):
+                run = await self.sessions.run(self.live, self.store, Command([answer], only_takes=True), SilentEvents())
+                if run.halt.failure is not None:
+                    raise run.halt.failure.error
+
     def _take_back(self, arrival: Arrival) -> None:
         """A response that the session never took leaves its request open."""
         request_id = arrival.request_id if isinstance(arrival, Answer) else ""
@@ -224,7 +234,7 @@ class RunHandle(ABC):
         await self._let_go(end=True)
 
     async def DisposeAsync(self) -> None:
-        """Let go of the run. A session that has a store lives on there."""
+        """Let go of the run. A session that has a store lives on there, with every response that it was sent."""
         await self._let_go(end=False)
 
     async def _let_go(self, *, end: bool) -> None:

@@ -9,7 +9,7 @@ from functools import partial
 from time import time
 from typing import Any
 
-from twinflow._local.arrivals import Arrival, Command
+from twinflow._local.arrivals import Answer, Arrival, Command
 from twinflow._local.feed import Feed
 from twinflow.dotnet._context import resolved
 from twinflow.dotnet._errors import InvalidOperationException
@@ -26,6 +26,8 @@ class StreamingRun(RunHandle):
         self._feed = driver.feed = Feed("lockstep" if lockstep else "ahead")
         self._feed.attach(driver.events)
         self._late: list[Arrival] = []
+        self._first_arrivals: list[Arrival] = []
+        """What the invocation in progress began with."""
         self._watcher: weakref.ref[Any] | None = None
         self._watches = 0
 
@@ -98,7 +100,11 @@ class StreamingRun(RunHandle):
                 await self.SendResponseAsync(response)
 
     async def _let_go(self, *, end: bool) -> None:
+        driver, given = self._driver, [*self._first_arrivals, *self._late] if self._feed.is_running else []
         try:
+            await self._interrupt()
+            if not end:
+                await driver.keep([each for each in given if isinstance(each, Answer)])
             await super()._let_go(end=end)
         finally:
             self._feed.changed.wake()
@@ -113,7 +119,8 @@ class StreamingRun(RunHandle):
             self._late += command.arrivals
             return
         command.late = self._late
-        feed.start(partial(_drive, self._driver, command))
+        self._first_arrivals[:] = command.arrivals
+        feed.start(partial(_drive, self._driver, command, self._first_arrivals))
         # A checkpoint that cannot be resumed is the caller's error, so it waits to hear of that.
         if command.checkpoint is not None:
             feed.attach(self._driver.events)
@@ -133,15 +140,15 @@ class StreamingRun(RunHandle):
             self._feed.stop_soon()
 
 
-async def _drive(driver: Driver, command: Command) -> None:
+async def _drive(driver: Driver, command: Command, arrivals: list[Arrival]) -> None:
     late = command.late
     assert late is not None
     try:
         await driver.drive(command)
         while late and driver.live.state != "closed":
-            arrivals = list(late)
+            arrivals[:] = late
             late.clear()
             driver.accept(arrivals)
-            await driver.drive(Command(arrivals, late=late))
+            await driver.drive(Command(list(arrivals), late=late))
     finally:
         late.clear()

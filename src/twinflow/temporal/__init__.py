@@ -8,7 +8,7 @@ if find_spec("temporalio") is None:
         name="temporalio",
     )
 
-from twinflow.temporal._client import RemoteRun, RemoteSession, RunResult, WorkflowClient
+from twinflow.temporal._client import WorkflowClient
 from twinflow.temporal._connection import connect
 from twinflow.temporal._errors import (
     DifferentGraphError,
@@ -21,6 +21,7 @@ from twinflow.temporal._errors import (
     WorkerLostError,
 )
 from twinflow.temporal._policy import TurnPolicy
+from twinflow.temporal._remote import RemoteRun, RemoteSession, RunResult
 from twinflow.temporal._worker import WorkflowWorker
 
 __all__ = [

@@ -160,6 +160,8 @@ class Superstep:
         result, shelf = unpack(packed)
         Wire(self._session.graph, shelf).load_outcome(result["outcome"], turn)
         self.finished[executor_id] = result.get("read", [])
+        if turn.usage is not None:
+            self._work.spend(self._session, turn.usage)
         if result["snapshot"] is not None:
             self._replaced[executor_id] = self._session.snapshots.get(executor_id, b"null")
             self._session.snapshots[executor_id] = shelf.decode(result["snapshot"])

@@ -43,13 +43,15 @@ class History:
         self.signature = signature
         self.watch = watch
 
-    async def pending(self) -> list[tuple[Json, Shelf]]:
-        """The requests that have been made and not answered, oldest first."""
+    async def pending(self, *, or_failed: bool = False) -> list[tuple[Json, Shelf]]:
+        """The requests that have been made and not answered, oldest first, `or_failed` after they were answered."""
         latest = await self.describe()
         if not is_open(latest):
             return []
         requests: dict[str, tuple[Json, Shelf, int]] = {}
         entries = await _Execution(self, latest.run_id).read_to(latest.history_length)
+        if or_failed and entries[-1].kind == "halt":
+            entries.append(Entry("start", {"requests": entries[-1].data.get("taken", ())}, entries[-1].shelf))
         for kind, data, shelf, place in entries:
             if kind in ("start", "turn"):
                 found = data if kind == "start" else data["outcome"].get("extras", {})
@@ -152,6 +154,7 @@ class _Execution:
         self._turns: dict[int, SerializationContext] = {}
         self._reports: set[int] = set()
         self._ending: Json | None = None
+        self._endings_shelf = Shelf()
 
     async def read_to(self, event_id: int | None) -> list[Entry]:
         """At least up to that event, or with None to the end."""
@@ -190,7 +193,8 @@ class _Execution:
                     self._turns[event.event_id] = context
                 else:
                     self._reports.add(event.event_id)
-                self._ending = order.get("ending") or self._ending
+                if order.get("ending"):
+                    self._ending, self._endings_shelf = order["ending"], shelf
                 return [Entry("notes", order["notes"], shelf)] if order["notes"] else []
             case "activity_task_scheduled" if facts.activity_type.name == BEGIN:
                 # A run that a deadline starts has no call before it.
@@ -228,7 +232,7 @@ class _Execution:
         if ending is None or ending["is_last"] or (if_delivered and self._reports):
             return []
         self._ending = None
-        return [Entry("halt", ending["halt"], Shelf())]
+        return [Entry("halt", ending["halt"], self._endings_shelf)]
 
     def _check_graph(self, signature: str) -> None:
         if signature != self._history.signature:

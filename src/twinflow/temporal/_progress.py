@@ -13,6 +13,7 @@ from temporalio.client import AsyncActivityCancelledError, Client
 from temporalio.converter import ActivitySerializationContext
 from temporalio.service import RPCError
 
+from twinflow._core.usage import dump_tally, load_tally
 from twinflow._core.wire import Json
 from twinflow.temporal._errors import PayloadError
 from twinflow.temporal._payloads import MAX_PAYLOAD, refuse_if_large
@@ -36,6 +37,8 @@ class Progress:
         self.failures: int = counts.get("failures", 0)
         self.refusals: int = counts.get("refusals", 0)
         """Attempts on a worker with another graph. Those that neither failed nor were refused lost their worker."""
+        self.usage = load_tally(counts.get("usage", []))
+        """The tokens of all the attempts."""
         kept = orjson.loads(zlib.decompress(self._sent)) if self._sent else {"journal": [], "retries": []}
         self.journal: list[Json] = kept["journal"]
         self.retries: list[str] = kept["retries"]
@@ -115,5 +118,5 @@ class Progress:
             self._sent = sealed
 
     def _details(self) -> list[Any]:
-        counts = {"failures": self.failures, "refusals": self.refusals}
+        counts = {"usage": dump_tally(self.usage.copy()), "failures": self.failures, "refusals": self.refusals}
         return [counts, self._sent] if self._sent else [counts]

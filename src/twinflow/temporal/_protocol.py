@@ -28,6 +28,8 @@ def dump_graph(graph: Graph) -> Json:
         "rules": graph.rules.name,
         "start": graph.start,
         "executors": list(graph.nodes),
+        "ports": [key for key, node in graph.nodes.items() if node.port is not None],
+        "hosts": [key for key, node in graph.nodes.items() if node.child is not None],
         "edges": [[edge.kind, edge.sources, edge.targets, edge.wait] for edge in graph.edges],
         "max_iterations": graph.max_iterations,
         "strict": graph.strict,
@@ -36,7 +38,7 @@ def dump_graph(graph: Graph) -> Json:
 
 def load_graph(data: Json) -> Graph:
     """A graph with no user code in it."""
-    return Graph(
+    graph = Graph(
         id=data["id"],
         rules=DOTNET_RULES if data["rules"] == DOTNET_RULES.name else PYTHON_RULES,
         start=data["start"],
@@ -49,6 +51,9 @@ def load_graph(data: Json) -> Graph:
         max_iterations=data["max_iterations"],
         strict=data["strict"],
     )
+    for key in data.get("ports", ()):
+        graph.nodes[key].port = (object, object)
+    return graph
 
 
 def load_mishap(data: Json) -> Mishap:

@@ -18,6 +18,8 @@ from twinflow._core.session import Session
 from twinflow._core.session_wire import SessionWire
 from twinflow._core.supersteps import run_until_halt
 from twinflow._core.turn import Turn
+from twinflow._core.unfinished import Setback
+from twinflow._core.usage import dump_tally
 from twinflow._core.wire import Json, dump_error, load_error
 from twinflow.temporal._dispatch import Superstep
 from twinflow.temporal._journal import Journal, start_errand
@@ -34,7 +36,15 @@ from twinflow.temporal._protocol import (
     dump_halt,
     load_graph,
 )
-from twinflow.temporal._work import Work, arrival_at_deadline, drop_failed_work
+from twinflow.temporal._work import (
+    Work,
+    arrival_at_deadline,
+    can_replace,
+    drop_failed_work,
+    is_repeat,
+    note_answer,
+    replace,
+)
 
 _SOFT_HISTORY_BYTES, _FULL_HISTORY_BYTES = 4_000_000, 20_000_000
 _FULL_HISTORY_FACTOR = 5
@@ -117,12 +127,16 @@ class SessionWorkflow:
             halt = await self._run()
             self._is_over = halt is _CANCELLED or (halt.outcome != "waiting" and not self.is_resumable)
             if halt.failure is not None and self.is_resumable:
-                self._keep_failed_work()
+                self._keep_failed_work(halt.failure)
+            if not self._has_failed_work:
+                self._session.unfinished = None
             ending: Json = {"is_last": self._is_over, "had_run": bool(self._began_in), "causes": self._causes}
             ending |= {"recoveries": self._work.recoveries, "halt": dump_halt(halt, self._error_of(halt))}
-            ending["halt"]["was_stopped"] = halt is _CANCELLED
+            ending["halt"] |= {"was_stopped": halt is _CANCELLED, "usage": self._work.usage}
+            ending["halt"] |= {"session_usage": dump_tally(self._session.usage), "taken": self._taken()}
             self._journal.deliver(ending)
-            self._began_in, self._step, self._is_called, self._work.recoveries = None, None, False, []
+            self._began_in, self._step, self._is_called = None, None, False
+            self._work.recoveries, self._work.usage = [], []
             self._halts += 1
             if self._is_over:
                 await workflow.wait_condition(lambda: self._journal.is_delivered() or self._is_cancelled)
@@ -154,6 +168,8 @@ class SessionWorkflow:
                     self._has_failed_work, step = False, self._session.step
                     self._recovered("resume", None, f"Work that was left unfinished goes on from superstep {step}.")
                     self._journal.resumed(earlier)
+                    if not self._session.has_work:  # Its failed answer has been replaced.
+                        self._take_arrivals()
                 else:
                     self._take_arrivals()
             else:
@@ -165,7 +181,7 @@ class SessionWorkflow:
         except Exception as error:
             return Halt("failed", failure=Failure(error))
 
-    def _keep_failed_work(self) -> None:
+    def _keep_failed_work(self, failure: Failure) -> None:
         session = self._session
         self._has_failed_work = session.has_work
         if self._step is not None:
@@ -175,6 +191,13 @@ class SessionWorkflow:
         self._journal.settled(void)
         self._arrivals = [arrival for arrival in self._arrivals if arrival.get("id") not in void]
         set_back(session)
+        if session.unfinished is not None:
+            session.unfinished.setback = Setback("", failure.executor_id, failure.answer)
+
+    def _taken(self) -> list[Json]:
+        """The requests whose answers a failed run has taken. A client needs them to repeat or replace an answer."""
+        receipts = () if self._session.unfinished is None else self._session.unfinished.answers.values()
+        return [self._wire.dump_request(r.request) for r in receipts if r.request]
 
     def _apply_deadlines(self) -> None:
         taken = {arrival.get("id") for arrival in self._arrivals}
@@ -215,6 +238,8 @@ class SessionWorkflow:
                 raise load_error(arrival["refusal"])
             if "id" in arrival:
                 self._work.digest = None
+                if self.is_resumable:
+                    note_answer(self._session, arrival)
             if "withdraws" in arrival:
                 asker = self._session.requests[arrival["id"]].executor_id
                 self._session.withdraw(arrival["id"], tell_asker=asker in self._plan.get("takes_withdrawals", [asker]))
@@ -330,7 +355,12 @@ class SessionWorkflow:
         if "arrivals" in given:
             self._take_message(given, shelf)
         elif given["answers"]:
-            self._arrivals += _sealed(given["answers"], shelf)
+            answers = _sealed(given["answers"], shelf)
+            if self._has_failed_work:
+                answers = [answer for answer in answers if not is_repeat(self._session, answer)]
+                for answer in answers:
+                    replace(self._session, self._work, answer["id"])
+            self._arrivals += answers
             self._work.digest = None
         self._session.arguments |= _opened(given.get("arguments", {}), shelf)
         self._is_called, self._caller = True, given["caller"]
@@ -351,7 +381,7 @@ class SessionWorkflow:
     @answer.validator
     def _check_answer(self, packed: RawValue) -> None:
         """The server runs a session's updates one by one, so of two answers to a request exactly one passes."""
-        given, pending = unpack(packed)[0], self._unanswered()
+        (given, shelf), pending = unpack(packed), self._unanswered()
         answers, is_running = given["answers"], self._is_called or self._began_in
         if self._is_over or self._is_cancelled:
             raise ApplicationError("The session has ended.", type=NOT_PENDING)
@@ -360,7 +390,11 @@ class SessionWorkflow:
         elif not answers and (is_running or not self._session.has_work):
             raise ApplicationError("The session has no halted or failed run to resume.")
         if answers and self._has_failed_work:
-            raise ApplicationError("Its last run failed. It takes answers again once resume() has got past that.")
+            new = [answer["id"] for answer in _sealed(answers, shelf) if not is_repeat(self._session, answer)]
+            hosts = self._plan["graph"].get("hosts", ())
+            if is_running or len(new) > 1 or not all(can_replace(self._session, key, hosts) for key in new):
+                raise ApplicationError("Its last run failed. It takes answers again once resume() has got past that.")
+            return
         for answer in answers:
             request = pending.get(answer["id"])
             if request is None or request.step != answer["step"]:

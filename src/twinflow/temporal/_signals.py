@@ -21,6 +21,7 @@ from twinflow._core.graph import Edge, Graph
 from twinflow._core.messages import Message, Request, Route
 from twinflow._core.observer import Recovery, StepObserver
 from twinflow._core.raised import revive_error
+from twinflow._core.usage import Counts, TokenUsage, load_tally
 from twinflow._core.wire import Json
 from twinflow._telemetry.emitter import Emitter
 from twinflow._telemetry.logs import log_mishap
@@ -131,6 +132,11 @@ class RunSignals:
             with _under({} if self._trace is None else self._trace["under"], is_own=True):
                 RunReport(self._settings, self._graph, self._session_id).recovered(kind, executor_id, detail)
 
+    def spent(self, executor_id: str, model: str, counts: Counts) -> None:
+        """Count the tokens. The run's span gets their sum from `end`."""
+        if self._settings is not None:
+            RunReport(self._settings, self._graph, self._session_id).spent(executor_id, model, counts)
+
     def _report_route(self, observer: StepObserver, report: Json) -> None:
         source, target, origin = report["message"]
         message = Message(None, source, target, [], origin)
@@ -157,6 +163,7 @@ class RunSignals:
             halt, seconds = load_halt(ending["halt"]), max(time() - trace["began_at"], 0.0)
             with _under(caller):
                 run = session.run_started(ending["causes"])
+                run.tokens = TokenUsage(load_tally(ending["halt"].get("usage", []))).details
                 for recovery in ending.get("recoveries", ()):
                     run.recovered(*recovery)
                 RunReport(self._settings, self._graph, self._session_id).halted(halt, seconds)

@@ -3,7 +3,6 @@
 import asyncio
 from collections import ChainMap
 from collections.abc import Mapping
-from concurrent.futures import Future, wait
 from contextlib import suppress
 from inspect import isawaitable
 from time import time
@@ -25,16 +24,19 @@ from twinflow._core.session import Session
 from twinflow._core.session_wire import SessionWire
 from twinflow._core.stage import Stage
 from twinflow._core.turn import Turn
+from twinflow._core.usage import Counts, add
 from twinflow._core.wire import Codec, Json, Wire
 from twinflow._local.attempts import play_attempt
 from twinflow._local.ids import new_uuid
 from twinflow._local.nesting import SubWorkflow
+from twinflow._local.steps import record_threads
 from twinflow.temporal._arguments import open_arguments
 from twinflow.temporal._dialects import Dialect
 from twinflow.temporal._errors import PayloadError
 from twinflow.temporal._events import EventRecorder
 from twinflow.temporal._payloads import Shelf, ValueCodec, pack, refuse_if_large, size_of
 from twinflow.temporal._progress import Progress
+from twinflow.temporal._signals import RunSignals
 from twinflow.temporal._state import view_of
 
 RESULT = "With its messages, outputs, state and saved fields, it"
@@ -86,6 +88,10 @@ class Attempt(Stage):
     def hint(self, call: Call, event: str, detail: str) -> None:
         self._engine.telemetry.hint(call, event, detail)
 
+    def spend(self, turn: Turn, executor_id: str, model: str, counts: Counts) -> None:
+        add(self.recorder.usage, (executor_id, model), counts)
+        RunSignals(self.graph, self.session_id, self._order["trace"]).spent(executor_id, model, counts)
+
     def new_id(self) -> str:
         return new_uuid()
 
@@ -105,15 +111,9 @@ class Attempt(Stage):
 
     async def record_threads(self) -> None:
         """A time-out cannot stop a step's thread, so it gets as long again to finish, and need not be repeated."""
-        steps = self.turn.steps or {}
-        threads = {key: step for key, step in steps.items() if isinstance(step, Future)}
-        if running := [thread for thread in threads.values() if not thread.done()]:
-            await asyncio.to_thread(wait, running, self._limit or self._order["policy"]["lost_after"])
-        for key, thread in threads.items():
-            if thread.done() and thread.exception() is None:
-                with suppress(WorkflowException):
-                    steps[key] = [self.open_codec.encode(thread.result(), "a step's result")]
-                    await self.record_step(self.turn, key)
+        seconds = self._limit or self._order["policy"]["lost_after"]
+        for key in await record_threads([self.turn], self.open_codec, seconds):
+            await self.record_step(self.turn, key)
 
     async def play(self) -> RawValue:
         """The result for the session. A failure is part of it, and is left on `turn` too."""
@@ -220,7 +220,7 @@ class Attempt(Stage):
         return False
 
     def _result(self, snapshot: Json | None) -> RawValue:
-        failure = self.turn.failure
+        failure, self.turn.usage = self.turn.failure, self.recorder.usage or None
         outcome = Wire(self.graph, self._values).dump_outcome(self.turn)
         error = None if failure is None else describe_error(failure.error, self._values.plain)
         if error is not None:

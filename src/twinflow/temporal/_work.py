@@ -1,15 +1,18 @@
 """What a session knows of its work in progress, beyond the core's `Session`. This is workflow code."""
 
+from collections.abc import Container
 from typing import Any
 
 import orjson
 from attrs import Factory, define
 
+from twinflow._core.digests import digest_of
 from twinflow._core.messages import Request
 from twinflow._core.observer import Recovery
-from twinflow._core.recovery import drop_work
+from twinflow._core.recovery import can_reopen, drop_work, reopen
 from twinflow._core.session import Session
-from twinflow._core.unfinished import Setback, Unfinished
+from twinflow._core.unfinished import Receipt, Setback, Unfinished
+from twinflow._core.usage import Tally, add, dump_tally, load_tally
 from twinflow._core.wire import Json
 from twinflow.temporal._protocol import MAX_RECOVERIES
 
@@ -28,6 +31,15 @@ class Work:
     """Where its latest run began: the execution's id, and how many runs had halted there."""
     recoveries: list[list[Any]] = Factory(list)
     """The run's retries and deadlines, for its span."""
+    usage: list[Any] = Factory(list)
+    """The run's tokens, as `dump_tally` gives them."""
+
+    def spend(self, session: Session, spent: Tally) -> None:
+        tally = load_tally(self.usage)
+        for key, counts in spent.items():
+            add(tally, key, counts)
+            add(session.usage, key, counts)
+        self.usage = dump_tally(tally)
 
     def note_recovery(self, kind: Recovery, executor_id: str | None, detail: str) -> None:
         if len(self.recoveries) < MAX_RECOVERIES:
@@ -38,6 +50,38 @@ def arrival_at_deadline(request: Request) -> Json:
     if request.default:
         return {"id": request.id, "value": request.default[0], "loss": None}
     return {"id": request.id, "withdraws": True}
+
+
+def note_answer(session: Session, arrival: Json) -> None:
+    """Before the session takes it, so that it can be repeated or replaced if its work fails."""
+    unfinished = session.unfinished = session.unfinished or Unfinished("")
+    unfinished.answers[arrival["id"]] = Receipt(None, _digest(arrival), session.requests[arrival["id"]], session.step)
+
+
+def is_repeat(session: Session, arrival: Json) -> bool:
+    receipt = session.unfinished and session.unfinished.answers.get(arrival["id"])
+    return bool(receipt and receipt.digest == _digest(arrival))
+
+
+def _digest(arrival: Json) -> str:
+    return digest_of(orjson.loads(arrival["value"])) if arrival.get("value") else ""
+
+
+def can_replace(session: Session, request_id: str, hosts: Container[str]) -> bool:
+    """A turn's recorded steps are one value here, so a turn with several messages cannot be parted from one.
+
+    A sub-workflow that a port has passed the answer to may have acted on it.
+    """
+    inboxes = {turn.executor_id: turn.inbox for turn in session.turns if not turn.is_finished}
+    is_alone = all(len(box) == 1 and (key not in hosts or box[0].answers) for key, box in inboxes.items())
+    return is_alone and can_reopen(session, request_id)
+
+
+def replace(session: Session, work: Work, request_id: str) -> None:
+    """Take back an answer that `can_replace`, with the steps that were recorded for it."""
+    reopen(session, request_id)
+    left = {turn.executor_id for turn in session.turns}
+    work.journals = {key: journal for key, journal in work.journals.items() if key in left}
 
 
 def drop_failed_work(session: Session) -> list[str]:

@@ -1,0 +1,203 @@
+"""What a caller leaves behind when it goes away is neither lost, nor done twice, nor given to another."""
+
+import asyncio
+import threading
+
+import pytest
+
+from tests.local.test_apart import asking, requests_of
+from tests.local.test_fields import Client, Holder, build, shown
+from twinflow import (
+    Executor,
+    InMemoryCheckpointStorage,
+    Retry,
+    WorkflowBuilder,
+    WorkflowContext,
+    WorkflowException,
+    dotnet,
+    executor,
+    handler,
+    response_handler,
+)
+from twinflow._local import cache
+
+Execution = dotnet.InProcessExecution
+
+
+async def test_a_step_whose_thread_outlives_its_run_is_not_repeated_by_another_replica():
+    paid, has_begun, go_on, store = [], threading.Event(), threading.Event(), InMemoryCheckpointStorage()
+
+    def pay(cents):
+        has_begun.set()
+        go_on.wait()
+        paid.append(cents)
+        return "receipt"
+
+    @executor
+    async def till(cents: int, ctx: WorkflowContext[None, str]) -> None:
+        await ctx.yield_output(await ctx.step("pay", pay, cents))
+
+    running = asyncio.create_task(build(till, store).session("s").run(5))
+    await asyncio.to_thread(has_begun.wait)
+    running.cancel()
+    await asyncio.wait([running])
+    repeating = asyncio.create_task(build(till, store).session("s").run(5))
+    await asyncio.sleep(0.01)
+    go_on.set()
+    assert ((await repeating).get_outputs(), paid) == (["receipt"], [5])
+
+
+@pytest.mark.parametrize("environment", [Execution.Default, Execution.Lockstep])
+async def test_responses_that_were_sent_just_before_the_run_was_disposed_are_kept(environment):
+    taken, manager = [], dotnet.CheckpointManager.CreateInMemory()
+    async with environment.OpenStreamingAsync(asking(taken), manager, "s") as run:
+        for word in "ab":
+            await run.TrySendMessageAsync(word)
+        for number, request in enumerate(requests_of([event async for event in run.WatchStreamAsync(False)])):
+            await run.SendResponseAsync(request.CreateResponse(number))
+    resumed = await Execution.ResumeSessionAsync(asking(taken), "s", manager)
+    assert (taken, resumed.Outcome) == ([0, 1], "completed")
+
+
+async def test_resuming_a_session_that_the_store_lacks_is_refused():
+    with pytest.raises(dotnet.InvalidOperationException, match="no session 'typo'"):
+        await Execution.ResumeSessionAsync(asking([]), "typo", dotnet.CheckpointManager.CreateInMemory())
+
+
+async def test_the_next_sweep_returns_what_a_cancelled_one_had_finished():
+    quick_is_done, may_finish = asyncio.Event(), []
+
+    class Asker(Executor):
+        @handler
+        async def ask(self, word: str, ctx: WorkflowContext) -> None:
+            await ctx.request_info(word, int, timeout=0.001, default=3)
+
+        @response_handler
+        async def take(self, word: str, answer: int, ctx: WorkflowContext[None, str]) -> None:
+            while word == "slow" and not may_finish:
+                if (await workflow.session("quick").info()).status == "completed":
+                    quick_is_done.set()
+                await asyncio.sleep(0.001)
+            await ctx.yield_output(word)
+
+    workflow = build(Asker("asker"), InMemoryCheckpointStorage())
+    for word in "quick", "slow":
+        await workflow.session(word).run(word)
+    await asyncio.sleep(0.01)
+    sweeping = asyncio.create_task(workflow.sweep())
+    await quick_is_done.wait()
+    sweeping.cancel()
+    await asyncio.wait([sweeping])
+    may_finish.append(True)
+    assert [result.get_outputs() for result in await workflow.sweep()] == [["quick"], ["slow"]]
+    assert await workflow.sweep() == []
+
+
+def counter(store, outages=()):
+    @executor
+    async def count(number: int, ctx: WorkflowContext[int, int]) -> None:
+        if number in outages:
+            raise OSError(number)
+        await ctx.yield_output(number)
+        if number % 10 < 2:
+            await ctx.send_message(number + 1)
+
+    return WorkflowBuilder(start_executor=count, checkpoint_storage=store).add_edge(count, count).build().session("s")
+
+
+async def first_output(stream):
+    async for event in stream:
+        if event.type == "output":
+            return event.data
+    return None
+
+
+async def test_a_stream_that_was_left_never_reads_on_into_another_calls_work():
+    session = counter(InMemoryCheckpointStorage(), outages=[11])
+    stream = session.run(0, stream=True)
+    assert await first_output(stream) == 0
+    with pytest.raises(OSError, match="11"):
+        await session.run(10)
+    with pytest.raises(WorkflowException, match="another call has gone on"):
+        await first_output(stream)
+
+
+@pytest.mark.parametrize("store", [None, InMemoryCheckpointStorage()])
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_stream_whose_event_loop_was_closed_lets_go_of_its_session(store):
+    session, loop = counter(store), asyncio.new_event_loop()
+    stream = session.run(0, stream=True)
+    loop.run_until_complete(first_output(stream))
+    loop.close()
+    assert asyncio.run(session.resume()).get_outputs() == [1, 2]
+
+
+@pytest.mark.parametrize("how", ["close", "evict"])
+async def test_run_arguments_that_cannot_be_saved_outlast_the_sessions_memory(how, monkeypatch):
+    class Tools(Holder):
+        @response_handler
+        async def give(self, word: str, answer: bool, ctx: WorkflowContext[None, list]) -> None:
+            await ctx.yield_output(ctx.get_runtime_tools())
+
+    monkeypatch.setattr(cache, "MAX_CACHED", 0 if how == "evict" else 10)
+    workflow = build(Tools(lambda self: None, lambda self, word: None, None), InMemoryCheckpointStorage())
+    async with workflow.session("s") as session:
+        await session.run("q", tools=[len])
+    assert await shown(workflow, "q") == [len]
+
+
+async def test_only_so_many_sessions_stay_in_memory_for_a_field_that_cannot_be_saved(monkeypatch):
+    monkeypatch.setattr(cache, "MAX_CACHED", 0)
+    monkeypatch.setattr(cache, "MAX_KEPT", 1)
+    holder = Holder(lambda s: None, lambda s, word: setattr(s, "client", Client()), lambda s: hasattr(s, "client"))
+    workflow = build(holder, InMemoryCheckpointStorage())
+    for word in "ab":
+        await workflow.run(word)
+    assert await shown(workflow, "b") is True
+    dropped = await workflow.run(responses={"a": True})
+    assert (dropped.get_outputs(), "'client'" in dropped.get_warnings()[0]) == ([False], True)
+
+
+async def test_a_failed_attempts_change_to_a_message_is_undone_though_part_of_it_cannot_be_copied():
+    outages = [OSError()]
+
+    @executor
+    async def add(job: dict, ctx: WorkflowContext) -> None:
+        job["count"] += 1
+        if outages:
+            raise outages.pop()
+        job["client"].words.append(job["count"])
+
+    workflow = WorkflowBuilder(start_executor=add).with_policy(retry=Retry(2, delay=0)).build()
+    await workflow.run({"count": 0, "client": (client := Client())})
+    assert client.words == [1]
+
+
+async def test_an_equal_answer_is_a_repeat_whatever_the_order_of_its_parts():
+    outages = [OSError()]
+
+    class Asker(Executor):
+        @handler
+        async def ask(self, word: str, ctx: WorkflowContext) -> None:
+            await ctx.request_info(word, dict, request_id=word)
+
+        @response_handler
+        async def take(self, word: str, answer: dict, ctx: WorkflowContext[str]) -> None:
+            await ctx.send_message(word)
+
+    @executor
+    async def end(word: str, ctx: WorkflowContext[None, str]) -> None:
+        if outages:
+            raise outages.pop()
+        await ctx.yield_output(word)
+
+    workflow = WorkflowBuilder(start_executor=(asker := Asker("asker"))).add_edge(asker, end).build()
+    await workflow.run("q")
+    with pytest.raises(OSError):  # noqa: PT011
+        await workflow.run(responses={"q": {"a": 1, 2: {3, 11.0, 19}}})
+    assert (await workflow.run(responses={"q": {2: {19, 11.0, 3}, "a": 1}})).get_outputs() == ["q"]
+
+
+def test_a_session_id_that_is_no_text_is_refused_by_name():
+    with pytest.raises(ValueError, match="surrogate"):
+        build(Holder(lambda self: None, None, None)).session("\ud800")
