@@ -13,6 +13,7 @@ from twinflow._core.findings import Outcome
 from twinflow._core.messages import Request
 
 if TYPE_CHECKING:
+    from twinflow._core.session import Session
     from twinflow.checkpoints import WorkflowCheckpoint
 
 
@@ -44,6 +45,8 @@ class Command:
     arrivals: Sequence[Arrival] = ()
     checkpoint: WorkflowCheckpoint | None = None
     """Where to go on from, in place of the session's latest state."""
+    compose: Callable[[Session], Sequence[Arrival]] | None = None
+    """For a call whose meaning depends on what the session waits for: gives `arrivals`, once it is loaded."""
     replay: bool = False
     arguments: Mapping[str, Any] | None = None
     convert: Callable[[Request, Any], Any] | None = None

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 class Engine:
     """`saves_input` says whether a new message gets a checkpoint of its own, as under upstream's Python API."""
 
+    checkpointed_steps = 0
+    """How many of a turn's recorded steps get a checkpoint each. The rest get a journal entry."""
+
     def __init__(self, graph: Graph, telemetry: Telemetry, *, saves_input: bool) -> None:
         self.graph = graph
         self.telemetry = telemetry

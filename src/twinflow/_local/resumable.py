@@ -64,6 +64,7 @@ class Resumable(Invocation):
         """The turns under way, each with its task."""
         self._readers: dict[int, set[str]] = {}
         self._asking: set[Turn] = set()
+        self._saving_step = asyncio.Lock()
         self._turns_left = 0
         self._only_withdraws = self._is_reopening = False
 
@@ -270,6 +271,10 @@ class Resumable(Invocation):
 
     async def record_step(self, turn: Turn, key: str) -> None:
         if self.recorder is not None and turn in self._playing and turn.steps is not None:
+            is_early = self.host is None and len(turn.steps) <= self.live.engine.checkpointed_steps
+            if is_early or self._saving_step.locked():
+                async with self._saving_step:
+                    return await self._checkpoint([turn])
             self.recorder.note(self.path, {"turn": turn.executor_id, "steps": {key: turn.steps[key]}})
             await self.recorder.flush()
 

@@ -101,6 +101,8 @@ class Sessions:
                     await self._cache.check_oldest(store, self.engine.name)
             if command.is_sweep and not _is_due(live, recorder):
                 raise NothingDue
+            if command.compose is not None:
+                command.arrivals = command.compose(live.session)
             plan = await self._admit(live, store, recorder, command)
             self._move(live, "start")
             invocation = Resumable(live, command, events, feed, recorder=recorder)

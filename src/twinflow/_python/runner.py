@@ -116,10 +116,13 @@ class Runner:
         assert call.session_id is not None
         await self.sessions.let_go(call.session_id, await self.store_of_session(call, call.session_id), end=end)
 
+    def _events_for(self, call: RunCall, result: WorkflowRunResult, feed: Feed | None) -> ResultEvents:
+        return ResultEvents(self, result, feed, call.with_statuses)
+
     async def _execute(
         self, call: RunCall, command: Command, result: WorkflowRunResult, feed: Feed | None
     ) -> Invocation:
-        events = _ResultEvents(self, result, feed, call.with_statuses)
+        events = self._events_for(call, result, feed)
         try:
             if call.message is not None and call.session_id is None and call.storage is None:
                 live = LiveSession(self._engine, new_hex_id())
@@ -203,7 +206,7 @@ def _converted(request: Request, value: Any) -> Any:
     return checked_response(request.id, request.response_type, value)
 
 
-class _ResultEvents(PythonEvents):
+class ResultEvents(PythonEvents):
     """An awaited result gets every event but the lifecycle's. A stream gets all, and its result only a few."""
 
     session_id: str | None = None
