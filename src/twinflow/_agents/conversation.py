@@ -3,7 +3,7 @@
 In every prompt, a tool's result follows its call, a call has its result, and nothing is said twice.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy, deepcopy
 from typing import Any
 
@@ -12,7 +12,20 @@ from attrs import frozen
 from twinflow._agents import AgentLike
 from twinflow._agents.metering import Meter
 from twinflow._agents.running import ApprovedTools, OnUpdate, run_agent
-from twinflow._agents.transcript import CALLS, RESULTS, by_role, identified, key_of, paired, without_approvals
+from twinflow._agents.transcript import (
+    CALLS,
+    CANCELLED,
+    RESULTS,
+    as_echo,
+    by_role,
+    identified,
+    is_known,
+    key_of,
+    keys_of,
+    paired,
+    without_approvals,
+    wording_of,
+)
 from twinflow._agents.upstream import (
     AgentResponse,
     AgentResponseUpdate,
@@ -23,6 +36,8 @@ from twinflow._agents.upstream import (
     add_usage_details,
 )
 from twinflow._core.call import Call
+from twinflow._local.ids import new_uuid
+from twinflow._local.invocation import Invocation
 
 
 @frozen
@@ -39,7 +54,8 @@ class Reply:
 def saved_types(agent: AgentLike) -> tuple[type, ...]:
     """The classes that a checkpoint needs for this agent's conversation and replies."""
     shape = (getattr(agent, "default_options", None) or {}).get("response_format")
-    return (AgentResponse, AgentSession, Content, Message, *([shape] if isinstance(shape, type) else []))
+    inner = getattr(agent, "_twinflow_saved_types", ())  # Those of a workflow that is an agent.
+    return (AgentResponse, AgentSession, Content, Message, *inner, *([shape] if isinstance(shape, type) else []))
 
 
 class Conversation:
@@ -57,6 +73,8 @@ class Conversation:
         self._unsent: list[Message] = []
         self._known: set[str] = set()
         """The keys of the messages that the agent has been given, or has said."""
+        self._ids_given: dict[str, list[str]] = {}
+        """By their wording, the ids that it gave to messages which had none."""
         self._requests: dict[str, Content] = {}
         self._answers: dict[str, Content] = {}
         self._given: list[Message] = []
@@ -64,8 +82,8 @@ class Conversation:
         """With `_given`, the turn that has paused."""
         self._shown = 0
         """How many of its messages were streamed."""
-        self.owes_turn = False
-        """Whether it was told to respond while its turn was paused."""
+        self._owed: list[int] = []
+        """For each time that it was told to respond while its turn was paused: how many messages were unsent."""
         self.has_run_tools = False
         """Whether the attempt that is under way has acted on an approval, which can then not be taken back."""
 
@@ -74,10 +92,25 @@ class Conversation:
         return len(self._answers) < len(self._requests)
 
     @property
-    def _session(self) -> AgentSession:
+    def owes_turn(self) -> bool:
+        """Whether it was told to respond during a pause that is now over. Call `respond` while this is true."""
+        return bool(self._owed) and not self.is_waiting
+
+    async def _session(self) -> AgentSession:
         if self._own is None:
-            self._own = self._agent.create_session() if self.history is None else deepcopy(self.history)
+            self._own = self._agent.create_session() if self.history is None else await self._fork(self.history)
         return self._own
+
+    async def _fork(self, seed: AgentSession) -> AgentSession:
+        """A history provider may keep its messages elsewhere, under the session's id, so the copy gets a new id."""
+        own = AgentSession(session_id=new_uuid(), service_session_id=seed.service_session_id)
+        own.state.update(deepcopy(seed.state))
+        for provider in self._histories():
+            state = own.state.setdefault(provider.source_id, {})
+            earlier = await provider.get_messages(seed.session_id, state=state)
+            if earlier and not await provider.get_messages(own.session_id, state=state):
+                await provider.save_messages(own.session_id, earlier, state=state)
+        return own
 
     def hear(
         self, messages: Iterable[Message], call: Call, reworded: Callable[[Message], Message] | None = None
@@ -86,29 +119,49 @@ class Conversation:
 
         `reworded` gives each as this agent is to see it, with the same id, author and text.
         """
-        heard, taken = [], self._known | set(map(key_of, self._unsent))
-        for message in messages:
-            if message.message_id is None:
-                message = identified(message, str(call.turn.step), taken)
-            heard.append(message)
-            taken.add(key_of(message))
+        heard = list(messages)
+        if any(message.message_id is None for message in heard):
+            heard = self._with_ids(self._recognized(heard), _occasion(call))
         self._unsent += heard if reworded is None else map(reworded, heard)
         return heard
+
+    def _recognized(self, messages: list[Message]) -> list[Message]:
+        """A sender that keeps the conversation sends it all again. Up to a known reply, nothing in it is new."""
+        if wording_of(messages[0]) in self._ids_given:
+            messages = [as_echo(message) if message.message_id is None else message for message in messages]
+        last = max((place for place, m in enumerate(messages) if is_known(m, self._known)), default=0)
+        ids: dict[str, Iterator[str]] = {}
+        for place, message in enumerate(messages[:last]):
+            if message.message_id is None:
+                wording, messages[place] = wording_of(message), copy(message)
+                earlier = ids.setdefault(wording, iter(self._ids_given.get(wording, ())))
+                messages[place].message_id = next(earlier, None)
+        return messages
+
+    def _with_ids(self, messages: list[Message], occasion: str) -> list[Message]:
+        taken = self._known | set(map(key_of, self._unsent))
+        for place, message in enumerate(messages):
+            if message.message_id is None:
+                message = messages[place] = identified(message, occasion, taken)
+                self._ids_given.setdefault(wording_of(message), []).append(str(message.message_id))
+            taken.add(key_of(message))
+        return messages
 
     async def respond(
         self, call: Call, on_update: OnUpdate | None, arguments: Mapping[str, Any], nudge: Iterable[Message] = ()
     ) -> Reply | None:
-        """Take a turn on what it has heard. It is None while an earlier turn waits, and `owes_turn` is then set.
+        """Take a turn on what it has heard. It is None while an earlier turn waits, and the turn is then owed.
 
         With `on_update`, it streams. `arguments` are for the agent's `run`, and `nudge` is for this agent alone.
         """
-        self.owes_turn = self.is_waiting
         if self.is_waiting:
+            self._owed.append(len(self._unsent))
             return None
-        given = paired(_first_of_each(paired(self._unsent)))
-        new = paired([m for m in given if key_of(m) not in self._known]) if self._remembers() else given
+        taken = self._owed[0] if self._owed else len(self._unsent)
+        given = paired(_first_of_each(paired(self._unsent[:taken])))
+        new = paired([m for m in given if not is_known(m, self._known)]) if await self._remembers() else given
         reply = await self._run(call, given, [*new, *nudge], on_update, arguments)
-        self._unsent = []
+        self._unsent, self._owed = self._unsent[taken:], [count - taken for count in self._owed[1:]]
         return reply
 
     async def resume(self, call: Call, on_update: OnUpdate | None, arguments: Mapping[str, Any]) -> Reply:
@@ -155,12 +208,12 @@ class Conversation:
             await on_update(_as_update(message))
         tools = ApprovedTools(call, self._note_tool) if answers else None
         self.has_run_tools = False
-        meter = Meter(self._agent, call)
-        response = copy(await run_agent(self._agent, prompt, self._session, on_update, arguments, tools, meter))
+        meter, session = Meter(self._agent, call), await self._session()
+        response = copy(await run_agent(self._agent, prompt, session, on_update, arguments, tools, meter))
         self.has_run_tools = False
 
         requests = {content.id or content.call_id or "": content for content in response.user_input_requests}
-        self._known.update(map(key_of, prompt))
+        self._known.update(keys_of(prompt))
         said = [self._as_own(message, call) for message in without_approvals([*answers, *response.messages])]
         response.messages = [*earlier, *said] if requests or not earlier else paired([*earlier, *said])
         if self._said is not None and self._said.usage_details:
@@ -176,16 +229,18 @@ class Conversation:
 
     def _as_own(self, message: Message, call: Call) -> Message:
         if message.message_id is None or key_of(message) in self._known:
-            message = identified(message, f"{call.turn.step} {call.turn.executor_id}", self._known)
-        self._known.add(key_of(message))
+            message = identified(message, f"{_occasion(call)} {call.turn.step} {call.turn.executor_id}", self._known)
+        self._known.update(keys_of([message]))
         return message
 
-    def _remembers(self) -> bool:
-        """Whether the agent brings its history to each call. One that does not needs all that it is given."""
+    def _histories(self) -> list[HistoryProvider]:
         providers = getattr(self._agent, "context_providers", None) or ()
-        if any(isinstance(provider, HistoryProvider) and provider.load_messages for provider in providers):
-            return True
-        return self._session.service_session_id is not None or any(self._session.state.values())
+        return [each for each in providers if isinstance(each, HistoryProvider) and each.load_messages]
+
+    async def _remembers(self) -> bool:
+        """Whether the agent brings its history to each call. One that does not needs all that it is given."""
+        session = await self._session()
+        return bool(self._histories()) or session.service_session_id is not None or any(session.state.values())
 
     def dump(self) -> dict[str, Any]:
         """Values for a checkpoint whose codec knows the `saved_types`."""
@@ -198,7 +253,8 @@ class Conversation:
             "given": self._given,
             "said": self._said,
             "shown": self._shown,
-            "owes_turn": self.owes_turn,
+            "owed": self._owed,
+            "ids_given": self._ids_given,
         }
 
     def load(self, data: dict[str, Any]) -> None:
@@ -206,7 +262,7 @@ class Conversation:
         self._own, self._unsent, self._known = data["agent_session"], data["unsent"], set(data["known"])
         self._requests, self._answers = data["requests"], data["answers"]
         self._given, self._said = data["given"], data["said"]
-        self._shown, self.owes_turn = data["shown"], data["owes_turn"]
+        self._shown, self._owed, self._ids_given = data["shown"], data["owed"], data["ids_given"]
 
 
 def _from_first_format(data: dict[str, Any]) -> dict[str, Any]:
@@ -225,8 +281,17 @@ def _from_first_format(data: dict[str, Any]) -> dict[str, Any]:
         "given": history[max(start - 1, 0) : start],
         "said": AgentResponse(messages=said) if said else None,
         "shown": len(said),
-        "owes_turn": False,
+        "owed": [],
+        "ids_given": {},
     }
+
+
+def _occasion(call: Call) -> str:
+    """Tells one input or answer of the caller from another, and is the same in all the work that follows from it."""
+    stage = call.stage
+    while isinstance(stage, Invocation) and stage.host is not None:
+        stage = stage.host.stage
+    return str(stage.session.last_input_step) if isinstance(stage, Invocation) else stage.work_key()
 
 
 def _first_of_each(messages: list[Message]) -> list[Message]:
@@ -266,5 +331,6 @@ def _refusal(request: Content) -> Content:
     if request.type == "function_approval_request":
         return request.to_function_approval_response(False)
     if request.type == "function_call":
-        return Content.from_function_result(request.call_id or "", result="Error: the request was cancelled.")
+        result = "Error: the request was cancelled."
+        return Content.from_function_result(request.call_id or "", result=result, exception=CANCELLED)
     return Content.from_text("The request was cancelled.")

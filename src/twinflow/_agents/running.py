@@ -21,6 +21,7 @@ from twinflow._agents.upstream import (
     UserInputRequiredException,
 )
 from twinflow._core.call import Call
+from twinflow._core.copying import Snapshot
 from twinflow._local.steps import run_step
 
 OnUpdate = Callable[[AgentResponseUpdate], Awaitable[None]]
@@ -31,7 +32,7 @@ class ApprovedTools(FunctionMiddleware):
 
     def __init__(self, call: Call, on_run: Callable[[], None]) -> None:
         self._call = call
-        self._on_run = on_run
+        self.on_run = on_run
 
     async def process(self, context: FunctionInvocationContext, call_next: Callable[[], Awaitable[None]]) -> None:
         approval = context.metadata.get("approval_response")
@@ -39,8 +40,18 @@ class ApprovedTools(FunctionMiddleware):
             await call_next()
             return
         failures: list[Exception] = []
+        state = {} if context.session is None else context.session.state
+        has_run = False
 
         async def run_tool() -> dict[str, Any]:
+            nonlocal has_run
+            has_run, before = True, {key: Snapshot(value) for key, value in state.items()}
+            outcome = await outcome_of_tool()
+            # A failed turn undoes what the tool wrote to the agent's session, and its retry must have that too.
+            written = {k: value for k, value in state.items() if k not in before or before[k].differs_from(value)}
+            return outcome | {"written": written, "removed": [key for key in before if key not in state]}
+
+        async def outcome_of_tool() -> dict[str, Any]:
             try:
                 await call_next()
             except (MiddlewareException, UserInputRequiredException):
@@ -50,9 +61,13 @@ class ApprovedTools(FunctionMiddleware):
                 return {"error": str(error)}
             return {"result": context.result}
 
-        self._on_run()
+        self.on_run()
         name = f"{context.function.name} {approval.id}"
         outcome = await run_step(self._call, name, run_tool, (), {}, threaded=False, by_name=True)
+        if not has_run:
+            state.update(outcome["written"])
+            for key in outcome["removed"]:
+                state.pop(key, None)
         if "error" in outcome:
             raise failures[0] if failures else RuntimeError(outcome["error"])
         context.result = outcome["result"]
@@ -75,9 +90,14 @@ async def run_agent(
     if isinstance(client, ChatMiddlewareLayer):
         middleware.append(meter)
     taken = _taken(agent, arguments, middleware)
-    running = agent.run(prompt, stream=on_update is not None, session=session, **taken)
-    response: AgentResponse[Any] = await (running if on_update is None else _read_stream(running, on_update, meter))
+    if hasattr(agent, "_twinflow_as_step"):  # A workflow, whose session then becomes part of this one.
+        agent = agent._twinflow_as_step(meter, tools and tools.on_run)
+    with meter.as_current():
+        running = agent.run(prompt, stream=on_update is not None, session=session, **taken)
+        response: AgentResponse[Any] = await (running if on_update is None else _read_stream(running, on_update, meter))
     meter.finish(response)
+    if meter.listener is not None:
+        meter.listener.replied(response)
     return response
 
 

@@ -12,6 +12,10 @@ from twinflow._agents.upstream import AgentResponseUpdate, Content, Message
 CALLS = ("function_call", "computer_tool_call")
 RESULTS = ("function_result", "computer_tool_result")
 
+CANCELLED = "cancelled"
+"""The `exception` of the result that stands in for a cancelled call's."""
+_ECHO = "twinflow_echo"
+
 _Holder = TypeVar("_Holder", Message, AgentResponseUpdate)
 
 
@@ -30,14 +34,45 @@ def with_contents(holder: _Holder, contents: list[Content]) -> _Holder:
 
 
 def key_of(message: Message) -> str:
-    """The same for one message by whichever route it comes, and different once its words are edited."""
-    return _digest(message.message_id, message.author_name, message.text)
+    """The same for one message by whichever route it comes, and different once its words or media are edited."""
+    media = [content.uri for content in message.contents if content.uri]
+    return _digest(message.message_id, message.author_name, message.text, *media)
+
+
+def wording_of(message: Message) -> str:
+    """The same for all messages that say the same, whatever their ids and authors."""
+    return _digest(message.role, message.text, [(c.call_id, c.uri) for c in message.contents if c.call_id or c.uri])
+
+
+def as_echo(message: Message) -> Message:
+    """Marks a reply that the caller has had and now sends back. It may have lost its id, so it is known by its text."""
+    if message.role == "assistant" and message.text:
+        message = copy(message)
+        message.additional_properties = {**message.additional_properties, _ECHO: True}
+    return message
+
+
+def keys_of(messages: Iterable[Message]) -> Iterator[str]:
+    """What `is_known` needs in order to know these messages again."""
+    for message in messages:
+        yield key_of(message)
+        if message.role == "assistant" and (text := message.text):
+            yield _digest(text)
+
+
+def is_known(message: Message, keys: Container[str]) -> bool:
+    return key_of(message) in keys or (_ECHO in message.additional_properties and _digest(message.text) in keys)
+
+
+def unheard(messages: Iterable[Message], history: Iterable[Message]) -> list[Message]:
+    """The messages that are not in the history. One with no id is always new."""
+    keys = set(keys_of(history))
+    return [message for message in messages if message.message_id is None or not is_known(message, keys)]
 
 
 def identified(message: Message, occasion: str, taken: Container[str]) -> Message:
     """A copy with an id whose key is not taken. Agents that are given one message on one occasion agree on it."""
-    shape = [(content.type, content.call_id, content.uri) for content in message.contents]
-    seed, message = _digest(occasion, message.role, message.text, shape), copy(message)
+    seed, message = _digest(occasion, wording_of(message)), copy(message)
     for number in count():
         message.message_id = f"msg_{seed}{number}"
         if key_of(message) not in taken:

@@ -274,7 +274,8 @@ class Resumable(Invocation):
             is_early = self.host is None and len(turn.steps) <= self.live.engine.checkpointed_steps
             if is_early or self._saving_step.locked():
                 async with self._saving_step:
-                    return await self._checkpoint([turn])
+                    await self._checkpoint([turn])
+                return
             self.recorder.note(self.path, {"turn": turn.executor_id, "steps": {key: turn.steps[key]}})
             await self.recorder.flush()
 

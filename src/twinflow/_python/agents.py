@@ -49,6 +49,11 @@ class AgentExecutorResponse:
         return AgentExecutorResponse(self.executor_id, AgentResponse(messages=[reply]), [*before, reply])
 
 
+def resolve_agent_id(agent: AgentLike) -> str:
+    """The id that an agent has in a graph: its name, or its own id if it has no name."""
+    return agent.name or agent.id
+
+
 _Context = WorkflowContext[AgentExecutorResponse, AgentResponse[Any] | AgentResponseUpdate]
 
 
@@ -84,7 +89,13 @@ class AgentExecutor(Executor):
             raise ValueError(f"context_mode must be 'full', 'last_agent' or 'custom', not {context_mode!r}.")
         if context_mode == "custom" and context_filter is None:
             raise ValueError("context_mode='custom' needs a context_filter.")
-        super().__init__(id or agent.name or agent.id)
+        # A response's id starts a branch of its own each time that it is used. Any other names one shared thread.
+        if session is not None and not str(session.service_session_id or "resp_").startswith("resp_"):
+            raise ValueError(
+                f"The session= of {resolve_agent_id(agent)!r} is a conversation that the model's service keeps, so "
+                "every run would write into it. Leave session= out, and use workflow.session(id) for each user."
+            )
+        super().__init__(id or resolve_agent_id(agent))
         self.agent = agent
         self._conversation = Conversation(agent, session)
         self._context_mode = context_mode
@@ -114,7 +125,16 @@ class AgentExecutor(Executor):
 
     @handler
     async def from_response(self, prior: AgentExecutorResponse, ctx: _Context) -> None:
-        given = list(prior.agent_response.messages if self._context_mode == "last_agent" else prior.full_conversation)
+        """Respond to what another agent said, as much of it as `context_mode` shows."""
+        await self.from_responses([prior], ctx)
+
+    @handler
+    async def from_responses(self, priors: list[AgentExecutorResponse], ctx: _Context) -> None:
+        """Respond once to all the agents before a fan-in. What their conversations share is given once."""
+        is_last_only = self._context_mode == "last_agent"
+        given = [
+            m for each in priors for m in (each.agent_response.messages if is_last_only else each.full_conversation)
+        ]
         if self._context_filter is not None:
             given = list(self._context_filter(given))
         self._conversation.hear(given, ctx._call)
@@ -143,7 +163,7 @@ class AgentExecutor(Executor):
             await self._pass_on(
                 await self._conversation.resume(ctx._call, _on_update(ctx), _run_arguments(ctx._call)), ctx
             )
-            if self._conversation.owes_turn:
+            while self._conversation.owes_turn:
                 await self._respond(ctx)
 
     async def _respond(self, ctx: _Context, nudge: Sequence[Message] = ()) -> None:

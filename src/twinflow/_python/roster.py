@@ -12,6 +12,7 @@ from twinflow._agents import AgentLike, is_agent
 from twinflow._core.actor import Actor
 from twinflow._core.graph import Node
 from twinflow._python.executor import Executor
+from twinflow._python.handlers import DECLARATION
 from twinflow._python.protocol import Protocol
 
 Factory = Callable[[], Executor | AgentLike]
@@ -37,6 +38,7 @@ class Roster:
             raise ValueError(f"{type(executor).__name__}.__init__ must call super().__init__(id=...).") from None
         known = self.executors.get(executor_id)
         if known is None:
+            _refuse_late_overrides(executor)
             protocol = self.protocols[executor_id] = executor._twinflow_protocol()
             node = executor._twinflow_node(protocol)
             if (history := executor._twinflow_exclusive()) is not None:
@@ -73,6 +75,20 @@ class Roster:
             return participant.id
         stand_in = self._stand_ins.get(_key_of(participant))
         return getattr(participant, "__name__", repr(participant)) if stand_in is None else stand_in.id
+
+
+def _refuse_late_overrides(executor: Executor) -> None:
+    """The class was checked when it was made, but a decorator or a constructor may have set such a method since."""
+    for name in executor._twinflow_never_called:
+        method = getattr(executor, name, None)
+        function = getattr(method, "__func__", method)
+        if function is None or function is Executor.can_handle or hasattr(function, DECLARATION):
+            continue
+        if callable(function) and not getattr(function, "__globals__", {}).get("__name__", "").startswith("twinflow."):
+            raise TypeError(
+                f"The {name} of executor {executor.id!r} would never run, since twinflow calls handlers directly. "
+                "Move its work into a @handler, a decorator under @handler, or an edge's condition."
+            )
 
 
 def _key_of(participant: object) -> object:

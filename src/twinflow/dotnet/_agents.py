@@ -111,11 +111,11 @@ class AIAgentHostExecutor(ChatProtocolExecutor):
         if (request_id := self._conversation.request_for(answer)) is not None:
             await self._settle(request_id, answer, context)
 
-    async def _settle(self, request_id: str, answer: Content, context: IWorkflowContext) -> None:
+    async def _settle(self, request_id: str, answer: Content | None, context: IWorkflowContext) -> None:
         call, conversation, on_update = context._call, self._conversation, self._on_update(context)
         if conversation.settle(request_id, answer):
             await self._pass_on(await conversation.resume(call, on_update, {}), context)
-            if conversation.owes_turn:
+            while conversation.owes_turn:
                 await self._pass_on(await conversation.respond(call, on_update, {}), context)
 
     def _on_update(self, context: IWorkflowContext) -> OnUpdate | None:
@@ -161,9 +161,12 @@ class AIAgentHostExecutor(ChatProtocolExecutor):
 
 class _AgentActor(ExecutorActor):
     executor: AIAgentHostExecutor
+    takes_withdrawals = True
     _awaits_token: Call | None = None
 
     def handle(self, value: Any, call: Call) -> Awaitable[Any]:
+        if call.message.withdraws and call.message.answers is not None:
+            return self.executor._settle(call.message.answers.id, None, IWorkflowContext(call, self.protocol))
         if not isinstance(value, ExternalResponse | Content):
             self._awaits_token = None if isinstance(value, TurnToken) else call
         return super().handle(value, call)

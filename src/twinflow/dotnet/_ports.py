@@ -68,7 +68,8 @@ def external_request(graph: Graph, request: Request) -> ExternalRequest:
     data = request.data.Data if isinstance(request.data, ExternalRequest) else request.data
     node = graph.nodes.get(request.executor_id)  # A stored request may be of an earlier graph.
     request_type, _ = (node and node.port) or (type(data), None)
-    return ExternalRequest(RequestPortInfo(request_type, request.response_type, request.executor_id), request.id, data)
+    port_id = getattr(data, "_twinflow_port", request.executor_id)  # Some requests have a port that is no executor.
+    return ExternalRequest(RequestPortInfo(request_type, request.response_type, port_id), request.id, data)
 
 
 @clr_name(f"{FRAMEWORK}.Specialized.RequestInfoExecutor")
