@@ -8,7 +8,7 @@ import threading
 from array import array
 from collections import Counter, OrderedDict, UserDict, defaultdict, deque
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import lru_cache, partial, partialmethod
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -351,3 +351,77 @@ async def test_setting_a_dotnet_executor_up_again_in_another_process_does_not_wi
         async with dotnet.InProcessExecution.RunAsync(workflow, item, manager, "cart") as handle:
             outputs = [event.Data for event in handle.NewEvents if isinstance(event, dotnet.WorkflowOutputEvent)]
     assert outputs == [("tea", "milk")]
+
+
+def remember(executor, word):
+    executor.word = word
+
+
+class Bare(Executor):
+    word = None
+
+    def note(self, word):
+        return self.id
+
+    @handler
+    async def take(self, word: str, ctx: WorkflowContext[None, Any]) -> None:
+        await ctx.yield_output(self.word)
+        self.note(word)
+
+
+class ThroughSuper(Bare):
+    def note(self, word):
+        super().__setattr__("word", word)
+
+
+WAYS_TO_A_FIELD = {
+    "helper": remember,
+    "passed on": lambda self, word: remember(self, word),
+    "dictionary": lambda self, word: self.__dict__.update(word=word),
+    "closure": lambda self, word: [remember(self, each) for each in [word]],
+    "wrapper": lambda *arguments: remember(*arguments),
+    "descriptor": partialmethod(remember),
+    "super": None,
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_A_FIELD)
+async def test_an_executor_with_no_fields_is_copied_if_its_code_could_give_it_one(way):
+    cls = ThroughSuper if way == "super" else type("Noting", (Bare,), {"note": WAYS_TO_A_FIELD[way]})
+    workflow = build(cls("bare"))
+    assert [(await workflow.run(word)).get_outputs() for word in "abc"] == [[None]] * 3
+
+
+async def test_an_executor_that_cannot_have_fields_is_shared_until_something_else_gives_it_one():
+    class Appends(Executor):
+        words = ()
+
+        @handler
+        async def take(self, word: str, ctx: WorkflowContext[None, Any]) -> None:
+            if isinstance(self.words, list):
+                self.words.append(word)
+            await ctx.yield_output((list(self.words), self.take))
+
+    workflow = build(appends := Appends("appends"))
+    [(_, method)] = (await workflow.session("a").run("a")).get_outputs()
+    assert method.__self__ is appends
+    appends.words = []
+    assert [(await workflow.session(word).run(word)).get_outputs()[0][0] for word in "ab"] == [["a"], ["b"]]
+
+
+async def test_a_field_that_one_executor_gives_another_belongs_to_the_session():
+    class Sets(Executor):
+        def __init__(self, other):
+            super().__init__("sets")
+            self.other = other
+
+        @handler
+        async def take(self, word: str, ctx: WorkflowContext[str]) -> None:
+            if word == "secret":
+                self.other.word = word
+            await ctx.send_message(word)
+
+    sets = Sets(bare := Bare("bare"))
+    workflow = WorkflowBuilder(start_executor=sets).add_edge(sets, bare).build()
+    outputs = [(await workflow.run(word)).get_outputs() for word in ("plain", "secret", "plain")]
+    assert outputs == [[None], ["secret"], [None]]

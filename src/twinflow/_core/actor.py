@@ -26,6 +26,8 @@ class Actor(ABC):
     """Set if the executor belongs to one session."""
     origin: Pattern | None = None
     """Set if the executor is a pattern."""
+    bare_size = 0
+    """A pattern with no more attributes than this has no fields and cannot gain any, so all sessions can share it."""
     _fields: Fields | None = None
     has_turn_hooks = False
     has_checkpoint_hooks = False
@@ -120,11 +122,11 @@ class Actor(ABC):
 
 def own_executors(instances: Iterable[Any], actors: Mapping[str, Actor]) -> dict[int, Any]:
     """A session's own executor for each of these instances that is a pattern in its graph, by the instance's id."""
-    found = {}
+    found, find = {}, getattr(actors, "never_shared", actors.__getitem__)
     for instance in instances:
         pattern = vars(instance).get(PATTERN)
         try:
-            actor = actors[(pattern and pattern.executor_id) or ""]
+            actor = find((pattern and pattern.executor_id) or "")
         except KeyError:  # It is not of this graph.
             continue
         if actor.pattern is pattern and vars(actor.executor) is not vars(instance):

@@ -12,7 +12,10 @@ from twinflow._core.turn import Turn
 
 
 class Undo:
-    """Made before the turn starts. `readers` is shared by the turns of one superstep."""
+    """Made before the turn starts, if it `is_needed`, or else when it first reads state.
+
+    `readers` is shared by the turns of one superstep.
+    """
 
     __slots__ = ("_fields", "_initialized", "_messages", "_readers", "_state", "_turn")
 
@@ -29,6 +32,12 @@ class Undo:
                     # An image is slower to take, but passes over what cannot be copied, such as a lock.
                     snapshot = Snapshot(part.value)
                     self._messages[part] = snapshot if snapshot.is_copy_of(part.value) else Image([part.value])
+
+    @staticmethod
+    def is_needed(turn: Turn, actor: Actor) -> bool:
+        if actor.pattern is not None or actor.has_turn_hooks or len(turn.inbox) != 1:
+            return True
+        return turn.inbox[0].parts is not None or type(turn.inbox[0].value) not in IMMUTABLE
 
     def note_read(self, value: Any) -> None:
         """The turn has been handed a value of the state itself."""

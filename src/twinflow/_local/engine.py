@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from twinflow._core.actor import Actor
 from twinflow._core.graph import Graph, Node
+from twinflow._core.inertness import is_inert
 from twinflow._core.observer import Telemetry
 from twinflow._core.patterns import Pattern
 from twinflow._core.shape import lasting_name, outline_of
@@ -14,6 +15,9 @@ from twinflow._core.shape import lasting_name, outline_of
 if TYPE_CHECKING:
     from twinflow._core.session_wire import SessionWire
     from twinflow._core.wire import Codec
+
+_BARE_SIZE = 4
+"""Either API's `Executor` sets three attributes, and its pattern is the fourth."""
 
 
 class Engine:
@@ -27,6 +31,7 @@ class Engine:
         self.telemetry = telemetry
         self.saves_input = saves_input
         self.shared_actors: dict[str, Actor] = {}
+        self.patterns: dict[str, Actor] = {}
         self.made_per_session: list[Node] = []
         self.has_policies = bool(graph.policies)
         for node in graph.nodes.values():
@@ -35,7 +40,9 @@ class Engine:
                 self.has_policies |= _has_policies(node.child)
             elif node.is_pattern:
                 pattern = node.actor.origin = Pattern.of(node.actor.executor)
-                pattern.executor_id = node.id
+                pattern.executor_id, self.patterns[node.id] = node.id, node.actor
+                if is_inert(type(node.actor.executor)) and not node.actor.is_resettable:  # type: ignore[arg-type]
+                    node.actor.bare_size = _BARE_SIZE
             else:
                 self.shared_actors[node.id] = node.actor
 

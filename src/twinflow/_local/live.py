@@ -32,8 +32,18 @@ class Actors(dict[str, Actor]):
         """Where this is the first session: the pattern, its instance, and the executor which that shows."""
 
     def __missing__(self, executor_id: str) -> Actor:
-        original = self.engine.graph.nodes[executor_id].actor
-        assert original is not None
+        original = self.engine.patterns[executor_id]
+        if len(original.executor.__dict__) <= original.bare_size:
+            self[executor_id] = original
+            return original
+        return self._make_own(executor_id, original)
+
+    def never_shared(self, executor_id: str) -> Actor:
+        """For an executor that other code holds, and so may give a field."""
+        actor = self[executor_id]
+        return actor if actor.origin is None else self._make_own(executor_id, actor)
+
+    def _make_own(self, executor_id: str, original: Actor) -> Actor:
         own = self[executor_id] = original.for_session(may_show=True)
         assert own.pattern is not None
         if own.executor.__dict__ is original.executor.__dict__:
@@ -43,6 +53,10 @@ class Actors(dict[str, Actor]):
         return own
 
     def note_resumption(self) -> None:
+        if len(self) > len(self.engine.shared_actors):
+            # The caller may have given a bare executor a field since.
+            for key in [key for key, actor in self.items() if actor.bare_size]:
+                del self[key]
         for pattern, instance, first in self.shown:
             pattern.resume(instance, first)
 

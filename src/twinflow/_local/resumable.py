@@ -60,8 +60,9 @@ class Resumable(Invocation):
         if host is not None:
             self.path, self.recorder = (*host.stage.path, host.turn.executor_id), host.stage.recorder
         self.checkpoint_id = None if recorder is None else recorder.latest_id
-        self._playing: dict[Turn, tuple[Undo, object]] = {}
+        self._playing: dict[Turn, object] = {}
         """The turns under way, each with its task."""
+        self._undos: dict[Turn, Undo] = {}
         self._readers: dict[int, set[str]] = {}
         self._asking: set[Turn] = set()
         self._saving_step = asyncio.Lock()
@@ -210,13 +211,11 @@ class Resumable(Invocation):
         self._turns_left, self._readers = len(turns), {}
         return self._scheduler(turns, self)
 
-    async def begin_turn(self, turn: Turn) -> None:
-        if (policy := self.graph.policies.get(turn.executor_id)) is None:
-            await self._play_once(turn, play_turn(turn, self))
-        else:
-            await self._play_by_policy(turn, policy)
-        if not turn.is_finished:
-            return
+    def begin_turn(self, turn: Turn) -> Coroutine[Any, Any, None]:
+        policy = self.graph.policies.get(turn.executor_id)
+        return self._play_once(turn) if policy is None else self._play_by_policy(turn, policy)
+
+    def _note_finished(self, turn: Turn) -> Awaitable[None] | None:
         self._turns_left -= 1
         self._asking.discard(turn)
         if self.recorder is None:
@@ -224,23 +223,27 @@ class Resumable(Invocation):
                 self.feed.publish()
         elif self._turns_left:  # The last turn is saved with its superstep.
             self.recorder.note(self.path, self._wire.dump_finished_turn(self.session, turn))
-            await pause_for(self.recorder.flush())
+            return pause_for(self.recorder.flush())
+        return None
 
-    async def _play_once(self, turn: Turn, playing: Coroutine[Any, Any, None]) -> None:
+    async def _play_once(self, turn: Turn, attempt: Coroutine[Any, Any, None] | None = None) -> None:
         actor = self.actors[turn.executor_id]
         if self.is_saved and actor.fields is not None:
             actor.fields.track()
-        undo = Undo(turn, actor, self.initialized, self._readers)
-        self._playing[turn], turn.is_finished = (undo, asyncio.current_task()), False
+        if Undo.is_needed(turn, actor):
+            self._undos[turn] = Undo(turn, actor, self.initialized, self._readers)
+        self._playing[turn], turn.is_finished = asyncio.current_task(), False
         try:
-            await playing
+            await (attempt or play_turn(turn, self))
             if self.is_saved and turn.failure is None:
                 await upkeep.save_after(self, turn)
-            turn.is_finished = turn.failure is None
+            turn.is_finished = turn.extras is None or turn.extras.failure is None
         finally:
             del self._playing[turn]
-            if not turn.is_finished:
+            if (undo := self._undos.pop(turn, None)) is not None and not turn.is_finished:
                 undo.apply()
+        if attempt is None and turn.is_finished and (saving := self._note_finished(turn)) is not None:
+            await saving
 
     async def _play_by_policy(self, turn: Turn, policy: Policy) -> None:
         for number in count(1):
@@ -261,13 +264,15 @@ class Resumable(Invocation):
         self.failure = self.failure or failure
         if held is not None:
             held.release(self.events, turn)
+        if turn.is_finished and (saving := self._note_finished(turn)) is not None:
+            await saving
 
     def _report(self, kind: Recovery, executor_id: str | None, detail: str) -> None:
         if self.run_observer is not None:
             self.run_observer.recovered(kind, executor_id, detail)
 
     def is_turns_task(self, turn: Turn) -> bool:
-        return turn not in self._playing or self._playing[turn][1] is asyncio.current_task()
+        return turn not in self._playing or self._playing[turn] is asyncio.current_task()
 
     async def record_step(self, turn: Turn, key: str) -> None:
         if self.recorder is not None and turn in self._playing and turn.steps is not None:
@@ -281,7 +286,9 @@ class Resumable(Invocation):
 
     def before_change(self, turn: Turn, value: Any) -> None:
         if turn in self._playing:
-            self._playing[turn][0].note_read(value)
+            if turn not in self._undos:
+                self._undos[turn] = Undo(turn, self.actors[turn.executor_id], self.initialized, self._readers)
+            self._undos[turn].note_read(value)
 
     def before_request(self, turn: Turn, request: Request) -> None:
         super().before_request(turn, request)
