@@ -16,6 +16,16 @@ from twinflow.observability import _queue, _sender, _transports, configure_otel_
 PROTOCOLS = pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
 
 
+@pytest.fixture(autouse=True)
+def _batches_are_not_cut_by_the_clock(no_providers):
+    os.environ.update(OTEL_BSP_SCHEDULE_DELAY="600000", OTEL_BLRP_SCHEDULE_DELAY="600000")
+
+
+def flush_until(condition):
+    while not condition():
+        flush_otel_providers(0.01)
+
+
 def export_to(receiver, **settings):
     configure_otel_providers(otlp_endpoint=receiver.endpoint, otlp_protocol=receiver.protocol, **settings)
 
@@ -75,8 +85,7 @@ def test_a_request_that_times_out_is_sent_again(receiver):
     receiver.mood = "hanging"
     export_to(receiver, otlp_timeout=0.3)
     make_spans(5)
-    while not receiver.attempts:
-        flush_otel_providers(0.05)
+    flush_until(lambda: receiver.attempts)
     receiver.mood = "healthy"
     assert flush_otel_providers()
     assert len({span.span_id for span in receiver.spans}) == 5
@@ -165,7 +174,8 @@ def test_a_long_pause_that_the_receiver_asks_for_is_logged_and_kept_until_exit(c
         receiver.busy_for, receiver.retry_after = 1, "45"
         export_to(receiver)
         make_spans(5)
-        assert not flush_otel_providers(0.5)
+        flush_until(lambda: "telemetry.delayed" in caplog.text)
+        assert not flush_otel_providers(0.3)
         assert receiver.attempts == 1
     assert len(receiver.spans) == 5
     assert "telemetry.delayed: traces cannot be sent" in caplog.text
@@ -176,4 +186,5 @@ def test_what_is_unsent_at_exit_is_reported_with_its_cause(monkeypatch, caplog):
     with listening("http/protobuf", mood="unavailable") as receiver:
         export_to(receiver)
         make_spans(5)
+        flush_until(lambda: receiver.attempts > 1)
     assert "(5 unsent at shutdown). The cause: 'HTTP 503 Service Unavailable'" in caplog.text

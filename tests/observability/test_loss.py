@@ -3,7 +3,6 @@
 import os
 import re
 import threading
-import time
 import weakref
 
 import pytest
@@ -18,6 +17,11 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from tests.observability.process import listening, run_python
 from tests.observability.sdk_logs import logs
 from twinflow.observability import _queue, configure_otel_providers, flush_otel_providers
+
+
+@pytest.fixture(autouse=True)
+def _batches_are_not_cut_by_the_clock(no_providers):
+    os.environ.update(OTEL_BSP_SCHEDULE_DELAY="600000", OTEL_BLRP_SCHEDULE_DELAY="600000")
 
 
 def make_spans(count, **attributes):
@@ -57,7 +61,7 @@ def test_large_records_are_batched_below_grpcs_message_limit():
 
 def test_a_span_that_is_too_large_takes_no_other_with_it(caplog):
     with listening("grpc") as receiver:
-        configure_otel_providers(otlp_endpoint=receiver.endpoint, otlp_timeout=0.7)
+        configure_otel_providers(otlp_endpoint=receiver.endpoint)
         make_spans(5)
         make_spans(1, payload="x" * 5_000_000)
         make_spans(5)
@@ -66,19 +70,26 @@ def test_a_span_that_is_too_large_takes_no_other_with_it(caplog):
     assert "telemetry.lost: 1 spans" in caplog.text
 
 
-def test_a_producer_that_outruns_encoding_gives_way_to_it():
-    class Encoding(InMemorySpanExporter):
+def test_a_producer_that_outruns_encoding_gives_way_to_it(monkeypatch):
+    turns = threading.Semaphore(0)
+
+    class Starved(InMemorySpanExporter):
         def export(self, spans):
-            until = time.thread_time() + 0.0002 * len(spans)
-            while time.thread_time() < until:
-                pass
+            turns.acquire()
             return super().export(spans)
 
-    os.environ.update(OTEL_BSP_MAX_QUEUE_SIZE="1600", OTEL_BSP_MAX_EXPORT_BATCH_SIZE="50")
-    configure_otel_providers(exporters=[exporter := Encoding()])
-    make_spans(3000)
+    def give_way(seconds):
+        assert seconds == 0
+        turns.release(10)
+        flush_otel_providers()
+
+    monkeypatch.setattr(_queue, "sleep", give_way)
+    os.environ.update(OTEL_BSP_MAX_QUEUE_SIZE="100", OTEL_BSP_MAX_EXPORT_BATCH_SIZE="50")
+    configure_otel_providers(exporters=[exporter := Starved()])
+    make_spans(300)
+    turns.release(10)
     assert flush_otel_providers()
-    assert len(exporter.get_finished_spans()) == 3000
+    assert len(exporter.get_finished_spans()) == 300
 
 
 def test_a_stuck_exporter_costs_bounded_memory_and_the_loss_adds_up(stuck, caplog):
@@ -176,14 +187,15 @@ def test_a_reply_that_rejects_nothing_is_a_delivery(http_receiver, body):
     assert flush_otel_providers()
 
 
-def close_after_batches_of(seconds, result, monkeypatch):
+def close_after_batches_of(seconds, result, monkeypatch, *, holds_last=False):
     """How many of 30 batches are tried before exit gives up, when each takes that long on the queue's clock."""
-    now, tried, queued = [1.0], [], threading.Event()
+    now, tried, queued, closed = [1.0], [], threading.Event(), threading.Event()
     monkeypatch.setattr(_queue, "monotonic", lambda: now[0])
 
     def export(batch):
         queued.wait()
-        time.sleep(0.003)  # Lets `close` look at the clock between batches.
+        if holds_last and batch == [29] and closed.wait(30):  # So `close` gets to look at the clock.
+            return False
         tried.extend(batch)
         now[0] += seconds
         return result
@@ -194,6 +206,7 @@ def close_after_batches_of(seconds, result, monkeypatch):
     queue.begin_exit()
     queued.set()
     queue.close()
+    closed.set()
     return len(tried)
 
 
@@ -204,7 +217,7 @@ def test_exit_waits_for_a_receiver_that_keeps_taking_batches(monkeypatch, caplog
 
 @pytest.mark.parametrize(("seconds", "result"), [(1.5, False), (20, True)], ids=["failing", "crawling"])
 def test_exit_does_not_wait_out_a_failing_or_crawling_receiver(monkeypatch, caplog, seconds, result):
-    assert close_after_batches_of(seconds, result, monkeypatch) < 30
+    assert close_after_batches_of(seconds, result, monkeypatch, holds_last=True) < 30
     assert "unsent at shutdown" in caplog.messages[-1]
 
 

@@ -96,11 +96,18 @@ def test_sigterm_loses_nothing(ingest):
 def test_the_default_sampler_keeps_or_drops_a_run_whole_and_weighs_its_spans_alike(ingest):
     many = """
         import asyncio
+        from opentelemetry import trace
         from tests.observability.workflows import APIS, chain, finish, forward
 
+        kept = []
+
+        async def note(value, ctx):
+            kept.append(trace.get_current_span().is_recording())
+            await forward(value, ctx)
+
         async def main():
-            workflow = chain(APIS[0], forward, finish)
-            for _ in range(300):
+            workflow = chain(APIS[0], note, finish)
+            while min(kept.count(True), kept.count(False)) < 5:
                 await APIS[0].run(workflow, "x")
                 await asyncio.sleep(0.005)
 
@@ -110,7 +117,7 @@ def test_the_default_sampler_keeps_or_drops_a_run_whole_and_weighs_its_spans_ali
     for span in ingest(set_up("**azure_monitor_options()"), many)["RemoteDependencyData"]:
         if span["name"] != "workflow.build":
             traces.setdefault(span["ai.operation.id"], []).append(span["rate"])
-    assert 0 < len(traces) < 300
+    assert len(traces) >= 5
     assert {(len(rates), len(set(rates))) for rates in traces.values()} == {(7, 1)}
 
 

@@ -29,7 +29,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from signal import SIG_DFL, SIGTERM
-from time import monotonic, sleep
+from time import sleep
 from types import FrameType
 from typing import Any
 
@@ -42,7 +42,8 @@ from twinflow.observability._c_signals import (
 )
 
 LIMIT_SECONDS = 75.0
-_STOP_SECONDS, _GATHER_SECONDS, _CHECK_SECONDS = 0.3, 2.0, 1.0
+_GATHER_SECONDS, _CHECK_SECONDS = 5.0, 1.0
+_TRIES_TO_STOP, _RETRY_SECONDS = 300, 0.001
 _RECORDING = ("twinflow._telemetry.", "twinflow.observability.", "opentelemetry.sdk.", "logging.")
 """The packages whose code may hold a lock that the last export needs, or a record that is not yet queued."""
 # On the socket, besides the numbers of signals. The letters that `faulthandler` writes are above those too.
@@ -204,10 +205,11 @@ class _Watch:
             return
         self.signalled.set()
         try:
-            until = monotonic() + _STOP_SECONDS
-            while _guards_default() and not self._has_stopped_main_thread and monotonic() < until:
+            for _ in range(_TRIES_TO_STOP):
+                if self._has_stopped_main_thread or not _guards_default():
+                    break
                 _thread.interrupt_main(SIGTERM)
-                sleep(0.001)
+                sleep(_RETRY_SECONDS)
             set_handler_address(SIGTERM, DEFAULT)  # A second SIGTERM ends the wait.
             gather, deliver = self.steps
             gather()
