@@ -184,6 +184,30 @@ def test_sigterm_ends_a_process_whose_last_export_never_returns(http_receiver):
     run_shop(source, http_receiver, -signal.SIGTERM)
 
 
+def test_sigterm_while_exit_waits_for_an_exporter_lets_it_finish_and_a_second_one_ends_the_process(http_receiver):
+    source = """
+        import threading
+        from opentelemetry.sdk.trace.export import SpanExporter
+        from twinflow.observability import _c_signals, _queue
+
+        class Slow(SpanExporter):
+            def export(self, spans):
+                os.kill(os.getpid(), signal.SIGTERM)
+                while _c_signals.handler_address(signal.SIGTERM) is not _c_signals.DEFAULT:
+                    threading.Event().wait(0.01)
+                os.write(1, b"exported")
+
+            def shutdown(self):
+                os.kill(os.getpid(), signal.SIGTERM)
+
+        _queue.EXIT_ABSENT_SECONDS = 60
+        configure_otel_providers(exporters=[Slow()])
+        asyncio.run(order())
+    """
+    done = run_shop(source, http_receiver, -signal.SIGTERM)
+    assert (done.stdout, done.stderr) == ("exported", "")
+
+
 def test_sigterm_straight_after_a_fork_ends_the_child_and_only_the_child(http_receiver):
     source = """
         os.register_at_fork(after_in_child=lambda: os.kill(os.getpid(), signal.SIGTERM))

@@ -149,7 +149,7 @@ class _Watch:
 
     def take_wakeup_socket(self) -> bool:
         """False if an event loop has it. That loop then wakes the main thread itself."""
-        earlier = signal.set_wakeup_fd(self._writer.fileno())
+        earlier = signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
         if is_taken := earlier not in (-1, self._writer.fileno()):
             signal.set_wakeup_fd(earlier)
         return not is_taken

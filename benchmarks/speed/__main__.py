@@ -21,7 +21,7 @@ SECTIONS = {
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m compat.benchmarks.speed", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks speed", description=__doc__)
     parser.add_argument("--section", choices=SECTIONS, help="run this one alone")
     parser.add_argument("--budget", type=float, default=2, help="CPU seconds to spend on each row, at least")
     parser.add_argument("workloads", nargs="*", help="for the sections against upstream (default: all)")

@@ -1,6 +1,6 @@
 """What the stores cost as a session grows, and as they fill up.
 
-python compat/benchmarks/checkpoints.py [--postgres DSN] [size] [latest] [conversation] [finished] [waiting]
+python -m benchmarks checkpoints [--postgres DSN] [size] [latest] [conversation] [finished] [waiting]
 
 On PostgreSQL each measurement makes a schema of its own, and drops it.
 """
@@ -131,7 +131,7 @@ def heading(*cells: str) -> None:
 
 
 def in_new_process(function: Callable[..., Awaitable[None]], *arguments: object) -> None:
-    subprocess.run([sys.executable, __file__, "--call", function.__name__, *map(str, arguments)], check=True)
+    subprocess.run([sys.executable, "-m", __spec__.name, "--call", function.__name__, *map(str, arguments)], check=True)
 
 
 async def cost_of_checkpoint(kind: str, size: int) -> float:
@@ -287,7 +287,11 @@ def resident_bytes() -> int:
 
 def main() -> None:
     tables = {table.__name__: table for table in (size, latest, conversation, finished, waiting)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks checkpoints",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("tables", nargs="*", help=f"of {', '.join(tables)}; all by default")
     parser.add_argument("--postgres", metavar="DSN")
     parser.add_argument("--store", action="append", choices=["file", "sqlite", "postgres"], help="only this store")

@@ -1,4 +1,4 @@
-"""Times the page and the listener: `python compat/benchmarks/view.py [--spans N] [--seconds S]`.
+"""Times the page and the listener: `python -m benchmarks view [--spans N] [--seconds S]`.
 
 The page is made of the file of `traces.py`, and opened in Chromium, which must be on the PATH. A figure is the time
 until the next frame, the best of three. The listener is fed by a twinflow process that does nothing but run a workflow.
@@ -19,8 +19,8 @@ from pathlib import Path
 from statistics import median
 
 from playwright.sync_api import Page, sync_playwright
-from traces import requests
 
+from benchmarks.traces import requests
 from twinflow import WorkflowBuilder, WorkflowContext, executor
 from twinflow.observability import configure_otel_providers
 from twinflow.traces import read_spans, write_page
@@ -82,7 +82,7 @@ def time_listener(page: Page | None, protocol: str, seconds: int, saved: Path) -
                 page.goto(http)
             endpoint = grpc if protocol == "grpc" else http
             settings = os.environ | {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint, "OTEL_EXPORTER_OTLP_PROTOCOL": protocol}
-            serving = [sys.executable, __file__, "--serve", str(seconds)]
+            serving = [sys.executable, "-m", __spec__.name, "--serve", str(seconds)]
             with subprocess.Popen(serving, env=settings, stdout=subprocess.PIPE) as service:
                 times = time_live_page(page, service) if page else {}
                 sent = int(service.stdout.read())
@@ -114,7 +114,7 @@ async def serve(seconds: int) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks view", description=__doc__)
     parser.add_argument("--spans", type=int, default=200_000)
     parser.add_argument("--seconds", type=int, default=10)
     parser.add_argument("--serve", type=int, help=argparse.SUPPRESS)

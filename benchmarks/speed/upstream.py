@@ -11,9 +11,9 @@ from attrs import evolve
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 
 import twinflow
-from compat.benchmarks.speed.floor import floor_of
-from compat.benchmarks.speed.timing import interleave, print_head, print_row
-from compat.benchmarks.speed.workloads import define_workloads, install_tracing, measure_import
+from benchmarks.speed.floor import floor_of
+from benchmarks.speed.timing import interleave, print_head, print_row
+from benchmarks.speed.workloads import define_workloads, install_tracing, measure_import
 from twinflow._telemetry.settings import OVERRIDE
 
 TARGETS = {

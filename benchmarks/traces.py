@@ -1,4 +1,4 @@
-"""Times the trace tools beside the bare parsers: `python compat/benchmarks/traces.py [--spans N...] [--tools]`.
+"""Times the trace tools beside the bare parsers: `python -m benchmarks traces [--spans N...] [--tools]`.
 
 The files repeat the runs of the real traces in compat/traces, each time with new ids. Every measurement is made
 in a new process, as a command runs, and leaves out the imports. A figure is processor time, the best of `--repeat`.
@@ -27,8 +27,8 @@ from opentelemetry.trace import SpanContext
 from twinflow import traces
 from twinflow.traces._spans._sdk import to_sdk
 
-SAMPLES = Path(__file__).parents[1] / "traces"
-LOANS = Path(__file__).parents[2] / "docs/examples/loans"
+SAMPLES = Path(__file__).parents[1] / "compat/traces"
+LOANS = Path(__file__).parents[1] / "docs/examples/loans"
 DOTNET_SCOPE = "Microsoft.Agents.AI.Workflows"
 SPANS_PER_REQUEST = 512
 
@@ -154,7 +154,7 @@ def run_job(job: str, path: Path) -> None:
 
 
 def measure(job: str, path: Path, repeat: int) -> tuple[float, float]:
-    command = [sys.executable, __file__, "--job", job, str(path)]
+    command = [sys.executable, "-m", __spec__.name, "--job", job, str(path)]
     runs = [subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split() for _ in range(repeat)]
     return min((float(seconds), float(peak)) for seconds, peak in runs)
 
@@ -183,7 +183,7 @@ def benchmark(spans: int, folder: Path, repeat: int, tools: bool) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks traces", description=__doc__)
     parser.add_argument("--spans", type=int, nargs="+", default=[100_000])
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("--tools", action="store_true", help="also time explain, diff, translate and replay")

@@ -13,8 +13,8 @@ from burr.core.parallelism import MapStates
 from langgraph.graph import END, START, StateGraph
 
 import twinflow
-from compat.benchmarks.speed.timing import interleave, print_head, print_row
-from compat.benchmarks.speed.workloads import COUNTS, Trial, define_workloads
+from benchmarks.speed.timing import interleave, print_head, print_row
+from benchmarks.speed.workloads import COUNTS, Trial, define_workloads
 
 LENGTH, STEPS, WIDTH = 50, 2000, 100
 EXPECTED = {"chain": (LENGTH, LENGTH), "loop": (0, STEPS), "fan": (2 * WIDTH, WIDTH + 2)}

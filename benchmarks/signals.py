@@ -1,6 +1,6 @@
 """What each signal costs, from the first step of a run to the last byte exported.
 
-python -m compat.benchmarks.signals [set-ups...]
+python -m benchmarks signals [set-ups...]
 
 Each set-up runs in a process of its own, and a receiver in another. Times are medians of CPU time in all threads.
 """
@@ -144,7 +144,9 @@ def in_new_process(function, *arguments) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks signals", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("names", nargs="*", metavar="set-up", help=f"any of {', '.join(SET_UPS)}, burst (default: all)")
     names = parser.parse_args().names or [*SET_UPS, "burst"]
     if unknown := set(names) - {*SET_UPS, "burst"}:

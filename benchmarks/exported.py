@@ -1,6 +1,6 @@
 """What a step costs as a service runs it, with every signal sent over OTLP, beside upstream sending its spans.
 
-python -m compat.benchmarks.exported [--rounds 5]
+python -m benchmarks exported [--rounds 5]
 
 The set-ups take turns, each in a process of its own, against a receiver on loopback. A time is the least CPU time of
 any round, in all of that process's threads, with the last flush. Every set-up must deliver the same number of spans.
@@ -25,7 +25,7 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-from compat.benchmarks.speed import workloads
+from benchmarks.speed import workloads
 from tests.observability.process import environment_with
 from tests.observability.receiver import Receiver
 
@@ -111,7 +111,9 @@ def measure(set_up: str, name: str) -> tuple[float, int]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks exported", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()

@@ -6,7 +6,7 @@ from pathlib import Path
 from opentelemetry import trace
 from opentelemetry.sdk.trace import SpanProcessor
 
-from compat.benchmarks.speed.workloads import Trial
+from benchmarks.speed.workloads import Trial
 
 
 class Recorder(SpanProcessor):

@@ -3,7 +3,7 @@
 import statistics
 import time
 
-from compat.benchmarks.speed.workloads import COUNTS, time_once
+from benchmarks.speed.workloads import COUNTS, time_once
 
 MIN_ROUNDS, MAX_ROUNDS = 5, 200
 

@@ -1,6 +1,6 @@
 """What a step costs beside a bare Temporal activity, what a second worker gains, and two runs past Temporal's limits.
 
-python compat/benchmarks/temporal.py HOST:PORT [step] [state] [scaling] [loop] [fan-out]
+python -m benchmarks temporal HOST:PORT [step] [state] [scaling] [loop] [fan-out]
 
 It exits with 1 if a step costs more than 1.5 times a bare activity, or two workers are not 1.5 times as quick as one.
 """
@@ -181,7 +181,7 @@ PARTS = {"step": step, "state": state, "scaling": scaling, "loop": loop, "fan-ou
 
 
 async def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks temporal", description=__doc__)
     parser.add_argument("address")
     parser.add_argument("parts", nargs="*", default=["step", "scaling"], help=f"any of {', '.join(PARTS)}")
     arguments = parser.parse_args()

@@ -1,8 +1,8 @@
 """The same work through each interface and profile, against the awaited Python API."""
 
 import twinflow
-from compat.benchmarks.speed.timing import interleave, print_head, print_row
-from compat.benchmarks.speed.workloads import COUNTS, Trial, install_tracing
+from benchmarks.speed.timing import interleave, print_head, print_row
+from benchmarks.speed.workloads import COUNTS, Trial, install_tracing
 from twinflow import WorkflowContext, dotnet, handler
 from twinflow.dotnet import InProcessExecution, WorkflowOutputEvent
 from twinflow.profiles import PROFILES

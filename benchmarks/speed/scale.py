@@ -4,9 +4,9 @@ import gc
 import tracemalloc
 
 import twinflow
-from compat.benchmarks.speed.interfaces import INTERFACES, awaited, dotnet_workflow, python_workflow, workload
-from compat.benchmarks.speed.timing import interleave, print_head, print_row
-from compat.benchmarks.speed.workloads import Trial, define_workloads
+from benchmarks.speed.interfaces import INTERFACES, awaited, dotnet_workflow, python_workflow, workload
+from benchmarks.speed.timing import interleave, print_head, print_row
+from benchmarks.speed.workloads import Trial, define_workloads
 from twinflow.dotnet import InProcessExecution
 
 SIZES = (100, 1_000, 10_000)

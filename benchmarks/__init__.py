@@ -1,0 +1,1 @@
+"""Every benchmark. `python -m benchmarks --help` lists them."""

@@ -1,1 +1,0 @@
-"""twinflow beside upstream, its peers and the SDK alone. Run it with `python -m compat.benchmarks.speed`."""
