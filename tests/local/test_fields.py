@@ -425,3 +425,26 @@ async def test_a_field_that_one_executor_gives_another_belongs_to_the_session():
     workflow = WorkflowBuilder(start_executor=sets).add_edge(sets, bare).build()
     outputs = [(await workflow.run(word)).get_outputs() for word in ("plain", "secret", "plain")]
     assert outputs == [[None], ["secret"], [None]]
+
+
+async def test_an_object_that_fields_hold_in_several_places_is_still_one_after_a_restart():
+    def set_up(self):
+        self.desks, self.orders, self.by_word, self.queue = [Plain(), Plain()], [], {}, []
+
+    def act(self, word):
+        if word not in self.by_word:
+            self.orders.append(order := Record())
+            self.by_word[word], self.desk = order, self.desks[1]
+            self.queue.append((1, order))
+        else:
+            self.by_word[word].words.append("paid")
+            self.desk.words.append(word)
+
+    def show(self):
+        return [order.words for order in self.orders], [order.words for _, order in self.queue], self.desks[1].words
+
+    store = InMemoryCheckpointStorage()
+    for word in "aba":
+        await (workflow := build(Holder(set_up, act, show), store)).session("s").run(word)
+        seen = await shown(workflow, word)
+    assert seen == ([["paid"], []], [["paid"], []], ["a"])

@@ -199,7 +199,13 @@ class Caller:
     async def _call_dotnet(self, workflow, manager, message, answer):
         execution = dotnet.InProcessExecution.Default.WithCheckpointing(manager)
         if message is None:
-            run = await execution.ResumeSessionAsync(workflow, self.id)
+            try:
+                run = await execution.ResumeSessionAsync(workflow, self.id)
+            except dotnet.InvalidOperationException as error:
+                if "has no session" not in str(error):
+                    raise
+                self.outcome = "completed"  # Its first call was cut short before anything was saved.
+                return
         else:
             run = await execution.RunAsync(workflow, message, sessionId=self.id)
         try:

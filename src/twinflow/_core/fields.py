@@ -14,6 +14,7 @@ from contextlib import suppress
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from twinflow._core.aliases import find_aliases, restore_aliases
 from twinflow._core.data import Image, attributes_of, contents_of, fill, set_attributes
 from twinflow._core.errors import WorkflowException
 from twinflow._core.patterns import FieldsImage, Pattern, fields_of
@@ -61,17 +62,21 @@ class Fields:
     def dump(self, codec: Codec) -> Json:
         """The fields that differ from what the constructor left."""
         baseline, fields, changed, in_place = self.track(), fields_of(self.executor), {}, []
-        self.unsaved = {}
+        self.unsaved, images = {}, {}
+        markers: dict[int, Any] = {id(other): (_SHARED, key) for key, other in self._references.items()}
         for name, value in fields.items():
             if baseline.differs(name, fields):
                 is_in_place = value is baseline.values.get(name) and name in baseline.images
                 try:
-                    changed[name] = codec.encode(self._saveable(value, is_in_place), f"the field {name}")
+                    image = Image([value], markers)
+                    changed[name] = codec.encode(_saveable(value, image, markers, is_in_place), f"the field {name}")
+                    images[name] = image
                     in_place += [name] * is_in_place
                 except WorkflowException as error:
                     self.unsaved[name] = str(error)
         self._holder = (self._holder or os.urandom(8).hex()) if self.unsaved else ""
-        optional = {"in_place": in_place, "unsaved": list(self.unsaved), "holder": self._holder}
+        optional: Json = {"in_place": in_place, "unsaved": list(self.unsaved), "holder": self._holder}
+        optional["aliases"] = self._aliases(fields, images, in_place)
         removed = [name for name in baseline.values if name not in fields]
         return {"changed": changed, "removed": removed} | {key: names for key, names in optional.items() if names}
 
@@ -91,19 +96,22 @@ class Fields:
             if name in saved.get("in_place", ()) and name in baseline.images:
                 value = _poured(value, baseline.values[name], baseline.images[name], set())
             set_attributes(self.executor, {name: value})
+        restore_aliases(self.executor, saved.get("aliases", []))
         return [name for name in saved.get("unsaved", ()) if not baseline.differs(name, fields)]
 
-    def _saveable(self, value: Any, is_in_place: bool) -> Any:
-        markers: dict[int, Any] = {id(other): (_SHARED, key) for key, other in self._references.items()}
-        image = Image([value], markers)
-        stand_ins = {key: markers[key] for key in image.others.keys() & markers.keys()}
-        stand_ins |= {key: _described(buffer) for key, (buffer, _) in image.buffers.items()}
-        # The constructor makes these again, so only their contents need saving. A default factory cannot be saved.
-        if is_in_place and isinstance(value, defaultdict):
-            stand_ins[id(value)] = {}
-        elif is_in_place and type(value) in (UserDict, UserList, ChainMap):
-            stand_ins[id(value)] = SimpleNamespace()
-        return image.copy(value, stand_ins) if stand_ins else value
+    def _aliases(self, fields: dict[str, Any], saved: dict[str, Image], in_place: list[str]) -> list[Any]:
+        """The objects that the constructor made come first, so that it is the others that are replaced."""
+        if not any(image.parts for image in saved.values()):
+            return []
+        held = {
+            name: image
+            for name, image in self.track().images.items()
+            if name in fields and name not in saved and name not in self.unsaved
+            if any(not image.parts.keys().isdisjoint(other.parts.keys()) for other in saved.values())
+        }
+        images = held | {name: saved[name] for name in in_place} | saved
+        found = find_aliases({name: (fields[name], image.parts) for name, image in images.items()})
+        return [[list(path), list(first)] for path, first in found if path[0] in saved]
 
     def _resolved(self, value: Any) -> Any:
         image, meant = Image([value]), {}
@@ -114,6 +122,17 @@ class Fields:
                 elif items[0] == _BUFFER:
                     meant[key] = _buffer(*items[1:])
         return image.copy(value, meant) if meant else value
+
+
+def _saveable(value: Any, image: Image, markers: dict[int, Any], is_in_place: bool) -> Any:
+    stand_ins = {key: markers[key] for key in image.others.keys() & markers.keys()}
+    stand_ins |= {key: _described(buffer) for key, (buffer, _) in image.buffers.items()}
+    # The constructor makes these again, so only their contents need saving. A default factory cannot be saved.
+    if is_in_place and isinstance(value, defaultdict):
+        stand_ins[id(value)] = {}
+    elif is_in_place and type(value) in (UserDict, UserList, ChainMap):
+        stand_ins[id(value)] = SimpleNamespace()
+    return image.copy(value, stand_ins) if stand_ins else value
 
 
 def _poured(loaded: Any, own: Any, made: Image, done: set[int]) -> Any:

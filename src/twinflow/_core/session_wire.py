@@ -28,19 +28,7 @@ class SessionWire(Wire):
     def dump_session(self, session: Session, *, owed_from: int | None = 0) -> Json:
         """`owed_from` leaves out the first owed items, which are stored elsewhere. None leaves out all receipts too."""
         unfinished, codec = None if owed_from is None else session.unfinished, self._codec
-        optional: Json = {
-            "fields": dict(session.fields),
-            "children": {key: self._child(key).dump_session(child) for key, child in session.children.items()},
-            "turns": [self._dump_open_turn(turn) for turn in session.turns],
-            "shared": session.turns and session.state.dump_open(_unfinished_turns(session), codec.encode),
-            "unfinished": unfinished and self._dump_unfinished(unfinished, owed_from or 0),
-            "arguments": {name: self.try_encode(value) for name, value in session.arguments.items()}
-            | {name: [] for name in session.missing_arguments},
-            "arguments_id": (session.arguments or session.missing_arguments) and session.arguments_id,
-            "spent": list(session.spent),
-            "usage": dump_tally(session.usage),
-        }
-        return {
+        data: Json = {
             "id": session.id,
             "step": session.step,
             "last_input_step": session.last_input_step,
@@ -52,8 +40,25 @@ class SessionWire(Wire):
             "snapshots": {key: self._encode_snapshot(key, snapshot) for key, snapshot in session.snapshots.items()},
             "nested_stalls": {key: dump_stalls(stalls) for key, stalls in session.nested_stalls.items()},
             "losses": [asdict(loss) for loss in session.losses],
-            **{key: value for key, value in optional.items() if value},
         }
+        if session.fields:
+            data["fields"] = dict(session.fields)
+        if session.children:
+            data["children"] = {key: self._child(key).dump_session(child) for key, child in session.children.items()}
+        if session.turns:
+            data["turns"] = [self._dump_open_turn(turn) for turn in session.turns]
+            data["shared"] = session.state.dump_open(_unfinished_turns(session), codec.encode)
+        if unfinished is not None:
+            data["unfinished"] = self._dump_unfinished(unfinished, owed_from or 0)
+        if session.arguments or session.missing_arguments:
+            data["arguments"] = {name: self.try_encode(value) for name, value in session.arguments.items()}
+            data["arguments"] |= {name: [] for name in session.missing_arguments}
+            data["arguments_id"] = session.arguments_id
+        if session.spent:
+            data["spent"] = list(session.spent)
+        if session.usage:
+            data["usage"] = dump_tally(session.usage)
+        return data
 
     def load_session(self, data: Json) -> Session:
         session, codec = Session(self._graph, data["id"]), self._codec

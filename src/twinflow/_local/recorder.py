@@ -17,7 +17,7 @@ from twinflow._core.errors import WorkflowCheckpointException
 from twinflow._core.messages import Request
 from twinflow._core.wire import Json
 from twinflow._local.arrivals import Answer, Command
-from twinflow._local.ids import new_hex_id
+from twinflow._local.ids import new_hex_id, new_uuid
 from twinflow._local.live import LiveSession
 from twinflow._local.stored import AT_REST, read_earlier, read_latest, serial_of
 from twinflow.checkpoints import (
@@ -262,6 +262,7 @@ class Recorder:
         return WorkflowCheckpoint(
             workflow_name=self._lease.workflow_name,
             graph_signature_hash=self._engine.graph.signature,
+            checkpoint_id=new_uuid(),
             previous_checkpoint_id=self.latest_id,
             iteration_count=data.get("step", 0),
             session_id=self._lease.session_id,

@@ -56,7 +56,7 @@ class LargeValues:
         try:
             with self._lock():
                 for name, section in session.items():
-                    if section and type(section) is dict:
+                    if section and type(section) is dict and (name == "state" or len(dump(section)) >= _LARGE):
                         shared[name] = self._section(session_key, name, section, parts)
                     elif section and type(section) is list:
                         shared[name] = self._value(section, parts, _DEEPEST)
@@ -84,7 +84,7 @@ class LargeValues:
     def _section(self, session_key: object, name: str, section: dict[str, Json], parts: Parts) -> dict[str, Json]:
         shared = dict(section)
         for key, value in section.items():
-            if len(text := dump(value)) < _LARGE:
+            if not value or type(value) is int or len(text := dump(value)) < _LARGE:
                 continue
             if name == "requests":  # A store reads these before it has the parts.
                 shared[key] = self._members(value, parts, _DEEPEST)

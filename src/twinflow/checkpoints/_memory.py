@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 import attrs
 
-from ._leases import SessionKey, SessionRecord, SessionStatus, StoredSession
+from ._leases import SessionKey, SessionRecord, SessionStatus, SessionUpdate, StoredSession
 from ._ledger import Entry, Ledger, Selection
 from ._locks import Locks
 from ._storage import IndexedStorage, Job, Result, Saving
@@ -32,6 +32,10 @@ class LedgerStorage(IndexedStorage):
 
     def _records_of(self, keys: Collection[SessionKey]) -> list[SessionRecord]:
         return [self._ledger.records[key] for key in keys if key in self._ledger.records]
+
+    def _follows_from_put(self, update: SessionUpdate) -> bool:
+        has_journal = update.journal or len(self._ledger.journals.get(update.lease.key, ())) > update.journal_start
+        return not has_journal and update.error is None
 
     def _put_session(self, record: SessionRecord, start: int, entries: Sequence[str]) -> None:
         if record.checkpoint_id is None:

@@ -221,7 +221,7 @@ class IndexedStorage(ABC):
                 raise lease_lost(action, key)
             if saving is not None:
                 self._put(saving)
-            if update is not None and update.status is not None:
+            if update is not None and update.status is not None and not (saving and self._follows_from_put(update)):
                 record = update.to_record(None if saving is None else saving.entry.id)
                 self._put_session(record, update.journal_start, update.journal)
 
@@ -273,6 +273,10 @@ class IndexedStorage(ABC):
             parts = self._get_parts(key, names)
             checkpoint.session = self._large_values.join(checkpoint.session, parts, self._subject(checkpoint_id))
         return checkpoint
+
+    def _follows_from_put(self, update: SessionUpdate) -> bool:
+        """Whether saving the update's checkpoint has left nothing more to write."""
+        return False
 
     def _subject(self, checkpoint_id: str) -> str:
         return f"Checkpoint {checkpoint_id!r} in {self.location}"
