@@ -1,7 +1,8 @@
 """The JSON of `workflow.definition`, as each runtime writes it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from json.encoder import encode_basestring_ascii as _quote
 from typing import Any
 
 from twinflow._core.graph import Edge, Graph, Node
@@ -48,49 +49,65 @@ class GroupIds:
 
 
 def python_definition(graph: Graph) -> Json:
-    outputs = graph.outputs
-    definition = {
-        "name": graph.label,
-        "id": graph.id,
-        "start_executor_id": graph.start,
-        "max_iterations": graph.max_iterations,
-        "edge_groups": list(_python_groups(graph)),
-        "executors": {node.id: python_executor(node) for node in graph.nodes.values()},
-        "output_executors": None if outputs is None else sorted(k for k in outputs if outputs[k] == "output"),
-        "intermediate_executors": None if outputs is None else sorted(k for k in outputs if outputs[k] != "output"),
-    }
-    return {**definition, "description": graph.description} if graph.description else definition
+    definition: Json = json.loads(python_definition_text(graph))
+    return definition
 
 
-def python_executor(node: Node) -> Json:
-    entry: Json = {"id": node.id, "type": node.type_label or node.executor_type.__name__}
-    if node.child is not None:
-        entry["workflow"] = python_definition(node.child)
-    return entry
+def python_definition_text(graph: Graph) -> str:
+    """A service may build for each request, so the parts that every graph has are written as text at once."""
+    outputs = intermediates = "null"
+    if (designations := graph.outputs) is not None:
+        outputs = _sorted_list(key for key in designations if designations[key] == "output")
+        intermediates = _sorted_list(key for key in designations if designations[key] != "output")
+    description = f', "description": {_dumps(graph.description)}' if graph.description else ""
+    most = graph.max_iterations
+    return (
+        f'{{"name": {_quote(graph.label)}, "id": {_quote(graph.id)}, "start_executor_id": {_quote(graph.start)}, '
+        f'"max_iterations": {most if type(most) is int else _dumps(most)}, '
+        f'"edge_groups": [{", ".join(_python_groups(graph))}], '
+        f'"executors": {{{", ".join(map(_python_executor, graph.nodes.values()))}}}, '
+        f'"output_executors": {outputs}, "intermediate_executors": {intermediates}{description}}}'
+    )
 
 
-def _python_groups(graph: Graph) -> Iterator[Json]:
+def _sorted_list(texts: Iterable[str]) -> str:
+    return f"[{', '.join(map(_quote, sorted(texts)))}]"
+
+
+def _python_executor(node: Node) -> str:
+    key, label = _quote(node.id), _quote(node.type_label or node.executor_type.__name__)
+    child = "" if node.child is None else f', "workflow": {python_definition_text(node.child)}'
+    return f'{key}: {{"id": {key}, "type": {label}{child}}}'
+
+
+def _python_groups(graph: Graph) -> Iterator[str]:
     ids, seen = GroupIds(graph), {graph.start}
-
-    def internal(executor_id: str) -> Json:
-        link = {"source_id": f"internal:{executor_id}", "target_id": executor_id}
-        return {"id": ids.internal(executor_id), "type": "InternalEdgeGroup", "edges": [link]}
-
-    yield internal(graph.start)
+    yield _group_of_one(ids.internal(graph.start), "InternalEdgeGroup", "internal:" + graph.start, graph.start)
     for edge in graph.edges:
         for executor_id in edge.sources + edge.targets:
             if executor_id not in seen:
                 seen.add(executor_id)
-                yield internal(executor_id)
-        yield _python_group(edge, ids.of(edge))
+                yield _group_of_one(
+                    ids.internal(executor_id), "InternalEdgeGroup", "internal:" + executor_id, executor_id
+                )
+        if edge.kind == "direct" and not edge.arms:
+            yield _group_of_one(ids.of(edge), _GROUP_TYPES["direct"], edge.sources[0], edge.targets[0])
+        else:
+            yield _dumps(_python_group(edge, ids.of(edge)))
+
+
+def _group_of_one(group_id: str, group_type: str, source: str, target: str) -> str:
+    return (
+        f'{{"id": {_quote(group_id)}, "type": "{group_type}", '
+        f'"edges": [{{"source_id": {_quote(source)}, "target_id": {_quote(target)}}}]}}'
+    )
 
 
 def _python_group(edge: Edge, group_id: str) -> Json:
     links: list[Json] = [{"source_id": s, "target_id": t} for s in edge.sources for t in edge.targets]
     group: Json = {"id": group_id, "type": _GROUP_TYPES[edge.kind], "edges": links}
     if edge.kind == "direct":
-        if edge.arms:
-            links[0]["condition_name"] = function_name(edge.arms[0].condition)
+        links[0]["condition_name"] = function_name(edge.arms[0].condition)
     elif edge.kind != "fan_in":
         group["selection_func_name"] = function_name(edge.selector)
     if edge.kind == "switch":
@@ -147,10 +164,6 @@ def _dotnet_edge(edge: Edge) -> Json:
     if edge.kind == "fan_in":
         return {"$type": 2, "kind": 2, "connection": connection}
     return {"$type": 1, "hasAssigner": edge.kind != "fan_out", "kind": 1, "connection": connection}
-
-
-def python_definition_text(graph: Graph) -> str:
-    return _dumps(python_definition(graph))
 
 
 def dotnet_definition_text(graph: Graph) -> str:

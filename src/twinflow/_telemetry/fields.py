@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import inspect
 from collections import deque
 from collections.abc import Callable, Mapping, Set
 from decimal import Decimal
@@ -39,11 +40,24 @@ def _plain_reader_of(cls: Any) -> Reader | None:
     if dataclasses.is_dataclass(cls) or attrs.has(cls):
         declared: Any = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else attrs.fields(cls)
         names = [field.name for field in declared if not field.name.startswith("_")]
-        return lambda value: {name: getattr(value, name, None) for name in names}
+        return _declared_reader_of(cls, names)
     if hasattr(cls, "model_fields"):  # Pydantic's, without importing it.
         return _model_reader_of(cls)
     members = {name for base in cls.__mro__ for name in vars(base)}
     return _read_state if "__call__" not in members and members & {"__dict__", "__slots__"} else None
+
+
+def _declared_reader_of(cls: Any, names: list[str]) -> Reader:
+    def read_each(value: Any) -> dict[str, Any]:
+        return {name: getattr(value, name, None) for name in names}
+
+    def read_all(value: Any) -> dict[str, Any]:
+        held: dict[str, Any] = value.__dict__
+        return held if [*held] == names else read_each(value)
+
+    has_descriptors = any(inspect.isdatadescriptor(inspect.getattr_static(cls, name, None)) for name in names)
+    is_ordinary = cls.__dictoffset__ and cls.__getattribute__ is object.__getattribute__ and not has_descriptors
+    return read_all if is_ordinary else read_each
 
 
 def _model_reader_of(cls: Any) -> Reader:

@@ -30,6 +30,7 @@ LEVELS = {
 _MOST_PARTS, _LONGEST_KEPT, _MOST_WRITTEN = 20_000, 256, 50_000
 _LOCAL: int = SpanFlags.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK
 _REMOTE: int = _LOCAL | SpanFlags.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
+_TRACE_ID_HEAD = Span(trace_id=bytes(16)).SerializeToString()[:-16]
 _FIELDS = {str: "string_value", bool: "bool_value", int: "int_value", float: "double_value"}
 
 
@@ -40,8 +41,7 @@ class Source(Protocol):
         """An empty SDK record with this source's resource and scope."""
 
 
-Texts = tuple[tuple[str, str], ...]
-QuickSpanRecord = tuple[Source, bytes, Texts, int, int, int, int, Sequence[Link], Sequence[tuple[str, int]]]
+QuickSpanRecord = tuple[Source, bytes, int, int, int, int, Sequence[Link], Sequence[tuple[str, int]]]
 """What `span_parts` gave, its id, its parent's or 0, its start, its end, its links and its events."""
 QuickLogRecord = tuple[Source, bytes, int, SpanContext]
 """The bytes that `log_parts` gave, its time, and the span that was current."""
@@ -99,17 +99,14 @@ class _AttributeParts(dict[tuple[str, Any, type], bytes]):
         return part
 
 
-_span_part = _AttributeParts(Span).__getitem__
-_log_part = _AttributeParts(LogRecord).__getitem__
+_span_part = _AttributeParts(Span)
+_log_part = _AttributeParts(LogRecord)
 
 
 def trace_part(context: SpanContext) -> bytes:
     """What the spans below this one share with it."""
-    shared = Span()
-    shared.trace_id = context.trace_id.to_bytes(16)
-    if context.trace_state:
-        shared.trace_state = context.trace_state.to_header()
-    return shared.SerializeToString()
+    part = _TRACE_ID_HEAD + context.trace_id.to_bytes(16)
+    return part + Span(trace_state=context.trace_state.to_header()).SerializeToString() if context.trace_state else part
 
 
 @lru_cache(maxsize=4096)
@@ -120,24 +117,12 @@ def _span_head(name: str, is_producer: bool, is_parent_remote: bool) -> bytes:
     ).SerializeToString()
 
 
-def span_parts(
-    trace: bytes, name: str, is_producer: bool, is_parent_remote: bool, attributes: dict[str, Any]
-) -> tuple[bytes, Texts, int]:
-    """A span's bytes, the long texts that they leave out, and the size of both.
-
-    Spans often share those texts. They, and its ids, times, links and events, are quicker to encode a batch at a time.
-    """
+def span_parts(trace: bytes, name: str, is_producer: bool, is_parent_remote: bool, attributes: dict[str, Any]) -> bytes:
+    """A span without its ids, times, links and events, which are quicker to encode a batch at a time."""
     parts = [trace, _span_head(name, is_producer, is_parent_remote)]
-    texts: Texts = ()
-    size = 0
     for key, value in attributes.items():
-        if (kind := type(value)) is str and len(value) > _LONGEST_KEPT and value.isascii() and key.isascii():
-            texts += ((key, value),)
-            size += len(value)
-        else:
-            parts.append(_span_part((key, value, kind)))
-    encoded = b"".join(parts)
-    return encoded, texts, size + len(encoded)
+        parts.append(_span_part[key, value, type(value)])
+    return b"".join(parts)
 
 
 @lru_cache(maxsize=256)
@@ -148,13 +133,13 @@ def _log_head(severity: Any, body: str, event_name: str | None) -> bytes:
 
 
 def log_parts(severity: Any, body: str, event_name: str | None, attributes: dict[str, Any]) -> bytes:
-    parts = [_log_part((key, value, type(value))) for key, value in attributes.items()]
+    parts = [_log_part[key, value, type(value)] for key, value in attributes.items()]
     return b"".join([_log_head(severity, body, event_name), *parts])
 
 
 def _add_spans(spans: Any, records: list[QuickSpanRecord]) -> None:
     add = spans.add
-    for _, parts, texts, span_id, parent_id, began, ended, links, events in records:
+    for _, parts, span_id, parent_id, began, ended, links, events in records:
         span = add()
         span.MergeFromString(parts)
         span.span_id = span_id.to_bytes(8)
@@ -162,9 +147,6 @@ def _add_spans(spans: Any, records: list[QuickSpanRecord]) -> None:
         span.end_time_unix_nano = ended
         if parent_id:
             span.parent_span_id = parent_id.to_bytes(8)
-        for key, text in texts:
-            pair = span.attributes.add()
-            pair.key, pair.value.string_value = key, text
         for link in links:
             context, encoded = link.context, span.links.add()
             encoded.trace_id = context.trace_id.to_bytes(16)

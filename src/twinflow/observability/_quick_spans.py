@@ -18,6 +18,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, Tracer, TracerProvider
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import (
+    INVALID_SPAN,
     INVALID_SPAN_CONTEXT,
     Link,
     NonRecordingSpan,
@@ -35,6 +36,8 @@ from twinflow.observability._queue import ExportQueue
 
 _PRODUCER = SpanKind.PRODUCER  # A profile's spans are this or INTERNAL.
 _IDS_SIZE = 40
+(_SPAN_KEY,) = set_span_in_context(INVALID_SPAN, Context())
+"""Where a context keeps its span. To look there costs a fifth of what `get_current_span` does."""
 
 
 def _are_plain(attributes: Mapping[str, Any]) -> bool:
@@ -107,7 +110,7 @@ class QuickTracer:
     ) -> Span:
         if self.provider.queues is None:
             return self.tracer.start_span(name, context, kind, attributes, links, start_time)
-        parent = get_current_span(context)
+        parent = get_current_span() if context is None else context.get(_SPAN_KEY)
         span = QuickSpan()
         if type(parent) is QuickSpan and parent.source is self:
             # Each sampler that the standard variables can name keeps the children of a span that it kept.
@@ -116,7 +119,7 @@ class QuickTracer:
             own, _ = settle(self.tracer, name, context, kind, attributes, links)
             if not own.trace_flags.sampled:
                 return NonRecordingSpan(own)
-            above = parent.get_span_context()
+            above = get_current_span(context).get_span_context()
             span.trace, span.own_context = (own, trace_part(own)), own
             span.span_id, span.parent_id = own.span_id, above.span_id if above.is_valid else 0
             span.is_parent_remote = above.is_remote
@@ -200,26 +203,15 @@ class QuickSpan(Span):
             and (source.max_length is None or _longest_text(fields) <= source.max_length)
         ):
             try:
-                parts, texts, size = span_parts(
-                    self.trace[1], self.label, self.role is _PRODUCER, self.is_parent_remote, fields
-                )
+                parts = span_parts(self.trace[1], self.label, self.role is _PRODUCER, self.is_parent_remote, fields)
             except (KeyError, TypeError, ValueError):
                 pass  # Such as a workflow's name that is an enumeration's member, or is not Unicode.
             else:
                 self.ended = ended
-                record = (
-                    source,
-                    parts,
-                    texts,
-                    self.span_id,
-                    self.parent_id,
-                    self.began,
-                    ended,
-                    self.causes,
-                    self.moments,
-                )
+                causes = self.causes
+                record = (source, parts, self.span_id, self.parent_id, self.began, ended, causes, self.moments)
                 for queue in queues:
-                    queue.put(record, size + _IDS_SIZE * (1 + len(self.causes)))
+                    queue.put(record, len(parts) + _IDS_SIZE * (1 + len(causes)))
                 return
         span, self.ended = self._as_sdks(), ended
         span.end(ended)
