@@ -265,3 +265,19 @@ def test_metric_views_keep_only_workflow_and_agent_metrics():
         metrics.get_meter("test").create_counter(name).add(1)
     (scope,) = reader.get_metrics_data().resource_metrics[0].scope_metrics
     assert [metric.name for metric in scope.metrics] == ["twinflow.runs", "gen_ai.tokens"]
+
+
+def test_a_tap_sees_spans_before_and_after_the_application_installs_a_provider():
+    source = """
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import TracerProvider
+        from twinflow.observability import SpanTap
+
+        tap = SpanTap(lambda span: print(span.name))
+        tracer = trace.get_tracer("shop")
+        tracer.start_span("before").end()
+        trace.set_tracer_provider(TracerProvider())
+        tracer.start_span("after").end()
+        print(tap.left_export_to_application)
+    """
+    assert run_python(source).stdout.split() == ["before", "after", "False"]

@@ -78,7 +78,7 @@ def test_a_script_dies_of_sigterm_once_its_unfinished_run_is_exported(receiver):
     assert (done.stdout, done.stderr, outcomes(receiver)) == ("", "", ["cancelled"])
 
 
-@pytest.mark.parametrize("interrupted", ["ExportQueue.put", "Tally.record", "QuickSpan.end"])
+@pytest.mark.parametrize("interrupted", ["ExportQueue.put", "HistogramStore.record", "QuickSpan.end"])
 def test_sigterm_in_the_middle_of_recording_loses_nothing(http_receiver, interrupted):
     source = f"""
         def interrupt(frame, event, _):

@@ -232,7 +232,7 @@ async def test_histograms_are_those_that_the_sdk_keeps(api, http_receiver, views
     configure_otel_providers(
         otlp_endpoint=http_receiver.endpoint, otlp_protocol="http", exporters=[reader], views=views
     )
-    assert metrics.get_meter_provider().tallies
+    assert metrics.get_meter_provider().histogram_stores
     for _ in range(5):
         await api.run(chain(api, forward, fail, name="orders"), "x")
     assert flush_otel_providers()

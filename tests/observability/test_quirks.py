@@ -7,7 +7,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from tests.observability.sdk_logs import logs
 from tests.observability.signals import Signals
 from tests.observability.workflows import chain, fail, forward
-from twinflow._telemetry.logs import log_failure
+from twinflow._telemetry.application_log import log_failure
 from twinflow.observability import enable_instrumentation
 from twinflow.testing import capture_spans
 

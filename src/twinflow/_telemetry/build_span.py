@@ -5,10 +5,10 @@ from collections.abc import Callable
 from twinflow._core.graph import Graph
 from twinflow._telemetry.emitter import Emitter
 from twinflow._telemetry.settings import Settings
-from twinflow._telemetry.spelling import Facts
+from twinflow._telemetry.spelling import FactValues
 
 
-def workflow_facts(graph: Graph) -> Facts:
+def workflow_facts(graph: Graph) -> FactValues:
     return {
         "workflow_id": graph.id,
         "start_id": graph.start,

@@ -8,12 +8,12 @@ from opentelemetry.context import Context
 from opentelemetry.trace import INVALID_SPAN, Link, Span, StatusCode, Tracer
 
 from twinflow._core.graph import Graph
+from twinflow._telemetry.application_log import log_failure, log_notice
 from twinflow._telemetry.dotnet_ids import Ids, dotnet_ids, respelled_facts
-from twinflow._telemetry.logs import log_failure, log_notice
 from twinflow._telemetry.payloads import Payloads, exception_fields
 from twinflow._telemetry.providers import QuickProvider, once_per_provider
 from twinflow._telemetry.settings import GLOBAL, Settings
-from twinflow._telemetry.spelling import Facts, Speller, spellers_of
+from twinflow._telemetry.spelling import FactValues, Speller, spellers_of
 from twinflow._version import __version__
 
 
@@ -28,7 +28,7 @@ class Emitter:
         source: Any = settings.tracer or trace.get_tracer_provider()
         version = __version__ if profile.scope_has_version else None
         self.tracer: Tracer = source if hasattr(source, "start_span") else _tracer_of(source, profile.scope, version)
-        self._has_complained = False
+        self._has_reported = False
         self._copies = GLOBAL.copy_attributes
 
     def describing(self, graph: Graph) -> "Emitter":
@@ -40,7 +40,7 @@ class Emitter:
     def start(
         self,
         speller: Speller,
-        facts: Facts,
+        facts: FactValues,
         parent: Context | None,
         links: Sequence[Link] = (),
         known: dict[str, Any] | None = None,
@@ -56,34 +56,34 @@ class Emitter:
             name = speller.name if suffix is None else f"{speller.name} {suffix}"
             return self.tracer.start_span(name, parent, speller.kind, attributes, links)
         except Exception as error:
-            self.complain(error)
+            self.report_failure(error)
             return INVALID_SPAN
 
-    def add(self, span: Span, speller: Speller, facts: Facts) -> None:
+    def add(self, span: Span, speller: Speller, facts: FactValues) -> None:
         try:
             facts = respelled_facts(facts, self.ids) if self.ids else facts
             span.set_attributes(self._with_copies(speller.attributes(facts)))
         except Exception as error:
-            self.complain(error)
+            self.report_failure(error)
 
     def is_recording(self, span: Span) -> bool:
         try:
             return span.is_recording()
         except Exception as error:
-            self.complain(error)
+            self.report_failure(error)
             return False
 
     def event(self, span: Span, name: str, attributes: dict[str, Any] | None = None) -> None:
         try:
             span.add_event(name, attributes)
         except Exception as error:
-            self.complain(error)
+            self.report_failure(error)
 
     def end(self, span: Span) -> None:
         try:
             span.end()
         except Exception as error:
-            self.complain(error)
+            self.report_failure(error)
 
     def mark_failed(self, span: Span, speller: Speller, error: BaseException, *, private: bool = False) -> None:
         """`private` withholds the exception's text even though sensitive data is on."""
@@ -91,7 +91,7 @@ class Emitter:
             if span.is_recording():
                 self._mark_failed(span, speller, error, private)
         except Exception as failure:
-            self.complain(failure)
+            self.report_failure(failure)
 
     def _mark_failed(self, span: Span, speller: Speller, error: BaseException, private: bool) -> None:
         error_type = speller.attributes({"error_type": type(error)})
@@ -108,10 +108,10 @@ class Emitter:
     def _with_copies(self, attributes: dict[str, Any]) -> dict[str, Any]:
         return attributes if self._copies is None else attributes | self._copies(attributes)
 
-    def complain(self, error: Exception) -> None:
+    def report_failure(self, error: Exception) -> None:
         """Once a session, since a broken processor would raise for every span."""
-        if not self._has_complained:
-            self._has_complained = True
+        if not self._has_reported:
+            self._has_reported = True
             log_notice(
                 "telemetry.failed",
                 f"A tracer, sampler or span processor raised {type(error).__name__}. The workflow goes on, "

@@ -10,7 +10,7 @@ from twinflow._core.call import Call
 from twinflow._core.findings import Mishap
 from twinflow._core.graph import Graph
 from twinflow._core.observer import SessionObserver
-from twinflow._telemetry.privacy import private_hosts
+from twinflow._telemetry.privacy import private_executors
 from twinflow._telemetry.settings import settings_for
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Gateway:
         settings = settings_for(None if graph is None else graph.settings)
         if settings is None or not settings.options.enable_sensitive_data:
             return False
-        return graph is None or executor_id not in private_hosts(graph)
+        return graph is None or executor_id not in private_executors(graph)
 
     def warn(self, graph: Graph, session_id: str, mishap: Mishap) -> None:
         from twinflow._telemetry.logs import log_mishap

@@ -6,7 +6,7 @@ from typing import Any
 
 from opentelemetry import trace
 
-from twinflow._telemetry.logs import log_failure
+from twinflow._telemetry.application_log import log_failure
 from twinflow._telemetry.payloads import Payloads, exception_fields
 from twinflow._telemetry.providers import QuickProvider, is_stand_in, logs_module, once_per_provider
 from twinflow._telemetry.settings import Settings

@@ -15,7 +15,7 @@ from twinflow._core.findings import Halt
 from twinflow._core.messages import Verdict
 from twinflow._core.observer import Recovery
 from twinflow._core.usage import Counts
-from twinflow._telemetry.logs import log_failure
+from twinflow._telemetry.application_log import log_failure
 from twinflow._telemetry.providers import QuickProvider, is_stand_in, once_per_provider
 from twinflow._telemetry.type_names import qualified_name_of
 from twinflow._version import __version__

@@ -14,7 +14,7 @@ from twinflow._core.usage import Counts, summed
 from twinflow._telemetry.build_span import observe_build
 from twinflow._telemetry.emitter import Emitter
 from twinflow._telemetry.metrics import WorkflowMetrics
-from twinflow._telemetry.privacy import private_hosts
+from twinflow._telemetry.privacy import private_executors
 from twinflow._telemetry.run_report import RunReport, report_span_failure
 from twinflow._telemetry.run_spans import RunSpans, SessionSpans
 from twinflow._telemetry.settings import Settings
@@ -31,7 +31,7 @@ def observe_steps(settings: Settings, graph: Graph, session_id: str) -> StepObse
     """The signals of each message alone, below the current span, for a host that plays turns apart from their run."""
     above, spans = trace.get_current_span().get_span_context(), None
     if above.trace_flags.sampled or not above.is_valid:
-        private = private_hosts(graph) if settings.options.enable_sensitive_data else frozenset()
+        private = private_executors(graph) if settings.options.enable_sensitive_data else frozenset()
         spans = StepSpans(Emitter(settings).describing(graph), graph, context.get_current(), private)
     return RunReport(settings, graph, session_id).steps(spans)
 

@@ -6,8 +6,8 @@ from functools import cache
 from typing import Any, TypeVar
 
 from twinflow._core.copying import duplicate
+from twinflow._telemetry.application_log import log_notice
 from twinflow._telemetry.json_text import json_text, respell_as_dotnet
-from twinflow._telemetry.logs import log_notice
 from twinflow._telemetry.plain_json import plain_json, unchecked_json
 from twinflow._telemetry.settings import Settings
 from twinflow._telemetry.type_names import qualified_name_of

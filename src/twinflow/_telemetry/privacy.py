@@ -4,7 +4,7 @@ from twinflow._core.graph import Graph
 from twinflow._telemetry.settings import Redactor, settings_for
 
 
-def private_hosts(graph: Graph) -> frozenset[str]:
+def private_executors(graph: Graph) -> frozenset[str]:
     """The executors whose inputs, outputs and errors belong to such a sub-workflow: its host and its ports."""
     settings = settings_for(graph.settings)
     redact = None if settings is None else settings.options.redact
@@ -19,5 +19,5 @@ def _is_private(graph: Graph, parents_redact: Redactor | None) -> bool:
         settings is None
         or not settings.options.enable_sensitive_data
         or settings.options.redact not in (None, parents_redact)
-        or bool(private_hosts(graph))
+        or bool(private_executors(graph))
     )

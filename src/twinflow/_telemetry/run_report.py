@@ -11,10 +11,11 @@ from twinflow._core.graph import Graph
 from twinflow._core.messages import Message, Request, Route, Verdict
 from twinflow._core.observer import Recovery, StepObserver
 from twinflow._core.usage import Counts
-from twinflow._telemetry.logs import Log, log_failure, session_log
+from twinflow._telemetry.application_log import log_failure
+from twinflow._telemetry.logs import Log, session_log
 from twinflow._telemetry.metrics import WorkflowMetrics, workflow_metrics
 from twinflow._telemetry.payloads import Payloads, exception_fields
-from twinflow._telemetry.privacy import private_hosts
+from twinflow._telemetry.privacy import private_executors
 from twinflow._telemetry.settings import Settings
 
 _RECOVERY_EVENTS: dict[Recovery, tuple[int, str]] = {
@@ -80,7 +81,7 @@ class RunReport:
             )
 
     def _log_failure(self, failure: Failure) -> None:
-        is_shown = self._settings.options.enable_sensitive_data and failure.executor_id not in private_hosts(
+        is_shown = self._settings.options.enable_sensitive_data and failure.executor_id not in private_executors(
             self._graph
         )
         details = exception_fields(failure.error, Payloads(self._settings) if is_shown else None)

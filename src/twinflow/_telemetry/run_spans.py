@@ -17,9 +17,9 @@ from twinflow._core.usage import Counts
 from twinflow._telemetry.build_span import workflow_facts
 from twinflow._telemetry.emitter import Emitter
 from twinflow._telemetry.origins import link_to
-from twinflow._telemetry.privacy import private_hosts
+from twinflow._telemetry.privacy import private_executors
 from twinflow._telemetry.settings import Settings
-from twinflow._telemetry.spelling import Facts, Speller
+from twinflow._telemetry.spelling import FactValues, Speller
 from twinflow._telemetry.step_spans import StepSpans
 
 _OPEN: dict[SessionSpans | RunSpans, bool] = {}
@@ -67,11 +67,11 @@ class SessionSpans:
         emitter = self.emitter = Emitter(settings).describing(graph)
         self.graph = graph
         self.nested = nested
-        self.private = private_hosts(graph) if emitter.payloads is not None else frozenset()
+        self.private = private_executors(graph) if emitter.payloads is not None else frozenset()
         self.has_spans = not settings.options.disable_workflow_run and (
             not nested or emitter.profile.traces_nested_runs
         )
-        self.facts: Facts = {**workflow_facts(graph), "session_id": session_id}
+        self.facts: FactValues = {**workflow_facts(graph), "session_id": session_id}
         self.span: Span | None = None
         self._failed = False
         if self.has_spans and (speller := emitter.spellers.get("session")) is not None:
@@ -96,7 +96,7 @@ class SessionSpans:
 
 
 def _start(
-    emitter: Emitter, speller: Speller, facts: Facts, parent: context.Context | None, causes: Sequence[Origin]
+    emitter: Emitter, speller: Speller, facts: FactValues, parent: context.Context | None, causes: Sequence[Origin]
 ) -> Span:
     links = [each for each in {str(origin): link_to(origin) for origin in causes}.values() if each.context.is_valid]
     span = emitter.start(speller, facts, parent, links)
@@ -153,7 +153,7 @@ class RunSpans:
             return
         emitter, speller = session.emitter, session.emitter.spellers["run"]
         waits = [(stall.target, source) for stall in halt.stalls for source in stall.missing]
-        facts: Facts = {
+        facts: FactValues = {
             "outcome": halt.outcome,
             "checkpoint_id": checkpoint_id,
             "stalled_joins": tuple(join for join, _ in waits) if waits else None,

@@ -25,7 +25,23 @@ _WORDS = dict.fromkeys(("true", "1", "yes", "on"), True) | dict.fromkeys(("false
 
 @define(kw_only=True)
 class WorkflowTelemetryOptions:
-    """What a workflow's telemetry holds. Each `disable_...` option removes one kind of span."""
+    """What a workflow's telemetry holds.
+
+    Attributes:
+        enable_sensitive_data: Export messages and exception texts.
+        disable_workflow_build: Make no span for a build.
+        disable_workflow_run: Make no span for a run or a session.
+        disable_executor_process: Make no span when an executor handles a message.
+        disable_edge_group_process: Make no span when an edge routes a message.
+        disable_message_send: Make no span when a message is sent.
+        max_payload_length: The characters after which an exported value is cut.
+        redact: Called as `redact(kind, value)` with a copy of each value, and returns what to export in its place.
+            If it raises, the value is exported as `[Withheld]`.
+
+    Raises:
+        TypeError: An option has the wrong type.
+        ValueError: `max_payload_length` is not positive.
+    """
 
     enable_sensitive_data: bool = field(default=False, validator=_FLAG)
     disable_workflow_build: bool = field(default=False, validator=_FLAG)

@@ -12,7 +12,7 @@ from twinflow._telemetry.definitions import dotnet_definition_text, python_defin
 from twinflow._telemetry.type_names import SPELLING_CACHES, bare_name_of, clr_name_of, qualified_name_of
 from twinflow.profiles import ByEdgeKind, Constant, Fact, Operation, SpanShape, Spelling, Style, Table, get_profile
 
-Facts = Mapping[Fact, Any]
+FactValues = Mapping[Fact, Any]
 Spell = Callable[[Any], Any]
 
 _NONE: dict[str, Any] = {}
@@ -55,7 +55,7 @@ class Speller:
             )
         return self._common[facts]
 
-    def attributes(self, facts: Facts, known: Mapping[str, Any] = _NONE) -> dict[str, Any]:
+    def attributes(self, facts: FactValues, known: Mapping[str, Any] = _NONE) -> dict[str, Any]:
         """`known`, and these facts. A fact that is None, or that the shape has no use for, is left out."""
         attributes = {**known}
         plain, spelled = self._plain, self._spelled

@@ -22,7 +22,14 @@ _GIVEN_NAMES: WeakKeyDictionary[type, str] = WeakKeyDictionary()
 
 
 def clr_name(name: str) -> Callable[[ClassT], ClassT]:
-    """Give a class its C# name, for the `dotnet` profiles: `@clr_name("Contoso.Orders.Validate")`."""
+    """Make a decorator that gives a class its C# name, which spans have under the `dotnet` profiles.
+
+    Args:
+        name: The name with its namespace, as in `@clr_name("Contoso.Orders.Validate")`.
+
+    Raises:
+        TypeError: `name` is not text, or is empty.
+    """
     if not isinstance(name, str) or not name:
         raise TypeError('clr_name takes the full C# name, as in @clr_name("Contoso.Orders.Validate").')
 

@@ -6,8 +6,7 @@ from collections import deque
 from opentelemetry.sdk.trace import ReadableSpan
 
 from twinflow.cli._trace_options import BadInput
-from twinflow.observability import enable_instrumentation
-from twinflow.observability._tap import SpanTap
+from twinflow.observability import SpanTap, enable_instrumentation
 from twinflow.traces import Span, from_sdk
 
 WHY_NO_SPANS = "OTEL_SDK_DISABLED and OTEL_TRACES_SAMPLER can turn spans off."

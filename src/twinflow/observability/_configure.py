@@ -52,11 +52,32 @@ def configure_otel_providers(
     A second call adds what is new. Everything is flushed at exit and on SIGTERM. With `OTEL_SDK_DISABLED=true`,
     nothing is set up.
 
-    `enable_sensitive_data`, `profile` and `options` are those of `enable_instrumentation`.
+    An argument that is left out is read from its standard variable, such as `OTEL_EXPORTER_OTLP_ENDPOINT`.
+
+    Args:
+        service_name: The resource's `service.name`. The default is `twinflow`.
+        service_version: The resource's `service.version`.
+        resource_attributes: More attributes of the resource.
+        otlp_endpoint: The receiver's base URL. With none, nothing goes over OTLP.
+        otlp_protocol: `grpc` or `http/protobuf`. The default is gRPC, or HTTP if the URL has a path or port 4318.
+        otlp_headers: Headers for each request.
+        otlp_timeout: The seconds that one request may take. The default is 30.
+        otlp_compression: `gzip`, `deflate` or `none`.
+        enable_console_exporters: Whether to print all three signals to stdout too.
+        exporters: Your own exporters of spans, metrics or logs, and metric readers.
+        views: Metric views, such as those of `create_metric_views`.
+        vs_code_extension_port: A port of `localhost` that gets all three signals too, over gRPC.
+        env_file_path: A `.env` file to load first. Variables that are already set win.
+        env_file_encoding: That file's encoding. The default is UTF-8.
+        enable_sensitive_data: As for `enable_instrumentation`.
+        profile: As for `enable_instrumentation`.
+        **options: The other arguments of `enable_instrumentation`.
 
     Raises:
-        ValueError: an argument or environment variable is malformed. No provider has been changed.
-        ModuleNotFoundError: the `otlp` extra is needed, and is not installed.
+        ValueError: An argument or environment variable is malformed. No provider has been changed.
+        TypeError: `exporters` holds something that is no exporter, or an option is unknown.
+        RuntimeError: The application has installed a provider that takes no exporters.
+        ModuleNotFoundError: The `otlp` extra is needed, and is not installed.
     """
     from twinflow.observability._outlets import callers_outlet, console_outlet, otlp_outlet, standard_outlets
 
@@ -93,9 +114,16 @@ def configure_otel_providers(
 
 
 def flush_otel_providers(timeout: float = 30.0) -> bool:
-    """Export all that `configure_otel_providers` has queued. True if it arrived within `timeout` seconds.
+    """Export all that `configure_otel_providers` has queued, and wait for it to arrive.
 
-    It blocks, so from a coroutine call it through `asyncio.to_thread`.
+    Call it before a process ends or freezes without running exit hooks. It blocks, so from a coroutine call it through
+    `asyncio.to_thread`.
+
+    Args:
+        timeout: The most seconds to wait.
+
+    Returns:
+        False if time ran out, or if something was lost since the last flush.
     """
     return _providers().flush(timeout)
 

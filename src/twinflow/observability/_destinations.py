@@ -38,7 +38,7 @@ class Destination:
             _NOUNS[signal],
             label,
             limits_of(signal, _OTLP_LIMITS if self.is_otlp else Limits()),
-            lambda: exporter.setback if self.is_otlp else None,
+            lambda: exporter.retry_cause if self.is_otlp else None,
         )
         if self.is_otlp:
             exporter.is_exiting = self.queue.is_exiting

@@ -173,17 +173,17 @@ def encoder_of(signal: Signal) -> Callable[[Sequence[Any]], Any]:
 
 
 def _request(signal: Signal, batch: Sequence[Any]) -> Any:
-    encode_sdks: Any = encode_spans if signal == "traces" else encode_logs
+    encode_sdk_records: Any = encode_spans if signal == "traces" else encode_logs
     add_quick = _add_spans if signal == "traces" else _add_logs
     resources, scopes, records = LEVELS[signal]
-    sdks: list[Any] = []
+    sdk_records: list[Any] = []
     by_source = defaultdict[Source, list[Any]](list)
     for record in batch:
-        (by_source[record[0]] if type(record) is tuple else sdks).append(record)
-    request = encode_sdks(sdks)
+        (by_source[record[0]] if type(record) is tuple else sdk_records).append(record)
+    request = encode_sdk_records(sdk_records)
     for source, quick in by_source.items():
         # The SDK writes the resource and the scope, around a blank record that is then taken out.
-        request.MergeFrom(encode_sdks([source.blank()]))
+        request.MergeFrom(encode_sdk_records([source.blank()]))
         encoded = getattr(getattr(getattr(request, resources)[-1], scopes)[0], records)
         del encoded[:]
         add_quick(encoded, quick)

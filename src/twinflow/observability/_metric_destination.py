@@ -22,7 +22,7 @@ from opentelemetry.sdk.resources import Resource, ServiceInstanceIdResourceDetec
 
 from twinflow.observability._destinations import Destination
 from twinflow.observability._environment import read_number, read_word
-from twinflow.observability._quick_metrics import QuickMeterProvider, Tally
+from twinflow.observability._quick_metrics import HistogramStore, QuickMeterProvider
 
 _logger = logging.getLogger("twinflow.export")
 
@@ -68,15 +68,15 @@ class MetricDestination(Destination):
         self._readers = readers
         self._interval, deltas, is_exponential = read_settings()
         self._preferences = exporter
-        self._tally: Tally | None = None
+        self._histograms: HistogramStore | None = None
         self._instance: Resource | None = None
         self._is_restarting = False
         if self.is_otlp:
             aggregation: Any = {Histogram: ExponentialBucketHistogramAggregation()} if is_exponential else None
             self._preferences = ConsoleMetricExporter(preferred_temporality=deltas, preferred_aggregation=aggregation)
-            if isinstance(provider, QuickMeterProvider) and provider.can_tally and not is_exponential:
-                self._tally = Tally(deltas.get(Histogram, AggregationTemporality.CUMULATIVE))
-                provider.tallies.append(self._tally)
+            if isinstance(provider, QuickMeterProvider) and provider.can_store_histograms and not is_exponential:
+                self._histograms = HistogramStore(deltas.get(Histogram, AggregationTemporality.CUMULATIVE))
+                provider.histogram_stores.append(self._histograms)
         self._start()
         _DESTINATIONS.add(self)
 
@@ -86,8 +86,8 @@ class MetricDestination(Destination):
 
     def _start(self) -> None:
         self._reader = PeriodicExportingMetricReader(cast(MetricExporter, self), math.inf)
-        if self._tally is not None:
-            cast(QuickMeterProvider, self._provider).add_tallied_reader(self._reader)
+        if self._histograms is not None:
+            cast(QuickMeterProvider, self._provider).add_quick_reader(self._reader)
         else:
             self._provider.add_metric_reader(self._reader)
         self._readers.append(self._reader)
@@ -116,8 +116,8 @@ class MetricDestination(Destination):
         self._stopped.set()
 
     def export(self, data: MetricsData, **_: Any) -> None:
-        if self._tally is not None:
-            data = self._tally.merged_into(data)
+        if self._histograms is not None:
+            data = self._histograms.merged_into(data)
         if self._instance is not None:
             groups = data.resource_metrics
             data = MetricsData([replace(group, resource=group.resource.merge(self._instance)) for group in groups])
@@ -147,8 +147,8 @@ class MetricDestination(Destination):
         self._provider.remove_metric_reader(self._reader)
         self._is_restarting = False
         self._readers.remove(self._reader)
-        if self._tally is not None:
-            self._tally.reset()
+        if self._histograms is not None:
+            self._histograms.reset()
         # Two processes must not write one series. Only newer SDKs give the child this id themselves.
         self._instance = ServiceInstanceIdResourceDetector().detect()
         self._start()

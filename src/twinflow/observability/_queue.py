@@ -59,7 +59,7 @@ class ExportQueue(Generic[Item]):
     """Hands items to `export` in batches, on a thread of its own.
 
     `put` never waits for the exporter, since it runs on the event loop: what does not fit is dropped, and counted.
-    `setback` gives the reply after which the exporter is trying again, if it is.
+    `retry_cause` gives the reply after which the exporter is trying again, if it is.
     """
 
     def __init__(
@@ -69,9 +69,9 @@ class ExportQueue(Generic[Item]):
         noun: str,
         label: str,
         limits: Limits,
-        setback: Callable[[], Reply | None] = lambda: None,
+        retry_cause: Callable[[], Reply | None] = lambda: None,
     ) -> None:
-        self._setback = setback
+        self._retry_cause = retry_cause
         self._export = export
         self._shut_down = shut_down
         self._noun = noun
@@ -175,8 +175,8 @@ class ExportQueue(Generic[Item]):
                 return
             if unsent := self._accepted - self._settled:
                 self._lost["unsent at shutdown"] += unsent
-                if setback := self._setback():
-                    self._detail = f"The cause: {setback.reason!r:.300}. {_ADVICE}"
+                if retry_cause := self._retry_cause():
+                    self._detail = f"The cause: {retry_cause.reason!r:.300}. {_ADVICE}"
             self.closed = True
             self._items.clear()
             self._next_report = 0.0
@@ -201,8 +201,8 @@ class ExportQueue(Generic[Item]):
         assert self._exit_began is not None
         least = max(self._undelivered_since, self._exit_began) + min(EXIT_ABSENT_SECONDS, EXIT_STALL_SECONDS)
         stalled = self._undelivered_since + EXIT_STALL_SECONDS + 2 * self._delivery_seconds
-        setback = self._setback()
-        until = least if setback and setback.outcome == "unreachable" else max(least, stalled)
+        retry_cause = self._retry_cause()
+        until = least if retry_cause and retry_cause.outcome == "unreachable" else max(least, stalled)
         return min(until, self._exit_began + EXIT_SECONDS) - monotonic()
 
     def _is_due(self) -> bool:
@@ -246,6 +246,10 @@ class ExportQueue(Generic[Item]):
             self._work.wait_for(lambda: self._items or self.closed)
             self._work.wait_for(self._is_due, limits.delay_seconds)
             room = limits.batch_size
+            if len(self._items) <= limits.batch_items and self._size <= room:
+                batch, self._size = list(self._items), 0
+                self._items.clear()
+                self._sizes.clear()
             # An item that is larger than a batch goes alone, so that it takes no others with it if it is refused.
             while self._items and len(batch) < limits.batch_items and (not batch or self._sizes[0] <= room):
                 item, size = self._items.popleft(), self._sizes.popleft()

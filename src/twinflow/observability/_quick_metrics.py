@@ -34,12 +34,12 @@ Labels = tuple[tuple[str, Any], ...]
 
 
 class QuickMeterProvider(MeterProvider, QuickProvider):
-    """Its own meters are the SDK's. Our histograms go to `tallies`, and to the SDK only if a reader needs it."""
+    """Its own meters are the SDK's. Our histograms go to our stores, and to the SDK only if a reader needs it."""
 
     def __init__(self, readers: list[MetricReader], resource: Resource, views: Sequence[View]) -> None:
-        self.tallies: list[Tally] = []
+        self.histogram_stores: list[HistogramStore] = []
         self.has_sdk_readers = False
-        self.can_tally = (not views or tuple(views) == default_views()) and (
+        self.can_store_histograms = (not views or tuple(views) == default_views()) and (
             read_word("OTEL_METRICS_EXEMPLAR_FILTER") in ("", "trace_based")
         )
         super().__init__(readers, resource, views=views, shutdown_on_exit=False)
@@ -48,7 +48,7 @@ class QuickMeterProvider(MeterProvider, QuickProvider):
         self.has_sdk_readers = True
         super().add_metric_reader(metric_reader)
 
-    def add_tallied_reader(self, reader: MetricReader) -> None:
+    def add_quick_reader(self, reader: MetricReader) -> None:
         super().add_metric_reader(reader)
 
     def quick(self, name: str, version: str | None) -> "_QuickMeter":
@@ -72,7 +72,7 @@ class _QuickMeter:
 @frozen(eq=False)
 class _QuickHistogram:
     provider: QuickMeterProvider
-    sdks: metrics.Histogram
+    sdk_histogram: metrics.Histogram
     scope: str
     name: str
     unit: str
@@ -80,10 +80,10 @@ class _QuickHistogram:
     bounds: tuple[float, ...]
 
     def record(self, amount: float, attributes: dict[str, Any]) -> None:
-        for tally in self.provider.tallies:
-            tally.record(self, amount, tuple(attributes.items()))
+        for store in self.provider.histogram_stores:
+            store.record(self, amount, tuple(attributes.items()))
         if self.provider.has_sdk_readers:
-            self.sdks.record(amount, attributes)
+            self.sdk_histogram.record(amount, attributes)
 
 
 class _Series:
@@ -95,7 +95,7 @@ class _Series:
         """For each bucket, the first measurement in a sampled span since the last collection."""
 
 
-class Tally:
+class HistogramStore:
     """One destination's histograms."""
 
     def __init__(self, temporality: AggregationTemporality) -> None:

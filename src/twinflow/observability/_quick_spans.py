@@ -149,9 +149,9 @@ class QuickSpan(Span):
     began: int
     ended = 0
     is_parent_remote = False
-    moments: tuple[tuple[str, int], ...] = ()
+    event_times: tuple[tuple[str, int], ...] = ()
     own_context: SpanContext | None = None
-    _sdks: Span | None = None
+    _sdk_span: Span | None = None
 
     def get_span_context(self) -> SpanContext:
         if self.own_context is None:
@@ -163,32 +163,32 @@ class QuickSpan(Span):
         return not self.ended
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
-        if self._sdks is None and not self.ended and _are_plain(attributes):
+        if self._sdk_span is None and not self.ended and _are_plain(attributes):
             self.fields.update(attributes)
         else:
-            self._as_sdks().set_attributes(attributes)
+            self._as_sdk_span().set_attributes(attributes)
 
     def set_attribute(self, key: str, value: Any) -> None:
         self.set_attributes({key: value})
 
     def add_event(self, name: str, attributes: Any = None, timestamp: int | None = None) -> None:
         is_bare = not attributes and type(name) is str and name.isascii()
-        if self._sdks is None and not self.ended and is_bare and len(self.moments) < self.source.max_events:
-            self.moments += ((name, timestamp or time_ns()),)
+        if self._sdk_span is None and not self.ended and is_bare and len(self.event_times) < self.source.max_events:
+            self.event_times += ((name, timestamp or time_ns()),)
         else:
-            self._as_sdks().add_event(name, attributes, timestamp)
+            self._as_sdk_span().add_event(name, attributes, timestamp)
 
     def add_link(self, context: SpanContext, attributes: Any = None) -> None:
-        self._as_sdks().add_link(context, attributes)
+        self._as_sdk_span().add_link(context, attributes)
 
     def update_name(self, name: str) -> None:
-        self._as_sdks().update_name(name)
+        self._as_sdk_span().update_name(name)
 
     def set_status(self, status: Any, description: str | None = None) -> None:
-        self._as_sdks().set_status(status, description)
+        self._as_sdk_span().set_status(status, description)
 
     def record_exception(self, *arguments: Any, **keywords: Any) -> None:
-        self._as_sdks().record_exception(*arguments, **keywords)
+        self._as_sdk_span().record_exception(*arguments, **keywords)
 
     def end(self, end_time: int | None = None) -> None:
         if self.ended:
@@ -197,7 +197,7 @@ class QuickSpan(Span):
         queues = source.provider.queues
         if (
             queues is not None
-            and self._sdks is None
+            and self._sdk_span is None
             and len(fields) <= source.max_attributes
             and len(self.causes) <= source.max_links
             and (source.max_length is None or _longest_text(fields) <= source.max_length)
@@ -209,15 +209,15 @@ class QuickSpan(Span):
             else:
                 self.ended = ended
                 causes = self.causes
-                record = (source, parts, self.span_id, self.parent_id, self.began, ended, causes, self.moments)
+                record = (source, parts, self.span_id, self.parent_id, self.began, ended, causes, self.event_times)
                 for queue in queues:
                     queue.put(record, len(parts) + _IDS_SIZE * (1 + len(causes)))
                 return
-        span, self.ended = self._as_sdks(), ended
+        span, self.ended = self._as_sdk_span(), ended
         span.end(ended)
 
-    def _as_sdks(self) -> Span:
-        if self._sdks is None:
+    def _as_sdk_span(self) -> Span:
+        if self._sdk_span is None:
             trace, source = self.trace[0], self.source
             above = SpanContext(
                 trace.trace_id, self.parent_id, self.is_parent_remote, trace.trace_flags, trace.trace_state
@@ -225,20 +225,20 @@ class QuickSpan(Span):
             parent = set_span_in_context(NonRecordingSpan(above), Context())
             arguments = (self.label, parent, self.role, self.fields, self.causes, self.began)
             span = start_as(self.get_span_context(), source.tracer, *arguments, exports=not self.ended)
-            for name, at in self.moments:
+            for name, at in self.event_times:
                 span.add_event(name, None, at)
             if self.ended:
                 span.end(self.ended)
-            self._sdks = span
-        return self._sdks
+            self._sdk_span = span
+        return self._sdk_span
 
 
-def _read_from_sdks(name: str) -> property:
-    return property(lambda span: getattr(span._as_sdks(), name))
+def _read_from_sdk_span(name: str) -> property:
+    return property(lambda span: getattr(span._as_sdk_span(), name))
 
 
 # Instrumentations read the current span's `name`, `attributes` or `resource`, which the API does not promise.
 # These are properties, because a `__getattr__` would slow down every other attribute.
 for _name in set(dir(ReadableSpan)) - set(dir(QuickSpan)):
     if not _name.startswith("_"):
-        setattr(QuickSpan, _name, _read_from_sdks(_name))
+        setattr(QuickSpan, _name, _read_from_sdk_span(_name))

@@ -20,7 +20,18 @@ def create_resource(
     attributes: Mapping[str, Any] | None = None,
     **more_attributes: Any,
 ) -> "Resource":
-    """Describe this process. Arguments win over the environment; a service that neither names is `twinflow`."""
+    """Make the resource that describes this process, for a provider of your own.
+
+    Arguments win over `OTEL_SERVICE_NAME`, `OTEL_SERVICE_VERSION` and `OTEL_RESOURCE_ATTRIBUTES`.
+
+    Args:
+        service_name: Its `service.name`. The default is `twinflow`.
+        service_version: Its `service.version`.
+        env_file_path: A `.env` file to load first. Variables that are already set win.
+        env_file_encoding: That file's encoding. The default is UTF-8.
+        attributes: More attributes.
+        **more_attributes: More attributes, as keywords.
+    """
     from opentelemetry.sdk.resources import SERVICE_NAME, SERVICE_VERSION, Resource
 
     load_env_file(env_file_path, env_file_encoding)
@@ -36,7 +47,7 @@ def create_resource(
 
 
 def create_metric_views() -> "list[View]":
-    """Views that keep the metrics of workflows and agents, and drop all others."""
+    """Make views that keep the metrics of workflows and agents, and drop all others."""
     return list(default_views())
 
 

@@ -38,7 +38,7 @@ class OtlpSender:
 
     def __init__(self, target: OtlpTarget) -> None:
         self.transport = transport_to(target)
-        self.setback: Reply | None = None
+        self.retry_cause: Reply | None = None
         """Why the request in hand has to be sent again."""
         self.is_exiting: Callable[[], bool] = bool
         """Its queue sets this."""
@@ -90,8 +90,8 @@ class OtlpSender:
         began, pause = monotonic(), _FIRST_PAUSE
         while not self._closed.is_set():
             reply = self.transport.send(body, min(self.transport.target.timeout or _DEFAULT_TIMEOUT, _LONGEST_TIMEOUT))
-            self.setback = reply if reply.outcome in ("busy", "unreachable") else None
-            if self.setback is None or monotonic() - began > RETRY_SECONDS:
+            self.retry_cause = reply if reply.outcome in ("busy", "unreachable") else None
+            if self.retry_cause is None or monotonic() - began > RETRY_SECONDS:
                 return reply
             asked_until = monotonic() + min(reply.retry_after, _LONGEST_ASKED_PAUSE)
             self._warn_of_delay(reply, max(asked_until, monotonic()) - began)

@@ -4,6 +4,7 @@ from typing import Any, Unpack
 
 from opentelemetry import metrics, trace
 
+from twinflow._telemetry.application_log import log_notice
 from twinflow._telemetry.settings import GLOBAL, OptionKeywords, WorkflowTelemetryOptions
 from twinflow._telemetry.type_names import clr_name
 from twinflow._version import __version__
@@ -28,15 +29,24 @@ def enable_instrumentation(
     profile: str | None = None,
     **options: Unpack[OptionKeywords],
 ) -> None:
-    """Trace every workflow that has no setting of its own, under the `python` profile by default.
+    """Trace every workflow that has no setting of its own, through the global OpenTelemetry providers.
 
-    What a call leaves out stays as an earlier call set it. After `disable_instrumentation()`, only a call with
-    `force=True` has any effect. Upstream's switches, which agents follow, are set to match, and
-    `enable_message_events` is for them alone.
+    It installs no provider: use `configure_otel_providers` for that. What a call leaves out stays as an earlier call
+    set it. Agent Framework's own switches, which agents follow, are set to match.
+
+    Args:
+        enable_sensitive_data: Whether messages and exception texts are exported. The default is the variable
+            `ENABLE_SENSITIVE_DATA`, or else false.
+        enable_message_events: Passed on to Agent Framework, for agents. Workflows do not use it.
+        force: Turn telemetry on even after `disable_instrumentation`. Without it, such a call only logs a warning.
+        profile: The name of the vocabulary for spans. The default is the variable `TWINFLOW_PROFILE`, or else `python`.
+        **options: The other fields of `WorkflowTelemetryOptions`.
+
+    Raises:
+        ValueError: The profile is unknown, or an option or environment variable has a bad value.
+        TypeError: An option is unknown, or has the wrong type.
     """
     if GLOBAL.is_disabled and not force:
-        from twinflow._telemetry.logs import log_notice
-
         log_notice("telemetry.stays_off", "disable_instrumentation() was called earlier. Pass force=True to undo it.")
         return
     GLOBAL.enable(enable_sensitive_data=enable_sensitive_data, profile=profile, **options)
@@ -53,12 +63,19 @@ def enable_instrumentation(
 
 
 def enable_sensitive_telemetry(*, force: bool = False) -> None:
-    """Turn instrumentation on, with payloads and exception texts."""
+    """Turn telemetry on, and export messages and exception texts too.
+
+    Args:
+        force: Turn it on even after `disable_instrumentation`.
+    """
     enable_instrumentation(enable_sensitive_data=True, force=force)
 
 
 def disable_instrumentation() -> None:
-    """Turn the global switch off and forget its options. Workflows with a setting of their own keep it."""
+    """Turn the global switch off, for agents too, and forget its options.
+
+    Workflows with a setting of their own keep it. Only `enable_instrumentation(force=True)` turns it on again.
+    """
     GLOBAL.disable()
     GLOBAL.tell_agents(lambda upstream: upstream.disable_instrumentation())
 
@@ -68,15 +85,18 @@ class _ObservabilitySettings:
 
     @property
     def ENABLED(self) -> bool:  # noqa: N802
+        """Whether workflows with no setting of their own are traced."""
         return GLOBAL.current() is not None
 
     @property
     def SENSITIVE_DATA_ENABLED(self) -> bool:  # noqa: N802
+        """Whether their messages and exception texts are exported too."""
         settings = GLOBAL.current()
         return settings is not None and settings.options.enable_sensitive_data
 
 
 OBSERVABILITY_SETTINGS = _ObservabilitySettings()
+"""A read-only view of the global switch, with the flags `ENABLED` and `SENSITIVE_DATA_ENABLED`."""
 
 
 def get_tracer(
@@ -85,7 +105,14 @@ def get_tracer(
     schema_url: str | None = None,
     attributes: dict[str, Any] | None = None,
 ) -> trace.Tracer:
-    """A tracer of the global provider, under upstream's scope name by default."""
+    """Get a tracer of the global provider, for spans of your own.
+
+    Args:
+        instrumenting_module_name: The name of the instrumentation scope. The default is Agent Framework's.
+        instrumenting_library_version: The scope's version.
+        schema_url: The scope's schema.
+        attributes: The scope's attributes.
+    """
     return trace.get_tracer(
         instrumenting_module_name, instrumenting_library_version, schema_url=schema_url, attributes=attributes
     )
@@ -97,5 +124,12 @@ def get_meter(
     schema_url: str | None = None,
     attributes: dict[str, Any] | None = None,
 ) -> metrics.Meter:
-    """A meter of the global provider, under upstream's scope name by default."""
+    """Get a meter of the global provider, for metrics of your own.
+
+    Args:
+        name: The name of the instrumentation scope. The default is Agent Framework's.
+        version: The scope's version.
+        schema_url: The scope's schema.
+        attributes: The scope's attributes.
+    """
     return metrics.get_meter(name, version, schema_url=schema_url, attributes=attributes)

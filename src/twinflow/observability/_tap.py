@@ -27,11 +27,17 @@ _BUILD_SPANS = frozenset(profile.spans["build"].name for profile in PROFILES.val
 
 
 class SpanTap(SpanProcessor):
-    """Hands each span to `started`, and exports where the environment says. It changes the process for good.
+    """Shows a tool every span of the process, whichever tracer provider the code that it runs may install.
+
+    It also exports where the `OTEL_*` variables say. It patches the SDK for as long as the process lasts, so it is for
+    commands such as `twinflow run`. In a test, use `twinflow.testing.capture_spans`.
+
+    Args:
+        started: Called with each span as it starts.
 
     Raises:
-        ValueError: an environment variable is malformed.
-        ModuleNotFoundError: the `otlp` extra is needed, and is not installed.
+        ValueError: An environment variable is malformed.
+        ModuleNotFoundError: The `otlp` extra is needed, and is not installed.
     """
 
     def __init__(self, started: Callable[[ReadableSpan], None]) -> None:
@@ -58,6 +64,7 @@ class SpanTap(SpanProcessor):
         return self._exports_spans and _providers().is_applications("traces")
 
     def on_start(self, span: ReadableSpan, parent_context: Context | None = None) -> None:
+        """Called by the SDK for each span."""
         self._started(span)
         if self._put_off and span.name not in _BUILD_SPANS:
             self._export_metrics_and_logs()

@@ -46,6 +46,7 @@ __all__ = [
 PROFILES: Mapping[str, Profile] = MappingProxyType(
     {profile.name: profile for profile in (DOTNET, DOTNET_1_17, PYTHON, PYTHON_CLASSIC, PYTHON_1_23, PYTHON_1_26)}
 )
+"""Every profile, by name."""
 
 
 class UnknownProfileError(ValueError):
@@ -53,7 +54,14 @@ class UnknownProfileError(ValueError):
 
 
 def get_profile(name: str) -> Profile:
-    """The profile of that name."""
+    """Look up a profile.
+
+    Args:
+        name: A key of `PROFILES`, such as `python` or `dotnet`.
+
+    Raises:
+        UnknownProfileError: There is no such profile. The message lists those that there are.
+    """
     if name not in PROFILES:
         raise UnknownProfileError(f"Unknown telemetry profile {name!r}. Choose one of: {', '.join(PROFILES)}.")
     return PROFILES[name]

@@ -9,6 +9,7 @@ Operation = Literal["build", "session", "run", "handle", "send", "route"]
 """What the engine reports. A profile maps each to a span, or to none."""
 
 EdgeKind = Literal["direct", "fan_out", "multi_select", "switch", "fan_in", "input", "response"]
+"""How a message travels. `input` and `response` are the ways into a workflow from outside."""
 
 Verdict = Literal[
     "delivered", "buffered", "type_mismatch", "target_mismatch", "condition_false", "none_selected", "exception"
@@ -53,6 +54,7 @@ Fact = Literal[
     "error_type",
     "nothing",  # For constants.
 ]
+"""Something that the engine knows about an operation, and that an attribute can say."""
 
 Style = Literal["plain", "bare_name", "qualified_name", "clr_name", "json", "dotnet_definition", "python_definition"]
 """A way to write a fact: `Order` is a bare name, `shop.Order` a qualified one, `System.Int32` a CLR one."""
@@ -70,12 +72,14 @@ Gap = Literal["failure_marks", "route_links", "join_route_links", "join_handle_l
 
 @frozen
 class Constant:
+    """Spells an attribute that always has `value`."""
+
     value: str
 
 
 @frozen
 class Table:
-    """Spells a fact that takes one of a few values."""
+    """Spells a fact that takes one of a few values, by looking it up in `values`."""
 
     values: Mapping[str, str | bool]
 
@@ -92,10 +96,21 @@ class ByEdgeKind:
 
 
 Spelling = Style | Constant | Table | ByEdgeKind
+"""How a fact becomes an attribute's value."""
 
 
 @frozen
 class Attribute:
+    """One attribute of a span.
+
+    Attributes:
+        key: Its name.
+        fact: What it says.
+        spelling: How that is written.
+        required: Whether every span of this shape has it.
+        sensitive: Whether it is written only with sensitive data on.
+    """
+
     key: str
     fact: Fact
     spelling: Spelling = "plain"
@@ -112,7 +127,18 @@ class Attribute:
 
 @frozen
 class Events:
-    """The span events of an operation that begins, and then completes or fails."""
+    """The span events of an operation that begins, and then completes or fails.
+
+    Attributes:
+        started: The name of the event at its start.
+        completed: The name of the event at its end.
+        error: The name of the event for a failure.
+        error_type_key: That event's attribute for the exception's type.
+        error_message_key: That event's attribute for the exception's text.
+        validated: The name of the event for a graph that is found valid, if there is one.
+        recovered: The name of the event for a retry, an expired request or a resume, if there is one.
+        completed_after_error: Whether `completed` follows a failure too.
+    """
 
     started: str
     completed: str
@@ -126,10 +152,17 @@ class Events:
 
 @frozen
 class SpanShape:
-    """One kind of span. Its name is `name`, then a space and the attribute `name_suffix` where it has that.
+    """One kind of span.
 
-    `parent` is the operation whose span is above it; None means the caller's current span. When that span
-    is disabled or absent, the nearest one that remains takes its place.
+    Attributes:
+        name: Its name, or the first word of it.
+        attributes: All that it may have.
+        parent: The operation whose span is above it, or None for the caller's current span. When that span is disabled
+            or absent, the nearest one that remains takes its place.
+        name_suffix: The key of an attribute whose value follows `name`, after a space, in a span that has it.
+        kind: Its OpenTelemetry span kind.
+        links_to_sends: Whether it links to the spans that sent its messages.
+        events: Its events, if it has any.
     """
 
     name: str
@@ -141,12 +174,26 @@ class SpanShape:
     events: Events | None = None
 
     def attribute(self, key: str) -> Attribute | None:
+        """The attribute with that key, or None if this kind of span has none."""
         return next((attribute for attribute in self.attributes if attribute.key == key), None)
 
 
 @frozen
 class Profile:
-    """A telemetry vocabulary. `gaps` and `omitted_attributes` describe the real release, not what we emit."""
+    """A telemetry vocabulary: the spans of one release of Agent Framework.
+
+    Attributes:
+        name: What selects it, as in `enable_instrumentation(profile=name)`.
+        summary: One line that describes it.
+        runtime: Whose way of writing JSON, types and ids it follows.
+        scope: The name of its instrumentation scope.
+        scope_has_version: Whether that scope has a version.
+        spans: The span of each operation that has one.
+        traces_nested_runs: Whether a sub-workflow's run has a span of its own.
+        base: The name of the profile that it is derived from, if any.
+        gaps: What the real release leaves out of its traces. twinflow emits it all the same.
+        omitted_attributes: Likewise for attributes, by operation and key.
+    """
 
     name: str
     summary: str

@@ -19,6 +19,8 @@ from twinflow.traces import Facts, Span, extract_facts, from_sdk
 
 
 class CaptureOptions(OptionKeywords, total=False):
+    """The fields of `WorkflowTelemetryOptions`, as keyword arguments."""
+
     enable_sensitive_data: bool
 
 
@@ -43,7 +45,14 @@ class _OwnIds(IdGenerator):
 
 
 class SpanCapture:
-    """Keeps the spans of its own `tracer_provider`, in the order of their starts."""
+    """Keeps spans in memory, in the order of their starts. `capture_spans` makes one for you.
+
+    Args:
+        sampler: Decides which spans are recorded. By default, all are.
+
+    Attributes:
+        tracer_provider: The provider whose spans are kept. It is not the global one.
+    """
 
     def __init__(self, sampler: Sampler = ALWAYS_ON) -> None:
         self._started = _StartOrder()
@@ -65,6 +74,7 @@ class SpanCapture:
 
     @property
     def unended(self) -> list[Span]:
+        """The spans that are still open."""
         return from_sdk(span for span in self._started.spans if span.end_time is None)
 
     @property
@@ -77,6 +87,7 @@ class SpanCapture:
         return [span for span in self.spans if span.name == name or span.name.startswith(f"{name} ")]
 
     def clear(self) -> None:
+        """Forget the spans so far."""
         self._started.spans.clear()
 
 
@@ -88,7 +99,17 @@ def capture_spans(
 
     A workflow keeps its own profile and options, or the global ones, except for those given here.
     One whose telemetry is off is traced as `enable_instrumentation()` would trace it.
-    With `spans_only`, its metrics and log records are kept from the global providers too.
+
+    Args:
+        profile: The name of the vocabulary for spans.
+        spans_only: Whether to keep the workflows' metrics and log records from the global providers too.
+        **options: Fields of `WorkflowTelemetryOptions`.
+
+    Yields:
+        The capture, which can be read after the block too.
+
+    Raises:
+        ValueError: The profile is unknown, or an option has a bad value.
     """
     capture = SpanCapture()
     fallback = Settings(
