@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from tests.checkpoints.stores import answers_to, checkpoint, latest_id, save_all
+from twinflow import WorkflowBuilder, WorkflowContext, executor
 from twinflow._core.errors import WorkflowCheckpointException
 from twinflow.checkpoints import (
     CheckpointEncodingError,
-    Codec,
     DamagedCheckpointError,
     FileCheckpointStorage,
     _directory,
@@ -181,10 +181,21 @@ class Allowed:
     pass
 
 
-def test_allowed_checkpoint_types_are_registered_by_name(tmp_path):
-    with pytest.raises(CheckpointEncodingError):
-        Codec().encode(Allowed())
-    FileCheckpointStorage(tmp_path, allowed_checkpoint_types=[f"{__name__}:Allowed", "absent:Type"])
-    assert type(Codec().decode(Codec().encode(Allowed()))) is Allowed
+@pytest.mark.parametrize("allowed", [[f"{__name__}:Allowed", "absent:Type"], [Allowed]])
+async def test_a_stores_allowed_types_apply_to_that_store_alone(tmp_path, allowed):
+    @executor
+    async def keep(word: str, ctx: WorkflowContext[None, bool]) -> None:
+        await ctx.yield_output(type(ctx.get_state("kept")) is Allowed)
+        ctx.set_state("kept", Allowed())
+
+    def run_on(store):
+        return WorkflowBuilder(name="w", start_executor=keep).build().session("s").run("x", checkpoint_storage=store)
+
+    store = FileCheckpointStorage(tmp_path / "a", allowed_checkpoint_types=allowed)
+    assert [(await run_on(store)).get_outputs() for _ in "12"] == [[False], [True]]
+    assert type((await store.get_latest()).state["kept"]) is Allowed
+    for other in "a", "b":
+        with pytest.raises(CheckpointEncodingError, match="Allowed"):
+            await run_on(FileCheckpointStorage(tmp_path / other))
     with pytest.raises(WorkflowCheckpointException, match="module:ClassName"):
         FileCheckpointStorage(tmp_path, allowed_checkpoint_types=["Allowed"])

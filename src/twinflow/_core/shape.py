@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from twinflow._core.graph import Edge, Graph
     from twinflow._core.wire import Json
 
+_as_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 _GENERATED_NAME = re.compile(r"WorkflowBuilder-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -40,7 +41,7 @@ def _shape_of_edge(edge: Edge) -> Json:
 
 
 def signature_of(graph: Graph) -> str:
-    return hashlib.sha256(json.dumps(shape_of(graph), sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(_as_json(shape_of(graph)).encode()).hexdigest()
 
 
 def generated_name(signature: str) -> str:

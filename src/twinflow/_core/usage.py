@@ -45,10 +45,12 @@ class TokenUsage:
 
     @property
     def input_tokens(self) -> int:
+        """The tokens of the prompts."""
         return self.details.get("input_token_count", 0)
 
     @property
     def output_tokens(self) -> int:
+        """The tokens of the replies."""
         return self.details.get("output_token_count", 0)
 
     @property

@@ -23,6 +23,8 @@ _BARE_SIZE = 4
 class Engine:
     """`saves_input` says whether a new message gets a checkpoint of its own, as under upstream's Python API."""
 
+    _allowed_types: tuple[object, ...] = ()
+
     checkpointed_steps = 0
     """How many of a turn's recorded steps get a checkpoint each. The rest get a journal entry."""
 
@@ -46,6 +48,19 @@ class Engine:
             else:
                 self.shared_actors[node.id] = node.actor
 
+    def for_store(self, store: object) -> Engine:
+        """This engine or, for a store that allows further types, a twin whose codecs know those too."""
+        if not (allowed := getattr(store, "allowed_types", ())):
+            return self
+        if allowed not in self._twins:
+            twin = self._twins[allowed] = Engine(self.graph, self.telemetry, saves_input=self.saves_input)
+            twin._allowed_types = allowed
+        return self._twins[allowed]
+
+    @cached_property
+    def _twins(self) -> dict[tuple[object, ...], Engine]:
+        return {}
+
     @cached_property
     def name(self) -> str:
         """What a store files the sessions under."""
@@ -59,13 +74,13 @@ class Engine:
     def codec(self) -> Codec:
         from twinflow.checkpoints import Codec
 
-        return Codec(dict.fromkeys(self.graph.declared_types()))
+        return Codec(dict.fromkeys([*self.graph.declared_types(), *self._allowed_types]))
 
     @cached_property
     def open_codec(self) -> Codec:
         from twinflow.checkpoints import OpenCodec
 
-        return OpenCodec(dict.fromkeys(self.graph.declared_types()))
+        return OpenCodec(dict.fromkeys([*self.graph.declared_types(), *self._allowed_types]))
 
     @cached_property
     def wire(self) -> SessionWire:

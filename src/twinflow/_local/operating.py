@@ -112,7 +112,7 @@ async def _stored_info(
     requests = []
     for data in (await store.read_session(*record.key)).requests if record.request_ids else ():
         try:
-            request = sessions.engine.wire.load_request(data)
+            request = sessions.engine.for_store(store).wire.load_request(data)
         except WorkflowException:  # One class that is gone must not hide the page, so its data is shown as stored.
             request = Request(data["id"], data["executor_id"], data["data"], Any, data["step"], data["asked_at"])
         requests.append(show(request))

@@ -170,6 +170,7 @@ class Sessions:
         live = self._known.get(key)
         if live is None or live.state == "running":  # It can be running only in the parent of a forked process.
             live = self._known[key] = LiveSession(self.engine, session_id, key[0])
+        live.engine = self.engine.for_store(store)
         if store is not None:
             self._cache.take(live)
         live.store = store
@@ -239,7 +240,7 @@ class Sessions:
     ) -> Plan:
         try:
             try:
-                return admit(self.engine, live.session, command)
+                return admit(live.engine, live.session, command)
             except NotPending as missing:
                 raise await self.lookup.explain(missing.request_id, store, live) from None
         except AlreadyAnsweredError as error:
@@ -264,7 +265,7 @@ class Sessions:
             # A step's thread cannot be stopped. The session is held until it ends, or another runner would repeat it.
             with suppress(asyncio.CancelledError):
                 patience = self.engine.graph.busy_timeout
-                await record_threads(turns_with_threads(live.session), self.engine.open_codec, patience)
+                await record_threads(turns_with_threads(live.session), live.engine.open_codec, patience)
             with suppress(Exception):  # The caller hears of the run's own failure.
                 await recorder.leave("running" if invocation.is_left_to_sweep else _status_of(live, invocation))
         finally:

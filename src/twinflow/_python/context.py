@@ -33,7 +33,7 @@ _ABSENT = object()
 
 
 class State:
-    """The session's shared state. Values are copied in and out."""
+    """The session's shared state. Values are copied in and out, so change one by setting it again."""
 
     __slots__ = ("_call",)
 
@@ -41,29 +41,46 @@ class State:
         self._call = call
 
     def get(self, key: str, default: Any = None) -> Any:
+        """A copy of the value under `key`, or `default` if there is none."""
         return self._call.read("", key, default)
 
     def set(self, key: str, value: Any) -> None:
+        """Keep a copy of `value` under `key`."""
         self._call.write("", key, value)
 
     def has(self, key: str) -> bool:
+        """Whether there is a value under `key`."""
         return self.get(key, _ABSENT) is not _ABSENT
 
     def delete(self, key: str) -> None:
+        """Remove the value under `key`. Raises `KeyError` if there is none."""
         if not self.has(key):
             raise KeyError(f"The workflow's state has no key {key!r}.")
         self._call.delete("", key)
 
     def clear(self) -> None:
+        """Remove every value."""
         for key in self._call.keys(""):
             self._call.delete("", key)
 
     def export_state(self) -> dict[str, Any]:
+        """A copy of all the values, by key."""
         return {key: self.get(key) for key in self._call.keys("")}
 
 
 class WorkflowContext(Generic[SendT, YieldT]):
-    """`WorkflowContext[Send, Yield]` declares what a handler sends on and what it yields. Both may be left out."""
+    """What a handler is given, to send messages, yield outputs, ask questions and use the session's state.
+
+    `WorkflowContext[Send, Yield]` declares the types that the handler sends on and yields. Both may be left out.
+    A context works only until its handler returns.
+
+    Example:
+        ```python
+        @executor
+        async def shout(text: str, ctx: WorkflowContext[None, str]) -> None:
+            await ctx.yield_output(text.upper())
+        ```
+    """
 
     __slots__ = ("_call",)
 
@@ -75,10 +92,18 @@ class WorkflowContext(Generic[SendT, YieldT]):
         self._call = call
 
     async def send_message(self, message: SendT, target_id: str | None = None) -> None:
-        """Send along this executor's edges, to arrive in the next superstep."""
+        """Send a message along this executor's edges, to arrive in the next superstep.
+
+        A message that no executor takes gives a warning, or fails the run if the workflow is strict.
+
+        Args:
+            message: The value to send.
+            target_id: Only this executor gets it. An edge must lead there.
+        """
         self._call.send(message, target_id)
 
     async def yield_output(self, output: YieldT) -> None:
+        """Give the caller an output, which a stream shows at once. The builder's `output_from` says whose count."""
         call = self._call
         pause = call.output(output, call.designation())
         if call.yielded is None:
@@ -148,13 +173,16 @@ class WorkflowContext(Generic[SendT, YieldT]):
             TELEMETRY.hint(call, "request.unhandled", detail)
 
     def get_state(self, key: str, default: Any = None) -> Any:
+        """A copy of the session's state under `key`, or `default` if there is none."""
         return self._call.read("", key, default)
 
     def set_state(self, key: str, value: Any) -> None:
+        """Keep a copy of `value` in the session's state, where every executor can read it under `key`."""
         self._call.write("", key, value)
 
     @property
     def state(self) -> State:
+        """The session's state, with `get`, `set`, `has`, `delete`, `clear` and `export_state`."""
         return State(self._call)
 
     @property
@@ -165,6 +193,7 @@ class WorkflowContext(Generic[SendT, YieldT]):
 
     @property
     def session_id(self) -> str:
+        """The id of the session that this handler runs in."""
         return self._call.stage.session_id
 
     @property
@@ -174,21 +203,26 @@ class WorkflowContext(Generic[SendT, YieldT]):
 
     @property
     def source_executor_ids(self) -> list[str]:
+        """Who sent the message: several after a join, and `internal:` with its own id for an input or an answer."""
         return self._call.message.sources or [f"internal:{self._call.turn.executor_id}"]
 
     def get_source_executor_id(self) -> str:
+        """Who sent the message. Raises `RuntimeError` after a join, where there are several."""
         first, *others = self.source_executor_ids
         if others:
             raise RuntimeError("This message came through a join, from several executors. Use source_executor_ids.")
         return first
 
     def is_streaming(self) -> bool:
+        """Whether the run was started with `stream=True`."""
         return self._call.stage.streaming
 
     def get_sent_messages(self) -> list[Any]:
+        """What this handler has sent so far."""
         return [message.value for message in self._call.sent]
 
     def get_yielded_outputs(self) -> list[Any]:
+        """Copies of what this handler has yielded so far."""
         return read_all(self._call.yielded or [])
 
     def get_runtime_tools(self) -> Any:

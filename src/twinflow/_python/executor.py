@@ -86,6 +86,7 @@ class Executor:
 
     @property
     def input_types(self) -> list[Any]:
+        """The types of the messages that its handlers take."""
         return list(self._twinflow_protocol().input_types)
 
     @property
@@ -99,6 +100,7 @@ class Executor:
         return list(self._twinflow_protocol().workflow_output_types)
 
     def can_handle(self, message: object) -> bool:
+        """Whether one of its handlers takes this message."""
         return self._twinflow_protocol().find(message) is not None
 
     def is_request_supported(self, request_type: Any, response_type: Any) -> bool:
@@ -112,6 +114,7 @@ class Executor:
         return f"{self.__class__.__name__}({getattr(self, 'id', None)!r})"
 
     def to_dict(self) -> dict[str, Any]:
+        """Its id and type, as the workflow's definition lists them."""
         return {"id": self.id, "type": self.type}
 
     async def on_checkpoint_save(self) -> dict[str, Any]:

@@ -74,10 +74,33 @@ class Runnable:
         function_invocation_kwargs: Keywords = None,
         client_kwargs: Keywords = None,
     ) -> Coroutine[Any, Any, WorkflowRunResult] | ResponseStream:
-        """Run until nothing is left to do. Pass a message alone, or responses, a checkpoint_id or both.
+        """Run until nothing is left to do. Pass a message alone, or `responses`, a `checkpoint_id` or both.
 
-        Await the result, or pass `stream=True` and iterate over the events. `replay=True` allows an answer that the
-        store shows as given already.
+        If a run that has a store or a named session fails or is cancelled, repeating the call finishes its work.
+
+        Args:
+            message: The input for the start executor. On a workflow, each one starts a new session.
+            stream: Return a `ResponseStream` of the events as they happen, in place of a result to await.
+            responses: Answers to pending requests, by request id. They find their own session.
+            checkpoint_id: Go on from this checkpoint, in place of the session's latest state.
+            checkpoint_storage: A store in place of the builder's.
+            include_status_events: Put the status events in the result too.
+            replay: Allow answers that the store shows as given after `checkpoint_id`.
+            tools: Passed on to the agents.
+            function_invocation_kwargs: Passed on to the agents' tools.
+            client_kwargs: Passed on to the agents' chat clients.
+
+        Raises:
+            AlreadyAnsweredError: A request has been answered, has been cancelled or has passed its deadline.
+            SessionBusyError: The session was still running after the builder's `busy_timeout`.
+            Exception: What a handler raised, with a note that names its session and executor.
+
+        Example:
+            ```python
+            asked = await workflow.run("order 17")
+            [request] = asked.get_request_info_events()
+            done = await workflow.run(responses={request.request_id: True})
+            ```
         """
         if (message is None) == (responses is None and checkpoint_id is None):
             raise ValueError("Pass run() a message other than None alone, or else responses, a checkpoint_id or both.")
@@ -136,6 +159,7 @@ class WorkflowSession(Runnable):
 
     @property
     def id(self) -> str:
+        """The session's id."""
         return self._session_id
 
     @overload

@@ -110,7 +110,7 @@ class Runner:
 
         stored = await store.read_session(self._engine.name, session_id)
         await LiveSession(self._engine, session_id).make_actors()  # A factory declares its types once it is called.
-        return TokenUsage(read_latest(self._engine, session_id, stored).usage)
+        return TokenUsage(read_latest(self._engine.for_store(store), session_id, stored).usage)
 
     async def let_go(self, call: RunCall, *, end: bool) -> None:
         assert call.session_id is not None

@@ -21,7 +21,7 @@ from twinflow._core.data import Kind, is_applications, kind_of, package_of
 
 from ._annotations import is_alias
 from ._classes import has_dict_methods, is_pydantic_model, is_standard, unparametrized
-from ._registry import REGISTRY, default_name
+from ._registry import REGISTRY, NamedType, default_name
 
 
 class Catalog:
@@ -91,7 +91,7 @@ class Catalog:
         """Of two classes with one name, a declared one wins over a subclass, and a later subclass over an earlier."""
         classes: dict[str, Any] = {}
         seen: dict[int, Any] = {}
-        pending: deque[Any] = deque([*REGISTRY.names, *self._declared, *_allowed_classes()])
+        pending: deque[Any] = deque([*REGISTRY.names, *self._declared])
         subclasses: deque[Any] = deque()
         while pending or subclasses:
             annotation = (pending or subclasses).popleft()
@@ -171,17 +171,18 @@ def _name(cls: Any) -> str:
     return REGISTRY.names.get(cls) or default_name(cls)
 
 
-def _allowed_classes() -> Iterator[Any]:
-    for name in sorted(REGISTRY.allowed):
-        if name.partition(":")[0] in sys.modules:
-            with contextlib.suppress(AttributeError, ValueError):
-                yield pkgutil.resolve_name(name)
+def _loaded_class(name: str) -> Iterator[Any]:
+    if name.partition(":")[0] in sys.modules:
+        with contextlib.suppress(AttributeError, ValueError):
+            yield pkgutil.resolve_name(name)
 
 
 def _arguments(annotation: Any) -> Iterable[Any]:
     origin, args = get_origin(annotation), get_args(annotation)
     if isinstance(annotation, list | tuple):
         return annotation
+    if isinstance(annotation, NamedType):
+        return _loaded_class(annotation.name)
     if isinstance(annotation, TypeVar):
         return [annotation.__bound__, *annotation.__constraints__]
     if isinstance(annotation, dataclasses.InitVar):

@@ -68,6 +68,8 @@ class WorkflowCheckpoint:
     """The whole session, encoded."""
     update: SessionUpdate | None = attrs.field(repr=False, eq=False)
     """What a `SessionStorage` must do along with saving it. It is no part of the stored checkpoint."""
+    allowed_types: tuple[object, ...] = attrs.field(init=False, repr=False, eq=False)
+    """Those of the store that it was loaded from, for `state`, `messages` and `pending_request_info_events`."""
 
     def __init__(
         self,
@@ -97,7 +99,7 @@ class WorkflowCheckpoint:
         self.iteration_count, self.version = iteration_count, version
         self.metadata = {} if metadata is None else metadata
         self.session_id, self.answers, self.replay, self.update = session_id, answers, replay, update
-        self.session = {} if session is None else session
+        self.session, self.allowed_types = {} if session is None else session, ()
         if state or messages or pending_request_info_events:
             self.session = _by_hand(state or {}, messages or {}, pending_request_info_events or {})
 
@@ -126,13 +128,13 @@ class WorkflowCheckpoint:
     @property
     def state(self) -> dict[str, Any]:
         """A copy of the shared state. Under the .NET API, it has one dict for each scope."""
-        codec = Codec(declared_in_process())
+        codec = Codec([*declared_in_process(), *self.allowed_types])
         return {key: codec.decode(value, f"state[{key!r}]") for key, value in self.session.get("state", {}).items()}
 
     @property
     def messages(self) -> dict[str, list[StoredMessage]]:
         """A copy of the queued messages, by sender."""
-        codec = Codec(declared_in_process())
+        codec = Codec([*declared_in_process(), *self.allowed_types])
         by_sender: dict[str, list[StoredMessage]] = {}
         for receiver, box in [(None, self.session.get("held", [])), *self.session.get("inboxes", {}).items()]:
             for stored in _single_messages(box):
@@ -144,7 +146,7 @@ class WorkflowCheckpoint:
     @property
     def pending_request_info_events(self) -> dict[str, StoredRequest]:
         """A copy of the requests that wait for an answer, by id."""
-        codec = Codec(declared_in_process())
+        codec = Codec([*declared_in_process(), *self.allowed_types])
         pending = {}
         for key, stored in self.session.get("requests", {}).items():
             data = codec.decode(stored["data"], f"request {key!r}")

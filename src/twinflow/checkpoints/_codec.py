@@ -103,6 +103,7 @@ class Codec:
         return self.encode(flat, f"the type {annotation!r}")
 
     def decode_type(self, data: Json) -> Any:
+        """The annotation that `encode_type` was given."""
         return self.decode({_TAG: self._annotation.name, "value": data}, "a type")
 
     def _reset(self) -> None:

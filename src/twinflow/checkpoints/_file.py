@@ -16,7 +16,7 @@ from ._leases import SessionKey, SessionRecord
 from ._ledger import Ledger, Selection
 from ._locks import file_locks
 from ._memory import LedgerStorage
-from ._registry import REGISTRY
+from ._registry import as_declared
 from ._storage import Job, Result, Saving, check_id, no_store_at
 
 # A program that makes a store for each request should not read the index each time.
@@ -28,7 +28,8 @@ class FileCheckpointStorage(LedgerStorage):
 
     Args:
         storage_path: The directory. It is made if need be.
-        allowed_checkpoint_types: Classes, or their names as "module:qualname", to register for the whole process.
+        allowed_checkpoint_types: Classes, or their names as "module:qualname", that no handler declares
+            but this store's checkpoints may hold.
         keep_last: How many checkpoints to keep for each session. All, by default.
         create: Whether to make the store if it is not there. If not, using it raises `WorkflowCheckpointException`.
     """
@@ -45,7 +46,7 @@ class FileCheckpointStorage(LedgerStorage):
     ) -> None:
         self.storage_path = Path(storage_path).expanduser().absolute()
         super().__init__(str(self.storage_path), keep_last, file_locks(self.storage_path / ".running"))
-        REGISTRY.allow(allowed_checkpoint_types or ())
+        self.allowed_types = as_declared(allowed_checkpoint_types or ())
         try:
             if not create and not is_store(self.storage_path):
                 raise no_store_at(self.location)

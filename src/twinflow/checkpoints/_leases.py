@@ -30,6 +30,7 @@ class Lease:
 
     @property
     def key(self) -> SessionKey:
+        """The workflow's name and the session's id."""
         return self.workflow_name, self.session_id
 
 
@@ -57,6 +58,7 @@ class SessionRecord:
 
     @property
     def key(self) -> SessionKey:
+        """The workflow's name and the session's id."""
         return self.workflow_name, self.id
 
     def to_row(self) -> list[Any]:

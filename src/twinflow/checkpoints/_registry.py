@@ -17,23 +17,28 @@ _Class = TypeVar("_Class", bound=type)
 class Registry:
     names: dict[type, str] = attrs.Factory(dict)
     forms: dict[type, Form] = attrs.Factory(dict)
-    allowed: set[str] = attrs.Factory(set)
-    """Classes that the program has named as "module:qualname". They may not be defined yet."""
     revision: int = 0
-
-    def allow(self, classes: Iterable[str | type]) -> None:
-        for entry in [classes] if isinstance(classes, str) else classes:
-            if isinstance(entry, type):
-                register_checkpoint_type(entry)
-            elif isinstance(entry, str) and all(entry.partition(":")):
-                self.allowed.add(entry)
-            else:
-                raise WorkflowCheckpointException(
-                    f"allowed_checkpoint_types holds {entry!r}. Give a class, or its name as 'module:ClassName'."
-                )
 
 
 REGISTRY = Registry()
+
+
+@attrs.frozen
+class NamedType:
+    """A class that the program has named as "module:qualname". It may not be defined yet."""
+
+    name: str
+
+
+def as_declared(classes: Iterable[str | type]) -> tuple[type | NamedType, ...]:
+    """A store's `allowed_checkpoint_types`, as a codec takes them."""
+    entries = [classes] if isinstance(classes, str) else list(classes)
+    for entry in entries:
+        if not isinstance(entry, type) and not (isinstance(entry, str) and all(entry.partition(":"))):
+            raise WorkflowCheckpointException(
+                f"allowed_checkpoint_types holds {entry!r}. Give a class, or its name as 'module:ClassName'."
+            )
+    return tuple(NamedType(entry) if isinstance(entry, str) else entry for entry in entries)
 
 
 def default_name(cls: Any) -> str:

@@ -55,6 +55,7 @@ class IndexedStorage(ABC):
 
     _FAULTS: ClassVar[tuple[type[Exception], ...]] = (OSError, UnicodeError)
     _INDENTS: ClassVar[bool] = False
+    allowed_types: tuple[object, ...] = ()
 
     def __init__(self, location: str, keep_last: int | None, locks: SessionLocks) -> None:
         if keep_last is not None and (type(keep_last) is not int or keep_last < 1):
@@ -268,6 +269,7 @@ class IndexedStorage(ABC):
         checkpoint = from_bytes(body, self._subject(checkpoint_id))
         if checkpoint.checkpoint_id != checkpoint_id:
             raise damaged(self._subject(checkpoint_id), f"it holds checkpoint {checkpoint.checkpoint_id!r} instead")
+        checkpoint.allowed_types = self.allowed_types
         if names := references(checkpoint.session):
             key = lasting_name(checkpoint.workflow_name, checkpoint.graph_signature_hash), checkpoint.session_id
             parts = self._get_parts(key, names)

@@ -33,9 +33,11 @@ class ICheckpointStore(Protocol):
 
     async def CreateCheckpointAsync(
         self, sessionId: str, value: Json, parent: CheckpointInfo | None = None
-    ) -> CheckpointInfo: ...
+    ) -> CheckpointInfo:
+        """Store `value`, which follows `parent`, under a new id of your choice."""
 
-    async def RetrieveCheckpointAsync(self, sessionId: str, key: CheckpointInfo) -> Json: ...
+    async def RetrieveCheckpointAsync(self, sessionId: str, key: CheckpointInfo) -> Json:
+        """The value that was stored under `key`."""
 
     async def RetrieveIndexAsync(self, sessionId: str) -> Iterable[CheckpointInfo]:
         """A session's checkpoints, oldest first."""
@@ -47,12 +49,15 @@ class FileSystemJsonCheckpointStore(FileCheckpointStorage):
     async def CreateCheckpointAsync(
         self, sessionId: str, value: Json, parent: CheckpointInfo | None = None
     ) -> CheckpointInfo:
+        """Store a checkpoint that is given as JSON data."""
         return CheckpointInfo(sessionId, await self.save(WorkflowCheckpoint.from_dict(value)))
 
     async def RetrieveCheckpointAsync(self, sessionId: str, key: CheckpointInfo) -> Json:
+        """A stored checkpoint, as JSON data."""
         return (await self.load(key.CheckpointId)).to_dict()
 
     async def RetrieveIndexAsync(self, sessionId: str) -> list[CheckpointInfo]:
+        """A session's checkpoints, oldest first."""
         return [CheckpointInfo(sessionId, key) for key in await self.list_checkpoint_ids(session_id=sessionId)]
 
     def Dispose(self) -> None:
@@ -83,6 +88,8 @@ class _SessionInStore:
 
 
 class CheckpointManager:
+    """Gives runs a store for their sessions. Make one with `CreateInMemory` or `CreateJson`."""
+
     Default: ClassVar[CheckpointManager]
     """One in-memory store for the whole process."""
 
@@ -93,6 +100,7 @@ class CheckpointManager:
 
     @staticmethod
     def CreateInMemory() -> CheckpointManager:
+        """A manager with a new store of its own, which lasts as long as the process."""
         return CheckpointManager(InMemoryCheckpointStorage())
 
     @staticmethod
@@ -101,7 +109,7 @@ class CheckpointManager:
         return CheckpointManager(store)
 
     async def GetLatestCheckpointAsync(self, sessionId: str, workflowName: str | None = None) -> CheckpointInfo | None:
-        """A `CheckpointStorage` of your own can be searched only with `workflowName`."""
+        """A session's newest checkpoint, or None. A `CheckpointStorage` of your own needs `workflowName` too."""
         if isinstance(self._store, ICheckpointStore) and not hasattr(self._store, "save"):
             return next(reversed(list(await self._store.RetrieveIndexAsync(sessionId))), None)
         store: Any = self._store

@@ -56,11 +56,14 @@ class Starting(Coroutine[Any, Any, HandleT], Generic[HandleT]):
 
 
 class InProcessExecutionEnvironment:
+    """A way to run workflows in this process. `InProcessExecution` has the ready-made ones."""
+
     def __init__(self, *, lockstep: bool = False, manager: CheckpointManager | None = None) -> None:
         self._lockstep = lockstep
         self._manager = manager
 
     def WithCheckpointing(self, checkpointManager: CheckpointManager | None) -> InProcessExecutionEnvironment:
+        """An environment like this one, whose runs save their checkpoints with that manager."""
         return InProcessExecutionEnvironment(lockstep=self._lockstep, manager=checkpointManager)
 
     def RunAsync(
@@ -70,7 +73,23 @@ class InProcessExecutionEnvironment:
         checkpointManager: CheckpointManager | str | None = None,
         sessionId: str | None = None,
     ) -> Starting[Run]:
-        """Run to the first halt."""
+        """Run to the first halt. Await it, or use it in `async with`, which disposes of the run.
+
+        Args:
+            workflow: A built workflow of `twinflow.dotnet`.
+            input: The message for the start executor.
+            checkpointManager: Where to save the session. As in C#, the session's id may come here instead.
+            sessionId: Random by default. If the manager has a session of this id, the input goes to that.
+
+        Raises:
+            TypeError: The start executor cannot take the input.
+
+        Example:
+            ```python
+            async with InProcessExecution.RunAsync(workflow, "hello") as run:
+                outputs = [event.Data for event in run.NewEvents if isinstance(event, WorkflowOutputEvent)]
+            ```
+        """
         return Starting(self._start(Run, workflow, [input], checkpointManager, sessionId))
 
     def RunStreamingAsync(
@@ -80,6 +99,7 @@ class InProcessExecutionEnvironment:
         checkpointManager: CheckpointManager | str | None = None,
         sessionId: str | None = None,
     ) -> Starting[StreamingRun]:
+        """Start a run whose events can be watched as they happen. The arguments are those of `RunAsync`."""
         return Starting(self._start(self._streaming_run, workflow, [input], checkpointManager, sessionId))
 
     def OpenStreamingAsync(
@@ -91,11 +111,18 @@ class InProcessExecutionEnvironment:
     def ResumeAsync(
         self, workflow: Workflow, fromCheckpoint: CheckpointInfo, checkpointManager: CheckpointManager | None = None
     ) -> Starting[Run]:
+        """Go on from a checkpoint, and run to the next halt. Its pending requests are raised again.
+
+        Raises:
+            InvalidDataException: The checkpoint was saved by a workflow with another graph.
+            SessionBusyError: The session is running.
+        """
         return Starting(self._resume(Run, workflow, fromCheckpoint, checkpointManager))
 
     def ResumeStreamingAsync(
         self, workflow: Workflow, fromCheckpoint: CheckpointInfo, checkpointManager: CheckpointManager | None = None
     ) -> Starting[StreamingRun]:
+        """As `ResumeAsync`, for a run whose events are watched as they happen."""
         return Starting(self._resume(self._streaming_run, workflow, fromCheckpoint, checkpointManager))
 
     def ResumeSessionAsync(

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 
 class RunStatus(Enum):
+    """Where a run is: not started, idle, waiting for responses, ended or running."""
+
     NotStarted = 0
     Idle = 1
     PendingRequests = 2
@@ -52,7 +54,8 @@ class Driver:
 
     def open(self, session_id: str) -> None:
         self.store = None if self.manager is None else self.manager._storage(session_id)
-        self.live = LiveSession(self.sessions.engine, session_id, None if self.store is None else self.store.location)
+        location = None if self.store is None else self.store.location
+        self.live = LiveSession(self.sessions.engine.for_store(self.store), session_id, location)
         self.live.is_held = True
 
     def check(self, item: object) -> Arrival:
@@ -163,6 +166,7 @@ class RunHandle(ABC):
 
     @property
     def SessionId(self) -> str:
+        """The id of the run's session."""
         return self._driver.live.session.id
 
     @property
@@ -186,14 +190,17 @@ class RunHandle(ABC):
 
     @property
     def IsCheckpointingEnabled(self) -> bool:
+        """Whether the run was given a `CheckpointManager`."""
         return self._driver.manager is not None
 
     @property
     def Checkpoints(self) -> list[CheckpointInfo]:
+        """Those that this run has saved, oldest first."""
         return list(self._driver.events.checkpoints)
 
     @property
     def LastCheckpoint(self) -> CheckpointInfo | None:
+        """The last of `Checkpoints`, or None."""
         checkpoints = self._driver.events.checkpoints
         return checkpoints[-1] if checkpoints else None
 

@@ -11,7 +11,10 @@ from twinflow.dotnet._handle import Driver, RunHandle
 
 
 class Run(RunHandle):
-    """A failure is a `WorkflowErrorEvent` among its events, and is not raised."""
+    """A run whose events are read after each halt. `InProcessExecution.RunAsync` gives one.
+
+    A failure is a `WorkflowErrorEvent` among its events, and is not raised.
+    """
 
     def __init__(self, driver: Driver) -> None:
         super().__init__(driver)
@@ -21,10 +24,12 @@ class Run(RunHandle):
 
     @property
     def OutgoingEvents(self) -> list[WorkflowEvent]:
+        """All its events so far, oldest first."""
         return list(self._events)
 
     @property
     def NewEventCount(self) -> int:
+        """How many events `NewEvents` would give."""
         return len(self._events) - self._read
 
     @property

@@ -19,7 +19,10 @@ from twinflow.dotnet._handle import Driver, RunHandle, RunStatus
 
 
 class StreamingRun(RunHandle):
-    """A failure is a `WorkflowErrorEvent` in its stream, and is not raised."""
+    """A run that goes on while its events are watched. `InProcessExecution.RunStreamingAsync` gives one.
+
+    A failure is a `WorkflowErrorEvent` in its stream, and is not raised.
+    """
 
     def __init__(self, driver: Driver, *, lockstep: bool) -> None:
         super().__init__(driver)
@@ -72,6 +75,12 @@ class StreamingRun(RunHandle):
         return self._driver.live.session.has_work
 
     async def SendResponseAsync(self, response: ExternalResponse) -> None:
+        """Answer a pending request with `request.CreateResponse(value)`. The run goes on by itself.
+
+        Raises:
+            InvalidOperationException: The request is not pending, or the run has ended.
+            AlreadyAnsweredError: The request has been answered, or has passed its deadline.
+        """
         if not isinstance(response, ExternalResponse):
             raise TypeError(f"Pass request.CreateResponse(value), not a bare {type(response).__name__}.")
         await self._go_on(Command([self._driver.check(response)]))

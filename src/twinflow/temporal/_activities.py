@@ -19,7 +19,7 @@ from twinflow._core.graph import Graph
 from twinflow._core.wire import Json
 from twinflow.temporal._dialects import Dialect
 from twinflow.temporal._errors import PayloadError, WorkerLostError
-from twinflow.temporal._payloads import LOAN_CHUNK, Shelf, pack, references_in, refuse_if_large_encoded, unpack
+from twinflow.temporal._payloads import LOAN_CHUNK, Blobs, pack, references_in, refuse_if_large_encoded, unpack
 from twinflow.temporal._policy import plan_retry
 from twinflow.temporal._progress import Progress
 from twinflow.temporal._protocol import BEGIN, BORROW, DIFFERENT_GRAPH, MAX_RECOVERIES, REPORT, TURN
@@ -44,13 +44,13 @@ class _Loans:
         while self._size > _CACHE_BYTES:
             self._size -= len(self._values.popitem(last=False)[1])
 
-    async def borrow(self, text: bytes, shelf: Shelf) -> None:
-        """Put on the shelf all that the text refers to."""
+    async def borrow(self, text: bytes, blobs: Blobs) -> None:
+        """Add to `blobs` all that the text refers to."""
         for digest in references_in(text):
-            if digest not in shelf.values:
-                value = shelf.values[digest] = self._values.get(digest) or await self._fetch_once(digest)
+            if digest not in blobs.values:
+                value = blobs.values[digest] = self._values.get(digest) or await self._fetch_once(digest)
                 self.keep(digest, value)
-                await self.borrow(value, shelf)
+                await self.borrow(value, blobs)
 
     async def _fetch_once(self, digest: str) -> bytes:
         key = (activity.info().workflow_run_id, digest)
@@ -94,14 +94,14 @@ class Activities:
 
     @activity.defn(name=TURN)
     async def turn(self, packed: RawValue) -> RawValue:
-        order, shelf = unpack(packed)
+        order, blobs = unpack(packed)
         progress = Progress(self._client, order.get("room"))
         graph = self._graph_for(order, progress)
         beating = asyncio.create_task(progress.keep_beating(order["policy"]["lost_after"]))
         try:
             parts = [order["turn"], order["shared"], order["snapshot"], order.get("journal")]
-            await self._loans.borrow(shelf.write(parts), shelf)
-            attempt = Attempt(self._dialect, graph, _session_id(), order, shelf, progress)
+            await self._loans.borrow(blobs.write(parts), blobs)
+            attempt = Attempt(self._dialect, graph, _session_id(), order, blobs, progress)
             attempt.attempt = activity.info().attempt - progress.refusals
             try:
                 result = await self._at_home(lambda: _play(attempt, order, attempt.attempt - 1 - progress.failures))

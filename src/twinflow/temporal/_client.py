@@ -17,16 +17,10 @@ from twinflow._python.runnable import AgentArguments
 from twinflow.temporal._arguments import seal_arguments
 from twinflow.temporal._connection import calling
 from twinflow.temporal._dialects import AnyWorkflow, dialect_of
-from twinflow.temporal._errors import (
-    TemporalHostError,
-)
-from twinflow.temporal._payloads import Shelf, ValueCodec, measure_room, pack, refuse_if_large, refuse_if_large_encoded
+from twinflow.temporal._errors import TemporalHostError
+from twinflow.temporal._payloads import Blobs, ValueCodec, measure_room, pack, refuse_if_large, refuse_if_large_encoded
 from twinflow.temporal._policy import TurnPolicy, dump_policy
-from twinflow.temporal._protocol import (
-    SESSION,
-    default_task_queue,
-    dump_graph,
-)
+from twinflow.temporal._protocol import SESSION, default_task_queue, dump_graph
 from twinflow.temporal._remote import RemoteRun, RemoteSession, RunResult
 from twinflow.temporal._signals import carrier_of
 
@@ -181,7 +175,7 @@ class WorkflowClient:
         return {"value": self._seal(message, f"the input for {start!r}")}
 
     def _seal(self, value: Any, what: str) -> bytes:
-        sealed = ValueCodec(self._dialect.codec, Shelf()).encode(value, what)
+        sealed = ValueCodec(self._dialect.codec, Blobs()).encode(value, what)
         refuse_if_large(len(sealed), what[0].upper() + what[1:])
         return sealed
 

@@ -13,10 +13,10 @@ from twinflow._core.session import Session
 from twinflow._core.turn import Turn
 from twinflow._core.wire import Json, Wire
 from twinflow.temporal._errors import PayloadError, TemporalHostError
-from twinflow.temporal._journal import Journal
-from twinflow.temporal._payloads import MAX_INLINE, MAX_PAYLOAD, Shelf, pack, refuse_if_large, size_of, unpack
+from twinflow.temporal._payloads import MAX_INLINE, MAX_PAYLOAD, Blobs, pack, refuse_if_large, size_of, unpack
 from twinflow.temporal._policy import activity_options
 from twinflow.temporal._protocol import TURN
+from twinflow.temporal._reporter import Reporter
 from twinflow.temporal._work import Work
 
 MAX_STEP_RESULTS = 20_000_000
@@ -31,12 +31,12 @@ _SIBLINGS_GRACE = 3.0
 
 
 class Superstep:
-    """`shelf` holds the large values that its turns refer to. Workers borrow them, so they stay out of the history."""
+    """`blobs` holds the large values that its turns refer to. Workers borrow them, so they stay out of the history."""
 
     def __init__(
-        self, session: Session, turns: list[Turn], plan: Json, journal: Journal, finished: Json, work: Work
+        self, session: Session, turns: list[Turn], plan: Json, reporter: Reporter, finished: Json, work: Work
     ) -> None:
-        self.shelf = Shelf()
+        self.blobs = Blobs()
         self.turns = turns
         self.finished = dict(finished)
         """The turns that have ended, each with the keys of the state that it read."""
@@ -44,19 +44,19 @@ class Superstep:
         self.unstarted = deque(turn for turn in turns if turn.executor_id not in self.finished)
         self._session = session
         self._plan = plan
-        self._journal = journal
+        self._reporter = reporter
         self._work = work
         self._room: int = plan.get("room", MAX_PAYLOAD)
         self._replaced: Json = {}
         """The snapshots that its turns began with."""
-        self._wire = Wire(session.graph, self.shelf)
+        self._wire = Wire(session.graph, self.blobs)
         self._running: dict[asyncio.Future[RawValue], tuple[Turn, int]] = {}
         self._ended: deque[asyncio.Future[RawValue]] = deque()
         self._bytes_in_flight = self._result_bytes = 0
         self._stop_at: float | None = None
-        shared = {"state": session.state.dump(self.shelf.encode), "pending": list(session.requests)}
+        shared = {"state": session.state.dump(self.blobs.encode), "pending": list(session.requests)}
         shared["arguments"] = session.arguments
-        self._shared = self.shelf.put(self.shelf.write(shared), max(MAX_INLINE // max(len(turns), 1), 256))
+        self._shared = self.blobs.put(self.blobs.write(shared), max(MAX_INLINE // max(len(turns), 1), 256))
 
     @property
     def has_failed(self) -> bool:
@@ -117,13 +117,13 @@ class Superstep:
         at_once = min(len(self.turns), self._plan["max_parallel_turns"])
         order = pack(
             {
-                **self._journal.header,
-                "notes": self._journal.take_notes(),
+                **self._reporter.header,
+                "notes": self._reporter.take_notes(),
                 "policy": policy,
-                "turn": self.shelf.put(self.shelf.write(self._wire.dump_turn(turn))),
+                "turn": self.blobs.put(self.blobs.write(self._wire.dump_turn(turn))),
                 "shared": self._shared,
-                "snapshot": snapshot and self.shelf.put(snapshot),
-                "journal": journal and self.shelf.put(journal),
+                "snapshot": snapshot and self.blobs.put(snapshot),
+                "journal": journal and self.blobs.put(journal),
                 "room": min(self._room, _PAYLOADS_OF_PROGRESS * self._room // at_once),
             }
         )
@@ -157,16 +157,16 @@ class Superstep:
 
     def _take(self, turn: Turn, packed: RawValue) -> None:
         executor_id = turn.executor_id
-        result, shelf = unpack(packed)
-        Wire(self._session.graph, shelf).load_outcome(result["outcome"], turn)
+        result, blobs = unpack(packed)
+        Wire(self._session.graph, blobs).load_outcome(result["outcome"], turn)
         self.finished[executor_id] = result.get("read", [])
         if turn.usage is not None:
             self._work.spend(self._session, turn.usage)
         if result["snapshot"] is not None:
             self._replaced[executor_id] = self._session.snapshots.get(executor_id, b"null")
-            self._session.snapshots[executor_id] = shelf.decode(result["snapshot"])
+            self._session.snapshots[executor_id] = blobs.decode(result["snapshot"])
         if "journal" in result:
-            self._work.journals[executor_id] = shelf.decode(result["journal"])
+            self._work.journals[executor_id] = blobs.decode(result["journal"])
         for detail in result.get("retries", ()):
             self._work.note_recovery("retry", executor_id, detail)
         if self._work.only_withdraws:

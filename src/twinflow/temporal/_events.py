@@ -75,7 +75,7 @@ class EventRecorder(SilentEvents):
 
 
 class EventPlayer:
-    """Makes the calls that `EventRecorder` and the session's `Journal` wrote down. It adds outputs to `outputs`."""
+    """Makes the calls that `EventRecorder` and the session's `Reporter` wrote down. It adds outputs to `outputs`."""
 
     def __init__(self, graph: Graph, session_id: str, sink: EventSink, outputs: list[Any]) -> None:
         self._outputs = outputs

@@ -1,6 +1,6 @@
 """What crosses the server: JSON documents, in which a user's value is sealed as the `bytes` of its own JSON.
 
-A large value stands in a document as a reference to a shelf, so that it is written once however often it is used.
+A large value stands in a document as a reference to a blobs, so that it is written once however often it is used.
 """
 
 import hashlib
@@ -33,7 +33,7 @@ _PLAIN, _COMPRESSED = b"json/plain", b"json/zlib"
 _REFERENCE = re.compile(rb'\{"\$type":"\$shelved","value":"([0-9a-f]{32})"\}')
 
 
-class Shelf:
+class Blobs:
     """Large values by digest. As a codec for `Wire`, it leaves every value sealed."""
 
     def __init__(self, values: dict[str, bytes] | None = None) -> None:
@@ -71,9 +71,9 @@ class Shelf:
 class ValueCodec:
     """A codec for `Wire` where the users' classes are: it seals values, and opens those of one document."""
 
-    def __init__(self, codec: Codec, shelf: Shelf) -> None:
+    def __init__(self, codec: Codec, blobs: Blobs) -> None:
         self.plain = codec
-        self.shelf = shelf
+        self.blobs = blobs
         self.encode_type, self.decode_type = codec.encode_type, codec.decode_type
 
     def encode(self, value: Any, where: str = "value", /) -> bytes:
@@ -83,7 +83,7 @@ class ValueCodec:
             raise PayloadError(f"Temporal carries values as checkpoints do. {error}") from error.__cause__
 
     def decode(self, data: Any, where: str = "value", /) -> Any:
-        return self.plain.decode(self.shelf.open(data), where)
+        return self.plain.decode(self.blobs.open(data), where)
 
 
 def _is_reference(data: Any) -> bool:
@@ -94,20 +94,20 @@ def references_in(text: bytes) -> list[str]:
     return [digest.decode() for digest in _REFERENCE.findall(text)]
 
 
-def pack(document: Json, shelf: Shelf | None = None, *, compress: bool = True) -> RawValue:
-    """The document with its large values, which are also left on `shelf`."""
-    shelf = Shelf() if shelf is None else shelf
-    body = orjson.Fragment(shelf.write(document))
-    data = orjson.dumps({"body": body, "values": {key: orjson.Fragment(text) for key, text in shelf.values.items()}})
+def pack(document: Json, blobs: Blobs | None = None, *, compress: bool = True) -> RawValue:
+    """The document with its large values, which are also added to `blobs`."""
+    blobs = Blobs() if blobs is None else blobs
+    body = orjson.Fragment(blobs.write(document))
+    data = orjson.dumps({"body": body, "values": {key: orjson.Fragment(text) for key, text in blobs.values.items()}})
     if compress and len(data) > _COMPRESS_FROM:
         return RawValue(Payload(metadata={"encoding": _COMPRESSED}, data=zlib.compress(data, 1)))
     return RawValue(Payload(metadata={"encoding": _PLAIN}, data=data))
 
 
-def unpack(packed: RawValue) -> tuple[Json, Shelf]:
+def unpack(packed: RawValue) -> tuple[Json, Blobs]:
     payload = packed.payload
     whole = orjson.loads(zlib.decompress(payload.data) if payload.metadata["encoding"] == _COMPRESSED else payload.data)
-    return whole["body"], Shelf({key: orjson.dumps(data) for key, data in whole["values"].items()})
+    return whole["body"], Blobs({key: orjson.dumps(data) for key, data in whole["values"].items()})
 
 
 def size_of(packed: RawValue) -> int:

@@ -30,13 +30,7 @@ from twinflow.temporal._errors import (
 from twinflow.temporal._events import EventPlayer
 from twinflow.temporal._history import History, in_turn_order, is_open
 from twinflow.temporal._payloads import ValueCodec
-from twinflow.temporal._protocol import (
-    ANSWER,
-    BUSY,
-    DIFFERENT_GRAPH,
-    NOT_PENDING,
-    load_halt,
-)
+from twinflow.temporal._protocol import ANSWER, BUSY, DIFFERENT_GRAPH, NOT_PENDING, load_halt
 
 if TYPE_CHECKING:
     from twinflow.temporal._client import WorkflowClient
@@ -170,9 +164,9 @@ class RemoteRun:
         player = EventPlayer(self._dialect.graph, self.session_id, sink, outputs)
         entries = self._history.latest_run() if self._place is None else self._history.run_after(*self._place)
         entries = in_turn_order(entries) if in_order else entries
-        async for kind, data, shelf, _ in self._history.with_owed_outputs(entries) if with_owed else entries:
+        async for kind, data, blobs, _ in self._history.with_owed_outputs(entries) if with_owed else entries:
             if kind in ("notes", "turn"):
-                player.play(data if kind == "notes" else data["events"], ValueCodec(codec, shelf))
+                player.play(data if kind == "notes" else data["events"], ValueCodec(codec, blobs))
             elif kind == "halt":
                 halt = load_halt(data, codec)
                 if not data.get("was_stopped", halt.outcome == "cancelled"):
@@ -188,7 +182,7 @@ class RemoteRun:
         await self._dialect.prepare()
         graph, codec = self._dialect.graph, self._dialect.codec
         found = await self._history.pending(or_failed=or_failed)
-        return {data["id"]: Wire(graph, ValueCodec(codec, shelf)).load_request(data) for data, shelf in found}
+        return {data["id"]: Wire(graph, ValueCodec(codec, blobs)).load_request(data) for data, blobs in found}
 
     def _answer(self, request: Request, given: Any) -> Json:
         value, loss = self._dialect.answer(request, given), None

@@ -22,8 +22,7 @@ from twinflow._core.unfinished import Setback
 from twinflow._core.usage import dump_tally
 from twinflow._core.wire import Json, dump_error, load_error
 from twinflow.temporal._dispatch import Superstep
-from twinflow.temporal._journal import Journal, start_errand
-from twinflow.temporal._payloads import LOAN_CHUNK, MAX_PAYLOAD, Shelf, pack, refuse_if_large, size_of, unpack
+from twinflow.temporal._payloads import LOAN_CHUNK, MAX_PAYLOAD, Blobs, pack, refuse_if_large, size_of, unpack
 from twinflow.temporal._protocol import (
     ANSWER,
     BEGIN,
@@ -36,6 +35,7 @@ from twinflow.temporal._protocol import (
     dump_halt,
     load_graph,
 )
+from twinflow.temporal._reporter import Reporter, start_short_activity
 from twinflow.temporal._work import (
     Work,
     arrival_at_deadline,
@@ -71,20 +71,20 @@ class SessionWorkflow:
 
     @workflow.init
     def __init__(self, packed: RawValue) -> None:
-        given, shelf = unpack(packed)
+        given, blobs = unpack(packed)
         self._plan: Json = given["plan"]
         graph = load_graph(self._plan["graph"])
-        self._wire = SessionWire(graph, shelf)
+        self._wire = SessionWire(graph, blobs)
         is_new = given["session"] is None
         self._session = (
             Session(graph, workflow.info().workflow_id) if is_new else self._wire.load_session(given["session"])
         )
         self.is_resumable: bool = self._plan.get("is_named", False)
         """A named session lasts from message to message, and outlives a failure."""
-        self._session.arguments |= _opened(given.get("arguments", {}), shelf)
+        self._session.arguments |= _opened(given.get("arguments", {}), blobs)
         self._work = Work(**given.get("work", {"digest": given.get("digest")}))
-        self._work.journals = _opened(self._work.journals, shelf)
-        self._arrivals = _sealed(given["arrivals"], shelf)
+        self._work.journals = _opened(self._work.journals, blobs)
+        self._arrivals = _sealed(given["arrivals"], blobs)
         self._caller: Json = given["caller"]
         self._began_in: str | None = given["began_in"]
         """The execution in which the run in progress began."""
@@ -92,8 +92,8 @@ class SessionWorkflow:
         self._carried_outcomes: Json = given["outcomes"]
         header = {"signature": self._plan["signature"], "graph_id": graph.id, "streaming": self._plan["streaming"]}
         header |= {"key": workflow.info().first_execution_run_id, "is_named": self.is_resumable}
-        self._journal = Journal({**header, "trace": given["trace"]}, 0 if is_new else self._session.step + 1)
-        self.events: EventSink = self._journal
+        self._reporter = Reporter({**header, "trace": given["trace"]}, 0 if is_new else self._session.step + 1)
+        self.events: EventSink = self._reporter
         self.observer: StepObserver | None = None
         self._step: Superstep | None = None
         self._is_called = is_new
@@ -134,15 +134,15 @@ class SessionWorkflow:
             ending |= {"recoveries": self._work.recoveries, "halt": dump_halt(halt, self._error_of(halt))}
             ending["halt"] |= {"was_stopped": halt is _CANCELLED, "usage": self._work.usage}
             ending["halt"] |= {"session_usage": dump_tally(self._session.usage), "taken": self._taken()}
-            self._journal.deliver(ending)
+            self._reporter.deliver(ending)
             self._began_in, self._step, self._is_called = None, None, False
             self._work.recoveries, self._work.usage = [], []
             self._halts += 1
             if self._is_over:
-                await workflow.wait_condition(lambda: self._journal.is_delivered() or self._is_cancelled)
+                await workflow.wait_condition(lambda: self._reporter.is_delivered() or self._is_cancelled)
                 # Cancelling must work even if no worker with this graph is left to end the spans.
                 with suppress(TimeoutError):
-                    await workflow.wait_condition(self._journal.is_delivered, timeout=_CANCELLED_REPORT_WAIT)
+                    await workflow.wait_condition(self._reporter.is_delivered, timeout=_CANCELLED_REPORT_WAIT)
                 return halt
 
     async def _until_called(self) -> None:
@@ -167,7 +167,7 @@ class SessionWorkflow:
                 if self._has_failed_work:
                     self._has_failed_work, step = False, self._session.step
                     self._recovered("resume", None, f"Work that was left unfinished goes on from superstep {step}.")
-                    self._journal.resumed(earlier)
+                    self._reporter.resumed(earlier)
                     if not self._session.has_work:  # Its failed answer has been replaced.
                         self._take_arrivals()
                 else:
@@ -188,7 +188,7 @@ class SessionWorkflow:
             self._step.mark_finished()
             self._finished = self._step.finished
         void = [r.id for turn in session.turns if turn.extras and not turn.is_finished for r in turn.extras.requests]
-        self._journal.settled(void)
+        self._reporter.settled(void)
         self._arrivals = [arrival for arrival in self._arrivals if arrival.get("id") not in void]
         set_back(session)
         if session.unfinished is not None:
@@ -207,29 +207,29 @@ class SessionWorkflow:
             detail = f"Request {request.id!r} is past its deadline, and {fate}."
             self._recovered("deadline", request.executor_id, detail)
         self._arrivals += map(arrival_at_deadline, overdue)
-        self._journal.settled([request.id for request in overdue])
+        self._reporter.settled([request.id for request in overdue])
 
     def _recovered(self, kind: Recovery, executor_id: str | None, detail: str) -> None:
-        self._journal.recovered(kind, executor_id, detail)
+        self._reporter.recovered(kind, executor_id, detail)
         self._work.note_recovery(kind, executor_id, detail)
 
     async def _begin(self) -> None:
         self._stop_if_cancelled()
-        header, requests = self._journal.header, self._session.requests
+        header, requests = self._reporter.header, self._session.requests
         origins = (requests[arrival["id"]].origin for arrival in self._arrivals if arrival.get("id") in requests)
         self._causes = list(filter(None, origins))
         facts = {"caller": self._caller, "causes": self._causes, "step": self._session.step}
-        beginning = start_errand(BEGIN, {**header, **facts})
+        beginning = start_short_activity(BEGIN, {**header, **facts})
         await workflow.wait_condition(lambda: beginning.done() or self._is_cancelled)
         self._stop_if_cancelled()
         header["trace"] = unpack(beginning.result())[0]["trace"]
         self._began_in = workflow.info().run_id
         self._observe()
-        self._journal.run_started()
+        self._reporter.run_started()
 
     def _observe(self) -> None:
         # A session reports nothing but routes.
-        self.observer = None if self._journal.header["trace"] is None else cast(StepObserver, self._journal)
+        self.observer = None if self._reporter.header["trace"] is None else cast(StepObserver, self._reporter)
 
     def _take_arrivals(self) -> None:
         arrivals, self._arrivals = self._arrivals, []
@@ -266,7 +266,7 @@ class SessionWorkflow:
                 self._wire.load_outcome(outcomes[turn.executor_id], turn)
         finished = self._finished | {key: outcome.get("read", []) for key, outcome in outcomes.items()}
         self._finished = {}
-        step = self._step = Superstep(self._session, turns, self._plan, self._journal, finished, self._work)
+        step = self._step = Superstep(self._session, turns, self._plan, self._reporter, finished, self._work)
         # Between supersteps nothing runs, so continuing costs least. Within one it waits for the slowest turn.
         if step.unstarted and not self._is_oversized and self._history_exceeds(1, _SOFT_HISTORY_BYTES):
             await self._continue_as_new(step, may_put_off=True)
@@ -286,8 +286,8 @@ class SessionWorkflow:
         return info.get_current_history_length() >= events or info.get_current_history_size() >= size
 
     async def _continue_as_new(self, step: Superstep, *, may_put_off: bool) -> None:
-        self._journal.deliver()
-        await workflow.wait_condition(lambda: self._journal.is_delivered() or self._is_cancelled)
+        self._reporter.deliver()
+        await workflow.wait_condition(lambda: self._reporter.is_delivered() or self._is_cancelled)
         self._stop_if_cancelled()
         session, wire = self._session, self._wire
         # The turns go back into the inboxes, and the next execution hands them out again.
@@ -307,7 +307,7 @@ class SessionWorkflow:
                 "work": asdict(self._work),
                 "caller": self._caller,
                 "causes": self._causes,
-                "trace": self._journal.header["trace"],
+                "trace": self._reporter.header["trace"],
                 "began_in": self._began_in,
             }
         )
@@ -331,7 +331,7 @@ class SessionWorkflow:
         self._take_arrivals()
 
     def log(self, mishap: Mishap) -> None:
-        self._journal.log(mishap)
+        self._reporter.log(mishap)
 
     def _unanswered(self) -> dict[str, Request]:
         """A client sees a request when its turn ends, which may be long before its superstep does."""
@@ -351,37 +351,37 @@ class SessionWorkflow:
 
         Returns this execution's id, and how many runs have halted in it.
         """
-        given, shelf = unpack(packed)
+        given, blobs = unpack(packed)
         if "arrivals" in given:
-            self._take_message(given, shelf)
+            self._take_message(given, blobs)
         elif given["answers"]:
-            answers = _sealed(given["answers"], shelf)
+            answers = _sealed(given["answers"], blobs)
             if self._has_failed_work:
                 answers = [answer for answer in answers if not is_repeat(self._session, answer)]
                 for answer in answers:
                     replace(self._session, self._work, answer["id"])
             self._arrivals += answers
             self._work.digest = None
-        self._session.arguments |= _opened(given.get("arguments", {}), shelf)
+        self._session.arguments |= _opened(given.get("arguments", {}), blobs)
         self._is_called, self._caller = True, given["caller"]
         return workflow.info().run_id, self._halts
 
-    def _take_message(self, given: Json, shelf: Shelf) -> None:
+    def _take_message(self, given: Json, blobs: Blobs) -> None:
         session = self._session
-        self._plan["streaming"] = self._journal.header["streaming"] = given["streaming"]
+        self._plan["streaming"] = self._reporter.header["streaming"] = given["streaming"]
         if self._has_failed_work:
             if given["digest"] == self._work.digest:
                 return  # Repeating the call finishes its work.
-            self._journal.settled(drop_failed_work(session))
+            self._reporter.settled(drop_failed_work(session))
             self._has_failed_work, self._finished = False, {}
         self._work = Work(None if session.has_work else given["digest"])
         session.arguments, session.losses = {}, []
-        self._arrivals += _sealed(given["arrivals"], shelf)
+        self._arrivals += _sealed(given["arrivals"], blobs)
 
     @answer.validator
     def _check_answer(self, packed: RawValue) -> None:
         """The server runs a session's updates one by one, so of two answers to a request exactly one passes."""
-        (given, shelf), pending = unpack(packed), self._unanswered()
+        (given, blobs), pending = unpack(packed), self._unanswered()
         answers, is_running = given["answers"], self._is_called or self._began_in
         if self._is_over or self._is_cancelled:
             raise ApplicationError("The session has ended.", type=NOT_PENDING)
@@ -390,7 +390,7 @@ class SessionWorkflow:
         elif not answers and (is_running or not self._session.has_work):
             raise ApplicationError("The session has no halted or failed run to resume.")
         if answers and self._has_failed_work:
-            new = [answer["id"] for answer in _sealed(answers, shelf) if not is_repeat(self._session, answer)]
+            new = [answer["id"] for answer in _sealed(answers, blobs) if not is_repeat(self._session, answer)]
             hosts = self._plan["graph"].get("hosts", ())
             if is_running or len(new) > 1 or not all(can_replace(self._session, key, hosts) for key in new):
                 raise ApplicationError("Its last run failed. It takes answers again once resume() has got past that.")
@@ -416,18 +416,18 @@ class SessionWorkflow:
 
     @workflow.query(name=BORROW)
     def borrow(self, digest: str, offset: int) -> bytes:
-        if self._step is None or digest not in self._step.shelf.values:
+        if self._step is None or digest not in self._step.blobs.values:
             raise ApplicationError("The superstep of that turn is over.")
-        return self._step.shelf.values[digest][offset : offset + LOAN_CHUNK]
+        return self._step.blobs.values[digest][offset : offset + LOAN_CHUNK]
 
     @workflow.query(name=PING)
     def ping(self) -> None:
         """Only a worker can answer a query."""
 
 
-def _sealed(arrivals: list[Json], shelf: Shelf) -> list[Json]:
-    return [{**arrival, "value": shelf.decode(arrival.get("value"))} for arrival in arrivals]
+def _sealed(arrivals: list[Json], blobs: Blobs) -> list[Json]:
+    return [{**arrival, "value": blobs.decode(arrival.get("value"))} for arrival in arrivals]
 
 
-def _opened(values: Json, shelf: Shelf) -> dict[str, bytes]:
-    return {key: shelf.decode(value) for key, value in values.items()}
+def _opened(values: Json, blobs: Blobs) -> dict[str, bytes]:
+    return {key: blobs.decode(value) for key, value in values.items()}

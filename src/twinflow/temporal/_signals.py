@@ -114,7 +114,7 @@ class RunSignals:
                 yield observe_steps(evolve(settings, tracer=tracer or settings.tracer), self._graph, self._session_id)
 
     def report(self, reports: list[Json]) -> None:
-        """Emit what the session's `Journal` gathered."""
+        """Emit what the session's `Reporter` gathered."""
         tracer = BackdatingTracer(self._settings and Emitter(self._settings).tracer)
         with self.steps(tracer) as observer:
             for report in reports:

@@ -61,7 +61,7 @@ class _ScopedView(StateView, ScopedState):
         for (scope, key), stored in self._opened.items():
             value = self._scopes[scope][key]
             is_written = (scope, key) in (turn.writes or ())
-            if not is_written and self._codec.encode(value, f"state[{key!r}]") != self._codec.shelf.decode(stored):
+            if not is_written and self._codec.encode(value, f"state[{key!r}]") != self._codec.blobs.decode(stored):
                 self.write(turn, scope, key, value)
 
 

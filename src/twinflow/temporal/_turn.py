@@ -34,7 +34,7 @@ from twinflow.temporal._arguments import open_arguments
 from twinflow.temporal._dialects import Dialect
 from twinflow.temporal._errors import PayloadError
 from twinflow.temporal._events import EventRecorder
-from twinflow.temporal._payloads import Shelf, ValueCodec, pack, refuse_if_large, size_of
+from twinflow.temporal._payloads import Blobs, ValueCodec, pack, refuse_if_large, size_of
 from twinflow.temporal._progress import Progress
 from twinflow.temporal._signals import RunSignals
 from twinflow.temporal._state import view_of
@@ -52,26 +52,26 @@ class Attempt(Stage):
     recorder: Progress
 
     def __init__(
-        self, dialect: Dialect, graph: Graph, session_id: str, order: Json, shelf: Shelf, progress: Progress
+        self, dialect: Dialect, graph: Graph, session_id: str, order: Json, blobs: Blobs, progress: Progress
     ) -> None:
         self.graph = graph
         self.session_id = session_id
         self.streaming = order["streaming"]
         self.actors = dialect.actors
         self.initialized = set()
-        self.produced = Shelf()
+        self.produced = Blobs()
         self._order = order
         self._engine = dialect.engine
         self._tools = dialect.tools
-        self._values = ValueCodec(dialect.codec, shelf)
-        self._given: Json = shelf.open(order["turn"])
+        self._values = ValueCodec(dialect.codec, blobs)
+        self._given: Json = blobs.open(order["turn"])
         self.turn = Turn(self._given["executor_id"], self._given["step"], [], [])
         self.policy = graph.policies.get(self.turn.executor_id, _NO_POLICY)
         self._limit: float | None = order["policy"]["timeout"] or self.policy.timeout
         self.recorder = progress
         # A session that resumes a failed turn hands back what that had recorded.
-        progress.journal = progress.journal or shelf.open(order.get("journal")) or []
-        shared = self._shared = shelf.open(order["shared"])
+        progress.journal = progress.journal or blobs.open(order.get("journal")) or []
+        shared = self._shared = blobs.open(order["shared"])
         self.state = self._view = view_of(graph.rules, shared["state"], self._values)
         # A turn only asks whether an id is taken.
         self.pending = cast(Mapping[str, Request], dict.fromkeys(shared["pending"]))
@@ -140,7 +140,7 @@ class Attempt(Stage):
         """A result that holds nothing but the failure."""
         self.turn = Turn(self.turn.executor_id, self.turn.step, [], [], steps=self.turn.steps)
         self.turn.more().failure = failure
-        self.produced = Shelf()
+        self.produced = Blobs()
         self._events.calls.clear()
         self._events.failed(hook_call(self, self.turn), failure.error)
         return self._result(None)
@@ -148,7 +148,7 @@ class Attempt(Stage):
     async def _play(self) -> Json | None:
         turn, node = self.turn, self.graph.nodes[self.turn.executor_id]
         turn.inbox = Wire(self.graph, self._values).load_turn(self._given).inbox
-        arguments = {name: self._values.shelf.open(data) for name, data in self._shared.get("arguments", {}).items()}
+        arguments = {name: self._values.blobs.open(data) for name, data in self._shared.get("arguments", {}).items()}
         self.run_arguments = open_arguments(arguments, self.open_codec, self._tools)
         if node.factory is None:
             actor = self.actors[node.id].for_session(may_show=False) if node.is_pattern else self.actors[node.id]
@@ -163,7 +163,7 @@ class Attempt(Stage):
 
     async def _play_on(self, actor: Actor) -> Json | None:
         turn = self.turn
-        before = self._values.shelf.open(self._order["snapshot"]) or {"fields": None, "hooks": None}
+        before = self._values.blobs.open(self._order["snapshot"]) or {"fields": None, "hooks": None}
         snapshot = self.codec.decode(before["hooks"], "the saved fields")
         earlier = rerun_call(self, turn.executor_id, turn.step)
         for notice in await restore_executor(actor, earlier, before["fields"], snapshot):

@@ -28,14 +28,14 @@ _MAX_DELAY_NS = 5_000_000_000
 _RETRY = RetryPolicy(maximum_interval=timedelta(seconds=10))
 
 
-def start_errand(name: str, document: Json) -> "asyncio.Future[RawValue]":
+def start_short_activity(name: str, document: Json) -> "asyncio.Future[RawValue]":
     """Start an activity that runs no handler, and so is short."""
     return workflow.start_activity(
         name, pack(document), result_type=RawValue, start_to_close_timeout=timedelta(seconds=15), retry_policy=_RETRY
     )
 
 
-class Journal(SilentEvents):
+class Reporter(SilentEvents):
     """The session's event sink and its observer of routes. `header` tells an activity which run it serves."""
 
     def __init__(self, header: Json, told_step: int) -> None:
@@ -112,7 +112,7 @@ class Journal(SilentEvents):
                 "reports": reports[start:end],
                 "ending": ending if end >= count else None,
             }
-            self._deliveries.append(start_errand(REPORT, {**self.header, **batch}))
+            self._deliveries.append(start_short_activity(REPORT, {**self.header, **batch}))
 
     def is_delivered(self) -> bool:
         return all(delivery.done() for delivery in self._deliveries)
