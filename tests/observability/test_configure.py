@@ -281,3 +281,11 @@ def test_a_tap_sees_spans_before_and_after_the_application_installs_a_provider()
         print(tap.left_export_to_application)
     """
     assert run_python(source).stdout.split() == ["before", "after", "False"]
+
+
+def test_message_events_are_switched_for_agents(monkeypatch):
+    from agent_framework.observability import OBSERVABILITY_SETTINGS as AGENTS
+
+    monkeypatch.setattr(AGENTS, "enable_message_events", True)
+    configure_otel_providers(enable_message_events=False, force=True)
+    assert AGENTS.enable_message_events is False

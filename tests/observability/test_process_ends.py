@@ -136,8 +136,12 @@ STUCK_IN_C = """
 
 @pytest.mark.parametrize(
     "before",
-    ["", "signal.signal(signal.SIGTERM, signal.signal(signal.SIGTERM, print)); wait_until_listening()"],
-    ids=["as configured", "after another handler came and went"],
+    [
+        "",
+        "signal.signal(signal.SIGTERM, signal.signal(signal.SIGTERM, print)); wait_until_listening()",
+        "(loop := asyncio.new_event_loop()).add_signal_handler(15, print); loop.close(); wait_until_listening()",
+    ],
+    ids=["as configured", "after another handler came and went", "after an event loop's did"],
 )
 def test_sigterm_ends_a_process_whose_main_thread_runs_no_handler(http_receiver, before):
     source = f"""
@@ -147,6 +151,9 @@ def test_sigterm_ends_a_process_whose_main_thread_runs_no_handler(http_receiver,
         def wait_until_listening():
             while _c_signals.handler_address(signal.SIGTERM) != _c_signals.relay_address():
                 time.sleep(0.01)
+            while (wakeup := signal.set_wakeup_fd(-1)) == -1:
+                time.sleep(0.01)
+            signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
 
         configure_otel_providers()
         asyncio.run(order())
@@ -154,6 +161,11 @@ def test_sigterm_ends_a_process_whose_main_thread_runs_no_handler(http_receiver,
     """
     run_shop(source + STUCK_IN_C, http_receiver, -signal.SIGTERM)
     assert outcomes(http_receiver) == ["completed"]
+
+
+def test_sigterm_ends_a_daemon_that_has_closed_every_file(http_receiver):
+    source = "configure_otel_providers(); os.closerange(3, 1000); signal.raise_signal(signal.SIGTERM); signal.pause()"
+    run_shop(source, http_receiver, -signal.SIGTERM)
 
 
 def test_an_event_loops_own_signals_still_reach_it(http_receiver):

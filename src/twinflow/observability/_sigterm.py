@@ -177,8 +177,12 @@ class _Watch:
     def terminate(self) -> None:
         if self.is_closed:
             _die()
-        with suppress(BlockingIOError):
+        try:
             self._writer.send(bytes([_TERMINATE]))
+        except BlockingIOError:
+            pass  # It has been told often enough.
+        except OSError:
+            _die()
 
     def stop_main_thread(self) -> None:
         if not self._has_stopped_main_thread:
