@@ -38,7 +38,9 @@ if TYPE_CHECKING:
     from twinflow._python.agents import AgentExecutor as AgentExecutor
     from twinflow._python.agents import AgentExecutorRequest as AgentExecutorRequest
     from twinflow._python.agents import AgentExecutorResponse as AgentExecutorResponse
+    from twinflow._python.agents import resolve_agent_id as resolve_agent_id
     from twinflow._python.viz import WorkflowViz
+    from twinflow._python.workflow_agent import WorkflowAgent as WorkflowAgent
     from twinflow.checkpoints import (
         AlreadyAnsweredError,
         CheckpointStorage,
@@ -116,9 +118,11 @@ _LAZY = {
     "InMemoryCheckpointStorage": "checkpoints",
     "PostgresCheckpointStorage": "checkpoints",
     "SqliteCheckpointStorage": "checkpoints",
+    "WorkflowAgent": "_python.workflow_agent",
     "WorkflowCheckpoint": "checkpoints",
     "WorkflowViz": "_python.viz",
     "register_checkpoint_type": "checkpoints",
+    "resolve_agent_id": "_python.agents",
 }
 
 if not TYPE_CHECKING:

@@ -18,9 +18,15 @@ try:
         FunctionMiddleware,
         HistoryProvider,
         Message,
+        SessionContext,
         add_usage_details,
     )
-    from agent_framework.exceptions import MiddlewareException, UserInputRequiredException
+    from agent_framework.exceptions import (
+        AgentInvalidRequestException,
+        AgentInvalidResponseException,
+        MiddlewareException,
+        UserInputRequiredException,
+    )
 except ModuleNotFoundError as error:
     if error.name != "agent_framework":
         raise
@@ -29,6 +35,8 @@ except ModuleNotFoundError as error:
 GLOBAL.tell_agents()
 
 __all__ = [
+    "AgentInvalidRequestException",
+    "AgentInvalidResponseException",
     "AgentResponse",
     "AgentResponseUpdate",
     "AgentSession",
@@ -43,6 +51,7 @@ __all__ = [
     "HistoryProvider",
     "Message",
     "MiddlewareException",
+    "SessionContext",
     "UserInputRequiredException",
     "add_usage_details",
     "agent_framework",

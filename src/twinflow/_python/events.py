@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import builtins
+import sys
 import traceback as tracebacks
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, StrEnum
+from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Generic
 
 if TYPE_CHECKING:
@@ -128,12 +131,34 @@ class WorkflowEvent(Generic[DataT]):
 
     def to_dict(self) -> dict[str, Any]:
         """A request_info event, with its types by name."""
+        if self.type != "request_info":
+            raise ValueError(f"Only a request_info event has a dict form, and this one's type is {self.type!r}.")
         fields = self.__twinflow_fields__()
         del fields["executor_id"]
         for key in ("request_type", "response_type"):
             named = fields[key]
             fields[key] = f"{named.__module__}.{named.__qualname__}" if isinstance(named, type) else str(named)
         return fields
+
+    @classmethod
+    def from_dict(
+        cls, data: Mapping[str, Any], *, allowed_types: Mapping[str, builtins.type[Any]] | None = None
+    ) -> WorkflowEvent[Any]:
+        """Make a `request_info` event again from what `to_dict` gave.
+
+        Args:
+            data: The dict.
+            allowed_types: Classes by their names in it. Any other is looked for in the modules that are loaded.
+
+        Raises:
+            KeyError: A field is missing.
+            TypeError: The data does not have the request's type.
+            ValueError: No loaded class has a type's name.
+        """
+        asked, answered = (_type_named(data[key], allowed_types or {}) for key in ("request_type", "response_type"))
+        if type(data["data"]) is not asked:
+            raise TypeError(f"The request's data is a {type(data['data']).__name__}, not a {data['request_type']}.")
+        return cls.request_info(data["request_id"], data["source_executor_id"], data["data"], answered)
 
     def __twinflow_fields__(self) -> dict[str, Any]:
         """The arguments that make this request again, for a checkpoint."""
@@ -194,5 +219,26 @@ class WorkflowEvent(Generic[DataT]):
         return WorkflowEvent("executor_completed", data, executor_id=executor_id)
 
     @classmethod
+    def executor_bypassed(cls, executor_id: str, data: Any = None) -> WorkflowEvent[Any]:
+        """A `@step` was not run again, since it has its recorded result, which is `data`."""
+        return WorkflowEvent("executor_bypassed", data, executor_id=executor_id)
+
+    @classmethod
     def executor_failed(cls, executor_id: str, details: WorkflowErrorDetails) -> WorkflowEvent[WorkflowErrorDetails]:
         return WorkflowEvent("executor_failed", details, executor_id=executor_id, details=details)
+
+
+def _type_named(name: str, allowed: Mapping[str, Any]) -> Any:
+    """It imports nothing, since the name may come from a browser. `list[x.Y]` is a list of that class."""
+    if name in allowed:
+        return allowed[name]
+    if name.startswith("list[") and name.endswith("]"):
+        return GenericAlias(list, (_type_named(name[5:-1], allowed),))
+    parts = name.split(".") if "." in name else ["builtins", name]
+    for cut in range(len(parts) - 1, 0, -1):
+        found: Any = sys.modules.get(".".join(parts[:cut]))
+        for part in parts[cut:]:
+            found = getattr(found, "__dict__", {}).get(part)
+        if isinstance(found, type):
+            return found
+    raise ValueError(f"No loaded module has a class {name!r}. Import it, or pass it in allowed_types.")

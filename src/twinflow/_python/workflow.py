@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -20,6 +20,7 @@ from twinflow._python.sink import request_event
 from twinflow._telemetry.gateway import TELEMETRY
 
 if TYPE_CHECKING:
+    from twinflow._python.workflow_agent import WorkflowAgent
     from twinflow.checkpoints import CheckpointStorage, SessionStatus
 
 
@@ -36,6 +37,35 @@ class Workflow(Runnable):
     def session(self, id: str | None = None) -> WorkflowSession:
         """A handle on the session of that id, which goes on from its latest state, or starts with its first run."""
         return WorkflowSession(self, new_hex_id() if id is None else check_session_id(id))
+
+    def as_agent(
+        self,
+        name: str | None = None,
+        *,
+        description: str | None = None,
+        context_providers: Sequence[Any] | None = None,
+        **kwargs: Any,
+    ) -> WorkflowAgent:
+        """This workflow as an `agent_framework` agent, each of whose sessions is one session of the workflow.
+
+        Args:
+            name: The agent's name, and by default the workflow's.
+            description: What the agent does, and by default the workflow's description.
+            context_providers: Their hooks run around each call, and their messages go to the workflow.
+            **kwargs: The other arguments of `WorkflowAgent`.
+
+        Raises:
+            ValueError: The start executor does not take `list[Message]`.
+
+        Example:
+            agent = workflow.as_agent("team")
+            session = agent.create_session()
+            reply = await agent.run("Plan a picnic.", session=session)
+        """
+        from twinflow._python.workflow_agent import WorkflowAgent
+
+        name, description = name or self.name, self.description if description is None else description
+        return WorkflowAgent(self, name=name, description=description, context_providers=context_providers, **kwargs)
 
     async def list_sessions(
         self,

@@ -29,6 +29,8 @@ from twinflow.dotnet._run import Run
 if TYPE_CHECKING:
     from twinflow.checkpoints import SessionStatus
     from twinflow.dotnet._checkpoints import CheckpointManager
+    from twinflow.dotnet._execution import InProcessExecutionEnvironment
+    from twinflow.dotnet._workflow_agent import WorkflowHostAgent
 
 
 @frozen
@@ -125,6 +127,40 @@ class Workflow:
     def BindAsExecutor(self, id: str, options: ExecutorOptions | None = None) -> ExecutorBinding:
         """This workflow as one node of another. Its outputs are passed on as a handler's return value is."""
         return ExecutorBinding(id, host_node(self._engine, id, options or DEFAULT_OPTIONS), self)
+
+    def AsAIAgent(
+        self,
+        id: str | None = None,
+        name: str | None = None,
+        description: str | None = None,
+        executionEnvironment: InProcessExecutionEnvironment | None = None,
+        includeExceptionDetails: bool = False,
+        includeWorkflowOutputsInResponse: bool = False,
+    ) -> WorkflowHostAgent:
+        """This workflow as an `agent_framework` agent, each of whose sessions is one session of the workflow.
+
+        The start executor is sent the new messages and a `TurnToken`. The reply holds what every agent says, and then
+        any output that none of them said. A failure is an `error` content in the reply, and is not raised.
+
+        Args:
+            id: The agent's id. Random by default.
+            name: The agent's name.
+            description: What the agent does.
+            executionEnvironment: One from `WithCheckpointing`, for sessions that outlive the process.
+            includeExceptionDetails: Put the exception's text in the `error` content.
+            includeWorkflowOutputsInResponse: An awaited reply holds only the workflow's outputs, and a stream both.
+        """
+        from twinflow.dotnet._workflow_agent import WorkflowHostAgent
+
+        return WorkflowHostAgent(
+            self._sessions,
+            None if executionEnvironment is None else executionEnvironment._manager,
+            shows_errors=includeExceptionDetails,
+            shows_outputs=includeWorkflowOutputsInResponse,
+            id=id,
+            name=name,
+            description=description,
+        )
 
     def ToMermaidString(self) -> str:
         from twinflow._core.diagrams import to_mermaid

@@ -1,0 +1,345 @@
+"""The agent itself. Each API says what its start executor is sent, and which of its events make the reply."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Awaitable, Callable, Container, Mapping, Sequence
+from contextlib import aclosing
+from copy import copy
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
+
+from attrs import Factory, define
+
+from twinflow._agents.as_agent.carried import CarriedStorage
+from twinflow._agents.as_agent.events import Events, TurnEdge, events_of
+from twinflow._agents.as_agent.incoming import (
+    WITHDRAWN,
+    answer_key,
+    answerable,
+    as_input,
+    count_resent,
+    read_answers,
+    words_only,
+)
+from twinflow._agents.as_agent.providers import ProviderContext
+from twinflow._agents.as_agent.reply import Reply
+from twinflow._agents.metering import LISTENER, Meter
+from twinflow._agents.transcript import as_echo, identified, key_of
+from twinflow._agents.upstream import (
+    AgentInvalidRequestException,
+    AgentResponse,
+    AgentResponseUpdate,
+    AgentSession,
+    Content,
+    HistoryProvider,
+    Message,
+    agent_framework,
+)
+from twinflow._core.messages import Request
+from twinflow._core.session import Session
+from twinflow._core.validation import check_session_id
+from twinflow._local.arrivals import Answer, Arrival, Command, Input, Withdrawal
+from twinflow._local.feed import Feed
+from twinflow._local.ids import new_hex_id
+from twinflow._local.invocation import Invocation
+from twinflow._local.sessions import Sessions
+
+if TYPE_CHECKING:
+    from agent_framework import ResponseStream
+
+    from twinflow.checkpoints import CheckpointStorage, SessionStorage
+
+_STATE_KEY = "twinflow"
+"""Of the dict in an `AgentSession`'s state that holds our own notes on it."""
+
+
+@define
+class AgentCall:
+    """One call of `run`: its arguments, and what has come of it."""
+
+    given: Any
+    stream: bool
+    session: AgentSession | None
+    checkpoint_id: str | None
+    storage: CheckpointStorage | None
+    arguments: Mapping[str, Any]
+    responses: Mapping[str, Any] = Factory(dict)
+    heard: list[Message] = Factory(list)
+    """What the caller has said that is new."""
+    outputs: list[Message] = Factory(list)
+    """Under the .NET API, the messages of the workflow's own outputs."""
+    invocation: Invocation | None = None
+    response: AgentResponse[Any] = Factory(AgentResponse)
+
+
+class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
+    """Upstream's front ends test for its base class. It uses none of that class's ways of running a workflow."""
+
+    _sessions: Sessions
+    _request_names: Container[str]
+    """The names of the function calls that stand for requests."""
+    _agents_always_stream = False
+    _outer: tuple[Meter, Callable[[], None] | None] | None = None
+    _is_tool = False
+
+    def __init__(self, sessions: Sessions, **arguments: Any) -> None:
+        agent_framework.BaseAgent.__init__(self, **arguments)
+        self._sessions = sessions
+        self._request_ids: dict[str, str] = {}
+        """By call id, where the two differ. A call with no session finds its own through them."""
+
+    @abstractmethod
+    async def _store_for(self, session_id: str | None, storage: CheckpointStorage | None) -> SessionStorage | None: ...
+
+    @abstractmethod
+    def _inputs(self, call: AgentCall, earlier: list[Message], new: list[Message], *, is_first: bool) -> list[Any]:
+        """What the start executor is sent for a new turn."""
+
+    @abstractmethod
+    def _answer(self, request: Request, value: Any) -> Any:
+        """The message that answers the request, if the value has the type that it asks for."""
+
+    @abstractmethod
+    def _request_call(self, request: Request) -> Content:
+        """A request that is not a tool's, as the caller is shown it."""
+
+    @abstractmethod
+    def _show(self, event: Any, reply: Reply, call: AgentCall) -> list[AgentResponseUpdate]:
+        """Add an `Output`, or an event that a handler made, to the reply."""
+
+    def _data_of(self, request: Request) -> Any:
+        return request.data
+
+    def _show_failure(self, error: Exception, reply: Reply) -> list[AgentResponseUpdate]:
+        raise error
+
+    def _messages_in(self, given: Any) -> list[Message]:
+        return as_input(given)
+
+    def _response_of(self, reply: Reply, call: AgentCall) -> AgentResponse[Any]:
+        return reply.response()
+
+    def _note_halt(self, invocation: Invocation) -> None: ...
+
+    @overload
+    def run(
+        self, messages: Any = None, *, stream: Literal[False] = False, **arguments: Any
+    ) -> Awaitable[AgentResponse[Any]]: ...
+    @overload
+    def run(
+        self, messages: Any = None, *, stream: Literal[True], **arguments: Any
+    ) -> ResponseStream[AgentResponseUpdate, AgentResponse[Any]]: ...
+    def run(  # type: ignore[misc]
+        self,
+        messages: Any = None,
+        *,
+        stream: bool = False,
+        session: AgentSession | None = None,
+        checkpoint_id: str | None = None,
+        checkpoint_storage: CheckpointStorage | None = None,
+        tools: Any = None,
+        function_invocation_kwargs: Any = None,
+        client_kwargs: Any = None,
+    ) -> Any:
+        """Give the workflow a message, or the answers to its requests, and get what its agents say.
+
+        Args:
+            messages: A string, a `Content`, a `Message` or a list of those. An approval response or a function result
+                answers the request of that id. So does plain text, if the one request asks for `list[Message]`.
+            stream: Return a stream of updates, and not an awaitable response.
+            session: The conversation to go on with. Its `session_id` is that of the workflow's session. With none,
+                each message starts a session of its own, and an answer finds the one that asked.
+            checkpoint_id: Go on from this checkpoint, and not from the session's latest state.
+            checkpoint_storage: A store in place of the workflow's.
+            tools: More tools for the workflow's agents.
+            function_invocation_kwargs: Keywords for their tools, as `Workflow.run` takes them.
+            client_kwargs: Keywords for their chat clients, likewise.
+
+        Raises:
+            AgentInvalidResponseException: The session waits for answers, and the messages hold something else.
+            ValueError: An answer has the wrong type, or its request is not pending.
+        """
+        given = {
+            "tools": tools,
+            "function_invocation_kwargs": function_invocation_kwargs,
+            "client_kwargs": client_kwargs,
+        }
+        return self._start(AgentCall(messages, stream, session, checkpoint_id, checkpoint_storage, given))
+
+    async def end_session(self, session: AgentSession, *, checkpoint_storage: CheckpointStorage | None = None) -> None:
+        """End a conversation for good: cancel its requests, and free what the workflow keeps for it.
+
+        With no store, a session stays in memory until this is called.
+
+        Args:
+            session: The conversation. What its own state holds, such as its history, is cleared too.
+            checkpoint_storage: A store in place of the workflow's.
+        """
+        session_id = _workflow_session_id(session)
+        await self._sessions.let_go(session_id, await self._store_for(session_id, checkpoint_storage), end=True)
+        session.state.clear()
+
+    def as_tool(self, **arguments: Any) -> Any:
+        """The workflow as a tool of another agent. It takes the arguments of upstream's `Agent.as_tool`.
+
+        Each use of the tool is a session of its own.
+        """
+        tool = copy(self)
+        tool._is_tool = True
+        return agent_framework.BaseAgent.as_tool(tool, **arguments)
+
+    @property
+    def _twinflow_saved_types(self) -> tuple[Any, ...]:
+        return tuple(self._sessions.engine.graph.declared_types())
+
+    def _twinflow_as_step(self, meter: Meter, on_progress: Callable[[], None] | None) -> Self:
+        step = copy(self)
+        step._outer, step._sessions = (meter, on_progress), Sessions(self._sessions.engine)
+        return step
+
+    def _start(self, call: AgentCall) -> Any:
+        call.session = None if self._is_tool else call.session
+        updates = self._updates(call)
+        if call.stream:
+            return agent_framework.ResponseStream(
+                updates, finalizer=lambda _: call.response, cleanup_hooks=[updates.aclose]
+            )
+        return _awaited(updates, call)
+
+    async def _updates(self, call: AgentCall) -> AsyncGenerator[AgentResponseUpdate, None]:
+        session, given = call.session or AgentSession(), self._messages_in(call.given)
+        if call.session is not None and not any(_loads_history(each) for each in self.context_providers):
+            self.context_providers.append(agent_framework.InMemoryHistoryProvider())
+        providers, state = ProviderContext(self, session, given), session.state.setdefault(_STATE_KEY, {})
+        await providers.before()
+        command = Command(arguments={name: value for name, value in call.arguments.items() if value is not None})
+        command.compose = lambda loaded: self._arrivals(call, loaded, providers, state)
+        carried = None if self._outer is None else CarriedStorage(state, *self._outer)
+        session_id, store = (carried.session_id, carried) if carried else await self._locate(call, given, command)
+        reply = Reply(session_id, self._outer and self._outer[0])
+
+        async def run(events: Events, feed: Feed | None) -> None:
+            token = LISTENER.set(reply)
+            try:
+                named = call.session is not None
+                call.invocation = await self._sessions.run(session_id, store, command, events, feed, named=named)
+            finally:
+                LISTENER.reset(token)
+            call.invocation.live.end_observation()  # Nothing else would end a session's span.
+            self._note_halt(call.invocation)
+
+        for update in reply.add_messages(None, carried.said_before()) if carried else ():
+            yield update
+        async with aclosing(events_of(run, stream=call.stream)) as events:
+            async for event in events:
+                for update in self._updates_for(event, reply, call):
+                    yield update
+        assert call.invocation is not None
+        failure = call.invocation.halt.failure
+        if failure is not None and carried is not None:
+            if call.stream or self._agents_always_stream:  # An awaited run would tell of its outputs again.
+                await carried.keep_said(reply.messages(finished_only=True))
+            raise failure.error
+        for update in [*(() if failure is None else self._show_failure(failure.error, reply)), *reply.last_updates()]:
+            yield update
+        call.response = self._response_of(reply, call)
+        if failure is None:
+            if carried is not None:
+                carried.keep()
+            state["turns"], _ = state.get("turns", 0) + 1, state.pop("occasion", None)
+            remembered = copy(call.response)
+            remembered.messages = words_only(remembered.messages)
+            await providers.after(call.heard, remembered)
+
+    async def _locate(
+        self, call: AgentCall, given: list[Message], command: Command
+    ) -> tuple[str, SessionStorage | None]:
+        if call.checkpoint_id is not None:
+            if (store := await self._store_for(None, call.storage)) is None:
+                raise AgentInvalidRequestException("A checkpoint_id needs the checkpoint_storage that holds it.")
+            command.checkpoint = await store.load(call.checkpoint_id)
+            if call.session is not None:
+                call.session.state[_STATE_KEY]["session_id"] = command.checkpoint.session_id
+            return command.checkpoint.session_id, store
+        if call.session is not None:
+            session_id = _workflow_session_id(call.session)
+            return session_id, await self._store_for(session_id, call.storage)
+        store = await self._store_for(None, call.storage)
+        keys = [*call.responses, *filter(None, (answer_key(c) for message in given[-1:] for c in message.contents))]
+        for key in keys:
+            if found := await self._sessions.lookup.find(self._request_ids.get(key, key), store):
+                return found
+        if keys and len(given) <= 1:
+            raise await self._sessions.lookup.explain(keys[0], store, None)
+        command.is_first, session_id = True, new_hex_id()
+        return session_id, store and await self._store_for(session_id, call.storage)
+
+    def _arrivals(
+        self, call: AgentCall, session: Session, providers: ProviderContext, state: dict[str, Any]
+    ) -> Sequence[Arrival]:
+        given, history, is_first = providers.input_messages, providers.history, session.step == 0
+        # The session of a step is given only what is new. Any other caller may send the whole conversation.
+        has_spoken = not is_first and not state.get("turns")
+        old = 0 if self._outer else count_resent(given, history, has_spoken=has_spoken, asks_by=self._request_names)
+        earlier = history or [m for m in words_only(given[:old]) if m.message_id is not None or is_first]
+        # The ids stay the same until a call succeeds, so that the session knows a repeated call for what it is.
+        occasion = str(state.get("turns", 0)) if self._outer else state.setdefault("occasion", new_hex_id())
+        new, requests = _with_ids(given[old:], occasion), answerable(session)
+        # As upstream's callers must, one may give the earlier answers again along with the new.
+        answers = {key: value for key, value in call.responses.items() if key in requests} or dict(call.responses)
+        if not answers and (given or call.given is None):
+            answers = read_answers(new, requests, is_waiting=bool(session.open_requests()))
+        if answers:
+            return [self._settling(key, value, requests.get(key), call, occasion) for key, value in answers.items()]
+        if not call.given and (call.checkpoint_id is not None or session.has_work or requests):
+            return ()
+        call.heard = [*(() if history else earlier), *new]
+        inputs = self._inputs(call, list(map(as_echo, earlier)), [*providers.context, *new], is_first=is_first)
+        return list(map(Input, inputs))
+
+    def _settling(self, key: str, value: Any, request: Request | None, call: AgentCall, occasion: str) -> Arrival:
+        if request is None:
+            return Answer(key, value)  # The session says why it has no such request.
+        self._request_ids.pop(getattr(request.data, "call_id", None) or "", None)
+        if isinstance(value, list) and value and all(isinstance(item, Message) for item in value):
+            value = _with_ids(value, occasion)
+            call.heard += value
+        return Withdrawal(key) if value is WITHDRAWN else Answer(key, self._answer(request, value))
+
+    def _updates_for(self, event: Any, reply: Reply, call: AgentCall) -> list[AgentResponseUpdate]:
+        if isinstance(event, TurnEdge):
+            (reply.begin_turn if event.is_start else reply.end_turn)(event.executor_id)
+            return []
+        if not isinstance(event, Request):
+            return self._show(event, reply, call)
+        content = self._data_of(event)
+        if not (isinstance(content, Content) and content.user_input_request and content.type != "text"):
+            content = self._request_call(event)
+            content.user_input_request = True  # So that a workflow which has this agent as a step asks in turn.
+        elif call.session is None and content.call_id not in (None, event.id):
+            self._request_ids[str(content.call_id)] = event.id
+        return reply.add_messages(event.executor_id, [Message("assistant", [content], author_name=event.executor_id)])
+
+
+async def _awaited(updates: AsyncGenerator[AgentResponseUpdate, None], call: AgentCall) -> AgentResponse[Any]:
+    async with aclosing(updates):
+        async for _ in updates:
+            pass
+    return call.response
+
+
+def _workflow_session_id(session: AgentSession) -> str:
+    """Its own, unless it has gone on from a checkpoint of another."""
+    return check_session_id(session.state.get(_STATE_KEY, {}).get("session_id", session.session_id))
+
+
+def _loads_history(provider: object) -> bool:
+    return isinstance(provider, HistoryProvider) and provider.load_messages
+
+
+def _with_ids(messages: list[Message], occasion: str) -> list[Message]:
+    taken, named = set[str](), []
+    for message in messages:
+        named.append(identified(message, occasion, taken) if message.message_id is None else message)
+        taken.add(key_of(named[-1]))
+    return named

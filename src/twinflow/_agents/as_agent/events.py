@@ -1,0 +1,79 @@
+"""The engine's events that a reply is made of, and a way to read them as they come."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from typing import Any
+
+from attrs import frozen
+
+from twinflow._core.call import Call
+from twinflow._core.events import SilentEvents
+from twinflow._core.graph import Designation
+from twinflow._core.messages import Request
+from twinflow._local.feed import Feed
+
+
+@frozen
+class Output:
+    executor_id: str
+    value: Any
+
+
+@frozen
+class TurnEdge:
+    executor_id: str
+    is_start: bool
+
+
+class Events(SilentEvents):
+    """Passes on `Output`s, `TurnEdge`s, `Request`s and the events that handlers make themselves."""
+
+    emit: Callable[[Any], None]
+
+    def invoked(self, executor_id: str, value: Any) -> None:
+        self.emit(TurnEdge(executor_id, is_start=True))
+
+    def completed(self, call: Call, result: Any) -> None:
+        self.emit(TurnEdge(call.turn.executor_id, is_start=False))
+
+    def output(self, executor_id: str, value: Any, designation: Designation) -> object:
+        self.emit(event := Output(executor_id, value))
+        return event
+
+    def requested(self, request: Request) -> object:
+        self.emit(request)
+        return request
+
+
+async def events_of(
+    run: Callable[[Events, Feed | None], Coroutine[Any, Any, None]], *, stream: bool
+) -> AsyncGenerator[Any, None]:
+    """The events of a run, and then what it raised. Closing this cancels the run."""
+    sink = Events()
+    if not stream:
+        events: list[Any] = []
+        sink.emit = events.append
+        try:
+            await run(sink, None)
+        except Exception:
+            for event in events:
+                yield event
+            raise
+        for event in events:
+            yield event
+        return
+    feed = Feed("news")
+    feed.attach(sink)
+    feed.has_reader = True
+    feed.start(lambda: run(sink, feed))
+    try:
+        while feed.unread or feed.is_running:
+            if feed.unread:
+                yield feed.unread.popleft()
+            else:
+                await feed.more()
+    finally:
+        await feed.stop()
+    if feed.error is not None:
+        raise feed.error

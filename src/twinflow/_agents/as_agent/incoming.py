@@ -1,0 +1,117 @@
+"""What the messages of one call mean to a session: old news, answers to its requests, or a new turn."""
+
+import json
+from collections.abc import Container, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from twinflow._agents.transcript import CALLS, CANCELLED, RESULTS, as_echo, is_known, keys_of, with_contents
+from twinflow._agents.upstream import AgentInvalidResponseException, Content, Message
+from twinflow._core.annotations import is_compatible, matcher
+from twinflow._core.messages import Request
+from twinflow._core.session import Session
+from twinflow._local.coercion import checked_response
+
+WITHDRAWN: Any = object()
+"""In place of an answer, for a request that the caller has cancelled."""
+
+
+def as_input(given: Any) -> list[Message]:
+    """A string or a `Content` is a user's message."""
+    items = () if given is None else [given] if isinstance(given, str | Content | Message) else given
+    if not is_chat(items := list(items) if isinstance(items, Iterable) else [items]):
+        wrong = next(item for item in items if not is_chat(item))
+        raise TypeError(f"An agent takes strings, Contents and Messages, and not a {type(wrong).__name__}.")
+    return [item if isinstance(item, Message) else Message("user", [item]) for item in items]
+
+
+def is_chat(given: Any) -> bool:
+    return all(isinstance(item, str | Content | Message) for item in (given if isinstance(given, list) else [given]))
+
+
+def count_resent(given: list[Message], history: list[Message], *, has_spoken: bool, asks_by: Container[str]) -> int:
+    """How many of the first messages are the conversation so far, which a browser sends again with each turn.
+
+    With `has_spoken` and no history, every reply among them is taken for one of the workflow's own.
+    """
+    keys = set(keys_of(history))
+
+    def is_old(message: Message) -> bool:
+        if any(_is_request(content, asks_by) for content in message.contents):
+            return True
+        return is_known(as_echo(message), keys) if history else has_spoken and message.role == "assistant"
+
+    return max((place for place, message in enumerate(given[:-1], 1) if is_old(message)), default=0)
+
+
+def _is_request(content: Content, asks_by: Container[str]) -> bool:
+    return content.type == "function_approval_request" or (content.type == "function_call" and content.name in asks_by)
+
+
+def words_only(messages: Iterable[Message]) -> list[Message]:
+    """Without calls, results and approvals, which the workflow's own agents have in their own histories."""
+    kept = (with_contents(m, [content for content in m.contents if not _is_tool_traffic(content)]) for m in messages)
+    return [message for message in kept if message.contents]
+
+
+def _is_tool_traffic(content: Content) -> bool:
+    return content.type in (*CALLS, *RESULTS) or content.type.startswith("function_approval_")
+
+
+def answer_key(content: Content) -> str | None:
+    """The id by which an answer names its request, or None if this is no answer."""
+    if content.type != "function_approval_response" and content.type not in RESULTS:
+        return None
+    if not (key := content.call_id if content.type in RESULTS else content.id):
+        raise AgentInvalidResponseException(f"This {content.type} has no id, so it answers no request.")
+    return key
+
+
+def answerable(session: Session) -> dict[str, Request]:
+    """The pending requests, and those whose answers a failed call has left, since that call may be repeated."""
+    receipts = {} if session.unfinished is None else session.unfinished.answers
+    return {key: each.request for key, each in receipts.items() if each.request} | session.open_requests()
+
+
+def read_answers(new: list[Message], requests: Mapping[str, Request], *, is_waiting: bool) -> dict[str, Any]:
+    """The answers among the messages, by request id. With none, the messages begin a new turn.
+
+    Raises:
+        AgentInvalidResponseException: The session waits, and some of this answers nothing.
+    """
+    by_call = {r.data.call_id: key for key, r in requests.items() if isinstance(r.data, Content) and r.data.call_id}
+    own_calls = {content.call_id for message in new for content in message.contents if content.type in CALLS}
+    answers, plain = {}, words_only(new)
+    for content in (content for message in new for content in message.contents):
+        if (key := answer_key(content)) is not None and (key in requests or key not in own_calls):
+            key = key if key in requests else by_call.get(key, key)
+            answers[key] = _value_of(content, requests[key]) if key in requests else content
+    if plain and len(requests) == 1 and _takes_chat(request := next(iter(requests.values()))):
+        return {request.id: plain}
+    if plain and (answers or is_waiting):
+        raise AgentInvalidResponseException(
+            f"Unexpected content while the workflow waits for answers to {', '.join(map(repr, requests or answers))}. "
+            "Send only approval responses and function results, or end the session."
+        )
+    return answers
+
+
+def _takes_chat(request: Request) -> bool:
+    """As a handoff's request for the user's next message does."""
+    return not matcher(request.response_type)("") and is_compatible(list[Message], request.response_type)
+
+
+def _value_of(answer: Content, request: Request) -> Any:
+    if answer.exception == CANCELLED:
+        return WITHDRAWN
+    fits = matcher(request.response_type)
+    if answer.type == "function_approval_response":
+        return answer if fits(answer) else answer.approved
+    if answer.type != "function_result" or (request.response_type is Content and not fits(answer.result)):
+        return answer
+    if isinstance(text := answer.result, str) and not fits(text):
+        with suppress(ValueError):  # `Content.from_function_result` turns any value into JSON text.
+            return checked_response(request.id, request.response_type, json.loads(text))
+        if _takes_chat(request):
+            return [Message("user", [text])]
+    return answer.result

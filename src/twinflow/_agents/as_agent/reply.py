@@ -1,0 +1,176 @@
+"""The reply of one call, put together from what the workflow's executors say."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from copy import copy
+from datetime import UTC, datetime
+from typing import Any
+
+from twinflow._agents.metering import Meter, counts_of
+from twinflow._agents.transcript import with_contents
+from twinflow._agents.upstream import AgentResponse, AgentResponseUpdate, Content, Message
+from twinflow._core.usage import Counts, summed
+from twinflow._local.ids import new_uuid
+
+_Key = tuple[str | None, str | None]
+"""An executor's id and a message's."""
+
+
+class Reply:
+    """Each method that adds to it returns the updates that a stream shows for that. It is a `metering.Listener`."""
+
+    def __init__(self, session_id: str, outer: Meter | None) -> None:
+        self.id = new_uuid()
+        self.session_id = session_id
+        self.outer = outer
+        self.value: Any = None
+        """The last output that is neither text nor a message."""
+        self._parts: dict[_Key, Message | list[AgentResponseUpdate]] = {}
+        """By message, so that the words of agents who speak at once stay apart."""
+        self._updates: list[AgentResponseUpdate] = []
+        self._speaking: dict[str | None, tuple[str | None, str]] = {}
+        """By executor, the role and the id of the message that it is streaming."""
+        self._roles: dict[_Key, str] = {}
+        self._open_turns: dict[str | None, list[_Key]] = {}
+        self._responses: list[AgentResponse[Any]] = []
+        self._metered: Counts = {}
+        self._shown: Counts = {}
+
+    def spent(self, counts: Counts) -> None:
+        self._metered = summed(self._metered, counts)
+
+    def replied(self, response: AgentResponse[Any]) -> None:
+        self._responses.append(response)
+
+    def begin_turn(self, source: str) -> None:
+        self._speaking.pop(source, None)
+        self._open_turns[source] = []
+
+    def end_turn(self, source: str) -> None:
+        self._open_turns.pop(source, None)
+
+    def placed(self, source: str | None, update: AgentResponseUpdate) -> AgentResponseUpdate:
+        """A copy with an author and a message's id. Some models give no ids, and a change of role starts a message."""
+        update = copy(update)
+        update.contents, update.author_name = list(update.contents), update.author_name or source
+        role, message_id = self._speaking.get(source, (None, ""))
+        if not message_id or (role is not None and update.role not in (None, role)):
+            message_id = new_uuid()
+        update.message_id = update.message_id or message_id
+        self._speaking[source] = update.role or role, update.message_id
+        if update.role is not None:
+            self._roles[source, update.message_id] = update.role
+        return update
+
+    def role_of(self, source: str | None, update: AgentResponseUpdate) -> str:
+        """Only the first update of a message need give its role."""
+        return self._roles.get((source, update.message_id), "assistant")
+
+    def add_update(self, source: str | None, update: AgentResponseUpdate) -> list[AgentResponseUpdate]:
+        """`update` is a `placed` one."""
+        self._updates.append(update)
+        said = [content for content in update.contents if content.type != "usage"]
+        for content in update.contents if len(said) < len(update.contents) else ():
+            self._shown = summed(self._shown, counts_of(content.usage_details))
+        if said or update.merge_mode == "replace":
+            part = self._parts.setdefault(key := (source, update.message_id), [])
+            if not isinstance(part, list):
+                part = self._parts[key] = []
+            if not part:
+                self._open_turns.get(source, []).append(key)
+            part.append(with_contents(update, said))
+        return [update]
+
+    def add_messages(self, source: str | None, messages: Iterable[Message]) -> list[AgentResponseUpdate]:
+        updates = []
+        for message in messages:
+            if message.message_id is None or (source, message.message_id) in self._parts:
+                message = copy(message)
+                message.message_id = new_uuid()
+            self._parts[key := (source, message.message_id)] = message
+            self._open_turns.get(source, []).append(key)
+            update = AgentResponseUpdate(
+                contents=message.contents,
+                role=message.role,
+                author_name=message.author_name or source,
+                response_id=self.id,
+                message_id=message.message_id,
+                created_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+                raw_representation=message if message.raw_representation is None else message.raw_representation,
+            )
+            updates.append(update)
+        self._updates += updates
+        return updates
+
+    def add_response(
+        self, source: str | None, response: AgentResponse[Any], shown: list[Message]
+    ) -> list[AgentResponseUpdate]:
+        """`shown` holds those of its messages that the caller gets. Its tokens count in any case."""
+        self.replied(response)
+        updates, counts = self.add_messages(source, shown), counts_of(response.usage_details)
+        if counts and not updates:
+            self._updates.append(AgentResponseUpdate(role="assistant", response_id=self.id))
+            updates = self._updates[-1:]
+        for update in updates:
+            update.response_id = response.response_id or self.id
+            update.created_at = response.created_at or update.created_at
+        for last in updates[-1:]:
+            last.agent_id, last.finish_reason = response.agent_id, response.finish_reason
+            last.continuation_token = response.continuation_token
+            last.additional_properties = dict(response.additional_properties)
+            # A turn that had paused reports the tokens from before the pause again.
+            if counts := self._unshown(counts) if self._metered else counts:
+                self._shown = summed(self._shown, counts)
+                last.contents.append(_usage(counts))
+        return updates
+
+    def add_value(self, source: str | None, value: Any) -> list[AgentResponseUpdate]:
+        """Any other output, as its executor's words."""
+        if not (contents := _contents_of(value)):
+            return []
+        if not all(isinstance(item, str | Content) for item in (value if isinstance(value, list) else [value])):
+            self.value = value
+        return self.add_messages(source, [Message("assistant", contents, author_name=source, raw_representation=value)])
+
+    def last_updates(self) -> list[AgentResponseUpdate]:
+        """The tokens of agents whose words the caller does not get."""
+        rest = self._unshown(self._metered)
+        return [AgentResponseUpdate(contents=[_usage(rest)], response_id=self.id)] if rest else []
+
+    def _unshown(self, counts: Counts) -> Counts:
+        rest = {name: min(n, self._metered.get(name, 0) - self._shown.get(name, 0)) for name, n in counts.items()}
+        return {name: count for name, count in rest.items() if count > 0}
+
+    def messages(self, *, finished_only: bool = False) -> list[Message]:
+        unfinished = {key for keys in self._open_turns.values() for key in keys} if finished_only else ()
+        parts = [part for key, part in self._parts.items() if key not in unfinished]
+        return [m for p in parts for m in (AgentResponse.from_updates(p).messages if isinstance(p, list) else [p])]
+
+    def response(self, only: list[Message] | None = None) -> AgentResponse[Any]:
+        """All that was added, or `only` those messages."""
+        folded = AgentResponse.from_updates(self._updates, value=self.value)
+        messages = self.messages() if only is None else only
+        last = _last_text(messages)
+        source = next((each for each in reversed(self._responses) if last and _last_text(each.messages) == last), None)
+        # A copy of the response that said the last words has their structured value.
+        response = folded if source is None else copy(source)
+        for name in "created_at", "finish_reason", "continuation_token", "additional_properties", "raw_representation":
+            setattr(response, name, getattr(folded, name))
+        counts: Any = dict(self._metered or self._shown)
+        response.messages, response.response_id, response.usage_details = messages, self.id, counts or None
+        return response
+
+
+def _usage(counts: Any) -> Content:
+    return Content.from_usage(dict(counts))  # type: ignore[arg-type]
+
+
+def _last_text(messages: list[Message]) -> str:
+    return next((message.text for message in reversed(messages) if message.role == "assistant" and message.text), "")
+
+
+def _contents_of(value: Any) -> list[Content]:
+    if isinstance(value, list):
+        return [content for item in value for content in _contents_of(item)]
+    return [value if isinstance(value, Content) else Content.from_text(str(value))]
