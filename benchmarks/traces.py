@@ -12,16 +12,19 @@ import random
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import orjson
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, TracesData
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.trace import SpanContext
 
 from twinflow import traces
@@ -108,21 +111,41 @@ JOBS = {
 }
 
 
-def live_costs(path: Path) -> tuple[float, float]:
-    """Microseconds a span: for the SDK to encode an OTLP request, and for `TranslatingExporter` alone."""
+class Discarding(SpanExporter):
+    """Like a real exporter, it keeps no span. The garbage collector would otherwise scan them again and again."""
+
+    def export(self, spans):
+        return SpanExportResult.SUCCESS
+
+
+class Accepting(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response_only(200)
+        self.end_headers()
+
+
+def live_costs(path: Path) -> tuple[float, float, float]:
+    """Microseconds a span: for the SDK's OTLP/HTTP export, for its encoding alone, and for `TranslatingExporter`."""
     like = ReadableSpan("", SpanContext(1, 1, False), resource=Resource.get_empty())
     spans = [span for span in traces.read_spans(path) if span.emitter.scope == "agent_framework"][:20_000]
     readables = [to_sdk(span, like) for span in sorted(spans, key=lambda span: span.end_ns)]
     batches = [readables[start : start + SPANS_PER_REQUEST] for start in range(0, len(readables), SPANS_PER_REQUEST)]
 
     def cost(export) -> float:
-        start = time.process_time()
+        start = time.thread_time()
         for batch in batches:
             export(batch)
-        return (time.process_time() - start) / len(readables) * 1e6
+        return (time.thread_time() - start) / len(readables) * 1e6
 
     encoding = min(cost(lambda batch: encode_spans(batch).SerializeToString()) for _ in range(3))
-    return encoding, min(cost(traces.TranslatingExporter(InMemorySpanExporter(), "dotnet").export) for _ in range(3))
+    with HTTPServer(("127.0.0.1", 0), Accepting) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        exporter = OTLPSpanExporter(f"http://127.0.0.1:{server.server_port}/v1/traces")
+        assert exporter.export(batches[0]) is SpanExportResult.SUCCESS
+        exporting = min(cost(exporter.export) for _ in range(3))
+        server.shutdown()
+    return exporting, encoding, min(cost(traces.TranslatingExporter(Discarding(), "dotnet").export) for _ in range(3))
 
 
 def replay_seconds(sessions: int, folder: Path) -> float:
@@ -176,7 +199,7 @@ def benchmark(spans: int, folder: Path, repeat: int, tools: bool) -> None:
             print(f"  {job:<26}{seconds:7.2f} s{peak:7,.0f} MB{ratio}")
     if tools:
         print(
-            "\nThe SDK encodes a span in {:.0f} us, and it is translated live in {:.0f} us.".format(
+            "\nA span takes the SDK {:.0f} us to export ({:.0f} to encode), and {:.0f} us to translate live.".format(
                 *live_costs(protobuf)
             )
         )

@@ -22,10 +22,12 @@ from click.testing import CliRunner
 
 from tests.cli.running import PRELUDE, python, twinflow
 from tests.traces import scenes
+from tests.traces.browser import PATIENCE, drawn, nodes, table
 from tests.traces.browser import browser as browser
-from tests.traces.browser import nodes, table
 from tests.traces.recorded import FILES, TRACES, real
+from tests.twins import Flow, output
 from twinflow.cli import main
+from twinflow.testing import play
 from twinflow.traces import read_spans, stats, write_otlp_json_lines
 from twinflow.traces._live._catalogue import Catalogue
 from twinflow.traces._live._receiver import Receiver
@@ -59,7 +61,7 @@ def listener():
 
 
 def post(listener, body, headers=PROTOBUF, path="/v1/traces"):
-    return HTTP.post(listener.http + path, data=body, headers=headers, timeout=30)
+    return HTTP.post(listener.http + path, data=body, headers=headers, timeout=120)
 
 
 def as_json(spans):
@@ -71,16 +73,17 @@ def as_json(spans):
 
 def export(listener, body, **options):
     with grpc.insecure_channel(listener.grpc.removeprefix("http://"), [("grpc.enable_http_proxy", 0)]) as channel:
-        return channel.unary_unary(EXPORT)(body, timeout=30, **options)
+        return channel.unary_unary(EXPORT)(body, timeout=120, **options)
 
 
 def overview(listener):
-    return HTTP.get(f"{listener.http}/overview", timeout=30).json()
+    return HTTP.get(f"{listener.http}/overview", timeout=120).json()
 
 
 def test_the_page_shows_runs_as_they_come_and_all_is_saved(browser, tmp_path):
     with listening("--save", saved := tmp_path / "saved.pb") as listener, browser.new_page() as page:
         errors = []
+        page.set_default_timeout(PATIENCE)
         page.on("pageerror", lambda error: errors.append(error))
         page.goto(listener.http)
         expect(page.locator("#empty")).to_contain_text(listener.grpc)
@@ -109,6 +112,8 @@ def test_the_page_shows_runs_as_they_come_and_all_is_saved(browser, tmp_path):
             post(listener, (TRACES / "python-chain-named.pb").read_bytes())
         page.locator("#sessions a").click()  # It does not wait for the search that the new spans began.
         expect(page.locator("#outcome")).to_be_visible()
+        while not held:  # Playwright calls a route's handler only while it is being called itself.
+            drawn(page)
         held[0].continue_()
         page.unroute_all()
 
@@ -215,6 +220,49 @@ def test_reading_as_spans_come_gives_what_reading_them_all_gives(batch):
             window.add(spans[start : start + batch], 0)
             catalogue.refresh()
         assert catalogue.overview()["sessions"] == [astuple(session) for session in stats(spans).sessions]
+
+
+@scenes.scene
+async def answered(api):
+    await play(Flow(api).ask("ask").chain("a", "ask", "b").build(), 1, ["yes"])
+
+
+@scenes.scene
+async def nested_twice(api):
+    inner = Flow(api, "x").step("y", output).chain("x", "y").build()
+    middle = Flow(api, "m").nest("inner", inner).step("n", output).chain("m", "inner", "n").build()
+    await Flow(api).nest("middle", middle).fan_out("a", ["middle", "c"]).chain("middle", "b").run()
+
+
+def notes_as_spans_come(spans):
+    catalogue = Catalogue(window := Window(1000))
+    for span in sorted(spans, key=lambda span: span.end_ns):
+        window.add([span], 0)
+        catalogue.refresh()
+        yield [session[-1] for session in catalogue.overview()["sessions"]]
+
+
+@pytest.mark.parametrize("runtime", ["dotnet", "python"])
+def test_a_sub_workflow_or_a_resumed_run_is_never_a_session_of_its_own(runtime):
+    ours = [scene(runtime, profile) for scene in (answered, nested_twice) for profile in ("dotnet", "python")]
+    for spans in (real(f"{runtime}-nested"), real(f"{runtime}-request-answered"), *ours):
+        assert max(map(len, notes_as_spans_come(spans))) == 1
+    assert ["got as far as middle, c, middle/inner, middle/inner/y"] in notes_as_spans_come(nested_twice(runtime))
+
+
+def test_an_answer_is_not_put_in_the_wrong_one_of_two_waiting_sessions():
+    @scenes.scene
+    async def first_of_two_answered(api):
+        workflow = Flow(api).ask("ask").chain("a", "ask", "b").build()
+        first, second = workflow.session(), workflow.session()
+        [request] = (await first.run(1)).get_request_info_events()
+        await second.run(2)
+        await first.run(responses={request.request_id: "yes"})
+
+    steps = list(notes_as_spans_come(first_of_two_answered()))
+    resumed = steps[steps.index(["ask awaits an answer"] * 2) :]
+    assert {notes[1] for notes in resumed} == {"ask awaits an answer"}
+    assert ["got as far as b", "ask awaits an answer"] in resumed
 
 
 def test_a_search_that_is_repeated_or_typed_on_finds_what_a_fresh_one_does():

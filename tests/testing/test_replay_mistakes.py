@@ -109,9 +109,9 @@ async def test_the_users_order_of_an_enum_holds_for_inputs_too():
 @pytest.mark.parametrize(
     ("recorded", "right", "wrong"),
     [
-        ({"Colour": 1}, {"colour": Colour.BLUE}, {"colour": Colour.RED}),
-        ({"Colour": 1}, {"colour": Colour.BLUE}, {"colour": "b"}),
-        ({"Rank": "High"}, {"rank": Rank.HIGH}, {"rank": Rank.LOW}),
+        ({"Colour": 1}, {"Colour": Colour.BLUE}, {"Colour": Colour.RED}),
+        ({"Colour": 1}, {"Colour": Colour.BLUE}, {"Colour": "b"}),
+        ({"Rank": "High"}, {"Rank": Rank.HIGH}, {"Rank": Rank.LOW}),
         ({"Large": 3}, {Size.LARGE: 3}, {Size.SMALL: 3}),
         (3, Access.READ | Access.WRITE, Access.READ),
         ([1, 0], {Colour.RED, Colour.BLUE}, {Colour.RED}),

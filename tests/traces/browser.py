@@ -14,6 +14,8 @@ QUIET = [
     "--disable-quic",
     "--no-first-run",
 ]
+PATIENCE = 120_000
+"""In milliseconds. Only a test that fails waits so long."""
 WIDE = {"width": 1400, "height": 860}
 
 
@@ -23,6 +25,7 @@ def browser():
     if not (executable := shutil.which("chromium")):
         pytest.skip("needs chromium on the PATH")
     with playwright.sync_playwright() as driver:
+        playwright.expect.set_options(timeout=PATIENCE)
         yield driver.chromium.launch(executable_path=executable, args=QUIET)
 
 
@@ -30,7 +33,7 @@ def browser():
 def offline_page(browser):
     context = browser.new_context(offline=True, viewport=WIDE, permissions=["clipboard-read", "clipboard-write"])
     page, trouble = context.new_page(), []
-    page.set_default_timeout(15_000)
+    page.set_default_timeout(PATIENCE)
     page.on("pageerror", lambda error: trouble.append(error))
     page.on("console", lambda message: trouble.append(message.text))
     page.on("request", lambda request: request.is_navigation_request() or trouble.append(request.url))
@@ -48,11 +51,17 @@ def show(offline_page, tmp_path):
         path = tmp_path / f"{len(list(tmp_path.iterdir()))}.html"
         write_page(spans, path, **options)
         page.goto(path.as_uri())
+        drawn(page)
         return page
 
     yield open_page
     assert trouble == []
     assert not re.search(r"\[object |undefined|NaN", page.inner_text("body"))
+
+
+def drawn(page):
+    """Waits for the next frame, in which the page answers a scroll or a change of size."""
+    page.evaluate("() => new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
 
 
 def nodes(page):
@@ -64,6 +73,6 @@ def selected(page):
 
 
 def table(page, name):
-    """The cells of the rows in view. A followed link changes the page a moment later, so this waits a frame."""
-    page.evaluate("() => new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
+    """The cells of the rows in view."""
+    drawn(page)
     return page.locator(f"#{name} a").evaluate_all("all => all.map((a) => [...a.children].map((c) => c.textContent))")

@@ -5,6 +5,7 @@ import logging
 import random
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, wraps
+from itertools import count
 
 from attrs import evolve
 
@@ -111,7 +112,6 @@ async def nested_wait(api):
 @scene
 async def loop(api):
     async def revise(n, ctx):
-        await asyncio.sleep(0.002)
         await ctx.send(n + 1)
 
     flow = Flow(api, "draft", name="editorial").step("review", revise).step("publish", output)
@@ -164,7 +164,6 @@ async def _orders(api):
     async def charge(order, ctx):
         if order["number"] in FAILING[:2]:
             raise ConnectionError(f"the payment gateway refused card {order['number']}")
-        await asyncio.sleep(0.25 * (order["number"] == SLOW))
         await ctx.send(order)
 
     async def stock(order, ctx):
@@ -186,7 +185,20 @@ def orders(api="python"):
     spans, chance = _orders(api), random.Random(0)
     traces = dict.fromkeys(span.trace_id for span in sorted(spans, key=lambda span: span.start_ns))
     delays = {trace: int((number + chance.random()) * 10**10) for number, trace in enumerate(traces)}
-    return [delayed(span, delays[span.trace_id]) for span in spans]
+    # Only the order of the real times is kept, so that a busy machine makes no other session slow.
+    times = {time for span in spans for time in (span.start_ns, span.end_ns, *(e.time_ns for e in span.events))}
+    even = dict(zip(sorted(times), count(min(times), 20_000)))
+    slow = next(span for span in spans if span.name.endswith(" charge") and f"Neil {SLOW}" in str(span.attributes))
+
+    def retimed(span):
+        def at(time):
+            is_after_slow = span.trace_id == slow.trace_id and time >= slow.end_ns
+            return even[time] + delays[span.trace_id] + 250 * 10**6 * is_after_slow
+
+        events = tuple(evolve(event, time_ns=at(event.time_ns)) for event in span.events)
+        return evolve(span, start_ns=at(span.start_ns), end_ns=at(span.end_ns), events=events)
+
+    return list(map(retimed, spans))
 
 
 def delayed(span, by):

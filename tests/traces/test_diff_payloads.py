@@ -176,3 +176,21 @@ def test_paths_without_inputs_are_not_called_alike_in_behaviour():
 def test_graphs_differ_even_where_no_input_led():
     result = diff(recorded("chain", "dotnet-1.17"), recorded("condition-true", "python-1.26"))
     assert "the graph has a conditional edge from 'a' to 'b'" in [d.b for d in result.divergences if d.topic == "graph"]
+
+
+@pytest.mark.parametrize(
+    ("given", "key"),
+    [({"Currency": "EUR"}, "EUR"), ("The cat", "The"), ({"Rates": {"EUR": 2}}, "EUR")],
+    ids=["a value", "a word", "a key"],
+)
+def test_the_case_of_a_key_that_comes_from_the_data_counts(given, key):
+    before = original(lambda _: {"Totals": {key: 1}}, [given])
+    assert diff(before, port(lambda _: {"totals": {key: 1}}, [given])).behaved_alike
+    (found,) = diff(before, port(lambda _: {"totals": {key.lower(): 1}}, [given])).divergences
+    assert found.path == f"Totals.{key}"
+
+
+def test_keys_that_no_convention_explains_are_not_passed_and_assumed_fields_are_named():
+    before = original(lambda _: {"EUR": 1}, [1])
+    assert "may be a dictionary's key" in diff(before, port(lambda _: {"Eur": 1}, [1])).unchecked[0].reason
+    assert "case does not count: 'EUR'" in str(diff(before, port(lambda _: {"eur": 1}, [1])))

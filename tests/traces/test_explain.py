@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from attrs import evolve
 
@@ -206,6 +208,21 @@ def test_a_run_that_hangs_says_where(runtime, last):
     assert said(spans, "outcome")[1].startswith(f"It had got as far as '{last}', which had a message")
     assert said(spans, "why", why=last) == [f"'{last}' was given a message, and has not finished with it."]
     assert said(spans, "why", why="d") == ["'d' has no span yet, and the run has not finished."]
+
+
+@pytest.mark.parametrize("name", ["chain-named", "diamond-sensitive", "switch-second", "request-answered"])
+def test_a_dotnet_run_cut_at_any_moment_names_no_executor_of_a_later_superstep(name):
+    spans = sorted(real(f"dotnet-{name}"), key=lambda span: span.end_ns)
+    handlings = [handling for run in extract_facts(spans).runs for handling in run.handlings]
+    named_any = False
+    for size in range(2, len(spans)):
+        due = [handling for handling in handlings if handling.span not in spans[:size]]
+        now = {h.executor for h in due if (h.run, h.step) == (due[0].run, due[0].step)}
+        for text in said(spans[:size], "outcome"):
+            if text.startswith("It had got as far as"):
+                assert set(re.findall("'(.*?)'", text)) <= now
+                named_any = True
+    assert named_any
 
 
 @either_profile

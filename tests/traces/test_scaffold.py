@@ -1,15 +1,21 @@
 import ast
+import asyncio
 import json
 import subprocess
 import sys
+from dataclasses import make_dataclass
 from pathlib import Path
 from types import ModuleType
 
 import pytest
+from agent_framework import Agent
 from attrs import evolve
 
+from docs.examples.migration.orders import ScriptedClient
 from tests.traces.recorded import real, recorded
-from twinflow.testing import capture_spans
+from tests.twins import Flow, output
+from twinflow import dotnet
+from twinflow.testing import capture_spans, play
 from twinflow.traces import TraceError, extract_facts, read_spans, scaffold
 from twinflow.traces._compare._graphs import graph_differences
 
@@ -38,6 +44,26 @@ def built(monkeypatch):
         return capture.facts.builds[-1].graph
 
     return build
+
+
+def test_a_dictionary_is_not_drafted_as_a_class():
+    orders = [
+        {"Currency": "EUR", "Rates": {"EUR": 1, "USD": 2}, "Stock": {"Bolts": 3}, "Size": {"Width": 1, "Height": 2}},
+        {"Currency": "USD", "Rates": {"EUR": 1, "USD": 3}, "Stock": {"Nuts": 4}, "Size": {"Width": 1, "Height": 2}},
+    ]
+    with capture_spans("dotnet-1.17", enable_sensitive_data=True) as capture:
+        workflow = Flow("dotnet").step("a", output).build()
+        for order in orders:
+            asyncio.run(play(workflow, make_dataclass("Order", list(order))(**order)))
+    assert "    rates: dict[str, int]\n    stock: dict[str, int]\n    size: Size\n" in scaffold(capture.spans)
+
+
+def test_the_draft_of_an_agent_after_a_join_builds(built):
+    with capture_spans("dotnet-1.17") as capture:
+        a, b, c, d = (Agent(ScriptedClient(), name=name, id=name) for name in "abcd")
+        builder = dotnet.WorkflowBuilder(a).AddFanOutEdge(a, [b, c]).AddFanInBarrierEdge([b, c], d)
+        asyncio.run(play(builder.WithOutputFrom(d).Build(), "hello"))
+    assert list(graph_differences(capture.facts.builds[-1].graph, built(scaffold(capture.spans)), str, ())) == []
 
 
 def hostile():

@@ -9,7 +9,7 @@ from attrs import evolve
 
 from tests.traces import scenes
 from tests.traces.browser import browser as browser
-from tests.traces.browser import nodes, selected, table
+from tests.traces.browser import drawn, nodes, selected, table
 from tests.traces.browser import offline_page as offline_page
 from tests.traces.browser import show as show
 from tests.traces.recorded import changed, named, real, recorded
@@ -97,6 +97,7 @@ def test_the_list_sorts_and_filters(show):
     page.locator("#failures a", has_text="KeyError").click()
     assert [row[-1] for row in table(page, "sessions")] == ["check_stock: KeyError: 'SKU-9'"]
     page.locator(".chip").click()
+    drawn(page)
     box = page.locator("#chart").bounding_box()
     drag(page, box["x"] + box["width"] / 2, box["y"] + 60, box["width"] / 4, 0)
     assert 60 < int(page.locator("#listed").text_content().split()[0]) < 110
@@ -192,7 +193,9 @@ def test_a_healthy_group_chat(show):
     assert {"writer: spoke 2 times", "critic: spoke 2 times", "lawyer: only listened"} < set(nodes(page))
     assert conversation(page)[::2] == ["user", "writer", "critic", "writer", "critic"]
     page.get_by_role("tab", name="Timeline").click()
+    drawn(page)
     page.check("#plumbing")
+    drawn(page)
     assert (page.locator(".dropped").count(), page.locator(".row.passed").count() > 0) == (0, True)
 
 
@@ -210,7 +213,8 @@ def test_a_payload_is_formatted_folded_and_copied(show):
     payload.get_by_text("250 items").click()
     expect(payload.get_by_role("button", name="150 more")).to_be_attached()
     payload.get_by_role("button", name="Copy").click()
-    assert page.evaluate("navigator.clipboard.readText()") == text
+    readings = (page.evaluate("navigator.clipboard.readText()") for _ in range(10_000))  # Copying is asynchronous.
+    assert next(filter(None, readings)) == text
     assert "price: 1.50" in page.locator(".payload", has_text="was cut").text_content()
 
 
@@ -242,6 +246,7 @@ def drag(page, x, y, across, down):
     page.mouse.down()
     page.mouse.move(x + across, y + down, steps=2)
     page.mouse.up()
+    drawn(page)
 
 
 @pytest.mark.parametrize("spans", [scenes.loop, lambda: scenes.agents("handoff-answered")], ids=["loop", "mesh"])
@@ -273,6 +278,7 @@ def test_a_wide_fan_out_folds_and_the_graph_zooms_pans_and_fits(show):
     page = show(scenes.wide())
     assert nodes(page) == ["split: ran", "258 executors: shard_…: 1 failed, 257 ran", "merge: did not run"]
     page.locator(".node.group").click()
+    drawn(page)
     assert len(nodes(page)) == 260
     panel, failed = page.locator("#graph-panel .graph").bounding_box(), page.locator(".node.failed")
     expect(failed).to_be_in_viewport()
@@ -284,6 +290,7 @@ def test_a_wide_fan_out_folds_and_the_graph_zooms_pans_and_fits(show):
     page.locator("#graph-panel").get_by_label("Enlarge the graph").click()
     assert page.locator("#graph-panel").bounding_box()["width"] == 1400
     page.keyboard.press("Escape")
+    drawn(page)
     page.locator("#graph-panel").get_by_label("Fit the graph").click()
     for box in page.locator(".node rect").evaluate_all(BOXES):
         assert panel["x"] <= box["left"] < box["right"] <= panel["x"] + panel["width"]
@@ -324,6 +331,7 @@ def test_durations_clock_times_zoom_and_folding(show):
     tool = named(spans, "execute_tool look_up_order")[0]
     page = show(changed(spans, tool.name, end_ns=tool.start_ns + 20 * 10**6))
     page.get_by_role("tab", name="Timeline").click()
+    drawn(page)
     row = page.locator(".row", has_text=tool.name)
     assert row.locator(".took").text_content() == "20 ms"
     assert page.locator(".tick").all_text_contents()[:2] == ["022:13:20.000", "100 ms22:13:20.100"]
@@ -341,6 +349,7 @@ def test_a_long_wait_for_a_person_does_not_hide_the_work(show):
     answer = named(spans, "invoke_workflow support")[1].start_ns
     page = show([scenes.delayed(span, 3 * 3600 * 10**9) if span.start_ns >= answer else span for span in spans])
     page.get_by_role("tab", name="Timeline").click()
+    drawn(page)
     assert page.locator(".tick.gap").text_content() == "3 hpause"
     assert page.locator(".row.run .span").first.bounding_box()["width"] > 200
 
@@ -385,8 +394,10 @@ def test_five_thousand_spans(show):
         ]
     page = show(spans)
     page.check("#plumbing")
+    drawn(page)
     assert page.locator("#count").text_content() == f"{len(spans) - 1:,} spans"
     page.locator("#timeline").press("End")
+    drawn(page)
     assert page.locator('.row[aria-selected="true"]').get_attribute("id") == f"row-{len(spans) - 2}"
     assert page.locator(".row").count() < 40
     assert page.locator(".cause").count() > 3
@@ -401,13 +412,14 @@ def test_panels_resize_and_a_narrow_window_works(show):
     drag(page, handle["x"] + 4, handle["y"] + 100, -200, 0)
     assert page.locator("#listing").bounding_box()["width"] == pytest.approx(before["width"] - 200, abs=2)
     page.set_viewport_size({"width": 390, "height": 800})
+    drawn(page)
     for then in (page.locator("#sessions a").first.click, page.go_back):
         panels = page.locator("section:visible").evaluate_all(BOXES)
         assert len(panels) >= 4
         assert all(panel["width"] > 360 and panel["height"] > 80 for panel in panels)
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         then()
-        table(page, "sessions")
+        drawn(page)
 
 
 LEAST_CONTRAST = """() => {

@@ -52,6 +52,12 @@ unseen_option = click.option(
     multiple=True,
     help="Pass though a .NET trace does not hold what this executor yields. Repeat it for each.",
 )
+failure_option = click.option(
+    "--allow-failure",
+    metavar="EXECUTOR",
+    multiple=True,
+    help="Pass though this executor fails where a .NET trace ends, since the C# throws there. Repeat it for each.",
+)
 
 
 def numbered_names(enums: Iterable[tuple[str, str]]) -> dict[str, dict[str, int]]:

@@ -8,6 +8,7 @@ from twinflow.cli._trace_options import (
     BadInput,
     enum_option,
     exit_code,
+    failure_option,
     fields,
     ignore_option,
     json_option,
@@ -27,6 +28,7 @@ from twinflow.traces import compare_facts, extract_facts
 @ignore_option
 @enum_option
 @unseen_option
+@failure_option
 @json_option
 @never_collecting()
 def command(
@@ -36,6 +38,7 @@ def command(
     ignore: tuple[str, ...],
     enums: list[tuple[str, str]],
     allow_unseen: tuple[str, ...],
+    allow_failure: tuple[str, ...],
     as_json: bool,
 ) -> None:
     """Say whether two traces show the same behaviour.
@@ -49,7 +52,13 @@ def command(
     with working() as work:
         first, second = (extract_facts(work.read([name], "Comparing")) for name in (a, b))
         result = compare_facts(
-            first, second, rename=dict(rename), ignore=ignore, enums=numbered_names(enums), allow_unseen=allow_unseen
+            first,
+            second,
+            rename=dict(rename),
+            ignore=ignore,
+            enums=numbered_names(enums),
+            allow_unseen=allow_unseen,
+            allow_failure=allow_failure,
         )
     if result.alike and not result.facts_compared:
         raise BadInput(f"{a} and {b} have nothing to compare: one holds no run, or they share no kind of span.")

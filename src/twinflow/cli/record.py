@@ -3,9 +3,10 @@
 import asyncio
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from typing import Any, Literal, get_args
 
 import click
 
@@ -13,6 +14,7 @@ from twinflow.cli._terminal import echo
 from twinflow.cli._trace_options import PROFILE, BadInput
 from twinflow.profiles import PROFILES
 from twinflow.testing import (
+    Played,
     ScenarioError,
     ordered_turns,
     play,
@@ -21,15 +23,16 @@ from twinflow.testing import (
     record,
     without_disable_options,
 )
-from twinflow.testing._format import APIS, Api, Json
-from twinflow.testing._recording import Player
 
+Api = Literal["dotnet", "python"]
 _PYTHON_RELEASES = [name for name, profile in PROFILES.items() if profile.runtime == "python" and profile.gaps]
 
 
 @click.command("record")
 @click.argument("file", metavar="SCENARIOS.jsonl")
-@click.option("--api", type=click.Choice(APIS), required=True, help="The API that builds and runs the workflows.")
+@click.option(
+    "--api", type=click.Choice(get_args(Api)), required=True, help="The API that builds and runs the workflows."
+)
 @click.option(
     "--profile", type=PROFILE, envvar="TWINFLOW_PROFILE", help="The telemetry profile. By default, the API's own."
 )
@@ -80,14 +83,14 @@ def command(
         click.echo(json.dumps(recording))
 
 
-def _disables_spans(scenario: Json) -> bool:
-    options: Json = scenario.get("options") or {}
+def _disables_spans(scenario: dict[str, Any]) -> bool:
+    options = scenario.get("options") or {}
     return any(value for name, value in options.items() if name.startswith("Disable"))
 
 
-def _temporal_player(address: str) -> Player:
+def _temporal_player(address: str) -> Callable[..., Awaitable[Played]]:
     try:
-        from twinflow.testing._temporal import play_on_temporal
+        from twinflow.testing import play_on_temporal
     except ImportError as error:
         raise BadInput(f'--temporal needs the extra: pip install ".[temporal]" ({error}).') from None
     return partial(play_on_temporal, address=address)

@@ -13,6 +13,7 @@ from twinflow.cli._trace_options import (
     BadInput,
     enum_option,
     exit_code,
+    failure_option,
     fields,
     ignore_option,
     json_option,
@@ -38,6 +39,7 @@ from twinflow.traces import NoWorkflowSpansError, TraceError
 @ignore_option
 @enum_option
 @unseen_option
+@failure_option
 @click.option(
     "--timeout", type=click.FloatRange(0, min_open=True), default=60, show_default=True, help="Seconds for one session."
 )
@@ -50,6 +52,7 @@ def command(
     ignore: tuple[str, ...],
     enums: list[tuple[str, str]],
     allow_unseen: tuple[str, ...],
+    allow_failure: tuple[str, ...],
     timeout: float,
     as_json: bool,
 ) -> None:
@@ -74,6 +77,7 @@ def command(
                 ignore=ignore,
                 enums=numbered_names(enums),
                 allow_unseen=allow_unseen,
+                allow_failure=allow_failure,
                 timeout=timeout,
                 progress=progress,
             )

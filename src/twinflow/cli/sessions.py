@@ -15,7 +15,7 @@ from twinflow import AlreadyAnsweredError, SessionBusyError, WorkflowException
 from twinflow.checkpoints import ChangedGraphError, SessionRecord, SessionStatus
 from twinflow.cli._loading import load_workflow
 from twinflow.cli._sessions import reports
-from twinflow.cli._sessions.apis import Ran, Sessions, Standing, sessions_of
+from twinflow.cli._sessions.apis import Ran, SavedSession, Sessions, sessions_of
 from twinflow.cli._sessions.stores import Place, Store, find_session, open_store, workflow_names
 from twinflow.cli._terminal import echo, safe, without_passwords
 from twinflow.cli._trace_options import BadInput, json_option, report
@@ -246,7 +246,7 @@ def _on_workflow(place: Place, target: str, work: Callable[[Sessions], Awaitable
 
 
 def _run(
-    place: Place, target: str, session_id: str, call: Callable[[Sessions, Standing], Awaitable[Ran]], as_json: bool
+    place: Place, target: str, session_id: str, call: Callable[[Sessions, SavedSession], Awaitable[Ran]], as_json: bool
 ) -> None:
     async def run(sessions: Sessions) -> Ran:
         before = await sessions.find(session_id)

@@ -18,9 +18,12 @@ if TYPE_CHECKING:
     from twinflow.testing._script import Journal, Order, Visit
     from twinflow.testing._search import ParityError, Verdict
     from twinflow.testing._store_suite import SessionStorageTests
+    from twinflow.testing._temporal import play_on_temporal as play_on_temporal  # Not in `__all__`: it needs an extra.
+    from twinflow.testing._typing import MisfitError, as_type
 
 __all__ = [
     "Journal",
+    "MisfitError",
     "Order",
     "ParityError",
     "Played",
@@ -31,6 +34,7 @@ __all__ = [
     "Unreached",
     "Verdict",
     "Visit",
+    "as_type",
     "assert_alike",
     "assert_alike_async",
     "assert_same_facts",
@@ -54,6 +58,7 @@ __all__ = [
 _MODULES = {
     "Journal": "_script",
     "Order": "_script",
+    "MisfitError": "_typing",
     "ParityError": "_search",
     "Played": "_play",
     "Replay": "_replay",
@@ -63,6 +68,7 @@ _MODULES = {
     "Unreached": "_replay",
     "Verdict": "_search",
     "Visit": "_script",
+    "as_type": "_typing",
     "assert_alike": "_checks",
     "assert_alike_async": "_checks",
     "assert_same_facts": "_checks",
@@ -71,6 +77,7 @@ _MODULES = {
     "capture_spans": "_capture",
     "ordered_turns": "_host",
     "play": "_play",
+    "play_on_temporal": "_temporal",
     "read_orders": "_recorded_order",
     "read_scenarios": "_files",
     "record": "_recording",

@@ -47,9 +47,15 @@ class PortArguments(SearchArguments, total=False):
 
 
 def assert_same_facts(workflow: Source, **arguments: Unpack[FactsArguments]) -> Verdict:
-    """Check that a workflow does and tells the same under two profiles, `dotnet` and `python` by default.
+    """Check that a workflow does and tells the same under two profiles.
 
-    Raises `ParityError` with the smallest input found on which it does not.
+    Args:
+        workflow: A built workflow of either API, or a function that builds one afresh for each input.
+        **arguments: `inputs` is a Hypothesis strategy or a list. `profiles` are the two, `dotnet` and `python` by
+            default. The others steer the search, as for `assert_alike`.
+
+    Raises:
+        ParityError: It does not. The message gives the smallest such input that was found.
     """
     return _facts_search(workflow, arguments).run()
 
@@ -63,7 +69,20 @@ def assert_alike(original: Source, rewrite: Source, **arguments: Unpack[PortArgu
     """Check that a .NET-API workflow and its Python-API rewrite behave alike.
 
     They must agree in outcome, outputs, requests and custom events, and in all that `traces.diff` compares.
-    Raises `ParityError` with the smallest input found on which they do not.
+
+    Args:
+        original: A built workflow, or a function that builds one afresh for each input.
+        rewrite: Likewise.
+        **arguments: `inputs` is a Hypothesis strategy or a list. `translate` turns an input, answer, request or output
+            of the original into the rewrite's form of it. `rename` gives the rewrite's id for each executor that has
+            another, and `ignore` names fields to leave out. `compare_traces=False` compares only what the caller
+            sees, and `compare_payloads=False` leaves out the messages between executors.
+
+    Raises:
+        ParityError: They differ. The message gives the smallest such input that was found.
+
+    Example:
+        assert_alike(build_original, build_rewrite, inputs=strategies.integers())
     """
     return _port_search(original, rewrite, arguments).run()
 
@@ -79,7 +98,7 @@ def _facts_search(workflow: Source, arguments: FactsArguments) -> Search:
     names = (f"the {first} profile", f"the {second} profile")
 
     async def compare(case: Case) -> Finding:
-        answers, equality = case.answer_sheet(), Equality(trusts_theirs=True, guesses_enums=False)
+        answers, equality = case.answer_sheet(), Equality(live="both")
         options = {**ALL_SPANS, "enable_sensitive_data": False}
         one, one_spans = await _observe(workflow, first, case.input, answers.fill_in, options)
         other, other_spans = await _observe(workflow, second, case.input, answers.repeat(_same), options)
@@ -104,7 +123,7 @@ def _port_search(original: Source, rewrite: Source, arguments: PortArguments) ->
         # One profile for both, so that a difference in the traces is one of behaviour.
         answers, equality, forms = (
             case.answer_sheet(),
-            Equality(arguments.get("ignore", ()), trusts_theirs=True, guesses_enums=False),
+            Equality(arguments.get("ignore", ()), live="both"),
             _Forms(translate),
         )
         options = everything() if translate is _same else {**everything(), "redact": forms.note}

@@ -83,6 +83,21 @@ def typed(
     return _first_fit(value, options, (), _Reading(number_of, strict))
 
 
+def as_type(value: Any, annotation: Any) -> Any:
+    """Turn decoded JSON into a value of a type, as `replay` and `twinflow sessions answer` do.
+
+    Fields match whatever their case and underscores. A number stands for the enum member that has it as its value.
+
+    Args:
+        value: What `json.loads` gave, with `parse_float=Decimal`.
+        annotation: A class, a collection or a union.
+
+    Raises:
+        MisfitError: It does not fit, or has a field that its class lacks. The message names the field.
+    """
+    return typed(value, [annotation], None, (), lambda field, member: member.value, strict=True)
+
+
 def _is_called(option: Any, name: str) -> bool:
     return isinstance(option, type) and bare(name) in (option.__name__, bare(clr_name_of(option)))
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from twinflow.cli._trace_options import BadInput
-from twinflow.testing._typing import MisfitError, typed
+from twinflow.testing import MisfitError, as_type
 
 
 def read_answer(text: str, response_type: Any) -> Any:
@@ -21,18 +21,13 @@ def read_answer(text: str, response_type: Any) -> Any:
             raise BadInput(f"The answer is not valid JSON ({error}). Put it in single quotes for the shell.") from None
         value = text
     try:
-        return _as_type(value, response_type)
+        return as_type(value, response_type)
     except MisfitError as misfit:
         if not is_structured:
             with suppress(MisfitError):  # Such as 42, where `str | None` is asked for.
-                return _as_type(text, response_type)
+                return as_type(text, response_type)
         hint = " Write true or false." if response_type is bool else ""
         raise BadInput(f"The answer does not fit the request: {misfit}.{hint}") from None
-
-
-def _as_type(value: Any, response_type: Any) -> Any:
-    """A number stands for an enum's member only if it is that member's value."""
-    return typed(value, [response_type], None, (), lambda field, member: member.value, strict=True)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -23,7 +23,7 @@ class Ran:
 
 
 @frozen
-class Standing:
+class SavedSession:
     """A session between runs. `response_types` are by request id."""
 
     id: str
@@ -35,17 +35,17 @@ class Standing:
 class Sessions(ABC):
     """One workflow's sessions in one store. A call that fails or is refused raises."""
 
-    async def find(self, session_id: str) -> Standing:
+    async def find(self, session_id: str) -> SavedSession:
         """Running a session that does not exist would do nothing, and hide the mistyped id."""
-        if (found := await self._standing(session_id)) is None:
+        if (found := await self._look_up(session_id)) is None:
             raise BadInput(f"This workflow has no session {session_id!r} in the store. `sessions list` gives the ids.")
         return found
 
     @abstractmethod
-    async def _standing(self, session_id: str) -> Standing | None: ...
+    async def _look_up(self, session_id: str) -> SavedSession | None: ...
 
     @abstractmethod
-    async def answer(self, session: Standing, request_id: str, text: str) -> Ran: ...
+    async def answer(self, session: SavedSession, request_id: str, text: str) -> Ran: ...
 
     @abstractmethod
     async def resume(self, session_id: str) -> Ran: ...
@@ -66,13 +66,13 @@ class _Python(Sessions):
         self._workflow = workflow
         self._store = store
 
-    async def _standing(self, session_id: str) -> Standing | None:
+    async def _look_up(self, session_id: str) -> SavedSession | None:
         if (info := await self._workflow.session(session_id).info(checkpoint_storage=self._store)) is None:
             return None
         types = {request.request_id: request.response_type for request in info.requests}
-        return Standing(info.id, info.status, info.updated_at, types)
+        return SavedSession(info.id, info.status, info.updated_at, types)
 
-    async def answer(self, session: Standing, request_id: str, text: str) -> Ran:
+    async def answer(self, session: SavedSession, request_id: str, text: str) -> Ran:
         # If the request is not pending, the engine says why, or checks an answer that takes a failed one's place.
         responses = {request_id: read_answer(text, session.response_types.get(request_id, Any))}
         return self._ran(
@@ -99,14 +99,14 @@ class _Dotnet(Sessions):
         self._manager = dotnet.CheckpointManager.CreateJson(store)
         self._ports: dict[str, dotnet.RequestPortInfo] = {}
 
-    async def _standing(self, session_id: str) -> Standing | None:
+    async def _look_up(self, session_id: str) -> SavedSession | None:
         if (info := await self._workflow.GetSessionAsync(session_id, self._manager)) is None:
             return None
         self._ports = {request.RequestId: request.PortInfo for request in info.Requests}
         types = {request_id: port.ResponseType for request_id, port in self._ports.items()}
-        return Standing(info.Id, info.Status, info.UpdatedAt, types)
+        return SavedSession(info.Id, info.Status, info.UpdatedAt, types)
 
-    async def answer(self, session: Standing, request_id: str, text: str) -> Ran:
+    async def answer(self, session: SavedSession, request_id: str, text: str) -> Ran:
         port = self._ports.get(request_id) or self._any_port(session, request_id)
         response = dotnet.ExternalRequest(port, request_id, None).CreateResponse(read_answer(text, port.ResponseType))
         async with dotnet.InProcessExecution.OpenStreamingAsync(self._workflow, self._manager, session.id) as run:
@@ -114,7 +114,7 @@ class _Dotnet(Sessions):
             events = [event async for event in run.WatchStreamAsync(blockOnPendingRequest=False)]
             return self._raising(self._ran(run, events))
 
-    def _any_port(self, session: Standing, request_id: str) -> dotnet.RequestPortInfo:
+    def _any_port(self, session: SavedSession, request_id: str) -> dotnet.RequestPortInfo:
         """For a request that is not pending. Its answer can be checked only if all ports take the same type."""
         ports = list(self._workflow.ReflectPorts().values())
         if not ports or any(port.ResponseType != ports[0].ResponseType for port in ports):

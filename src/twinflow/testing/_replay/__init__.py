@@ -35,13 +35,19 @@ class ReplayOptions(TypedDict, total=False):
     rename: Mapping[str, str]
     enums: Enums
     allow_unseen: Iterable[str]
+    allow_failure: Iterable[str]
     timeout: float
     progress: Callable[[int, int], None]
 
 
 @frozen
 class Replay:
-    """What `replay` found. It is true if it `passed`, and `str()` of it is a report for people."""
+    """What `replay` found. It is true if it `passed`, and `str()` of it is a report for people.
+
+    Attributes:
+        comparison: The differences, and the sessions that could not be checked.
+        unreached: The executors, edges and cases that no checked session proves.
+    """
 
     comparison: Comparison
     unreached: tuple[Unreached, ...]
@@ -58,6 +64,7 @@ class Replay:
         return "\n".join(self.lines())
 
     def lines(self) -> Iterator[str]:
+        """The report of `twinflow replay`, line by line."""
         yield from self.comparison.lines(asides=False)
         yield ""
         yield "Still unproven:" if self.unreached else "The inputs reached every executor, edge and case."
@@ -77,14 +84,18 @@ def replay(
     Args:
         traces: A file or a folder, several of them, or spans. They must hold payloads.
         workflow: A built workflow of either API, or a function that builds one.
-        stub: The executors that do not run, but send and yield what the recording shows.
-        ignore, enums, allow_unseen: As for `traces.diff`. The workflow's own enums are known already.
-        rename: The workflow's id for each recorded executor that has another.
-        timeout: The seconds that one session may take, 60 by default.
-        progress: Called with the number of sessions that are done, and their total.
+        **options: `stub` names the executors that do not run, but send and yield what the recording shows.
+            `rename` gives the workflow's id for each recorded executor that has another. `timeout` is the seconds
+            that one session may take, 60 by default. `progress` is called with the number of sessions that are done,
+            and their total. `ignore`, `enums`, `allow_unseen` and `allow_failure` are as for `traces.diff`, and the
+            workflow's own enums are known already.
 
     Raises:
         TraceError: The traces cannot be read or hold no payloads, or `stub` names no executor that can be one.
+
+    Example:
+        result = replay("traces/", build, stub=["charge"], ignore=["CreatedAt"])
+        assert result.passed, str(result)
     """
     return asyncio.run(replay_async(traces, workflow, **options))
 
@@ -101,8 +112,9 @@ async def replay_async(
         raise TraceError(
             f"The trace holds no inputs to replay, as its executor spans have no payloads. {HOW_TO_RECORD}"
         )
-    equality = Equality(options.get("ignore", ()), options.get("enums"), trusts_theirs=True)
-    comparer = Comparer(("the recording", "the replay"), equality, allow_unseen=options.get("allow_unseen", ()))
+    equality = Equality(options.get("ignore", ()), options.get("enums"), live="theirs")
+    unseen, failing = options.get("allow_unseen", ()), options.get("allow_failure", ())
+    comparer = Comparer(("the recording", "the replay"), equality, allow_unseen=unseen, allow_failure=failing)
     comparer.survey(facts, None)
     in_csharp = any(session.engine == "dotnet" for session in facts.sessions)
     with capture_spans("python", spans_only=True, **everything(in_csharp=in_csharp)) as capture:

@@ -24,16 +24,18 @@ _SPEAKER: ContextVar[Speaker | None] = ContextVar("twinflow.replay.speaker", def
 def as_message(message: ChatMessage) -> Any:
     from twinflow._agents.upstream import Message
 
-    contents = [_content(part) for part in message.parts if part.kind != "other"]
+    contents = [as_content(part) for part in message.parts if part.kind != "other"]
     return Message(message["role"], contents, author_name=message.author)
 
 
-def _content(part: Part) -> Any:
+def as_content(part: Part) -> Any:
     from twinflow._agents.upstream import Content
 
-    if part.kind in ("call", "approval"):
+    if part.kind in ("call", "approval", "request"):
         call = Content.from_function_call(part.call_id or "", part.name or "", arguments=plain(part.value))
-        return call if part.kind == "call" else Content.from_function_approval_request(part.call_id or "", call)
+        if part.kind == "request":
+            call.id, call.user_input_request = part.request_id, True
+        return Content.from_function_approval_request(part.call_id or "", call) if part.kind == "approval" else call
     if part.kind == "result":
         return Content.from_function_result(part.call_id or "", result=plain(part.value))
     return Content.from_uri(part.value, media_type=part.name) if part.kind == "uri" else Content.from_text(part.value)

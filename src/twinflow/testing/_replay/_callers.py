@@ -1,5 +1,6 @@
 """Gives a workflow of either API its inputs and answers, run by run, and keeps what it says back."""
 
+from collections.abc import Awaitable
 from typing import Any
 
 from attrs import define, field
@@ -30,6 +31,10 @@ class Caller:
         """Go on with the answers if there are any, and else with the message."""
         raise NotImplementedError
 
+    async def cancel(self, requests: list[MadeRequest]) -> None:
+        """Give up on these requests. Only the Python API can."""
+        raise NotImplementedError
+
     async def close(self) -> None:
         raise NotImplementedError
 
@@ -42,8 +47,15 @@ class PythonCaller(Caller):
 
     async def run(self, message: Any, answers: list[tuple[MadeRequest, Any]]) -> None:
         responses = {request.handle: value for request, value in answers} or None
+        await self._follow(self._session.run(message, responses=responses, checkpoint_storage=self._store))
+
+    async def cancel(self, requests: list[MadeRequest]) -> None:
+        ids = [request.handle for request in requests]
+        await self._follow(self._session.cancel_pending_requests(ids, checkpoint_storage=self._store))
+
+    async def _follow(self, run: Awaitable[twinflow.WorkflowRunResult]) -> None:
         try:
-            result = await self._session.run(message, responses=responses, checkpoint_storage=self._store)
+            result = await run
         except Exception as error:
             self.error = error
             return

@@ -1,19 +1,19 @@
 """Plays one recorded session on the workflow."""
 
-from collections.abc import Awaitable, Callable
-from itertools import groupby
+from collections.abc import Awaitable, Callable, Iterator
+from itertools import groupby, pairwise, takewhile
 from typing import Any
 
-from twinflow.testing._replay._agents import MUZZLE
+from twinflow.testing._replay._agents import MUZZLE, as_content
 from twinflow.testing._replay._callers import Caller, MadeRequest
 from twinflow.testing._replay._engine import Scene
 from twinflow.testing._replay._recording import CannotReplayError, Cast, NotRecordedError, Recording
 from twinflow.testing._replay._speakers import Speakers
 from twinflow.testing._replay._stubs import Stubs
-from twinflow.traces import Handling
+from twinflow.traces import Handling, Run, Session
 from twinflow.traces._compare._stories import Story
 from twinflow.traces._facts._type_names import AGENT_HOSTS
-from twinflow.traces._values._chat import Approval
+from twinflow.traces._values._chat import Approval, tool_result
 from twinflow.traces._values._payloads import request_id_in
 from twinflow.traces._values._transcript import Payload
 from twinflow.traces._words import quoted
@@ -28,6 +28,7 @@ class SessionReplay:
         self._recording = recording = Recording(story, cast)
         self._handlings, self._entries = recording.handlings, recording.entries
         self._stubs, self._agents = Stubs(recording), Speakers(recording)
+        self._cancellations = set(_cancellations(story.sessions[0]))
         self._turns_left = 3 * sum(map(len, self._handlings.values())) + _SPARE_TURNS
         self.speak, self.differences = self._agents.speak, self._agents.differences
 
@@ -35,20 +36,45 @@ class SessionReplay:
         """Raises `CannotReplayError` if the recording turns out not to hold all that is needed."""
         self._check_whole()
         answered: set[MadeRequest] = set()
-        arrivals = [entry for entry in self._story.transcript.entries if entry.role in ("input", "answer")]
-        for (role, _), group in groupby(arrivals, self._batch):
-            if role == "input":
-                await caller.run(self._recording.typed(next(group), self._cast.input_types, "the input"), [])
+        arrivals: dict[Run, list[Payload]] = {run: [] for run in self._story.sessions[0].runs}
+        for entry in self._story.transcript.entries:
+            if entry.role in ("input", "answer") and entry.handling:
+                arrivals[entry.handling.run].append(entry)
+        for run, entries in arrivals.items():
+            if run in self._cancellations:
+                await self._cancel(run, entries, caller, answered)
             else:
-                await self._answer(list(group), caller, answered)
+                await self._give(entries, caller, answered)
             if self._recording.obstacle:  # A handler may have caught the exception.
                 raise CannotReplayError(self._recording.obstacle)
             if caller.error:
                 return
 
-    def _batch(self, entry: Payload) -> tuple[str, object]:
-        """Answers that came in one run are given together."""
-        return entry.role, entry.handling.run if entry.handling and entry.role == "answer" else entry
+    async def _give(self, entries: list[Payload], caller: Caller, answered: set[MadeRequest]) -> None:
+        """Inputs are given one by one, and answers that came in one run together."""
+        for are_answers, group in groupby(entries, lambda entry: entry.role == "answer"):
+            if are_answers:
+                await self._answer(list(group), caller, answered)
+                continue
+            for entry in takewhile(lambda _: not (caller.error or self._recording.obstacle), group):
+                await caller.run(self._recording.typed(entry, self._cast.input_types, "the input"), [])
+
+    async def _cancel(self, run: Run, entries: list[Payload], caller: Caller, answered: set[MadeRequest]) -> None:
+        """Only an agent or a sub-workflow has a span for a cancelled request. Any other just gets no answer."""
+        cancelled = {request for entry in entries if (request := self._request_for(entry, caller.requests, answered))}
+        if self._story.sessions[0].runs[-1].outcome != "waiting" and not (entries and run.outcome == "waiting"):
+            cancelled |= set(self._never_answered(caller.requests)) - answered
+        if cancelled:
+            answered |= cancelled
+            await caller.cancel([request for request in caller.requests if request in cancelled])
+
+    def _never_answered(self, requests: list[MadeRequest]) -> Iterator[MadeRequest]:
+        for executor in {request.executor for request in requests}:
+            handlings = self._handlings[executor]
+            answers = {handling.request_id for handling in handlings if handling.trigger == "response"}
+            asked = (key for handling in handlings for key in _requests_of(handling))
+            made = (request for request in requests if request.executor == executor)
+            yield from (request for request, key in zip(made, asked, strict=False) if key not in answers)
 
     def _check_whole(self) -> None:
         (session,) = self._story.sessions
@@ -56,8 +82,10 @@ class SessionReplay:
             raise CannotReplayError("its spans hold no payloads")
         if not self._story.inputs or session.is_resumed:
             raise CannotReplayError("the trace begins after its input")
-        if any(run.outcome == "cancelled" for run in session.runs):
-            raise CannotReplayError("it was cancelled, or its trace is cut short")
+        if any(run.outcome == "cancelled" and run not in self._cancellations for run in session.runs):
+            raise CannotReplayError("a run was cancelled, or its trace is cut short")
+        if self._cast.api == "dotnet" and any(run.handlings or run.outcome != "waiting" for run in self._cancellations):
+            raise CannotReplayError("a request was cancelled, which the .NET API cannot do")
         lacks_sends = not any(run.messages for run in session.all_runs())
         changes_api = self._cast.api == "python" and self._story.transcript.api == "dotnet"
         for executor, handlings in self._handlings.items():
@@ -85,7 +113,9 @@ class SessionReplay:
         what = f"the answer for {quoted(request.executor)}"
         if entry.handling and entry.handling.is_agent:
             self._recording.check_readable(entry.value, what)
-            raise self._recording.stop(f"{what} is no approval, and an agent's other requests cannot be replayed")
+            if result := tool_result(entry.value):
+                return as_content(result)
+            raise self._recording.stop(f"{what} is neither an approval nor a tool's result")
         return self._recording.typed(entry, [request.response_type], what)
 
     def _request_for(
@@ -129,3 +159,13 @@ def _requests_of(handling: Handling) -> tuple[str | None, ...]:
     if handling.asked or not handling.is_port or handling.trigger == "response":
         return handling.asked
     return (request_id_in(handling.output),) if handling.output else ()
+
+
+def _cancellations(session: Session) -> Iterator[Run]:
+    """The runs in which the caller may have given up on requests: some were open, and nothing new came."""
+    for before, run in pairwise(session.runs):
+        arrivals = (handling for handling in run.handlings if handling.trigger != "message")
+        is_unprompted = all(h.trigger == "response" and h.input == "null" and h.waited_seconds == 0 for h in arrivals)
+        is_delivered = any(routing.is_external for routing in run.routings)
+        if session.engine == "twinflow" and before.outcome == "waiting" and is_unprompted and not is_delivered:
+            yield run

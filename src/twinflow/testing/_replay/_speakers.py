@@ -43,14 +43,20 @@ class Speakers:
         replies.remove(reply)
         self._given.setdefault(executor, []).append(reply)
         self._compare_briefing(executor, reply, agent, prompt)
-        self._compare_approvals(executor, reply, agent)
+        self._compare_tools(executor, reply, agent)
         return reply
 
-    def _compare_approvals(self, executor: str, reply: RecordedReply, agent: Any) -> None:
-        """The recorded reply would hide that a tool now runs with nobody's approval."""
+    def _compare_tools(self, executor: str, reply: RecordedReply, agent: Any) -> None:
+        """The recorded reply would hide that a tool now runs with nobody's approval, or without the caller."""
         tools = (getattr(agent, "default_options", None) or {}).get("tools") or ()
         free = {field_key(tool.name) for tool in tools if getattr(tool, "approval_mode", None) == "never_require"}
+        own = {field_key(tool.name) for tool in tools if getattr(tool, "declaration_only", True) is False}
         for part in (part for message in reply.messages for part in message.parts):
+            if part.kind == "request" and field_key(part.name or "") in own:
+                tool = f"the tool {quoted(part.name)} of the agent in {quoted(executor)}"
+                self.differences.append(
+                    Difference("behaviour", "asked", f"{tool} was run by the caller", f"{tool} is run by the agent")
+                )
             if part.kind == "approval" and field_key(part.name or "") in free:
                 tool = f"the tool {quoted(part.name)} of the agent in {quoted(executor)}"
                 self.differences.append(

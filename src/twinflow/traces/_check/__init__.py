@@ -17,10 +17,18 @@ __all__ = ["CheckReport", "Finding", "check"]
 
 
 def check(spans: Iterable[Span], profile: Profile | str | None = None) -> CheckReport:
-    """Check names, attributes, values, events, parents and links.
+    """Check the names, attributes, values, events, parents and links of workflow spans.
 
-    Without `profile`, each service's spans are checked against the profile detected for them. Raises
-    `NoWorkflowSpansError` if there is nothing to check.
+    Args:
+        spans: Those that are not a workflow's are passed over.
+        profile: The one to check against. By default each service's is detected.
+
+    Raises:
+        NoWorkflowSpansError: None of the spans is a workflow's.
+
+    Example:
+        report = check(read_spans("today.pb"), "dotnet")
+        assert report.clean, str(report)
     """
     chosen = as_profile(profile) if profile else None
     findings = Findings()

@@ -55,6 +55,15 @@ class Finding:
 
 @frozen
 class CheckReport:
+    """What `check` found. `str()` of it is a report for people.
+
+    Attributes:
+        profiles: Those that the spans were checked against.
+        spans: How many there are.
+        workflow_spans: How many of them are a workflow's, and so were checked.
+        findings: Violations first, then notes.
+    """
+
     profiles: tuple[str, ...]
     spans: int
     workflow_spans: int
@@ -62,16 +71,19 @@ class CheckReport:
 
     @property
     def violations(self) -> tuple[Finding, ...]:
+        """The findings that are more than notes."""
         return tuple(finding for finding in self.findings if finding.level == "violation")
 
     @property
     def clean(self) -> bool:
+        """Whether there is no violation."""
         return not self.violations
 
     def __str__(self) -> str:
         return "\n".join(self.lines())
 
     def lines(self) -> Iterator[str]:
+        """The report of `twinflow check`, line by line."""
         for finding in self.findings:
             yield f"{finding.level} [{finding.id}] {finding.message}"
             which = "1 span:" if finding.count == 1 else f"{finding.count:,} spans, such as"

@@ -23,23 +23,27 @@ def diff(
     ignore: Iterable[str] = (),
     enums: Enums | None = None,
     allow_unseen: Iterable[str] = (),
+    allow_failure: Iterable[str] = (),
 ) -> Comparison:
     """Compare the paths, payloads and graphs in two sets of spans, as far as both hold them.
 
     Args:
-        a, b: The spans, of any runtime and profile.
+        a: The spans of the original, of any runtime and profile.
+        b: The spans of the port.
         names: What the report calls the two.
         rename: The id in `b` of each executor that has another in `a`.
         ignore: Fields to leave out, such as `"created_at"` or `"offer.id"`. Each is the end of a dotted path.
         enums: For a field, its enum's names in C#'s order, or a mapping of names to numbers. Without this, a session
             in which one side has a number and the other a name is not checked, unless the inputs show that pair.
         allow_unseen: Executors that may pass though a .NET trace does not hold what they yield.
+        allow_failure: Executors that may fail where a real .NET run ends, since the C# is known to throw there.
 
     Raises:
         NoWorkflowSpansError: One of the two has no workflow span.
     """
     facts = extract_facts(a), extract_facts(b)
-    return compare_facts(*facts, names=names, rename=rename, ignore=ignore, enums=enums, allow_unseen=allow_unseen)
+    comparer = Comparer(names, Equality(ignore, enums), allow_unseen=allow_unseen, allow_failure=allow_failure)
+    return compare_sessions(*facts, comparer, rename or {})
 
 
 def compare_facts(
@@ -51,9 +55,11 @@ def compare_facts(
     ignore: Iterable[str] = (),
     enums: Enums | None = None,
     allow_unseen: Iterable[str] = (),
+    allow_failure: Iterable[str] = (),
 ) -> Comparison:
-    """As `diff`, for what `extract_facts` gave."""
-    return compare_sessions(a, b, Comparer(names, Equality(ignore, enums), allow_unseen=allow_unseen), rename or {})
+    """As `diff`, with the same arguments, for what `extract_facts` gave. One trace can then serve many comparisons."""
+    comparer = Comparer(names, Equality(ignore, enums), allow_unseen=allow_unseen, allow_failure=allow_failure)
+    return compare_sessions(a, b, comparer, rename or {})
 
 
 def compare_sessions(a: Facts, b: Facts, comparer: Comparer, rename: Mapping[str, str]) -> Comparison:

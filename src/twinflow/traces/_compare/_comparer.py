@@ -17,11 +17,16 @@ from twinflow.traces._facts._type_names import bare
 from twinflow.traces._values._equality import Equality
 from twinflow.traces._values._payloads import HOW_TO_RECORD
 from twinflow.traces._values._transcript import Role
-from twinflow.traces._words import quoted
+from twinflow.traces._words import listed, quoted
 
 _BLANK = "The .NET run is empty: it ignored an input of the wrong type, or its inner spans were all off."
 _OTHER_INPUT = "No session had the same input, so these were paired by their paths. Ignore a field that is made anew."
 _UNSEEN = "What {} yields: .NET traces hold only return values."
+_MAY_HAVE_THROWN = (
+    "{} failed in {} with {}, and the .NET run ends there with no result. Real .NET marks no failure, so look in its "
+    "logs. If it threw too, pass --allow-failure {}"
+)
+_ASSUMED_FIELDS = "Taken for fields, whose case does not count: {}. Only replay can tell them from a dictionary's keys."
 _SPAN_KINDS = {"run": "run", "handle": "executor", "send": "send", "route": "edge"}
 _LAST = float("inf")
 # Within a superstep, a cause comes before its effects.
@@ -44,7 +49,8 @@ class Comparer:
     """Call `survey`, then `add` for each pair, then `result`.
 
     Only values in these `roles` are compared. Unless `ordered`, a handler may send its messages in any order.
-    `allow_unseen` names the executors whose outputs need not be compared where a trace does not hold them.
+    `allow_unseen` names the executors whose outputs need not be compared where a trace does not hold them, and
+    `allow_failure` those that are known to throw where a real .NET trace shows nothing.
     """
 
     def __init__(
@@ -55,8 +61,9 @@ class Comparer:
         *,
         ordered: bool = True,
         allow_unseen: Iterable[str] = (),
+        allow_failure: Iterable[str] = (),
     ) -> None:
-        self.allowed_unseen = {allow_unseen} if isinstance(allow_unseen, str) else set(allow_unseen)
+        self.allowed_unseen, self._allowed_failures = _as_set(allow_unseen), _as_set(allow_failure)
         self._unseen: set[str] = set()
         self._types: set[str] = set()
         self._ordered = ordered
@@ -102,8 +109,32 @@ class Comparer:
         found = [*self._compare_values(ours, theirs, number), *more, *paths.differences()]
         label = (ours.label or theirs.label) if found else None
         found = _with_failure_explained(_without_echoes(sorted(found, key=_position)), their_error)
+        found = self._with_hidden_failure_settled(found, (ours, theirs), number, their_error)
         self._of_sessions += [evolve(difference, session=number, input=label) for difference in found]
         return len(self._unchecked) == unchecked
+
+    def _with_hidden_failure_settled(
+        self, found: list[Difference], stories: tuple[Story, Story], number: int | None, error: str
+    ) -> list[Difference]:
+        """Where one side fails and real .NET shows no failure, its payloads show whether it could have failed too."""
+        match [difference for difference in found if difference.cause in ("behaviour", "hidden")]:
+            case [Difference(cause="hidden", topic="failed") as hidden] if all(story.inputs for story in stories):
+                silent, failed = stories if hidden.b else stories[::-1]
+            case _:
+                return found
+        failure, rest = failed.failure, [difference for difference in found if difference is not hidden]
+        if failure is None or failure.place != "executor" or failure.executor is None:
+            return found
+        executor = failed.name(failure.executor)
+        if failure.error_type == "NotImplementedError" or not silent.may_have_thrown(executor):
+            return [evolve(hidden, cause="behaviour", reason=error), *rest]
+        if executor in self._allowed_failures:
+            self.leave_out(f"Whether {quoted(executor)} threw in .NET too: that was taken on trust.")
+        else:
+            raised = error or failure.error_type or "an exception"
+            reason = _MAY_HAVE_THROWN.format(quoted(executor), self._names[bool(hidden.b)], raised, executor)
+            self._unchecked.append(Unchecked(number, silent.label, reason))
+        return rest
 
     def add_difference(self, story: Story, number: int | None, difference: Difference) -> None:
         """Count a session that has nothing to be compared with."""
@@ -144,6 +175,8 @@ class Comparer:
 
     def result(self) -> Comparison:
         notes = [*self._notes, *(f"No value has a field {name!r} to ignore." for name in self.equality.never_ignored)]
+        if self.equality.assumed_fields:
+            notes.append(_ASSUMED_FIELDS.format(listed(self.equality.assumed_fields)))
         return Comparison(
             self._names,
             (*self._of_traces, *self._of_sessions, *self._of_graphs),
@@ -156,6 +189,10 @@ class Comparer:
             (*self._gaps, *map(_UNSEEN.format, map(quoted, sorted(self._unseen)))),
             tuple(sorted(self._unseen - self.allowed_unseen)),
         )
+
+
+def _as_set(names: Iterable[str]) -> set[str]:
+    return {names} if isinstance(names, str) else set(names)
 
 
 def _position(difference: Difference) -> tuple[float, float, int]:

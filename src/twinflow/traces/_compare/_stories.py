@@ -9,7 +9,7 @@ from attrs import frozen
 from twinflow.traces._compare._matching import Bag
 from twinflow.traces._compare._statements import StatementMaker, numbered_runs, outermost_step
 from twinflow.traces._facts._graph import RecordedGraph
-from twinflow.traces._facts._model import Facts, Handling, Run, Session
+from twinflow.traces._facts._model import Facts, Failure, Handling, Run, Session
 from twinflow.traces._facts._type_names import TURN_TOKEN, bare
 from twinflow.traces._values._payloads import shown
 from twinflow.traces._values._transcript import Api, Transcript, transcribe
@@ -74,6 +74,15 @@ class Story:
     @cached_property
     def failing_steps(self) -> frozenset[tuple[int | None, int | None]]:
         return frozenset(step for session in self.sessions for step in _failing_steps(session))
+
+    @property
+    def failure(self) -> Failure | None:
+        return next((run.failure for session in self.sessions for run in session.runs if run.failure), None)
+
+    def may_have_thrown(self, executor: str) -> bool:
+        """Whether a call of this executor ended with no return value, as one that throws does."""
+        runs = (run for session in self.sessions for run in session.all_runs())
+        return any(self.name(h.executor) == executor and h.output is None for run in runs for h in run.handlings)
 
     @property
     def depends_on_timing(self) -> bool:

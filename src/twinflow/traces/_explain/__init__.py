@@ -94,11 +94,20 @@ def explain(
     search: str | None = None,
     profile: Profile | str | None = None,
 ) -> Explanation:
-    """The outcome of each session, with its agents, stuck joins, idle executors, drops, critical path and waits.
+    """Say how each session ended, with its agents, stuck joins, idle executors, drops, critical path and waits.
 
-    With `why`, only why that executor did not run, or what made it run. `outcome` and `search` keep only the sessions
-    with that outcome, or with that text in a name, id, error or payload. The spans' `profile` is detected unless given.
-    Raises `TraceError` if there is no workflow span, no executor of that name, or no such outcome.
+    Args:
+        spans: Of any runtime, in any order.
+        why: Say only why this executor did not run, or what made it run.
+        outcome: Keep only the sessions that ended so. It is one of `OUTCOMES`.
+        search: Keep only the sessions with this text in a name, id, error or payload.
+        profile: The one that the spans follow. By default it is detected.
+
+    Raises:
+        TraceError: There is no workflow span, no executor of that name, or no such outcome.
+
+    Example:
+        print(explain(read_spans("today.pb"), outcome="failed"))
     """
     survey = Survey(spans, profile)
     chosen = choose(survey, outcome, search)

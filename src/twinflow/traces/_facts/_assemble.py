@@ -32,6 +32,8 @@ class Assembly:
         self._routes: dict[int, _RouteFacts] = {}
         self._spanless: dict[str, Run] = {}
         self._latest_spanless: Run | None = None
+        self._under_absent: dict[SpanKey | None, Run] = {}
+        """The latest run with no span, by the parent of its steps, which may be its own span that has yet to end."""
         self._idle_hosts: dict[Run, deque[Handling]] = defaultdict(deque)
         self._expecting: dict[tuple[Run, str | None], Run] = {}
         add = {"build": self._build, "run": self._run, "handle": self._handle, "send": self._send, "route": self._route}
@@ -131,7 +133,7 @@ class Assembly:
             run = above
         else:
             cause = next((message.run for message in linked if message.run), None)
-            run = self._container(reading, cause, begins=external and "input" in kinds)
+            run = self._container(reading, cause, begins=external and ("input" in kinds or self._opens_run(reading)))
         if self._idle_hosts:
             if kinds == {"input"} and (host := self._idle_host(run.top)):
                 run = self._add_run(reading, Run(None, outer=host.run, host=host, is_flat=True))
@@ -140,6 +142,10 @@ class Assembly:
         routing = Routing(span, run, kinds, verdicts, source or (own.source if own else None), target, own, *details)
         self.nodes[reading], self.linked[routing] = routing, linked
         run.routings.append(routing)
+
+    def _opens_run(self, reading: Reading) -> bool:
+        """Whether an answer comes under another parent than the steps so far of a trace that lacks its run spans."""
+        return reading.span.trace_id in self._spanless and reading.span.parent_key not in self._under_absent
 
     def _idle_host(self, top: Run) -> Handling | None:
         hosts = self._idle_hosts.get(top, deque())
@@ -161,12 +167,15 @@ class Assembly:
             return above.run
         if cause and cause.span is None:
             return cause
-        run = self._spanless.get(reading.span.trace_id) or self._latest_spanless
+        parent = reading.span.parent_key
+        run = self._under_absent.get(parent) or self._spanless.get(reading.span.trace_id) or self._latest_spanless
         if run and after_input and not run.handlings:
             begins = False
         if run is None or (begins and not self._idle_hosts.get(run.top)):
             run = self._latest_spanless = self._add_run(reading, Run(None))
         self._spanless[reading.span.trace_id] = run
+        if parent:
+            self._under_absent[parent] = run
         return run
 
     def _add_run(self, reading: Reading, run: Run) -> Run:

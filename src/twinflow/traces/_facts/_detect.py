@@ -43,7 +43,11 @@ class _Sample:
 
 
 def detect_profile(spans: Iterable[Span]) -> Profile:
-    """The profile that most of the workflow spans follow."""
+    """The profile that most of the workflow spans follow.
+
+    Raises:
+        NoWorkflowSpansError: None of the spans is a workflow's.
+    """
     spans = list(spans)
     profiles = detect_profiles(spans)
     if not profiles:

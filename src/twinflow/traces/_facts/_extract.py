@@ -9,6 +9,7 @@ from twinflow.traces._facts._assemble import Assembly
 from twinflow.traces._facts._causes import Joins, number_steps, set_aside_retries, settle_causes, settle_routings
 from twinflow.traces._facts._graph import RecordedGraph
 from twinflow.traces._facts._model import Build, Facts, Handling, Run, Session
+from twinflow.traces._facts._orphans import answered_executor, nest_orphans, resumed_session
 from twinflow.traces._facts._outcomes import settle_outcome, settle_requests
 from twinflow.traces._facts._protocols import mark_forwarded, mark_wrappers
 from twinflow.traces._facts._readings import Reading, each_once, read_workflow_spans
@@ -17,13 +18,18 @@ from twinflow.traces._facts._vocabulary import as_profile
 from twinflow.traces._spans._span import Span, SpanKey
 
 _LOOK_BACK = 50
-"""How many builds with one id or start executor are tried for a run."""
+"""How many builds with one id or start executor are tried for a run, and how many sessions for an answer."""
 
 
 def extract_facts(spans: Iterable[Span], profile: Profile | str | None = None) -> Facts:
-    """What the spans say happened. Their profile is detected unless given.
+    """Work out the sessions, runs, handlings and messages that spans show.
 
-    Raises `NoWorkflowSpansError` if none of them is a workflow span.
+    Args:
+        spans: Of any runtime, in any order.
+        profile: The one that they follow. By default it is detected.
+
+    Raises:
+        NoWorkflowSpansError: None of the spans is a workflow's.
     """
     return facts_of(each_once(spans), profile)
 
@@ -55,6 +61,8 @@ def facts_of(
             set_aside_retries(run, supersteps)
     if "lost" in has:
         _find_unmarked_answers(assembly.runs, readings)
+    if guesses_sessions and any(run.span is None for run in assembly.runs):
+        nest_orphans(assembly.runs, spans)
     sessions = _sessions(assembly.runs, supersteps, guesses=guesses_sessions)
     for session in sessions:
         joins = Joins()
@@ -68,8 +76,10 @@ def facts_of(
                 if with_steps:
                     number_steps(run, supersteps)
             top.stalled = joins.stalled()
-        settle_requests(session)
-        if with_steps or any(run.nested for run in session.runs):
+        needs_outcomes = with_steps or any(run.nested for run in session.runs)
+        if needs_outcomes or any(h.trigger == "response" for run in session.runs for h in run.handlings):
+            settle_requests(session)
+        if needs_outcomes:
             for run in reversed(list(session.all_runs())):
                 settle_outcome(run, assembly.runs[run].told if run.span else {})
     return Facts(sessions, assembly.builds, assembly.nodes)
@@ -95,16 +105,23 @@ def _sessions(runs: dict[Run, Reading], supersteps: dict[Handling, int], *, gues
     for run in outermost:
         reading = runs[run]
         session_id = reading.told.get("session_id")
+        if session_id is None and run.nested:  # A sub-workflow's run span can come first, and names the session too.
+            session_id = next(filter(None, (runs[nested].told.get("session_id") for nested in run.with_nested())), None)
         if session_id is None and run.span is None and reading.above:
             session_id = reading.above.told.get("session_id")
         # Real Python has no session id: an answer continues the latest session in which its executor ran.
         answered = None if session_id else next((h.executor for h in run.handlings if h.trigger == "response"), None)
         if run.span is None and not _is_answered(run):  # With no run spans, an input and its answers share a run.
-            answered = None
+            answered = None if run.handlings else answered_executor(run)
         # A workflow that was built anew to resume a checkpoint has a new id, and is known by its name.
-        workflows = [run.workflow_id, run.name] if run.name else [run.workflow_id]
+        workflow_id = run.workflow_id or (run.build.workflow_id if run.build else None)
+        workflows = [workflow_id, run.name] if run.name else [workflow_id]
         asker = last_ran.get((workflows[0], answered)) or last_ran.get((workflows[-1], answered))
         session = by_id.get(session_id) if session_id else asker
+        if guesses and not (session or session_id):
+            session = resumed_session(run, sessions[-_LOOK_BACK:])
+            if session and not run.graph:
+                run.build, run.graph, run.name = session.runs[-1].build, session.runs[-1].graph, session.runs[-1].name
         if session is None:
             is_upstream = reading.origin.gaps and not _is_ours(run, reading, supersteps)
             session = Session(session_id, reading.origin.runtime if is_upstream else "twinflow")
@@ -142,7 +159,7 @@ class _Catalogue:
         for build in builds:
             self._by_id[build.workflow_id].append(build)
             for graph in build.graph.with_nested() if build.graph else ():
-                for edge_id in graph.edges_by_id:
+                for edge_id in (*graph.edges_by_id, *graph.entrances):
                     self._by_edge.setdefault(edge_id, (build if graph is build.graph else None, graph))
             if build.graph:
                 self._by_executor[build.graph.start].append(build)

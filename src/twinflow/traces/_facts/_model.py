@@ -25,6 +25,8 @@ _JOIN = frozenset({"fan_in"})
 
 @define(eq=False, repr=False)
 class Build:
+    """One build of a workflow. `graph` is None if it failed, or if its definition was cut."""
+
     span: Span
     workflow_id: str | None
     name: str | None
@@ -57,6 +59,7 @@ class Message:
 
     @property
     def is_turn_token(self) -> bool:
+        """Whether it is the `TurnToken` that tells a .NET agent to speak."""
         # Real .NET names a type only where the message is handled, and a last agent's token never is.
         return bare(self.type) == TURN_TOKEN if self.type else (self.content or "").startswith('{"EmitEvents":')
 
@@ -82,6 +85,7 @@ class Routing:
 
     @property
     def is_external(self) -> bool:
+        """Whether it delivers the caller's input or answer."""
         return self.kinds in _EXTERNAL
 
     @property
@@ -91,10 +95,12 @@ class Routing:
 
     @property
     def is_join(self) -> bool:
+        """Whether the edge is a fan-in."""
         return self.kinds == _JOIN
 
     @property
     def is_drop(self) -> bool:
+        """Whether the edge did not carry the message, and raised nothing."""
         return bool(self.verdicts) and self.verdicts <= DROPS
 
 
@@ -139,19 +145,24 @@ class Handling:
 
     @property
     def is_agent(self) -> bool:
+        """Whether the executor is either runtime's wrapper around an agent."""
         return bare(self.executor_type or "") in AGENT_HOSTS
 
     @property
     def failed(self) -> bool:
+        """Whether its span is marked as an error. Real .NET marks none."""
         return self.span.status == "ERROR"
 
     @property
     def is_port(self) -> bool:
+        """Whether the executor is a .NET request port."""
         return bare(self.executor_type or "") == PORT
 
 
 @frozen
 class StalledJoin:
+    """A fan-in into `target` that holds messages from the sources that `arrived`, and lacks the `missing` ones."""
+
     target: str | None
     missing: tuple[str, ...] | None
     arrived: tuple[str, ...]
@@ -214,10 +225,13 @@ class Run:
 
     @property
     def trace_id(self) -> str | None:
+        """The trace that its spans lie in."""
         span = self.span or next((handling.span for handling in self.handlings), None)
+        span = span or next((routing.span for routing in self.routings), None)
         return span.trace_id if span else None
 
     def with_nested(self) -> Iterator["Run"]:
+        """This run and those of its sub-workflows at any depth, each before those inside it."""
         return self._walk() if self.nested else iter((self,))
 
     def _walk(self) -> Iterator["Run"]:
@@ -237,6 +251,7 @@ class Session:
 
     @property
     def hides_failures(self) -> bool:
+        """Whether it ran on real .NET, where a failed run looks like a completed one."""
         return self.engine == "dotnet"
 
     @property
@@ -246,11 +261,14 @@ class Session:
         return bool(handlings) and all(handling.trigger != "input" for handling in handlings)
 
     def all_runs(self) -> Iterator[Run]:
+        """Its runs in order, each followed by those of its sub-workflows."""
         return iter([nested for run in self.runs for nested in run.with_nested()])
 
 
 @define(eq=False, repr=False)
 class Facts:
+    """What `extract_facts` found: the `sessions` in the order of their starts, and the `builds`."""
+
     sessions: list[Session]
     builds: list[Build]
     readings: dict[Reading, Build | Run | Handling | Message | Routing | None]
@@ -267,4 +285,5 @@ class Facts:
 
     @property
     def runs(self) -> list[Run]:
+        """The outermost runs of all sessions."""
         return [run for session in self.sessions for run in session.runs]

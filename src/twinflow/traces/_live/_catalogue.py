@@ -1,13 +1,13 @@
 """The sessions in a window. Only what has changed is read again, and only when a page asks."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from heapq import nlargest
 
 from attrs import define, evolve
 
 from twinflow.traces._errors import NoWorkflowSpansError, TraceError
 from twinflow.traces._facts._model import Build
+from twinflow.traces._facts._orphans import answered_executor
 from twinflow.traces._live._window import Window
 from twinflow.traces._spans._search import TextSearch
 from twinflow.traces._spans._span import Span
@@ -99,16 +99,17 @@ class Catalogue:
                 related |= entry.traces
         return related
 
-    def _beginnings_of(self, entries: Iterable[_Entry]) -> set[str]:
-        """The traces that these may continue. Real Python has no session id, so there the likeliest are tried."""
+    def _beginnings_of(self, entries: list[_Entry]) -> set[str]:
+        """The traces that these may continue. Where no id or link says which, the likeliest are tried."""
+        unplaced = [entry for entry in entries if entry.is_resumed and not entry.digest.session.session_id]
+        linked = {link.trace_id for entry in unplaced for span in entry.spans for link in span.links}
         ids = {entry.digest.session.session_id for entry in entries} - {None}
-        resumed = {e.digest.session.workflow for e in entries if e.is_resumed and not e.digest.session.session_id}
         known = [(entry.digest.session, entry) for entry in self._entries.values()]
         earlier = [entry for session, entry in known if session.session_id in ids]
-        for workflow in resumed:
-            unnamed = [entry for session, entry in known if session.workflow == workflow and not session.session_id]
-            earlier += nlargest(_POSSIBLE_ASKERS, unnamed, key=_likely_to_be_answered)
-        return {trace_id for entry in earlier for trace_id in entry.traces}
+        for workflow in {entry.digest.session.workflow for entry in unplaced}:
+            alike = [entry for session, entry in known if session.workflow == workflow]
+            earlier += nlargest(_POSSIBLE_ASKERS, alike, key=_likely_to_be_answered)
+        return {trace_id for entry in earlier for trace_id in entry.traces} | (linked & self._by_trace.keys())
 
     def _read(self, traces: set[str]) -> tuple[list[_Entry], list[Span]]:
         spans = self._window.spans_of(traces)
@@ -142,7 +143,9 @@ class Catalogue:
 def _entry(owner: SessionStatus | Build, digest: Digest, spans: list[Span]) -> _Entry:
     runs = owner.session.all_runs() if isinstance(owner, SessionStatus) else ()
     builds = [build.span for build in {run.build for run in runs} if build]
-    is_resumed = isinstance(owner, SessionStatus) and owner.session.is_resumed
+    is_resumed = isinstance(owner, SessionStatus) and bool(
+        owner.session.is_resumed or answered_executor(owner.session.runs[0])
+    )
     return _Entry(digest, spans, {span.trace_id for span in spans}, builds, is_resumed)
 
 

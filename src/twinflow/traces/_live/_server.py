@@ -46,15 +46,14 @@ async def serving(receiver: Receiver, host: str, http_port: int, grpc_port: int)
         http_socket = stack.enter_context(_bound(host, http_port, "--port"))
         # gRPC does not say why it cannot bind, so its port is tried here first.
         with _bound(host, grpc_port, "--grpc-port") as trial:
-            ip, grpc_port = trial.getsockname()[:2]
+            ip = trial.getsockname()[0]
         name = f"[{ip}]" if ":" in ip else ip
-        addresses = Addresses(f"http://{name}:{http_socket.getsockname()[1]}", f"http://{name}:{grpc_port}")
-
         grpc_server = _grpc_server(receiver)
         try:
-            grpc_server.add_insecure_port(f"{name}:{grpc_port}")
+            grpc_port = grpc_server.add_insecure_port(f"{name}:{grpc_port}")
         except RuntimeError:
             raise TraceError(f"Cannot listen on port {grpc_port} of {host}. Choose another with --grpc-port.") from None
+        addresses = Addresses(f"http://{name}:{http_socket.getsockname()[1]}", f"http://{name}:{grpc_port}")
         await grpc_server.start()
         stack.push_async_callback(grpc_server.stop, 1)
 

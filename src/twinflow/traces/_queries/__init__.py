@@ -53,6 +53,7 @@ class QueryReport:
         return "\n".join(self.lines())
 
     def lines(self) -> Iterator[str]:
+        """The report of `twinflow queries`, line by line."""
         yield from map(str, self.hits)
         files = counted(self.files, "file")
         if self.hits:
@@ -69,9 +70,15 @@ class QueryReport:
 
 
 def check_queries(paths: Iterable[str | os.PathLike[str]], source: Profile | str, target: Profile | str) -> QueryReport:
-    """What in the queries of these files and folders would stop matching or change meaning, once for each query.
+    """Find what in dashboards and alert rules would stop matching or change meaning, once for each query.
 
-    Raises `TraceError` for a path that cannot be read, or that holds no text.
+    Args:
+        paths: Files, or folders of them.
+        source: The profile that the queries are written for.
+        target: The profile to move to.
+
+    Raises:
+        TraceError: A path cannot be read, or holds no text.
     """
     scanner = Scanner(as_profile(source), as_profile(target))
     hits: list[QueryHit] = []

@@ -50,12 +50,14 @@ class Change:
 
     @property
     def subject(self) -> str:
+        """What changes, in words, such as `span 'workflow_invoke'`."""
         name = self.old or self.new or ""
         where = f" of {self.attribute}" if self.attribute else f" on {self.span}" if self.span else ""
         return name if self.part in ("tree", "status") else f"{self.part} '{name}'{where}"
 
     @property
     def advice(self) -> str:
+        """What to do about it, after a colon, or an empty string."""
         parts = filter(
             None, [self.note, self.old and self.new and (f"use {self.new}" if '"' in self.new else f"use '{self.new}'")]
         )
@@ -66,7 +68,15 @@ class Change:
 
 
 def profile_changes(old: Profile | str, new: Profile | str) -> list[Change]:
-    """Every name, attribute, value, event and parent that differs between two profiles."""
+    """Every name, attribute, value, event and parent that differs between two profiles.
+
+    Args:
+        old: The profile that the queries are written for, or its name.
+        new: The profile to move to, or its name.
+
+    Raises:
+        ValueError: There is no profile of that name.
+    """
     a, b = as_profile(old), as_profile(new)
     changes = [Change("stops matching", "scope", a.scope, b.scope)] if a.scope != b.scope else []
     for operation, shape in a.spans.items():

@@ -29,10 +29,14 @@ _FORMATS = (
 
 
 def read_spans(*sources: Source, progress: Callable[[str, int], None] | None = None) -> list[Span]:
-    """The spans of these files, folders of files or binary streams, each in any known format, and packed or not.
+    """Read trace files in any known format, packed or not.
 
-    `progress` is called now and then with a source's name and the number of spans so far. Raises `TraceError`,
-    naming the source and the place, for one that is missing, empty, cut short, foreign or past a limit.
+    Args:
+        *sources: Files, folders of files, or binary streams.
+        progress: Called now and then with a source's name and the number of spans so far.
+
+    Raises:
+        TraceError: A source is missing, empty, cut short, foreign or past a limit. The message names the place.
     """
     spans: list[Span] = []
     layouts, name = Layouts(), ""

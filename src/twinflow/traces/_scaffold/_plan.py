@@ -68,7 +68,7 @@ class Planner:
         top = self._outline(graph, name, (), graphs, plans)
         transcripts = [transcribe([session]) for session in sessions]
         for entry in (entry for transcript in transcripts for entry in transcript.entries):
-            self._shapes.learn_name(_type_name(entry), entry.value)
+            self._shapes.learn(_type_name(entry), entry.value)
         for session, transcript in zip(sessions, transcripts, strict=True):
             entries: dict[Handling | None, list[Payload]] = defaultdict(list)
             for entry in transcript.entries:
@@ -120,7 +120,9 @@ class Planner:
             elif executor in graph.ports:
                 step.kind = "port"
             elif bare(type_name) in AGENT_HOSTS:
-                step.kind = "agent"
+                # Python's agent executor takes no join's list, so there it needs a handler of the user's.
+                is_joined = any(edge.kind == "fan_in" for edge in graph.edges_into.get(executor, ()))
+                step.kind = "executor" if is_joined and self._api == "python" else "agent"
         return plan
 
     def _only_other_build(

@@ -1,6 +1,7 @@
 """Types inferred from the values that were seen."""
 
 import re
+from collections import defaultdict
 from decimal import Decimal
 from typing import Any
 
@@ -9,6 +10,7 @@ from attrs import define, field
 from twinflow.traces._facts._type_names import bare
 from twinflow.traces._scaffold._source import Names, field_name, literal
 from twinflow.traces._values._chat import ChatMessage, field_key
+from twinflow.traces._values._keys import has_one_type
 from twinflow.traces._values._payloads import flaw_of
 from twinflow.traces._values._times import duration, instant
 
@@ -66,11 +68,38 @@ class Shapes:
         self._by_name: dict[str, Record] = {}
         self._by_keys: dict[frozenset[str], Record] = {}
         self._has_decimals = False
+        self._dictionaries: dict[str, bool] = {}
+        self._texts: set[str] = set()
+        self._key_sets: dict[str, set[frozenset[str]]] = defaultdict(set)
+        """By a field's name, the keys of the objects in it whose values all have one type."""
 
-    def learn_name(self, type_name: str | None, value: Any) -> None:
-        """Comes before `observe`, so that a nested object with these fields gets this name too."""
+    def learn(self, type_name: str | None, value: Any) -> None:
+        """Comes before `observe`, so that a nested object gets its class's name, and a dictionary is known for one."""
+        self._learn_keys(value, "")
         if (record := self._named(type_name, value)) and _is_record(value):
             self._by_keys.setdefault(_keys(value), record)
+
+    def _learn_keys(self, value: Any, name: str) -> None:
+        if isinstance(value, str):
+            self._texts.add(value)
+        elif isinstance(value, list):
+            for item in value:
+                self._learn_keys(item, name)
+        elif isinstance(value, dict):
+            if name and "$type" not in value and has_one_type(value):
+                self._key_sets[name].add(frozenset(value))
+            for key, item in value.items():
+                self._learn_keys(item, field_name(key))
+
+    def _is_dictionary(self, value: dict[str, Any], name: str) -> bool:
+        """Its keys are data elsewhere, or are not the same from one object in that field to the next."""
+        if "$type" in value or not has_one_type(value):
+            return False
+        if name not in self._dictionaries:
+            key_sets = self._key_sets.get(name, set())
+            varies = len(key_sets) > 1 and not frozenset.intersection(*key_sets)
+            self._dictionaries[name] = varies or any(keys and keys <= self._texts for keys in key_sets)
+        return (self._dictionaries[name] or value.keys() <= self._texts) and _keys(value) not in self._by_keys
 
     def _named(self, type_name: str | None, value: Any) -> Record | None:
         if not type_name or type_name in _BUILT_IN or _NOT_RECORDS.match(type_name):
@@ -108,7 +137,8 @@ class Shapes:
 
     def _observe_object(self, slot: Slot, value: dict[str, Any], hint: str, type_name: str | None) -> None:
         record = self._named(type_name, value)
-        if record is None and not (_is_record(value) and bare(type_name or "") != "dict"):
+        may_be_record = _is_record(value) and bare(type_name or "") != "dict"
+        if record is None and (not may_be_record or self._is_dictionary(value, hint)):
             slot.values = Slot() if slot.values is None else slot.values
             for item in value.values():
                 self.observe(slot.values, item, f"{hint} value")

@@ -20,7 +20,11 @@ _STATUSES = {code: cast(Status, code.name) for code in trace.StatusCode}
 
 
 def from_sdk(readable_spans: Iterable[ReadableSpan]) -> list[Span]:
-    """The SDK's finished spans as plain data, in the same order."""
+    """Turn the OpenTelemetry SDK's finished spans into plain data, in the same order.
+
+    Args:
+        readable_spans: Such as those of an `InMemorySpanExporter`.
+    """
     emitters: dict[tuple[int, int], Emitter] = {}
     shared: dict[Hashable, Attributes] = {}
     # The list keeps every resource and scope alive, so that their ids stay theirs.
@@ -81,16 +85,19 @@ def _span(readable: ReadableSpan, emitter: Emitter, attributes: Attributes) -> S
         _STATUSES[status.status_code],
         status.description or "",
         _flags(context, parent is not None and parent.is_remote),
-        state.to_header() if state else "",
+        _header(state),
         (readable.dropped_attributes, readable.dropped_events, readable.dropped_links),
     )
 
 
 def _link(link: trace.Link) -> Link:
     context = link.context
-    state, flags = context.trace_state, _flags(context, context.is_remote)
-    ids = _trace_id(context.trace_id), context.span_id.to_bytes(8).hex()
-    return Link(ids[0], ids[1], _copied(link.attributes), flags, state.to_header() if state else "")
+    flags, state = _flags(context, context.is_remote), _header(context.trace_state)
+    return Link(_trace_id(context.trace_id), context.span_id.to_bytes(8).hex(), _copied(link.attributes), flags, state)
+
+
+def _header(state: trace.TraceState) -> str:
+    return "" if state is trace.DEFAULT_TRACE_STATE or not state else state.to_header()
 
 
 @lru_cache(maxsize=256)

@@ -42,11 +42,14 @@ class Emitter:
 
     @property
     def service(self) -> str:
+        """The resource's `service.name`, or an empty string."""
         return str(self.resource.get("service.name", ""))
 
 
 @frozen
 class Event:
+    """Something that happened during a span, at a time in nanoseconds since the epoch."""
+
     name: str
     time_ns: int
     attributes: Attributes = NO_ATTRIBUTES
@@ -55,6 +58,8 @@ class Event:
 # Links and spans are not frozen, because files hold millions and frozen classes are slower to make.
 @define(weakref_slot=False)
 class Link:
+    """A span's pointer to another, such as that of a handler to the send of its message."""
+
     trace_id: str
     span_id: str
     attributes: Attributes = NO_ATTRIBUTES
@@ -63,6 +68,7 @@ class Link:
 
     @property
     def key(self) -> SpanKey:
+        """The `Span.key` of the span that it points at."""
         return self.trace_id, self.span_id
 
 
@@ -90,8 +96,10 @@ class Span:
 
     @property
     def key(self) -> SpanKey:
+        """Its trace id and span id, which together identify it."""
         return self.trace_id, self.span_id
 
     @property
     def parent_key(self) -> SpanKey | None:
+        """Its parent's `key`, or None for a root."""
         return (self.trace_id, self.parent_id) if self.parent_id else None

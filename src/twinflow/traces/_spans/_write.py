@@ -24,7 +24,15 @@ _quoted = encode_basestring_ascii
 
 
 def write_otlp_json_lines(spans: Iterable[Span], path: str | os.PathLike[str] | BinaryIO) -> None:
-    """Write the spans to a file or a binary stream. A failure leaves no partial file."""
+    """Write spans as OTLP JSON Lines. A failure leaves no partial file.
+
+    Args:
+        spans: In the order in which they are to be written.
+        path: A file, which is replaced if it exists, or a binary stream.
+
+    Raises:
+        OSError: It cannot be written.
+    """
     if isinstance(path, str | os.PathLike):
         write_whole(path, _OtlpWriter().lines(spans))
     else:
@@ -92,11 +100,19 @@ class _OtlpWriter:
             pairs = [
                 f'{{"key":{_quoted(key)},"value":{{"stringValue":{_quoted(value)}}}}}'
                 if type(value) is str
+                else _texts_pair(key, value)
+                if type(value) is tuple and all(type(item) is str for item in value)
                 else _dumps({"key": key, "value": _value(value)})
                 for key, value in attributes.items()
             ]
             self._written[id(attributes)] = f',"attributes":[{",".join(pairs)}]' if pairs else "", attributes
         return self._written[id(attributes)][0]
+
+
+@lru_cache(maxsize=256)
+def _texts_pair(key: str, texts: tuple[str, ...]) -> str:
+    """Each translated run lists the same few keys as inferred or unknown."""
+    return _dumps({"key": key, "value": _value(texts)})
 
 
 def _text(key: str, value: str) -> str:

@@ -84,10 +84,16 @@ class Stats:
 def stats(
     spans: Iterable[Span], *, workflow: str | None = None, outcome: str | None = None, search: str | None = None
 ) -> Stats:
-    """Outcomes, durations, failures and each executor's times and tokens, over all the sessions in the spans.
+    """Sum up outcomes, durations, failures and each executor's times and tokens over all sessions.
 
-    `workflow`, `outcome` and `search` keep only the sessions of that workflow, with that outcome, or with that text in
-    a name, id, error or payload. Raises `TraceError` if there is no workflow span, or no such workflow or outcome.
+    Args:
+        spans: Of any runtime, in any order.
+        workflow: Count only this workflow's sessions.
+        outcome: Count only the sessions that ended so. It is one of `OUTCOMES`.
+        search: Count only the sessions with this text in a name, id, error or payload.
+
+    Raises:
+        TraceError: There is no workflow span, or no such workflow or outcome.
     """
     survey = Survey(spans)
     own = dict(digests(survey))

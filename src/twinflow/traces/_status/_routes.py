@@ -1,9 +1,9 @@
 """What became of a message on an edge. `explain`, `view` and the tree of `run` all take their words from here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
-from twinflow.traces._facts._model import Handling, Routing
+from twinflow.traces._facts._model import Routing
 from twinflow.traces._words import quoted, some
 
 Fate = Literal["delivered", "held", "dropped", "passed", "failed"]
@@ -56,20 +56,6 @@ def targets_of(routing: Routing) -> Sequence[str]:
         receivers = {handling.executor for handling in message.receivers}
         return [target for target in edge.targets if target in receivers]
     return () if edge.conditional else edge.targets
-
-
-def yet_to_handle(routing: Routing, handlings: Mapping[str, Sequence[Handling]]) -> list[str]:
-    """Those who were given the message and have no span for it. A span is exported only when it ends."""
-    if routing.verdicts != _DELIVERED:
-        return []
-    edge, message, targets = routing.edge, routing.message, targets_of(routing)
-    if edge and not (edge.conditional or routing.reached or (message and message.named_target)):
-        targets = edge.targets
-    if message and message.span:
-        receivers = {handling.executor for handling in message.receivers}
-        return [target for target in targets if target not in receivers]
-    began = routing.span.start_ns
-    return [t for t in targets if t not in handlings or handlings[t][-1].span.end_ns < began]
 
 
 def route_label(routing: Routing, arrow: str) -> str:

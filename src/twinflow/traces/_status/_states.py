@@ -11,8 +11,9 @@ from twinflow.traces._facts._outcomes import error_type
 from twinflow.traces._spans._span import Span, SpanKey
 from twinflow.traces._spans._tree_order import in_tree_order
 from twinflow.traces._status._agents import AgentCall, find_replies, hosts_agent, part_of
-from twinflow.traces._status._routes import fate_of, yet_to_handle
+from twinflow.traces._status._routes import fate_of
 from twinflow.traces._status._scopes import Scope, scopes_of
+from twinflow.traces._status._unfinished import under_way
 from twinflow.traces._words import counted
 
 Path = tuple[str, ...]
@@ -105,7 +106,7 @@ class SessionStatus:
         self.ending = self._ending()
         self.joins = self._place_joins() if last.stalled else {}
         """The half-filled joins of each workflow."""
-        self.under_way = self._find_under_way() if self.ending == "unfinished" else {}
+        self.under_way = under_way(self.last, self.scopes, survey.by_key) if self.ending == "unfinished" else {}
         """Who was given a message and has not finished with it, and who sent those messages."""
 
     def ending_of(self, run: Run) -> Ending:
@@ -186,17 +187,6 @@ class SessionStatus:
 
     def _waits_in(self, inner: Path) -> bool:
         return any(path[: len(inner)] == inner for path, _ in self.waits)
-
-    def _find_under_way(self) -> dict[tuple[Path, str], list[str | None]]:
-        found: dict[tuple[Path, str], list[str | None]] = {}
-        handlings = {scope.path: scope.handlings for scope in self.scopes}
-        for run in self.last.with_nested():
-            # Where messages went on from executors that have no spans, those are switched off.
-            if handlings[run.path] or all(routing.is_external for routing in run.routings):
-                for routing in run.routings:
-                    for target in yet_to_handle(routing, handlings[run.path]):
-                        found.setdefault((run.path, target), []).append(None if routing.is_external else routing.source)
-        return found
 
     def _find_listenings(self) -> set[Handling]:
         agents = [own for scope in self.scopes for own in scope.handlings.values() if hosts_agent(own[0])]

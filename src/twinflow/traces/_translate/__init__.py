@@ -12,7 +12,7 @@ from twinflow.traces._facts._readings import Reading, each_once
 from twinflow.traces._facts._vocabulary import as_profile
 from twinflow.traces._spans._span import IS_REMOTE, Attributes, Emitter, Event, Kind, Link, Span, SpanKey
 from twinflow.traces._translate._draft import Draft
-from twinflow.traces._translate._gathering import FactGatherer, likeness, links_of
+from twinflow.traces._translate._gathering import FactGatherer, handling_links, routing_likeness, routing_links
 from twinflow.traces._translate._report import Remark, SpanForm, Translation, made_up_hex, remarks
 
 __all__ = ["Remark", "Translation", "Translator", "translate"]
@@ -25,9 +25,15 @@ _KEPT_NAMES = {"session": "twinflow.session", "run": "twinflow.nested_run"}
 
 
 def translate(spans: Iterable[Span], to: Profile | str, *, source: Profile | str | None = None) -> Translation:
-    """The same spans under the profile `to`. Those that are not a workflow's pass through.
+    """Rewrite spans under another profile: their names, their values and the shape of their tree.
 
-    Their own profile is detected, unless `source` names it. Raises `NoWorkflowSpansError` if there are none.
+    Args:
+        spans: Those that are not a workflow's pass through. None is changed.
+        to: The profile to write, or its name.
+        source: The profile that they have. By default it is detected.
+
+    Raises:
+        NoWorkflowSpansError: None of the spans is a workflow's.
     """
     return Translator(list(spans), as_profile(to), source, is_live=False).translation()
 
@@ -43,7 +49,7 @@ class Translator:
         self._spans = each_once(spans)
         self._facts: Facts = facts_of(self._spans, source, guesses_sessions=not is_live, with_steps=False)
         self._target, self._keep_folded = target, is_live
-        self._gatherer = FactGatherer(self._facts, target.runtime)
+        self._gatherer = FactGatherer(self._facts, target)
         self._readings = self._facts.readings
         if target.name in self._facts.profiles:
             self._readings = {r: node for r, node in self._readings.items() if r.profile.name != target.name}
@@ -66,9 +72,10 @@ class Translator:
         self._make_nested_runs()
         first_runs = {self._by_node[run].above: run for run in reversed(self._facts.runs) if run in self._by_node}
         drafts: dict[SpanKey, Draft] = {}
+        became, step = self._became, self._step
         for reading, node in self._readings.items():
             if isinstance(node, _STEPS):
-                self._became[id(reading.span)] = self._step(reading, node)
+                became[id(reading.span)] = step(reading, node)
             elif reading.span.key in self._folded:
                 kept = evolve(reading.span, name=_KEPT_NAMES[reading.operation]) if self._keep_folded else None
                 self._became[id(reading.span)] = kept
@@ -97,29 +104,35 @@ class Translator:
                 results.append(result)
             if key in added:
                 results += added[key]
-        for place, span in enumerate(results) if folded else ():
-            is_touched = span.parent_id in folded
-            for link in span.links:
-                is_touched = is_touched or link.span_id in folded
-            if is_touched:
-                results[place] = self._unfolded(span)
+        if folded:
+            touched = [place for place, span in enumerate(results) if span.parent_id in folded]
+            touched += [place for place, span in enumerate(results) for link in span.links if link.span_id in folded]
+            for place in set(touched):
+                results[place] = self._unfolded(results[place])
         return results
 
     def _step(self, reading: Reading, node: Handling | Message | Routing) -> Span:
         """Nearly all spans are of these three kinds, and most are like an earlier one, so they share its form."""
-        span, links, provenance = reading.span, reading.span.links, None
-        place, is_moved = (span.trace_id, span.parent_id), False
-        if isinstance(node, Routing):  # Nothing hangs on an edge span, so it alone can move to another trace.
-            links, provenance = links_of(node)
-            place = self._place_of_routing(node, reading) or place
-        elif isinstance(node, Handling):
-            links, provenance = links_of(node)
+        span, provenance, is_moved = reading.span, None, False
+        links, place = span.links, None
+        # Each key holds all that `FactGatherer` takes from that kind of node.
+        if type(node) is Routing:  # Nothing hangs on an edge span, so it alone can move to another trace.
+            links, provenance = routing_links(node)
+            place = self._place_of_routing(node, reading)
+            key: Hashable = id(reading.told), provenance, routing_likeness(node)
+        elif type(node) is Handling:
+            links, provenance = handling_links(node)
             run = node.run
             if run.span is None and run.outer and (inside := self._inside(run)) and inside[0] == span.trace_id:
                 place, is_moved = inside, run.is_flat
-        elif node.sender and reading.above and reading.above.span is not node.sender.span:
-            place = node.sender.span.key if node.sender.span.trace_id == span.trace_id else place
-        key = id(reading.told), likeness(node), provenance, is_moved
+            told = id(reading.told)
+            key = told, provenance, is_moved, node.executor, node.message_type, node.trigger, node.waited_seconds
+        else:
+            assert isinstance(node, Message)
+            sender = node.sender.span if node.sender else None
+            if sender and reading.above and reading.above.span is not sender and sender.trace_id == span.trace_id:
+                place = sender.key
+            key = id(reading.told), node.type, node.source
         if shared := self._shared.get(key):
             form, emitter = shared
             form.uses += 1
@@ -129,7 +142,9 @@ class Translator:
             draft.provenances |= {"parent": "inferred"} if is_moved else {}
             form, emitter = self._shared[key] = draft.form(), draft.span.emitter
             self._forms.append(form)
-        return _copy(span, place, links, emitter, form.name, form.attributes, form.shape.kind)
+        return _copy(
+            span, place or (span.trace_id, span.parent_id), links, emitter, form.name, form.attributes, form.shape.kind
+        )
 
     def _gathered_draft(self, reading: Reading, node: Build | Run | Handling | Message | Routing | None) -> Draft:
         span = reading.span
@@ -180,6 +195,8 @@ class Translator:
             # After a resume the send lies in an earlier trace, and the run keeps its spans in its own.
             if origin and (origin.trace_id == routing.span.trace_id or routing.run.top.span is None):
                 return origin.key
+        if span := routing.run.span:
+            return span.trace_id, span.span_id
         if place := self._inside(routing.run):
             return place
         top = reading  # No run span: go where the sender's spans are.

@@ -39,6 +39,18 @@ class TranslatingExporter(SpanExporter):
     A run's spans are held until it ends, since each needs facts from the others. They go sooner, with whatever
     is known by then, when more than `max_spans` are held or when an export finds them `max_seconds` old.
     Every span that comes in goes out, once.
+
+    Args:
+        exporter: Gets the translated spans, and is flushed and shut down with this one.
+        to: The profile, or its name.
+        max_spans: The most that are held.
+        max_seconds: How long they are held.
+
+    Raises:
+        ValueError: There is no such profile, or a limit is out of range.
+
+    Example:
+        provider.add_span_processor(BatchSpanProcessor(TranslatingExporter(OTLPSpanExporter(), "dotnet")))
     """
 
     def __init__(
@@ -63,6 +75,7 @@ class TranslatingExporter(SpanExporter):
         """These three are what goes out next: as it came, translated, and what the translation needs besides."""
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        """Take these spans, and pass on all whose runs have ended. It fails if the wrapped exporter does."""
         with self._lock:
             for span, readable in zip(from_sdk(spans), spans, strict=True):
                 self._take(span, readable)
@@ -73,10 +86,12 @@ class TranslatingExporter(SpanExporter):
         return self._send(ready)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        """Pass on all that is held and flush the wrapped exporter. True if both succeed."""
         sent = self._send_all() is SpanExportResult.SUCCESS
         return self._exporter.force_flush(timeout_millis) is not False and sent
 
     def shutdown(self) -> None:
+        """Pass on all that is held, and shut the wrapped exporter down."""
         try:
             self._send_all()
         finally:
@@ -136,7 +151,8 @@ class TranslatingExporter(SpanExporter):
         self._count -= len(held.spans)
         self._context |= self._context_of(held.spans)
         self._ready.append(list(held.spans.values()))
-        self._remember({key: span for key, (span, _) in held.spans.items()})
+        # Nothing links to an edge's span or lies under it.
+        self._remember({key: span for key, (span, _) in held.spans.items() if "edge_group.type" not in span.attributes})
 
     def _outgoing(self) -> list[ReadableSpan]:
         """All that is ready is translated at once, since one run is much like the next."""

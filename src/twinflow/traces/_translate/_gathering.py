@@ -1,21 +1,21 @@
 """Gathers, for each span, the facts that the target profile may ask for and that only other spans hold."""
 
 from collections.abc import Hashable
-from typing import cast
 
+from twinflow.profiles import Profile
 from twinflow.traces._facts._assemble import GENERATED_NAME
 from twinflow.traces._facts._model import Build, Facts, Handling, Message, Routing, Run, Session
 from twinflow.traces._facts._readings import Reading
 from twinflow.traces._facts._vocabulary import Told
-from twinflow.traces._spans._span import NO_ATTRIBUTES, Link, SpanKey
+from twinflow.traces._spans._span import NO_ATTRIBUTES, Link, Span, SpanKey
 from twinflow.traces._translate._definitions import dotnet_definition, group_id, python_definition
 from twinflow.traces._translate._draft import Draft
 from twinflow.traces._translate._report import Provenance, made_up_hex, made_up_id
 
 
 class FactGatherer:
-    def __init__(self, facts: Facts, runtime: str) -> None:
-        self._runtime = runtime
+    def __init__(self, facts: Facts, target: Profile) -> None:
+        self._runtime, self._names_sessions = target.runtime, bool(target.spans["run"].attribute("session.id"))
         self._told: dict[Build | Run, Told] = {
             node: reading.told for reading, node in facts.readings.items() if isinstance(node, Build | Run)
         }
@@ -58,7 +58,7 @@ class FactGatherer:
         knows_name = run.span is not None and not run.session.hides_failures
         self._gather_workflow(draft, self._workflow_id(run), run.build, knows_name=knows_name)
         draft.learn("start_id", run.graph.start if run.graph else _first_executor(run))
-        if draft.target.attribute("session.id"):
+        if self._names_sessions:
             draft.learn("session_id", run.session.id)
             if draft.facts.get("session_id") is None:
                 draft.learn("session_id", _session_id(run.session), "inferred")
@@ -117,19 +117,26 @@ def _gather_handling(draft: Draft, handling: Handling) -> None:
         draft.learn("request_wait", handling.waited_seconds, "inferred")
 
 
-def links_of(node: Handling | Routing) -> tuple[tuple[Link, ...], Provenance | None]:
+def handling_links(handling: Handling) -> tuple[tuple[Link, ...], Provenance | None]:
+    if handling.trigger != "message":
+        return handling.span.links, None
+    return _links(handling.span, handling.inputs, "inferred" if handling.inputs_inferred else "derived")
+
+
+def routing_links(routing: Routing) -> tuple[tuple[Link, ...], Provenance | None]:
+    if routing.is_external:
+        return routing.span.links, None
+    return _links(routing.span, routing.released or ([routing.message] if routing.message else []), "derived")
+
+
+def _links(span: Span, messages: list[Message], how: Provenance) -> tuple[tuple[Link, ...], Provenance | None]:
     """The span's links, with one to the send of each message or, where that has no span, to its sender."""
-    links = node.span.links
-    if isinstance(node, Handling):
-        if node.trigger != "message":
+    links = span.links
+    if len(messages) == 1 and (send := messages[0].span):
+        if not links:
+            return (Link(send.trace_id, send.span_id, NO_ATTRIBUTES, send.flags & 0xFF),), how
+        if len(links) == 1 and send.span_id == links[0].span_id:
             return links, None
-        messages, provenance = node.inputs, "inferred" if node.inputs_inferred else "derived"
-    elif node.is_external:
-        return links, None
-    else:
-        messages, provenance = node.released or ([node.message] if node.message else []), "derived"
-    if len(links) == len(messages) == 1 and messages[0].span and messages[0].span.span_id == links[0].span_id:
-        return links, None
     lacking: dict[SpanKey, Link] = {}
     linked = {(link.trace_id, link.span_id) for link in links} if links else ()
     for message in messages:
@@ -137,16 +144,12 @@ def links_of(node: Handling | Routing) -> tuple[tuple[Link, ...], Provenance | N
         if origin and (key := (origin.trace_id, origin.span_id)) not in linked:
             lacking[key] = Link(key[0], key[1], NO_ATTRIBUTES, origin.flags & 0xFF)
     if lacking:
-        return (*lacking.values(), *links), cast(Provenance, provenance)
-    return links, None if links or "twinflow.sources" in node.span.attributes else "unknown"
+        return (*lacking.values(), *links), how
+    return links, None if links or "twinflow.sources" in span.attributes else "unknown"
 
 
-def likeness(node: Handling | Message | Routing) -> Hashable:
-    """All that `FactGatherer` takes from the node. Spans with the same attributes and likeness share one form."""
-    if isinstance(node, Message):
-        return node.type, node.source
-    if isinstance(node, Handling):
-        return node.executor, node.message_type, node.trigger, node.waited_seconds
+def routing_likeness(node: Routing) -> Hashable:
+    """All that `FactGatherer` takes from a routing. Spans with the same attributes and likeness share one form."""
     last = node.released[-1].source if node.released else None
     target = node.message.named_target if node.message else None
     return node.kinds, node.verdicts, node.source, node.target, last, target, node.edge, node.run.build or node.run

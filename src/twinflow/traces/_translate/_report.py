@@ -34,7 +34,10 @@ class SpanForm:
 
 @frozen
 class Remark:
-    """`subject` is an attribute's key, or `span`, `links`, `events`, `parent` or `status`."""
+    """How one part of `count` spans was come by, or that it is unknown or was dropped.
+
+    `subject` is an attribute's key, or `span`, `links`, `events`, `parent` or `status`.
+    """
 
     standing: Provenance
     span_name: str
@@ -44,6 +47,16 @@ class Remark:
 
 @frozen
 class Translation:
+    """What `translate` gives. `str()` of it is a report for people.
+
+    Attributes:
+        spans: All the spans, under the new profile.
+        sources: The profiles that they had.
+        target: The profile that they have now.
+        translated: How many were rewritten.
+        remarks: What had to be derived or inferred, is unknown, or was dropped.
+    """
+
     spans: list[Span]
     sources: tuple[str, ...]
     target: str
@@ -56,6 +69,7 @@ class Translation:
         return "\n".join(self.lines())
 
     def lines(self) -> Iterator[str]:
+        """The report of `twinflow translate`, line by line."""
         yield (
             f"Translated {self.translated:,} spans from {' and '.join(self.sources)} to {self.target}. "
             f"The output has {len(self.spans):,}."

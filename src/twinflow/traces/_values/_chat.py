@@ -2,7 +2,8 @@
 
 from typing import Any, Literal, NamedTuple, TypeGuard
 
-PartKind = Literal["text", "call", "result", "uri", "approval", "other"]
+PartKind = Literal["text", "call", "result", "uri", "approval", "request", "other"]
+"""An `approval` and a `request` are calls that wait: for a person's leave, and for the caller to run the tool."""
 
 _KINDS: dict[str, PartKind] = {
     "text": "text",
@@ -25,6 +26,7 @@ class Part(NamedTuple):
     name: str | None = None
     """The tool that is called, or the media type."""
     call_id: str | None = None
+    request_id: str | None = None
 
 
 class ChatMessage(dict[str, Any]):
@@ -73,6 +75,14 @@ def chat_of(data: dict[str, Any], parts_key: str = "contents") -> Any:
     if "fullconversation" in fields and is_chat(fields.get("agentresponse")):
         return AgentReply(fields["agentresponse"], fields["fullconversation"])
     return fields["messages"] if is_chat(fields.get("messages")) and fields.keys() <= _ENVELOPE else data
+
+
+def tool_result(value: Any) -> Part | None:
+    """The answer with which a caller gives an agent the result of a tool, if this is one."""
+    if not isinstance(value, dict):
+        return None
+    part = _part(value if _is_part(value) else {**value, "type": "function_result"})
+    return part if part.kind == "result" and part.call_id else None
 
 
 def is_chat(value: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from attrs import frozen
 
 from twinflow.traces._values._chat import ChatMessage, as_chat, field_key, is_chat
+from twinflow.traces._values._keys import Live, judge_keys, may_be_data
 from twinflow.traces._values._payloads import Member, Unordered, Unreadable, flaw_of, shown
 from twinflow.traces._values._times import duration, instant
 
@@ -56,8 +57,8 @@ def dotted(path: Path) -> str:
 class Equality:
     """Compares values for one pair of traces, and remembers which enum number went with which name.
 
-    `ignore` holds fields, each as the end of a dotted path. With `trusts_theirs` their values are live, so what looks
-    redacted on both sides is the workflow's own text. Unless it `guesses_enums`, a number is never mere text.
+    `ignore` holds fields, each as the end of a dotted path. If their values are `live`, what looks redacted on both
+    sides is the workflow's own text. If both sides' are, a number and a plain text are never one enum.
     """
 
     def __init__(
@@ -65,8 +66,7 @@ class Equality:
         ignore: Iterable[str] = (),
         enums: Enums | None = None,
         *,
-        trusts_theirs: bool = False,
-        guesses_enums: bool = True,
+        live: Live = "neither",
     ) -> None:
         if isinstance(ignore, str):
             raise TypeError(f"ignore takes a list of fields. For one, pass [{ignore!r}].")
@@ -77,12 +77,15 @@ class Equality:
         for name, members in (enums or {}).items():
             numbers = members if isinstance(members, Mapping) else {member: n for n, member in enumerate(members)}
             self._numbers |= {(_key(name), member_key(member)): number for member, number in numbers.items()}
-        self._guesses_enums = guesses_enums
         self._seen: dict[Hashable, Any] = {}
         self._trial: dict[Hashable, Any] = {}
         self._proves = False
         self._flaw: Mismatch | None = None
-        self._trusts_theirs = trusts_theirs
+        self._live = live
+        self.shared_texts: Callable[[], Set[str]] = frozenset
+        """Gives the texts that both of the sessions under comparison hold."""
+        self.assumed_fields: dict[str, None] = {}
+        """Keys that were taken for the names of fields, though nothing showed them to be."""
         self.other_form: Callable[[Any], Any] | None = None
         """Gives a second form of our value, which counts as well as the first."""
 
@@ -134,7 +137,7 @@ class Equality:
             return None
         is_equal = (type(ours) is type(theirs) or isinstance(ours, str)) and ours == theirs
         if flaw := flaw_of(ours) or flaw_of(theirs):
-            if not (is_equal and self._trusts_theirs and flaw == "was redacted" and isinstance(ours, str)):
+            if not (is_equal and self._live != "neither" and flaw == "was redacted" and isinstance(ours, str)):
                 self._flaw = self._flaw or Mismatch(path, ours, theirs, flaw)
             return None
         if is_equal or _same_scalar(ours, theirs):
@@ -143,7 +146,10 @@ class Equality:
 
     def _walk_fields(self, ours: dict[str, Any], theirs: dict[str, Any], path: Path) -> Mismatch | None:
         owner = tuple(ours)
-        for name, their_name, field in _paired_names(owner, tuple(theirs)):
+        pairs, respelled = _paired_names(owner, tuple(theirs))
+        if respelled and may_be_data(ours, theirs, self._live) and (found := self._by_keys(ours, respelled, path)):
+            return found
+        for name, their_name, field in pairs:
             here = (*path, name)
             if self._ignored and self.ignores(here):
                 continue
@@ -153,6 +159,25 @@ class Equality:
                 continue
             if found := self._walk(one, other, here, field, owner):
                 return found
+        return None
+
+    def _by_keys(self, ours: dict[str, Any], respelled: list[tuple[str, str]], path: Path) -> Mismatch | None:
+        """The spelling of a field does not count, but that of a dictionary's key does."""
+        if self._ignored and not (respelled := [pair for pair in respelled if not self.ignores((*path, pair[0]))]):
+            return None
+        name, their_name = respelled[0]
+        match judge_keys(ours, respelled, self.shared_texts(), self._live):
+            case "data":
+                hint = f"The other has the key {shown(their_name)}. It is data in this session, so its spelling counts."
+                return Mismatch((*path, name), ours[name], MISSING, hint=hint)
+            case "unknown":
+                flaw = (
+                    f"is spelled {shown(their_name)} in the other, and may be a dictionary's key. "
+                    "Spell it alike or, if it is a field, give the value a class"
+                )
+                self._flaw = self._flaw or Mismatch((*path, name), name, their_name, flaw)
+            case "assumed fields":
+                self.assumed_fields[name] = None
         return None
 
     def _rank(self, field: str, *sides: list[Any]) -> Callable[[Any], str]:
@@ -191,7 +216,7 @@ class Equality:
         if (known := self.number_of(field, name)) is not None:
             hint = f"The number of {shown(name)} is {known}."
             return None if known == number else Mismatch(path, ours, theirs, hint=hint)
-        if not (self._guesses_enums and _NAME.fullmatch(name)):
+        if self._live == "both" or not _NAME.fullmatch(name):
             return Mismatch(path, ours, theirs)
         # One name has one number wherever the field is. One number has one name in one type, as fields' names repeat.
         for key, value in ((("name", field, name), number), (("number", field, owner, number), name)):
@@ -295,13 +320,19 @@ def member_key(name: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _paired_names(ours: tuple[str, ...], theirs: tuple[str, ...]) -> list[tuple[str, str, str]]:
-    """Our name, their name and the key of each field. .NET's `$type` counts only where both have one."""
+def _paired_names(
+    ours: tuple[str, ...], theirs: tuple[str, ...]
+) -> tuple[list[tuple[str, str, str]], list[tuple[str, str]]]:
+    """Our name, their name and the key of each field, and the pairs of names that differ.
+
+    .NET's `$type` counts only where both have one.
+    """
     one, other = ({_key(name): name for name in names} for names in (ours, theirs))
     if len(one) < len(ours) or len(other) < len(theirs):  # Keys that differ only in spelling are data.
         one, other = ({name: name for name in names} for names in (ours, theirs))
     names = {key: name for key, name in (one | other).items() if key != "$type" or (key in one and key in other)}
-    return [(one.get(key, name), other.get(key, name), key) for key, name in names.items()]
+    pairs = [(one.get(key, name), other.get(key, name), key) for key, name in names.items()]
+    return pairs, [(name, their_name) for name, their_name, _ in pairs if name != their_name]
 
 
 def _same_scalar(ours: Any, theirs: Any) -> bool:

@@ -18,11 +18,14 @@ HOW_TO_RECORD = (
 
 ENUM_MARK, SET_MARK = "$twinflow.enum", "$twinflow.set"
 """The only key of an object that stands for an enum's member, or for a set, in the spans of a replay or a check."""
+MAPPING_MARK = "$twinflow.mapping"
+"""A further key of an object that stands for a mapping, and not for an instance of a class, in the same spans."""
 
 _UNWRITTEN = "[Unserializable"
 _REDACTED = re.compile(r"(?i:[\[<](?:redacted|withheld|masked|filtered)[^]>]{0,40}[]>])|\bREDACTED\b|^\*{3,}$")
 _MAY_BE_MARKED = re.compile(r"(?i:redacted|withheld|masked|filtered)|\*\*\*|Unserializable")
 _WRAPPED = re.compile(r'"(?:[Cc]ontents|PortInfo|source_event|function_call|(?:Tool|Function)Call|\$twinflow\.\w+)"')
+_SUB_WORKFLOW_KEYS = frozenset({"source_event", "data", "executor_id", MAPPING_MARK})
 _DECODER = json.JSONDecoder(parse_float=Decimal, parse_constant=str)
 
 
@@ -42,6 +45,10 @@ class Member(str):
 
 class Unordered(list[Any]):
     """The items of a live set."""
+
+
+class LiveMapping(dict[str, Any]):
+    """The entries of a live mapping."""
 
 
 @lru_cache(maxsize=4096)
@@ -74,9 +81,10 @@ def _unwrapped(value: Any, depth: int) -> Any:
             return Unordered(_unwrapped(items, depth))
     if "PortInfo" in value and "RequestId" in value and isinstance(data := value.get("Data"), dict):
         return _unwrapped(data.get("Value"), depth + 1)
-    if isinstance(event := value.get("source_event"), dict) and value.keys() <= {"source_event", "data", "executor_id"}:
+    if isinstance(event := value.get("source_event"), dict) and value.keys() <= _SUB_WORKFLOW_KEYS:
         return _unwrapped(value.get("data", event.get("data")), depth + 1)  # A Python sub-workflow's request or answer.
-    return chat_of({key: _unwrapped(item, depth + 1) for key, item in value.items()})
+    entries = {key: _unwrapped(item, depth + 1) for key, item in value.items() if key != MAPPING_MARK}
+    return chat_of(LiveMapping(entries) if MAPPING_MARK in value else entries)
 
 
 def request_id_in(text: str | None) -> str | None:

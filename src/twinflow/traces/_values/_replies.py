@@ -8,7 +8,7 @@ from attrs import evolve, frozen
 
 from twinflow.traces._facts._model import Facts, Handling
 from twinflow.traces._spans._span import Span, SpanKey
-from twinflow.traces._values._chat import Approval, ChatMessage, Part, chat_of, is_chat
+from twinflow.traces._values._chat import Approval, ChatMessage, Part, chat_of, is_chat, tool_result
 from twinflow.traces._values._payloads import decode
 
 
@@ -42,32 +42,66 @@ class RecordedReplies:
 
     def of(self, handlings: list[Handling]) -> Iterator[RecordedReply]:
         """What agents replied in the calls of one executor, in one session."""
+        rest: Any = None  # Of a turn that has paused for the caller's tools, the messages that are still to come.
         for place, handling in enumerate(handlings):
+            told = self._told.get(handling.span.key, [])
+            first = told[0] if told else RecordedReply(None)
             if handling.is_agent and (handling.asked or any(sent.is_unfinished for sent in handling.sent)):
-                told = next(iter(self._told.get(handling.span.key, [])), RecordedReply(None))
-                yield evolve(told, messages=[ChatMessage("assistant", _requests(handling, handlings[place + 1 :]))])
+                later = handlings[place + 1 :]
+                turn = rest or next(filter(None, map(_sent_reply, later)), None)
+                asked, after = _paused(_answers(handling, later), turn)
+                rest = after or rest
+                yield evolve(first, messages=asked)
+            elif handling.is_agent and (whole := _sent_reply(handling)) is not None:
+                yield evolve(first, messages=rest or whole)
+                rest = None
             else:
-                yield from self._final(handling)
-
-    def _final(self, handling: Handling) -> list[RecordedReply]:
-        told = self._told.get(handling.span.key, [])
-        sent = [m.content for m in handling.sent if m.content and not (m.is_forwarded or m.is_turn_token)]
-        if not (handling.is_agent and sent):
-            return told
-        return [evolve(told[0], messages=decode(sent[-1])) if told else RecordedReply(decode(sent[-1]))]
+                yield from told
 
 
-def _requests(asker: Handling, later: list[Handling]) -> list[Part]:
-    """The approvals that an agent asked for. Only their answers say for which tools."""
+def _sent_reply(handling: Handling) -> Any:
+    sent = [m.content for m in handling.sent if m.content and not (m.is_forwarded or m.is_turn_token)]
+    return decode(sent[-1]) if sent else None
+
+
+def _answers(asker: Handling, later: list[Handling]) -> dict[str, Any]:
+    """By request, or None where it got none. Only the answers say what an agent asked for."""
     answers: dict[str, Any] = {}
     for handling in later:
         if handling.trigger == "response":
             answers[handling.request_id or handling.span.span_id] = decode(handling.input or "")
             if handling.sent or handling.asked:  # It had all its answers, and went on.
                 break
-    keys = asker.asked or list(answers) or [asker.span.span_id]
-    calls = (answer.call if isinstance(answer := answers.get(key), Approval) else Part("call", None) for key in keys)
-    return [call._replace(kind="approval", call_id=key) for key, call in zip(keys, calls, strict=True)]
+    return {key: answers.get(key) for key in asker.asked or list(answers) or [asker.span.span_id]}
+
+
+def _paused(answers: dict[str, Any], turn: Any) -> tuple[list[ChatMessage] | None, Any]:
+    """What an agent said before it paused, and the rest of the `turn` if it paused for tools that its caller runs."""
+    results = {key: tool_result(answer) for key, answer in answers.items()}
+    requests = {result.call_id: key for key, result in results.items() if result}
+    approvals = [
+        (answer.call if isinstance(answer, Approval) else Part("call", None))._replace(kind="approval", call_id=key)
+        for key, answer in answers.items()
+        if not results[key]
+    ]
+    said = [ChatMessage("assistant", approvals)] if approvals else []
+    if not requests:
+        return said, None
+
+    def is_answer(part: Part) -> bool:
+        return part.kind == "result" and part.call_id in requests
+
+    def as_request(part: Part) -> Part:
+        is_asked = part.kind == "call" and part.call_id in requests
+        return part._replace(kind="request", request_id=requests[part.call_id]) if is_asked else part
+
+    messages: list[ChatMessage] = turn if is_chat(turn) else []
+    end = next((place for place, message in enumerate(messages) if any(map(is_answer, message.parts))), 0)
+    if not end:
+        return None, None
+    before = [ChatMessage(m["role"], list(map(as_request, m.parts)), m.author) for m in messages[:end]]
+    after = (ChatMessage(m["role"], [p for p in m.parts if not is_answer(p)], m.author) for m in messages[end:])
+    return [*before, *said], [message for message in after if message.parts]
 
 
 def _reply_in(call: Span, chat: Span) -> RecordedReply:

@@ -7,7 +7,7 @@ from attrs import define, field
 
 from twinflow.traces._facts._model import Handling, Message, Run, Session
 from twinflow.traces._facts._type_names import TURN_TOKEN, bare
-from twinflow.traces._values._chat import AgentReply, is_chat
+from twinflow.traces._values._chat import AgentReply, is_chat, tool_result
 from twinflow.traces._values._payloads import Unreadable, decode
 
 Api = Literal["dotnet", "python"]
@@ -98,7 +98,9 @@ def _received(handling: Handling, text: str, api: Api | None) -> Iterator[Payloa
     if bare(handling.message_type or "") == TURN_TOKEN or handling.is_ignored_by_port:
         return
     value, role = decode(text), _role_of(handling)
-    if isinstance(value, list) and (len(handling.inputs) > 1 or (handling.release and api == "python")):
+    if handling.is_agent and handling.trigger == "response" and (result := tool_result(value)):
+        yield Payload(role, handling.executor, {"call_id": result.call_id, "result": result.value}, handling)
+    elif isinstance(value, list) and (len(handling.inputs) > 1 or (handling.release and api == "python")):
         yield from (Payload(role, handling.executor, item, handling) for item in value)
     else:
         is_forwarded = any(message.is_forwarded for message in handling.inputs)

@@ -27,10 +27,14 @@ _SCRIPTS_OF_VIEWS = ("chart", "table", "overview", "session", "page")
 
 
 def render_page(spans: Iterable[Span], *, title: str = "Trace") -> str:
-    """The page of `twinflow view`: an overview of all sessions, and each one's graph, story, timeline and agents.
+    """The HTML of `twinflow view`: an overview of all sessions, and each one's graph, story, timeline and agents.
 
-    It holds all the spans' attributes, and so any payloads. Raises `TraceError` if there is no workflow span, or past
-    500,000 spans or 400 MB.
+    Args:
+        spans: The page holds all their attributes, and so any payloads.
+        title: The page's heading.
+
+    Raises:
+        TraceError: There is no workflow span, or the page would be past 500,000 spans or 400 MB.
     """
     spans = list(spans)
     if len(spans) > MAX_SPANS:
@@ -49,7 +53,17 @@ def render_page(spans: Iterable[Span], *, title: str = "Trace") -> str:
 
 
 def write_page(spans: Iterable[Span], path: str | os.PathLike[str], *, title: str = "Trace") -> None:
-    """Write the page of `render_page` to a file. A failure leaves no partial file."""
+    """Write the page of `render_page` to a file. A failure leaves no partial file.
+
+    Args:
+        spans: As for `render_page`.
+        path: The file. One that exists is replaced.
+        title: The page's heading.
+
+    Raises:
+        TraceError: As for `render_page`.
+        OSError: The file cannot be written.
+    """
     write_whole(path, [render_page(spans, title=title).encode()])
 
 
