@@ -176,6 +176,17 @@ def test_a_file_with_no_workflow_query_is_clean(hits):
     assert hits('traces | where customDimensions["session.id"] != "" | project customDimensions["error.type"]') == ()
 
 
+def test_a_query_of_agents_tokens_is_no_workflows_though_runs_have_those_attributes_too(hits):
+    tokens = 'customDimensions["gen_ai.usage.input_tokens"]'
+    assert hits(f'dependencies | where name has "invoke_agent" | project success, {tokens}') == ()
+
+
+def test_a_template_with_comments_and_a_last_comma_is_read_as_json(hits):
+    target = json.dumps({"query": 'dependencies | where name == "workflow_invoke"', "url": "https://x"})
+    text = f'// "workflow.session"\n{{"title": "Runs", /* old */ "targets": [{target},],}}'
+    assert [(hit.query, hit.line, hit.text) for hit in hits(text)] == [("Runs", 2, "workflow_invoke")]
+
+
 def test_a_comment_ends_at_any_line_end(hits):
     assert [hit.line for hit in hits('// note\rdependencies | where name == "workflow_invoke"')] == [2]
 

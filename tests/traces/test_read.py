@@ -2,6 +2,7 @@ import gzip
 import io
 import json
 import random
+import re
 
 import pytest
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
@@ -224,3 +225,19 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
     with pytest.raises(OSError, match="disk full"):
         write_otlp_json_lines(spans(), target)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_kinds_and_statuses_that_are_written_as_text_keep_their_meaning(tmp_path):
+    write_otlp_json_lines(spans := real("python-raise-later"), path := tmp_path / "spans.jsonl")
+    path.write_text(re.sub(r'"(kind|code)":(\d)', r'"\1":"\2"', path.read_text()))
+    assert [(span.kind, span.status) for span in read_spans(path)] == [(span.kind, span.status) for span in spans]
+
+
+@pytest.mark.parametrize(
+    ("pasted", "cause"), [("```json\n{}\n```", "code fence"), ("// mine\n{}", "a comment"), ("{},]", "JSON is broken")]
+)
+def test_an_export_that_was_pasted_or_edited_names_the_cause(tmp_path, pasted, cause):
+    export = (TRACES / "formats/python-fan-in-never-completes.zipkin.json").read_text().strip()
+    (path := tmp_path / "spans.json").write_text(pasted.format(export[:-1] if pasted.endswith("]") else export))
+    with pytest.raises(TraceError, match=cause):
+        read_spans(path)

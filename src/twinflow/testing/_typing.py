@@ -16,7 +16,7 @@ from uuid import UUID
 from twinflow._core.annotations import describe, members, members_of_all, substitute
 from twinflow._telemetry.type_names import clr_name_of
 from twinflow.traces._facts._type_names import bare
-from twinflow.traces._values._chat import ChatMessage, field_key, is_chat
+from twinflow.traces._values._chat import ChatMessage, Part, field_key, is_chat
 from twinflow.traces._values._equality import Path as FieldPath
 from twinflow.traces._values._equality import dotted, member_key
 from twinflow.traces._values._payloads import shown
@@ -239,11 +239,29 @@ def _chat(value: Any, option: Any) -> Any:
 def plain(value: Any) -> Any:
     """The value where no type is asked for: floats for fractions, and `agent_framework`'s chat messages."""
     if isinstance(value, ChatMessage):
-        from twinflow.testing._replay._agents import as_message
-
-        return as_message(value)
+        return _as_message(value)
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list):
         return [plain(item) for item in value]
     return float(value) if isinstance(value, Decimal) else value
+
+
+def _as_message(message: ChatMessage) -> Any:
+    from twinflow._agents.upstream import Message
+
+    contents = [as_content(part) for part in message.parts if part.kind != "other"]
+    return Message(message["role"], contents, author_name=message.author)
+
+
+def as_content(part: Part) -> Any:
+    from twinflow._agents.upstream import Content
+
+    if part.kind in ("call", "approval", "request"):
+        call = Content.from_function_call(part.call_id or "", part.name or "", arguments=plain(part.value))
+        if part.kind == "request":
+            call.id, call.user_input_request = part.request_id, True
+        return Content.from_function_approval_request(part.call_id or "", call) if part.kind == "approval" else call
+    if part.kind == "result":
+        return Content.from_function_result(part.call_id or "", result=plain(part.value))
+    return Content.from_uri(part.value, media_type=part.name) if part.kind == "uri" else Content.from_text(part.value)

@@ -12,7 +12,6 @@ from typing import Any
 
 from twinflow._agents import is_agent
 from twinflow.testing._typing import plain
-from twinflow.traces._values._chat import ChatMessage, Part
 from twinflow.traces._values._replies import RecordedReply
 
 Speaker = Callable[[Any, list[Any]], RecordedReply]
@@ -21,27 +20,7 @@ Speaker = Callable[[Any, list[Any]], RecordedReply]
 _SPEAKER: ContextVar[Speaker | None] = ContextVar("twinflow.replay.speaker", default=None)
 
 
-def as_message(message: ChatMessage) -> Any:
-    from twinflow._agents.upstream import Message
-
-    contents = [as_content(part) for part in message.parts if part.kind != "other"]
-    return Message(message["role"], contents, author_name=message.author)
-
-
-def as_content(part: Part) -> Any:
-    from twinflow._agents.upstream import Content
-
-    if part.kind in ("call", "approval", "request"):
-        call = Content.from_function_call(part.call_id or "", part.name or "", arguments=plain(part.value))
-        if part.kind == "request":
-            call.id, call.user_input_request = part.request_id, True
-        return Content.from_function_approval_request(part.call_id or "", call) if part.kind == "approval" else call
-    if part.kind == "result":
-        return Content.from_function_result(part.call_id or "", result=plain(part.value))
-    return Content.from_uri(part.value, media_type=part.name) if part.kind == "uri" else Content.from_text(part.value)
-
-
-class Muzzle:
+class AgentInterceptor:
     """Wraps `run` in agents' classes while any replay lasts. Only a call from inside a replay is diverted.
 
     It is done to the classes because a handler may hold its agent anywhere, or make it on the spot.
@@ -85,7 +64,7 @@ class Muzzle:
                     self._originals[owner], owner.run = run, _diverted(run)
 
 
-MUZZLE = Muzzle()
+AGENT_INTERCEPTOR = AgentInterceptor()
 
 
 def _family(cls: Any) -> Iterator[type]:

@@ -9,7 +9,7 @@ import twinflow
 from twinflow import dotnet
 from twinflow.testing._capture import SpanCapture
 from twinflow.testing._play import AnyWorkflow
-from twinflow.testing._replay._agents import MUZZLE
+from twinflow.testing._replay._agents import AGENT_INTERCEPTOR
 from twinflow.testing._replay._callers import Caller, DotnetCaller, PythonCaller
 from twinflow.testing._replay._coverage import Coverage
 from twinflow.testing._replay._engine import build_span, directing, graph_of
@@ -38,7 +38,7 @@ class Replayer:
         session, caller = SessionReplay(story, self._cast), self._caller()
         self._capture.clear()
         try:
-            with directing(session), MUZZLE.speaking(session.speak):
+            with directing(session), AGENT_INTERCEPTOR.speaking(session.speak):
                 async with asyncio.timeout(self._timeout):
                     await session.play(caller)
         except CannotReplayError as obstacle:

@@ -4,12 +4,13 @@ from collections.abc import Awaitable, Callable, Iterator
 from itertools import groupby, pairwise, takewhile
 from typing import Any
 
-from twinflow.testing._replay._agents import MUZZLE, as_content
+from twinflow.testing._replay._agents import AGENT_INTERCEPTOR
 from twinflow.testing._replay._callers import Caller, MadeRequest
 from twinflow.testing._replay._engine import Scene
 from twinflow.testing._replay._recording import CannotReplayError, Cast, NotRecordedError, Recording
 from twinflow.testing._replay._speakers import Speakers
 from twinflow.testing._replay._stubs import Stubs
+from twinflow.testing._typing import as_content
 from twinflow.traces import Handling, Run, Session
 from twinflow.traces._compare._stories import Story
 from twinflow.traces._facts._type_names import AGENT_HOSTS
@@ -144,7 +145,7 @@ class SessionReplay:
             return _end_loop
         for player in (self._stubs, self._agents):
             player.begin_turn(executor_id, is_retry=attempt > 1)
-        MUZZLE.cover_fields_of(executor)
+        AGENT_INTERCEPTOR.cover_fields_of(executor)
         is_stub = (
             executor_id in self._cast.stubs and type(executor).__name__ not in AGENT_HOSTS
         )  # An agent is one anyway.

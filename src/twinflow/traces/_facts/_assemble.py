@@ -7,9 +7,8 @@ from twinflow.profiles import EdgeKind, Verdict
 from twinflow.traces._errors import TraceError
 from twinflow.traces._facts._graph import parse_definition
 from twinflow.traces._facts._model import Build, Handling, Message, Routing, Run
-from twinflow.traces._facts._readings import Reading
 from twinflow.traces._facts._type_names import FLAT_HOST, RESPONSE_WRAPPER, bare
-from twinflow.traces._facts._vocabulary import INFERRED, marked
+from twinflow.traces._facts._vocabulary import INFERRED, Reading, marked
 from twinflow.traces._spans._span import SpanKey
 
 _STATUS_KEY = "edge_group.delivery_status"

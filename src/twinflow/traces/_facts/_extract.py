@@ -12,9 +12,9 @@ from twinflow.traces._facts._model import Build, Facts, Handling, Run, Session
 from twinflow.traces._facts._orphans import answered_executor, nest_orphans, resumed_session
 from twinflow.traces._facts._outcomes import settle_outcome, settle_requests
 from twinflow.traces._facts._protocols import mark_forwarded, mark_wrappers
-from twinflow.traces._facts._readings import Reading, each_once, read_workflow_spans
+from twinflow.traces._facts._readings import each_once, read_workflow_spans
 from twinflow.traces._facts._type_names import AGENT_HOSTS, bare
-from twinflow.traces._facts._vocabulary import as_profile
+from twinflow.traces._facts._vocabulary import Reading, as_profile
 from twinflow.traces._spans._span import Span, SpanKey
 
 _LOOK_BACK = 50

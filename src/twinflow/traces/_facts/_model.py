@@ -9,8 +9,8 @@ from attrs import define, field, frozen
 
 from twinflow.profiles import EdgeKind, Verdict
 from twinflow.traces._facts._graph import RecordedEdge, RecordedGraph
-from twinflow.traces._facts._readings import Reading
 from twinflow.traces._facts._type_names import AGENT_HOSTS, PORT, TURN_TOKEN, bare
+from twinflow.traces._facts._vocabulary import Reading
 from twinflow.traces._spans._span import Span
 
 Outcome = Literal["completed", "waiting", "stalled", "cancelled", "failed"]

@@ -3,15 +3,11 @@
 Some formats keep only milliseconds, and a whole run can fit in one.
 """
 
-from __future__ import annotations
-
 import heapq
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from twinflow.traces._facts._readings import Reading
+from twinflow.traces._facts._vocabulary import Reading
 
 _RANKS = {"build": 0, "session": 1, "run": 2, "handle": 4, "send": 5, "route": 6}
 _MAX_DELIVERIES = 16

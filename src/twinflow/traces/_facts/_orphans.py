@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 
 from twinflow.traces._facts._model import Run, Session
-from twinflow.traces._facts._readings import Reading
 from twinflow.traces._facts._type_names import FLAT_HOST, bare
+from twinflow.traces._facts._vocabulary import Reading
 from twinflow.traces._spans._span import SpanKey
 
 _LOOK_BACK = 50

@@ -4,31 +4,12 @@ from collections.abc import Hashable, Iterable, Mapping
 from itertools import groupby
 from operator import attrgetter
 
-from attrs import define
-
 from twinflow.profiles import PROFILES, Operation, Profile
 from twinflow.traces._errors import NoWorkflowSpansError
 from twinflow.traces._facts._detect import detect_profiles
 from twinflow.traces._facts._order import untie
-from twinflow.traces._facts._vocabulary import TRANSLATED_FROM, Told, operation_of, tell
+from twinflow.traces._facts._vocabulary import Reading, Told, operation_of, tell
 from twinflow.traces._spans._span import Span, SpanKey
-
-
-@define(eq=False, repr=False)
-class Reading:
-    span: Span
-    operation: Operation
-    profile: Profile
-    told: Told
-    above: "Reading | None" = None
-    """The nearest workflow span above this one. A user's spans may lie between."""
-    start_ns: int = -1
-    """The span's start, or its parent's if a clock that is off puts it before that."""
-
-    @property
-    def origin(self) -> Profile:
-        """The profile under which the span was first emitted, which decides what it can know."""
-        return PROFILES.get(str(self.span.attributes.get(TRANSLATED_FROM)), self.profile)
 
 
 def each_once(spans: Iterable[Span]) -> dict[SpanKey, Span]:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable, Mapping
 from functools import cache
 from typing import Any
 
+from attrs import define
+
 from twinflow.profiles import (
     PROFILES,
     Attribute,
@@ -55,6 +57,25 @@ _TELLTALES: Mapping[Operation, tuple[str, ...]] = {
     "send": ("message.type", "message.source_id", TRANSLATED_FROM, UNKNOWN),
     "route": ("edge_group.type",),
 }
+
+
+@define(eq=False, repr=False)
+class Reading:
+    """A workflow span, with the facts that its attributes tell."""
+
+    span: Span
+    operation: Operation
+    profile: Profile
+    told: Told
+    above: "Reading | None" = None
+    """The nearest workflow span above this one. A user's spans may lie between."""
+    start_ns: int = -1
+    """The span's start, or its parent's if a clock that is off puts it before that."""
+
+    @property
+    def origin(self) -> Profile:
+        """The profile under which the span was first emitted, which decides what it can know."""
+        return PROFILES.get(str(self.span.attributes.get(TRANSLATED_FROM)), self.profile)
 
 
 def as_profile(profile: Profile | str) -> Profile:

@@ -33,7 +33,8 @@ _OTHER_SPANS = re.compile(
 )
 # Other programs use these words too, so alone they do not make a query a workflow's.
 _COMMON = re.compile(
-    r"(session|error|build|gen\.ai\.operation)\..*|message\.(type|content)|delivered|buffered|exception|agent\.framework"
+    r"(session|error|build|exception|gen\.ai(?!\.workflow))\..*|message\.(type|content)"
+    r"|delivered|buffered|exception|agent\.framework"
 )
 _HIDDEN = "real .NET marks no failed run or executor"
 

@@ -8,6 +8,9 @@ from typing import Any
 from attrs import frozen
 
 _JSON_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
+# Azure's templates allow comments, and editors a comma after the last item.
+_JSON_COMMENT = re.compile(rf"({_JSON_STRING.pattern}?)|//.*|/\*(?s:.*?)(?:\*/|\Z)|^```.*", re.MULTILINE)
+_LAST_COMMA = re.compile(rf"({_JSON_STRING.pattern}?)|,(?=\s*[]}}])")
 _JSON_CHARACTER = re.compile(r"\\u[dD][89abAB]..\\u....|\\u....|\\.|.", re.DOTALL)
 # These hold what a panel shows, such as the names of its columns, and nothing that is sent to the back end.
 _NOT_QUERIES = re.compile(
@@ -34,12 +37,13 @@ class Query:
 
 
 def queries_in(text: str) -> Iterator[Query]:
+    strict = _blanked(_LAST_COMMA, _blanked(_JSON_COMMENT, text))
     try:
-        document = json.loads(text, object_pairs_hook=tuple)
+        document = json.loads(strict, object_pairs_hook=tuple)
     except (ValueError, RecursionError):
         document = None
     if isinstance(document, tuple | list):
-        yield from _Dashboard(text).queries(document, None)
+        yield from _Dashboard(strict).queries(document, None)
         return
     start = 0
     for end, following in [*(found.span() for found in _BREAK.finditer(text)), (len(text), 0)]:
@@ -49,7 +53,12 @@ def queries_in(text: str) -> Iterator[Query]:
 
 
 def _without_comments(text: str) -> str:
-    return _COMMENT.sub(lambda found: found[1] or " " * len(found[0]), text)
+    return _blanked(_COMMENT, text)
+
+
+def _blanked(pattern: re.Pattern[str], text: str) -> str:
+    """With spaces for each match, so that places stay the same. The first group is a string, which is kept."""
+    return pattern.sub(lambda found: found[1] or " " * len(found[0]), text)
 
 
 class _Dashboard:

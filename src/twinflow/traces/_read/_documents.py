@@ -26,6 +26,7 @@ _REMAINS = re.compile(r'"(?:startTimeUnixNano|start_time_unix_nano)"\s*:|"kind"\
 _ONE_VALUE = re.compile(r'\s*(?:\{\s*"|\[\s*\{)')
 # Exports that are nothing but JSON, unlike a console's output. Their keys may come in any order.
 _EXPORT = re.compile(r'"(?:tables|records|OperationId|operation_Id|iKey|totalCount|localEndpoint|durationMs|info)"\s*:')
+_PASTED = re.compile(r"(?:```|//).*+\s*(?:\[\s*)?\{")
 _NEXT = re.compile(r"\S")
 UNDECODABLE = re.compile("[\udc80-\udcff]")
 
@@ -42,6 +43,8 @@ def _documents(text: str) -> Iterator[tuple[int, Any]]:
     if _ONE_VALUE.match(text) and "\n{" not in text and (whole := _parse_quickly(text)) is not None:
         yield 0, whole
         return
+    if _PASTED.match(text) and not _BEGINNING.search(text):
+        raise BadInputError("line 1: is a comment or a code fence. Remove what surrounds the export.")
     decoder, end, line_end = json.JSONDecoder(), 0, -1
     is_export = _ONE_VALUE.match(text) and _EXPORT.search(text, 0, 20_000) and not _BEGINNING.search(text, 0, 20_000)
     while found := (_NEXT if is_export else _BEGINNING).search(text, end):
@@ -69,11 +72,12 @@ def _parse_at(decoder: json.JSONDecoder, text: str, start: int) -> tuple[Any, in
     try:
         document, end = decoder.raw_decode(text, start)
     except json.JSONDecodeError as error:
-        if error.msg.startswith("Unterminated") or text.find("}", error.pos) < 0:
+        is_closed = text.find("}", error.pos) >= 0 or text.startswith("]", error.pos)
+        if error.msg.startswith("Unterminated") or not is_closed:
             raise BadInputError(_cut_short(text, start)) from None
         raise BadInputError(
             f"line {error.lineno:,}, column {error.colno:,}: the JSON is broken ({error.msg.removesuffix(' at')}). "
-            "A line may have been cut, wrapped, or mixed with other output."
+            "A line may have been cut, wrapped, edited, or mixed with other output."
         ) from None
     except (RecursionError, ValueError):
         raise BadInputError(f"{line_at(text, start)}: the JSON is nested too deep, or has a huge number.") from None

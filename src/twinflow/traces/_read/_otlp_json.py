@@ -33,8 +33,10 @@ from twinflow.traces._spans._span import (
 )
 
 Json = dict[str, Any]
-_KINDS: dict[Any, Kind] = {key: kind for n, kind in enumerate(KINDS) for key in (n, f"SPAN_KIND_{kind}")}
-_STATUSES: dict[Any, Status] = {key: code for n, code in enumerate(STATUSES) for key in (n, f"STATUS_CODE_{code}")}
+_KINDS: dict[Any, Kind] = {key: kind for n, kind in enumerate(KINDS) for key in (n, str(n), f"SPAN_KIND_{kind}")}
+_STATUSES: dict[Any, Status] = {
+    key: code for n, code in enumerate(STATUSES) for key in (n, str(n), f"STATUS_CODE_{code}")
+}
 _NOTHING_DROPPED = (0, 0, 0)
 _NOTHING: Json = {}
 

@@ -8,8 +8,8 @@ from attrs import evolve
 from twinflow.profiles import Operation, Profile
 from twinflow.traces._facts._extract import facts_of
 from twinflow.traces._facts._model import Build, Facts, Handling, Message, Routing, Run, Session
-from twinflow.traces._facts._readings import Reading, each_once
-from twinflow.traces._facts._vocabulary import as_profile
+from twinflow.traces._facts._readings import each_once
+from twinflow.traces._facts._vocabulary import Reading, as_profile
 from twinflow.traces._spans._span import IS_REMOTE, Attributes, Emitter, Event, Kind, Link, Span, SpanKey
 from twinflow.traces._translate._draft import Draft
 from twinflow.traces._translate._gathering import FactGatherer, handling_links, routing_likeness, routing_links

@@ -5,8 +5,7 @@ from collections.abc import Hashable
 from twinflow.profiles import Profile
 from twinflow.traces._facts._assemble import GENERATED_NAME
 from twinflow.traces._facts._model import Build, Facts, Handling, Message, Routing, Run, Session
-from twinflow.traces._facts._readings import Reading
-from twinflow.traces._facts._vocabulary import Told
+from twinflow.traces._facts._vocabulary import Reading, Told
 from twinflow.traces._spans._span import NO_ATTRIBUTES, Link, Span, SpanKey
 from twinflow.traces._translate._definitions import dotnet_definition, group_id, python_definition
 from twinflow.traces._translate._draft import Draft
