@@ -124,18 +124,20 @@ class Resumable(Invocation):
     def retell(self, being_settled: set[str]) -> None:
         """Give the caller what it has not had. After a checkpoint's id, that includes every pending request."""
         session = self.session
-        requests = {key: request for key, request in session.open_requests().items() if key not in being_settled}
+        requests, told = session.open_requests(), set(being_settled)
         for item in owed_by(session, call=None if self.host is None else self.host.number + 1):
             if item.designation is not None:
                 item.event = self.events.output(item.executor_id, item.value, item.designation)
-            elif item.request_id in requests:
-                item.event = self.events.requested(requests.pop(item.request_id))
+            elif item.request_id in requests and item.request_id not in told:
+                told.add(item.request_id)
+                item.event = self.events.requested(requests[item.request_id])
             elif item.request_id is None:
                 self._warn(
                     Notice(f"An output of {item.executor_id!r} could not be saved, so it was lost in a restart.")
                 )
         for request in requests.values() if self.command.checkpoint is not None or self.command.shows_requests else ():
-            self.events.requested(request)
+            if request.id not in told:
+                self.events.requested(request)
 
     async def _drop_work(self) -> None:
         upkeep.drop(self.live)
