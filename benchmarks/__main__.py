@@ -8,6 +8,7 @@ BENCHMARKS = {
     "exported": "a step beside upstream's, with telemetry going over OTLP (the default)",
     "speed": "telemetry off and traced, beside upstream and other engines; needs the bench extra",
     "signals": "what traces, metrics and logs each cost",
+    "orchestrations": "each pattern of agents beside upstream's, and a long chat; needs the bench extra",
     "checkpoints": "the checkpoint stores",
     "temporal": "a step on Temporal beside a bare activity; needs a server",
     "traces": "the trace tools beside the bare parsers",
@@ -17,7 +18,7 @@ BENCHMARKS = {
 parser = argparse.ArgumentParser(
     prog="python -m benchmarks",
     description=__doc__,
-    epilog="\n".join(f"{name:13}{what}" for name, what in BENCHMARKS.items()),
+    epilog="\n".join(f"{name:16}{what}" for name, what in BENCHMARKS.items()),
     formatter_class=argparse.RawDescriptionHelpFormatter,
 )
 parser.add_argument("benchmark", nargs="?", choices=BENCHMARKS, default="exported")

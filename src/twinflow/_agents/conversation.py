@@ -5,13 +5,14 @@ In every prompt, a tool's result follows its call, a call has its result, and no
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy, deepcopy
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from attrs import frozen
 
 from twinflow._agents import AgentLike
 from twinflow._agents.metering import Meter
 from twinflow._agents.running import ApprovedTools, OnUpdate, run_agent
+from twinflow._agents.sealed import Sealed, sealed
 from twinflow._agents.transcript import (
     CALLS,
     CANCELLED,
@@ -36,8 +37,12 @@ from twinflow._agents.upstream import (
     add_usage_details,
 )
 from twinflow._core.call import Call
+from twinflow._core.copying import IMMUTABLE
+from twinflow._core.data import Image
 from twinflow._local.ids import new_uuid
 from twinflow._local.invocation import Invocation
+
+T = TypeVar("T")
 
 
 @frozen
@@ -69,8 +74,14 @@ class Conversation:
     def __init__(self, agent: AgentLike, history: AgentSession | None = None) -> None:
         self._agent = agent
         self.history = history
-        self._own: AgentSession | None = None
-        self._unsent: list[Message] = []
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget all that was heard and said."""
+        self._own: Sealed[AgentSession] | None = None
+        self._unsent: Sealed[list[Message]] = Sealed([])
+        self._results: list[Message] = []
+        """Tool results that ended its last turn, and that its history lacks since no call of the model followed."""
         self._known: set[str] = set()
         """The keys of the messages that the agent has been given, or has said."""
         self._ids_given: dict[str, list[str]] = {}
@@ -96,10 +107,15 @@ class Conversation:
         """Whether it was told to respond during a pause that is now over. Call `respond` while this is true."""
         return bool(self._owed) and not self.is_waiting
 
-    async def _session(self) -> AgentSession:
+    async def _next_session(self) -> AgentSession:
+        """A copy for one call of the agent, so that a call that fails leaves nothing behind."""
         if self._own is None:
-            self._own = self._agent.create_session() if self.history is None else await self._fork(self.history)
-        return self._own
+            return self._agent.create_session() if self.history is None else await self._fork(self.history)
+        if self._answers:  # Acting on an approval rewrites messages in place.
+            return _copied(self._own.value)
+        session = copy(self._own.value)
+        session.state = _copied_but_for_messages(session.state)
+        return session
 
     async def _fork(self, seed: AgentSession) -> AgentSession:
         """A history provider may keep its messages elsewhere, under the session's id, so the copy gets a new id."""
@@ -122,7 +138,8 @@ class Conversation:
         heard = list(messages)
         if any(message.message_id is None for message in heard):
             heard = self._with_ids(self._recognized(heard), _occasion(call))
-        self._unsent += heard if reworded is None else map(reworded, heard)
+        if heard:
+            self._unsent = self._unsent.extended(heard if reworded is None else map(reworded, heard))
         return heard
 
     def _recognized(self, messages: list[Message]) -> list[Message]:
@@ -139,11 +156,12 @@ class Conversation:
         return messages
 
     def _with_ids(self, messages: list[Message], occasion: str) -> list[Message]:
-        taken = self._known | set(map(key_of, self._unsent))
+        taken = self._known | set(map(key_of, self._unsent.value))
         for place, message in enumerate(messages):
             if message.message_id is None:
                 message = messages[place] = identified(message, occasion, taken)
-                self._ids_given.setdefault(wording_of(message), []).append(str(message.message_id))
+                wording = wording_of(message)
+                self._ids_given[wording] = [*self._ids_given.get(wording, ()), str(message.message_id)]
             taken.add(key_of(message))
         return messages
 
@@ -155,18 +173,20 @@ class Conversation:
         With `on_update`, it streams. `arguments` are for the agent's `run`, and `nudge` is for this agent alone.
         """
         if self.is_waiting:
-            self._owed.append(len(self._unsent))
+            self._owed.append(len(self._unsent.value))
             return None
-        taken = self._owed[0] if self._owed else len(self._unsent)
-        given = paired(_first_of_each(paired(self._unsent[:taken])))
-        new = paired([m for m in given if not is_known(m, self._known)]) if await self._remembers() else given
-        reply = await self._run(call, given, [*new, *nudge], on_update, arguments)
-        self._unsent, self._owed = self._unsent[taken:], [count - taken for count in self._owed[1:]]
+        session, unsent = await self._next_session(), self._unsent.value
+        taken = self._owed[0] if self._owed else len(unsent)
+        new = given = paired(_first_of_each(paired(unsent[:taken])))
+        if self._remembers(session):
+            new = [*self._results, *paired([m for m in given if not is_known(m, self._known)])]
+        reply = await self._run(call, session, given, [*new, *nudge], on_update, arguments)
+        self._unsent, self._owed = Sealed(unsent[taken:]), [count - taken for count in self._owed[1:]]
         return reply
 
     async def resume(self, call: Call, on_update: OnUpdate | None, arguments: Mapping[str, Any]) -> Reply:
         """Go on with the paused turn, whose requests are all settled."""
-        return await self._run(call, [], [], on_update, arguments)
+        return await self._run(call, await self._next_session(), [], [], on_update, arguments)
 
     def settle(self, request_id: str, answer: Content | None) -> bool:
         """Take the answer to a request, or None for a refusal. True once the agent has all that it asked for.
@@ -191,6 +211,7 @@ class Conversation:
     async def _run(
         self,
         call: Call,
+        session: AgentSession,
         given: list[Message],
         new: list[Message],
         on_update: OnUpdate | None,
@@ -202,15 +223,18 @@ class Conversation:
         if any(self._requests[key].type in CALLS and a.type not in RESULTS for key, a in self._answers.items()):
             # A computer call has no result but a screenshot, so a history with a cancelled one is of no more use.
             self._own, self._known = None, set()
+            session = await self._next_session()
             prompt = [*paired([*self._given, *without_approvals([*earlier, *answers])]), *given]
         for message in earlier[self._shown :] if on_update is not None else ():
             assert on_update is not None
             await on_update(_as_update(message))
         tools = ApprovedTools(call, self._note_tool) if answers else None
         self.has_run_tools = False
-        meter, session = Meter(self._agent, call), await self._session()
+        meter = Meter(self._agent, call)
         response = copy(await run_agent(self._agent, prompt, session, on_update, arguments, tools, meter))
         self.has_run_tools = False
+        self._own = Sealed(session)
+        self._results = self._unstored_results(session, response)
 
         requests = {content.id or content.call_id or "": content for content in response.user_input_requests}
         self._known.update(keys_of(prompt))
@@ -233,13 +257,19 @@ class Conversation:
         self._known.update(keys_of([message]))
         return message
 
+    def _unstored_results(self, session: AgentSession, response: AgentResponse[Any]) -> list[Message]:
+        """A tool can end a turn, as a handoff does. A history that is written at each call of the model misses that."""
+        if not response.messages or response.messages[-1].role != "tool" or response.user_input_requests:
+            return []
+        is_per_call = getattr(self._agent, "require_per_service_call_history_persistence", False)
+        return response.messages[-1:] if is_per_call or session.service_session_id is not None else []
+
     def _histories(self) -> list[HistoryProvider]:
         providers = getattr(self._agent, "context_providers", None) or ()
         return [each for each in providers if isinstance(each, HistoryProvider) and each.load_messages]
 
-    async def _remembers(self) -> bool:
+    def _remembers(self, session: AgentSession) -> bool:
         """Whether the agent brings its history to each call. One that does not needs all that it is given."""
-        session = await self._session()
         return bool(self._histories()) or session.service_session_id is not None or any(session.state.values())
 
     def dump(self) -> dict[str, Any]:
@@ -247,19 +277,21 @@ class Conversation:
         return {
             "agent_session": self._own,
             "unsent": self._unsent,
+            "results": self._results,
             "known": sorted(self._known),
             "requests": self._requests,
-            "answers": self._answers,
+            "answers": dict(self._answers),
             "given": self._given,
             "said": self._said,
             "shown": self._shown,
-            "owed": self._owed,
-            "ids_given": self._ids_given,
+            "owed": list(self._owed),
+            "ids_given": dict(self._ids_given),
         }
 
     def load(self, data: dict[str, Any]) -> None:
         data = deepcopy(data if "known" in data else _from_first_format(deepcopy(data)))
-        self._own, self._unsent, self._known = data["agent_session"], data["unsent"], set(data["known"])
+        self._own = None if data["agent_session"] is None else sealed(data["agent_session"])
+        self._unsent, self._known, self._results = sealed(data["unsent"]), set(data["known"]), data.get("results", [])
         self._requests, self._answers = data["requests"], data["answers"]
         self._given, self._said = data["given"], data["said"]
         self._shown, self._owed, self._ids_given = data["shown"], data["owed"], data["ids_given"]
@@ -292,6 +324,20 @@ def _occasion(call: Call) -> str:
     while isinstance(stage, Invocation) and stage.host is not None:
         stage = stage.host.stage
     return str(stage.session.last_input_step) if isinstance(stage, Invocation) else stage.work_key()
+
+
+def _copied(value: T) -> T:
+    """Data is copied, and what is not, such as a client, is shared."""
+    return cast("T", Image([value]).copy(value, {}))
+
+
+def _copied_but_for_messages(value: Any) -> Any:
+    cls = type(value)
+    if cls is dict:
+        return {key: _copied_but_for_messages(item) for key, item in value.items()}
+    if cls is list:
+        return [item if type(item) is Message else _copied_but_for_messages(item) for item in value]
+    return value if cls in IMMUTABLE else _copied(value)
 
 
 def _first_of_each(messages: list[Message]) -> list[Message]:

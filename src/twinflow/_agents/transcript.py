@@ -11,6 +11,7 @@ from twinflow._agents.upstream import AgentResponseUpdate, Content, Message
 
 CALLS = ("function_call", "computer_tool_call")
 RESULTS = ("function_result", "computer_tool_result")
+_TOOL_TRAFFIC = frozenset((*CALLS, *RESULTS))
 
 CANCELLED = "cancelled"
 """The `exception` of the result that stands in for a cancelled call's."""
@@ -103,6 +104,8 @@ def without_approvals(messages: Iterable[Message]) -> Iterator[Message]:
 
 def paired(messages: list[Message]) -> list[Message]:
     """As a model's provider wants them: results straight after their calls, and neither without the other."""
+    if not any(content.type in _TOOL_TRAFFIC for message in messages for content in message.contents):
+        return messages
     open_calls: dict[str | None, tuple[int, Content]] = {}
     whole: set[int] = set()
     follows: dict[int, int] = {}
@@ -122,7 +125,7 @@ def paired(messages: list[Message]) -> list[Message]:
     kept = []
     for place in sorted(range(len(messages)), key=lambda place: (follows.get(place, place), place)):
         message = messages[place]
-        contents = [c for c in message.contents if id(c) in whole or c.type not in (*CALLS, *RESULTS)]
+        contents = [c for c in message.contents if id(c) in whole or c.type not in _TOOL_TRAFFIC]
         if contents or not message.contents:
             kept.append(with_contents(message, contents))
     return kept

@@ -5,6 +5,7 @@ from twinflow._telemetry.settings import GLOBAL
 try:
     import agent_framework
     from agent_framework import (
+        Agent,
         AgentResponse,
         AgentResponseUpdate,
         AgentSession,
@@ -16,8 +17,10 @@ try:
         FunctionInvocationContext,
         FunctionInvocationLayer,
         FunctionMiddleware,
+        FunctionTool,
         HistoryProvider,
         Message,
+        MiddlewareTermination,
         SessionContext,
         add_usage_details,
     )
@@ -35,6 +38,7 @@ except ModuleNotFoundError as error:
 GLOBAL.tell_agents()
 
 __all__ = [
+    "Agent",
     "AgentInvalidRequestException",
     "AgentInvalidResponseException",
     "AgentResponse",
@@ -48,9 +52,11 @@ __all__ = [
     "FunctionInvocationContext",
     "FunctionInvocationLayer",
     "FunctionMiddleware",
+    "FunctionTool",
     "HistoryProvider",
     "Message",
     "MiddlewareException",
+    "MiddlewareTermination",
     "SessionContext",
     "UserInputRequiredException",
     "add_usage_details",

@@ -3,21 +3,22 @@
 import asyncio
 import json
 import logging
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from functools import partial
+from importlib.util import find_spec
 from typing import Any, Literal, get_args
 
 import click
+from opentelemetry import trace
 
 from twinflow.cli._terminal import echo
 from twinflow.cli._trace_options import PROFILE, BadInput
+from twinflow.observability import enable_instrumentation
 from twinflow.profiles import PROFILES
 from twinflow.testing import (
-    Played,
     ScenarioError,
+    SpanCapture,
     ordered_turns,
-    play,
     read_orders,
     read_scenarios,
     record,
@@ -50,7 +51,7 @@ _PYTHON_RELEASES = [name for name, profile in PROFILES.items() if profile.runtim
 def command(
     file: str, api: Api, profile: str | None, order_from: str | None, ignore_disable_options: bool, temporal: str | None
 ) -> None:
-    """Run a file of scenarios, and print a recording of each as a line of JSON.
+    """Run a file of scenarios, of executors or of agents, and print a recording of each as a line of JSON.
 
     A scenario that fails to build or run is recorded as such. One marked for the other API alone is passed over.
     """
@@ -72,12 +73,15 @@ def command(
         echo(
             "Note: to match the real Python runtime, which disables no spans, pass --ignore-disable-options.", err=True
         )
-    player = play if temporal is None else _temporal_player(temporal)
+    if temporal is not None:
+        _require("temporalio", "temporal", "--temporal")
+    capture = _capture_agents_spans() if any("pattern" in scenario for scenario in scenarios) else SpanCapture()
     for scenario in scenarios:
+        capture.clear()
         host = nullcontext() if orders is None else ordered_turns(orders.get(scenario["id"], ()))
         try:
             with _without_workflow_logs(), host:
-                recording = asyncio.run(record(scenario, api, profile or api, player=player))
+                recording = asyncio.run(record(scenario, api, profile or api, temporal=temporal, capture=capture))
         except ScenarioError as error:
             raise BadInput(f"{file}, scenario {scenario['id']!r}: {error}") from None
         click.echo(json.dumps(recording))
@@ -88,12 +92,18 @@ def _disables_spans(scenario: dict[str, Any]) -> bool:
     return any(value for name, value in options.items() if name.startswith("Disable"))
 
 
-def _temporal_player(address: str) -> Callable[..., Awaitable[Played]]:
-    try:
-        from twinflow.testing import play_on_temporal
-    except ImportError as error:
-        raise BadInput(f'--temporal needs the extra: pip install ".[temporal]" ({error}).') from None
-    return partial(play_on_temporal, address=address)
+def _require(package: str, extra: str, needed_by: str) -> None:
+    if find_spec(package) is None:
+        raise BadInput(f'{needed_by} needs the extra: pip install ".[{extra}]".')
+
+
+def _capture_agents_spans() -> SpanCapture:
+    """Agents trace only into the global provider."""
+    _require("agent_framework", "agents", "A scenario of agents")
+    capture = SpanCapture()
+    trace.set_tracer_provider(capture.tracer_provider)
+    enable_instrumentation()
+    return capture
 
 
 @contextmanager

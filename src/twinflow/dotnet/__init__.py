@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from twinflow.dotnet._agents import AgentResponseEvent as AgentResponseEvent
     from twinflow.dotnet._agents import AgentResponseUpdateEvent as AgentResponseUpdateEvent
     from twinflow.dotnet._agents import AIAgentHostOptions as AIAgentHostOptions
+    from twinflow.dotnet._agents import ResetChatSignal as ResetChatSignal
     from twinflow.dotnet._chat import ChatForwardingExecutor as ChatForwardingExecutor
     from twinflow.dotnet._chat import ChatForwardingExecutorOptions as ChatForwardingExecutorOptions
     from twinflow.dotnet._chat import ChatProtocolExecutor as ChatProtocolExecutor
@@ -62,6 +63,26 @@ if TYPE_CHECKING:
         ICheckpointStore,
         InvalidDataException,
     )
+    from twinflow.dotnet._orchestrations import AgentWorkflowBuilder as AgentWorkflowBuilder
+    from twinflow.dotnet._orchestrations.concurrent import ConcurrentWorkflowBuilder as ConcurrentWorkflowBuilder
+    from twinflow.dotnet._orchestrations.group_chat import GroupChatManager as GroupChatManager
+    from twinflow.dotnet._orchestrations.group_chat import GroupChatWorkflowBuilder as GroupChatWorkflowBuilder
+    from twinflow.dotnet._orchestrations.group_chat import RoundRobinGroupChatManager as RoundRobinGroupChatManager
+    from twinflow.dotnet._orchestrations.handoff import (
+        HandoffToolCallFilteringBehavior as HandoffToolCallFilteringBehavior,
+    )
+    from twinflow.dotnet._orchestrations.handoff import HandoffWorkflowBuilder as HandoffWorkflowBuilder
+    from twinflow.dotnet._orchestrations.magentic import MagenticPlanCreatedEvent as MagenticPlanCreatedEvent
+    from twinflow.dotnet._orchestrations.magentic import MagenticPlanReviewRequest as MagenticPlanReviewRequest
+    from twinflow.dotnet._orchestrations.magentic import MagenticPlanReviewResponse as MagenticPlanReviewResponse
+    from twinflow.dotnet._orchestrations.magentic import MagenticProgressLedger as MagenticProgressLedger
+    from twinflow.dotnet._orchestrations.magentic import (
+        MagenticProgressLedgerUpdatedEvent as MagenticProgressLedgerUpdatedEvent,
+    )
+    from twinflow.dotnet._orchestrations.magentic import MagenticPromptOverrides as MagenticPromptOverrides
+    from twinflow.dotnet._orchestrations.magentic import MagenticReplannedEvent as MagenticReplannedEvent
+    from twinflow.dotnet._orchestrations.magentic import MagenticWorkflowBuilder as MagenticWorkflowBuilder
+    from twinflow.dotnet._orchestrations.sequential import SequentialWorkflowBuilder as SequentialWorkflowBuilder
 
 __all__ = [
     "AggregatingExecutor",
@@ -143,6 +164,23 @@ _LAZY = {
     "FileSystemJsonCheckpointStore": "_checkpoints",
     "ICheckpointStore": "_checkpoints",
     "InvalidDataException": "_checkpoints",
+    "AgentWorkflowBuilder": "_orchestrations",
+    "ConcurrentWorkflowBuilder": "_orchestrations.concurrent",
+    "GroupChatManager": "_orchestrations.group_chat",
+    "GroupChatWorkflowBuilder": "_orchestrations.group_chat",
+    "HandoffToolCallFilteringBehavior": "_orchestrations.handoff",
+    "HandoffWorkflowBuilder": "_orchestrations.handoff",
+    "MagenticPlanCreatedEvent": "_orchestrations.magentic",
+    "MagenticPlanReviewRequest": "_orchestrations.magentic",
+    "MagenticPlanReviewResponse": "_orchestrations.magentic",
+    "MagenticProgressLedger": "_orchestrations.magentic",
+    "MagenticProgressLedgerUpdatedEvent": "_orchestrations.magentic",
+    "MagenticPromptOverrides": "_orchestrations.magentic",
+    "MagenticReplannedEvent": "_orchestrations.magentic",
+    "MagenticWorkflowBuilder": "_orchestrations.magentic",
+    "ResetChatSignal": "_agents",
+    "RoundRobinGroupChatManager": "_orchestrations.group_chat",
+    "SequentialWorkflowBuilder": "_orchestrations.sequential",
 }
 
 if not TYPE_CHECKING:

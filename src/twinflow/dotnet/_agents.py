@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from copy import copy
 from typing import Any
 
@@ -11,6 +11,7 @@ from attrs import evolve, frozen
 from twinflow._agents import AgentLike
 from twinflow._agents.conversation import Conversation, Reply, saved_types
 from twinflow._agents.running import OnUpdate
+from twinflow._agents.sealed import Sealed, unsealed
 from twinflow._agents.upstream import AgentResponse, AgentResponseUpdate, Content, Message
 from twinflow._core.actor import Actor
 from twinflow._core.call import Call
@@ -18,7 +19,7 @@ from twinflow._telemetry.dotnet_ids import dotnet_id
 from twinflow._telemetry.gateway import TELEMETRY
 from twinflow._telemetry.type_names import FRAMEWORK, clr_name
 from twinflow.dotnet._binding import ExecutorBinding
-from twinflow.dotnet._chat import ChatProtocolExecutor, pass_token
+from twinflow.dotnet._chat import ChatProtocolExecutor, WholeTurn, barriers_before_turns, pass_token, withhold_last_send
 from twinflow.dotnet._context import IWorkflowContext
 from twinflow.dotnet._declarations import Handler, MessageHandler, YieldsOutput
 from twinflow.dotnet._events import OUTPUT_EVENT_CLASSES, OutputTag, WorkflowOutputEvent
@@ -71,13 +72,24 @@ class AIAgentHostOptions:
     """The same for the calls of tools that have no body."""
 
 
+@clr_name(f"{FRAMEWORK}.ResetChatSignal")
+@frozen
+class ResetChatSignal:
+    """Send this to an agent to make it forget its conversation."""
+
+
 @clr_name(f"{FRAMEWORK}.Specialized.AIAgentHostExecutor")
 @YieldsOutput(AgentResponse, AgentResponseUpdate, AgentResponseEvent, AgentResponseUpdateEvent, Content)
 class AIAgentHostExecutor(ChatProtocolExecutor):
     """Made for each run. While the agent waits for an approval, it keeps the turn."""
 
-    def __init__(self, id: str, agent: AgentLike, options: AIAgentHostOptions) -> None:
+    _expects_token = True
+    """False where an agent may be given messages only to listen, as in a group chat."""
+
+    def __init__(self, id: str, agent: AgentLike, options: AIAgentHostOptions, yields_reply: bool = True) -> None:
         super().__init__(id)
+        self._yields_reply = yields_reply
+        """An orchestration marks all its agents as intermediate outputs, but shows only the replies asked for."""
         self._agent = agent
         self._options = options
         self._conversation = Conversation(agent)
@@ -97,7 +109,7 @@ class AIAgentHostExecutor(ChatProtocolExecutor):
         call, conversation = context._call, self._conversation
         messages = conversation.hear(messages, call, self._as_heard)
         if messages and self._options.ForwardIncomingMessages:
-            await call.send_and_route(messages, None, may_go_nowhere=True)
+            await _send_part(messages, call)
         self._emit_events = token.EmitEvents
         await self._pass_on(await conversation.respond(call, self._on_update(context), {}), context)
 
@@ -106,6 +118,11 @@ class AIAgentHostExecutor(ChatProtocolExecutor):
         # A port before the agent sends its own responses here too.
         if context._call.message.answers is not None:
             await self._settle(response.RequestId, response.Data, context)
+
+    @MessageHandler
+    async def _on_reset(self, signal: ResetChatSignal, context: IWorkflowContext) -> None:
+        await self._take_gathered(context)
+        self._conversation.reset()
 
     async def _on_content(self, answer: Content, context: IWorkflowContext) -> None:
         if (request_id := self._conversation.request_for(answer)) is not None:
@@ -134,13 +151,21 @@ class AIAgentHostExecutor(ChatProtocolExecutor):
                 call.ask(request, Content, request_id)
         if reply.requests:
             return
-        if call.designation() is not None:
+        if self._yields_reply and call.designation() is not None:
             await context.YieldOutputAsync(reply.response)
         elif options.EmitAgentResponseEvents:
             await context.AddEventAsync(AgentResponseEvent(self.Id, reply.response))
+        await self._send_on(reply, context)
+
+    async def _send_on(self, reply: Reply, context: IWorkflowContext) -> None:
+        call = context._call
+        said, token = list(reply.response.messages), TurnToken(emitEvents=self._emit_events)
         is_final = call.designation() is not None or not call.stage.graph.outgoing[self.Id]
-        await call.send_and_route(list(reply.response.messages), None, may_go_nowhere=is_final or self._intercepts)
-        await pass_token(TurnToken(emitEvents=self._emit_events), call)
+        await _send_part(said, call, may_go_nowhere=is_final or self._intercepts)
+        await _send_part(token, call)
+        for barrier in barriers_before_turns(call):
+            given = reply.given if self._options.ForwardIncomingMessages else []
+            await call.send_and_route(WholeTurn([*given, *said], token), barrier.targets[0])
 
     def _as_heard(self, message: Message) -> Message:
         """A model takes an assistant's message for its own, so what another agent said is put as a user's."""
@@ -152,11 +177,24 @@ class AIAgentHostExecutor(ChatProtocolExecutor):
         return message
 
     async def OnCheckpointingAsync(self, context: IWorkflowContext) -> None:
-        await context.QueueStateUpdateAsync("Agent", [self._conversation.dump(), self._emit_events])
+        await context.QueueStateUpdateAsync("Agent", Sealed([self._conversation.dump(), self._emit_events]))
 
     async def OnCheckpointRestoredAsync(self, context: IWorkflowContext) -> None:
-        conversation, self._emit_events, *_ = await context.ReadStateAsync("Agent")
+        conversation, self._emit_events, *_ = unsealed(await context.ReadStateAsync("Agent"))
         self._conversation.load(conversation)
+
+
+async def _send_part(part: list[Message] | TurnToken, call: Call, may_go_nowhere: bool = True) -> None:
+    """Send a part of a turn along each edge that does not wait for the whole of it."""
+    barriers = barriers_before_turns(call)
+    if barriers and len(barriers) == len(call.stage.graph.outgoing[call.turn.executor_id]):
+        return
+    if isinstance(part, TurnToken):
+        await pass_token(part, call)
+    else:
+        await call.send_and_route(part, None, may_go_nowhere=may_go_nowhere)
+    if barriers:
+        withhold_last_send(call, barriers)
 
 
 class _AgentActor(ExecutorActor):
@@ -167,7 +205,7 @@ class _AgentActor(ExecutorActor):
     def handle(self, value: Any, call: Call) -> Awaitable[Any]:
         if call.message.withdraws and call.message.answers is not None:
             return self.executor._settle(call.message.answers.id, None, IWorkflowContext(call, self.protocol))
-        if not isinstance(value, ExternalResponse | Content):
+        if isinstance(value, str | Message | list | TurnToken) and self.executor._expects_token:
             self._awaits_token = None if isinstance(value, TurnToken) else call
         return super().handle(value, call)
 
@@ -187,13 +225,17 @@ def bind_agent(agent: AgentLike, id: str | None, options: object) -> ExecutorBin
     if not isinstance(options, AIAgentHostOptions | None):
         raise TypeError(f"The options of an agent must be an AIAgentHostOptions, not {options!r}.")
     executor_id, chosen = id or agent.name or agent.id, options or AIAgentHostOptions()
+    spelled = None if id else dotnet_id(agent.name, agent.id)
+    return bind_host(lambda: AIAgentHostExecutor(executor_id, agent, chosen), agent, spelled)
 
-    first = AIAgentHostExecutor(executor_id, agent, chosen)
+
+def bind_host(new_host: Callable[[], AIAgentHostExecutor], agent: AgentLike, spelled: str | None) -> ExecutorBinding:
+    """A node whose executor is made for each run. `spelled` is its id under the `dotnet` profiles."""
+    first = new_host()
     node, protocol = node_of(first), protocol_of(first)
 
     def make(session_id: str) -> Actor:
-        return _AgentActor(AIAgentHostExecutor(executor_id, agent, chosen), protocol).owning_fields()
+        return _AgentActor(new_host(), protocol).owning_fields()
 
-    spelled = None if id else dotnet_id(agent.name, agent.id)
     node = evolve(node, actor=None, is_pattern=False, factory=make, dotnet_id=spelled)
-    return ExecutorBinding(executor_id, node, agent)
+    return ExecutorBinding(first.Id, node, agent)

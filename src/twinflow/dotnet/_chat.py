@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from attrs import frozen
 
+from twinflow._agents.sealed import Sealed, sealed, unsealed
+from twinflow._agents.transcript import unheard
 from twinflow._agents.upstream import Message
 from twinflow._core.call import Call
+from twinflow._core.graph import Edge
 from twinflow._core.messages import Route
 from twinflow._telemetry.type_names import FRAMEWORK, clr_name
 from twinflow.dotnet._context import IWorkflowContext
@@ -34,6 +39,25 @@ class ChatForwardingExecutorOptions:
 
     StringMessageChatRole: str | None = None
     """The role of the message that a string becomes, such as "user". With None, a string is refused."""
+
+
+@frozen
+class WholeTurn:
+    """An agent's input, reply and token as one message. A barrier counts messages, and would open on the first."""
+
+    messages: list[Message]
+    token: TurnToken
+
+
+def barriers_before_turns(call: Call) -> list[Edge]:
+    """The sender's barriers that lead to an executor that takes turns."""
+    stage, edges = call.stage, call.stage.graph.outgoing[call.turn.executor_id]
+    return [e for e in edges if e.kind == "fan_in" and WholeTurn in stage.actors[e.targets[0]].accepted_types()]
+
+
+def withhold_last_send(call: Call, edges: Container[Edge]) -> None:
+    routes = call.turn.sends[-1].routes
+    routes[:] = [route for route in routes if route.edge not in edges]
 
 
 async def pass_token(token: TurnToken, call: Call) -> None:
@@ -80,14 +104,24 @@ class ChatProtocolExecutor(Executor):
     async def _gather(self, given: str | Message | list[Message], context: IWorkflowContext) -> None:
         if isinstance(given, str):
             given = _from_text(given, self._chat_options.StringMessageChatRole, self.Id)
-        gathered = await context.ReadStateAsync(_GATHERED) or []
-        await context.QueueStateUpdateAsync(_GATHERED, gathered + (given if isinstance(given, list) else [given]))
+        gathered: Sealed[list[Message]] = sealed(await context.ReadStateAsync(_GATHERED) or [])
+        await context.QueueStateUpdateAsync(_GATHERED, gathered.extended(given if isinstance(given, list) else [given]))
+
+    async def _take_gathered(self, context: IWorkflowContext) -> list[Message]:
+        messages: list[Message] = list(unsealed(await context.ReadStateAsync(_GATHERED) or []))
+        await context.QueueStateUpdateAsync(_GATHERED, None)
+        return messages
 
     @MessageHandler
     async def _on_token(self, token: TurnToken, context: IWorkflowContext) -> None:
-        messages = await context.ReadStateAsync(_GATHERED) or []
-        await context.QueueStateUpdateAsync(_GATHERED, None)
-        await self._take_turn(messages, token, context)
+        await self._take_turn(await self._take_gathered(context), token, context)
+
+    @MessageHandler
+    async def _on_whole_turn(self, turn: WholeTurn, context: IWorkflowContext) -> None:
+        """What a barrier has let through makes one turn."""
+        await self._gather(unheard(turn.messages, unsealed(await context.ReadStateAsync(_GATHERED) or [])), context)
+        if turn is next(m.value for m in reversed(context._call.turn.inbox) if isinstance(m.value, WholeTurn)):
+            await self._on_token(turn.token, context)
 
     async def _take_turn(self, messages: list[Message], token: TurnToken, context: IWorkflowContext) -> None:
         await self.TakeTurnAsync(messages, context, token.EmitEvents)

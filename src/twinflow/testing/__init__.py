@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from twinflow.testing._recording import record, without_disable_options
     from twinflow.testing._replay import Replay, Unreached, replay, replay_async
     from twinflow.testing._script import Journal, Order, Visit
+    from twinflow.testing._scripted import ModelCall as ModelCall
+    from twinflow.testing._scripted import ScriptedChatClient as ScriptedChatClient
+    from twinflow.testing._scripted import scripted_agent as scripted_agent
+    from twinflow.testing._scripted import scripted_manager as scripted_manager
     from twinflow.testing._search import ParityError, Verdict
     from twinflow.testing._store_suite import SessionStorageTests
     from twinflow.testing._temporal import play_on_temporal as play_on_temporal  # Not in `__all__`: it needs an extra.
@@ -55,14 +59,17 @@ __all__ = [
 ]
 
 # pytest imports this package for its plugin, in every run, so a module is loaded only when it is used.
+# The scripted agents need an extra, so they are not in `__all__`.
 _MODULES = {
     "Journal": "_script",
+    "ModelCall": "_scripted",
     "Order": "_script",
     "MisfitError": "_typing",
     "ParityError": "_search",
     "Played": "_play",
     "Replay": "_replay",
     "ScenarioError": "_format",
+    "ScriptedChatClient": "_scripted",
     "SessionStorageTests": "_store_suite",
     "SpanCapture": "_capture",
     "Unreached": "_replay",
@@ -84,6 +91,8 @@ _MODULES = {
     "recorded_order": "_recorded_order",
     "replay": "_replay",
     "replay_async": "_replay",
+    "scripted_agent": "_scripted",
+    "scripted_manager": "_scripted",
     "shuffled_turns": "_host",
     "validate_scenario": "_format",
     "without_disable_options": "_recording",

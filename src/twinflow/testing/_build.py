@@ -8,7 +8,16 @@ import twinflow
 from twinflow import dotnet
 from twinflow.testing._build_dotnet import DotnetScript, build_dotnet
 from twinflow.testing._build_python import PythonScript, build_python
-from twinflow.testing._format import APIS, OPTIONS, Api, Json, ScenarioError, runs_under, validate_scenario
+from twinflow.testing._format import (
+    APIS,
+    OPTIONS,
+    Api,
+    Json,
+    ScenarioError,
+    is_of_agents,
+    runs_under,
+    validate_scenario,
+)
 from twinflow.testing._play import AnyWorkflow
 from twinflow.testing._script import Journal
 
@@ -33,6 +42,8 @@ def build_workflow(
     With a `profile` it has telemetry of its own, by the scenario's options. Its handlers write to `journal`.
     """
     check_playable(scenario, api)
+    if is_of_agents(scenario):
+        raise ScenarioError(f"Scenario {scenario['id']!r} is one of agents. Give it to record.")
     options: dict[str, Any] = {name: bool(value) for name, value in (scenario.get("options") or {}).items()}
     journal = journal or Journal()
 

@@ -203,6 +203,54 @@ def _workflow(field: _Field, api: Api | None, depth: int) -> None:
     )
 
 
+def _team(root: _Field) -> None:
+    names: list[str] = []
+    member = _one_of(names, "the name of one of the agents")
+    members, count = _list_of(member), _between(0, 2**31 - 1)
+
+    def some(check: Check) -> Check:
+        return lambda field: _list_of(check)(field) or field.refuse("a list that is not empty")
+
+    def reply(field: _Field) -> None:
+        field.has({}, {"text": _text, "calls": _list_of(_name), "handoff": _name, "error": _text})
+
+    def agent(field: _Field) -> None:
+        tools = _list_of(lambda tool: tool.has({"name": _name}, {"approval": _flag}))
+        field.has(
+            {"name": _name, "replies": some(reply)}, {"description": _text, "instructions": _text, "tools": tools}
+        )
+
+    def edge(field: _Field) -> None:
+        _one_of(("direct", "fan_out", "fan_in"))(field["kind"])
+        kind = field["kind"].value
+        ends = {"from": members if kind == "fan_in" else member, "to": members if kind == "fan_out" else member}
+        field.has({"kind": _text, **ends}, {"until": _text} if kind == "direct" else {})
+
+    # A model may name a stranger, since its mistakes are worth recording.
+    step = some(lambda field: field.has({}, {"speaker": _text, "stall": _flag, "done": _flag}))
+    limits = dict.fromkeys(("max_rounds", "max_stalls", "max_resets"), count)
+    options: dict[str, tuple[dict[str, Check], dict[str, Check]]] = {
+        "sequential": ({}, {"last_only": _flag}),
+        "concurrent": ({}, {"aggregate": _flag}),
+        "handoff": ({}, {"handoffs": lambda field: field.has({}, dict.fromkeys(names, members)), "autonomous": count}),
+        "group_chat": ({"rounds": count}, {"speakers": _list_of(_text)}),
+        "magentic": ({"plan": step}, {**limits, "review": _flag}),
+        "graph": ({"edges": _list_of(edge), "outputs": members}, {}),
+    }
+    _one_of(options)(root["pattern"])
+    for each in root["agents"].items():
+        _name(each["name"])
+        names.append(each["name"].value)
+    optional = {"only": _one_of(APIS), "stream": _flag, "as_agent": _flag, "options": lambda field: None}
+    optional |= {"turns": _list_of(_text), "approvals": _list_of(_flag)}
+    root.has({"id": _name, "pattern": _text, "agents": _list_of(agent), "input": _text}, optional)
+    _Field(root["options"].value or {}, "options").has(*options[root["pattern"].value])
+
+
+def is_of_agents(scenario: Json) -> bool:
+    return "pattern" in scenario or "agents" in scenario
+
+
 def runs_under(scenario: Json, api: Api) -> bool:
     return scenario.get("only") in (None, api)
 
@@ -214,6 +262,9 @@ def validate_scenario(scenario: Any, api: Api | None = None) -> Json:
     """
     root = _Field(scenario, "")
     only = root["only"].value
+    if is_of_agents(scenario):
+        _team(root)
+        return dict(scenario)
     root.has(
         {"id": _name, "workflow": lambda field: _workflow(field, only if only in APIS else api, 0), "input": _value},
         {

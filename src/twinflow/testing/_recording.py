@@ -1,30 +1,66 @@
 """Plays a scenario, and writes down what happened in the format of the real runtimes' recordings."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any
 
-from twinflow._telemetry.type_names import bare_name_of, clr_name_of
 from twinflow._version import __version__
 from twinflow.profiles import get_profile
 from twinflow.testing._build import build_workflow, check_playable
 from twinflow.testing._capture import SpanCapture
-from twinflow.testing._format import Api, Json
+from twinflow.testing._format import Api, Json, is_of_agents
 from twinflow.testing._play import AnyWorkflow, Played, play
 from twinflow.testing._script import Journal, decode, encode
+from twinflow.testing._writing import describe_error, describe_spans
 
 Player = Callable[[AnyWorkflow, Any, Sequence[Any]], Awaitable[Played]]
 """Takes a built workflow, its input and the responses, as `play` does."""
 
 
 async def record(
-    scenario: Json, api: Api, profile: str | None, *, player: Player = play, journal: Journal | None = None
+    scenario: Json,
+    api: Api,
+    profile: str | None,
+    *,
+    player: Player = play,
+    journal: Journal | None = None,
+    temporal: str | None = None,
+    capture: SpanCapture | None = None,
 ) -> Json:
-    """Build and play a scenario under its own options, or with telemetry left as it is if `profile` is None."""
-    # Neither of these is the scenario's own failure to build.
-    check_playable(scenario, api)
+    """Build and play a scenario of executors or of agents, and give its recording.
+
+    Args:
+        scenario: The scenario, as JSON data.
+        api: "python" or "dotnet".
+        profile: The telemetry profile. With None, telemetry is left as it is.
+        player: Runs a workflow of executors in place of `play`.
+        journal: Notes what its executors do.
+        temporal: The address of a Temporal server to run it on.
+        capture: Keeps the spans. If its provider is the global one, agents' own spans are recorded too.
+
+    Raises:
+        ScenarioError: It is malformed or cannot be played. A failure to build or to run is recorded instead.
+    """
+    # Neither a wrong profile nor a malformed scenario is the scenario's own failure to build.
     if profile is not None:
         get_profile(profile)
-    capture, journal = SpanCapture(), journal or Journal()
+    check_playable(scenario, api)
+    capture, journal = capture or SpanCapture(), journal or Journal()
+    if is_of_agents(scenario):
+        from twinflow.testing._teams import record_team  # It needs the extra for agents.
+        from twinflow.testing._teams.building import Team
+
+        tracing = None if profile is None else {"profile": profile, "tracer": capture.tracer_provider}
+        team = Team(scenario, api, tracing)
+        if temporal is None:
+            return await record_team(team, capture)
+        from twinflow.testing._teams.on_temporal import record_on_temporal
+
+        return await record_on_temporal(team, capture, temporal)
+    if temporal is not None:
+        from twinflow.testing._temporal import play_on_temporal
+
+        player = partial(play_on_temporal, address=temporal)
 
     def build() -> AnyWorkflow:
         return build_workflow(scenario, api, profile=profile, tracer_provider=capture.tracer_provider, journal=journal)
@@ -52,8 +88,8 @@ async def record_built(
         "scenario": scenario["id"],
         "runtime": api,
         "version": __version__,
-        "build_error": _describe_error(build_error, api),
-        "run_error": _describe_error(played.error, api),
+        "build_error": describe_error(build_error, api),
+        "run_error": describe_error(played.error, api),
         "outputs": [encode(output) for output in played.outputs],
         "events": [{"type": kind, "executor": executor} for kind, executor in played.events],
         "spans": describe_spans(capture),
@@ -63,36 +99,3 @@ async def record_built(
 def without_disable_options(scenario: Json) -> Json:
     """The scenario as upstream's Python runtime plays it, which has no way to disable a span."""
     return {**scenario, "options": {k: v for k, v in (scenario.get("options") or {}).items() if "Disable" not in k}}
-
-
-def _describe_error(error: Exception | None, api: Api) -> Json | None:
-    name_of = clr_name_of if api == "dotnet" else bare_name_of
-    return None if error is None else {"type": name_of(type(error)), "message": str(error)}
-
-
-def describe_spans(capture: SpanCapture) -> list[Json]:
-    spans, unended = capture.started, {span.key for span in capture.unended}
-    numbers = {span.key: number for number, span in enumerate(spans, 1)}
-    traces = {trace_id: number for number, trace_id in enumerate(dict.fromkeys(span.trace_id for span in spans), 1)}
-    return [
-        {
-            "id": numbers[span.key],
-            "trace": traces[span.trace_id],
-            "parent": None if span.parent_key is None else numbers.get(span.parent_key, 0),
-            "name": span.name,
-            "kind": span.kind,
-            "scope": span.emitter.scope,
-            "attributes": _plain(span.attributes),
-            "status": span.status,
-            "status_message": span.status_message or None,
-            "events": [{"name": event.name, "attributes": _plain(event.attributes)} for event in span.events],
-            "links": [numbers.get(link.key, 0) for link in span.links],
-            "ended": span.key not in unended,
-        }
-        for span in spans
-    ]
-
-
-def _plain(attributes: Mapping[str, Any]) -> Json:
-    plain = {key: list(value) if isinstance(value, tuple) else value for key, value in attributes.items()}
-    return plain | {"exception.stacktrace": "<stacktrace>"} if "exception.stacktrace" in plain else plain

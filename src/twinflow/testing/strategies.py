@@ -1,4 +1,4 @@
-"""Hypothesis strategies for workflows and telemetry options."""
+"""Hypothesis strategies for workflows, teams of agents and telemetry options."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from attrs import evolve, frozen
 from hypothesis import strategies as st
 
 from twinflow.profiles import PROFILES
+from twinflow.testing._agent_strategies import agent_scenarios
 from twinflow.testing._format import OPTIONS, TYPE_NAMES, Api, Json
 
-__all__ = ["profiles", "scenarios", "telemetry_options"]
+__all__ = ["agent_scenarios", "profiles", "scenarios", "telemetry_options"]
 
 _VALUES: dict[str, st.SearchStrategy[Any]] = {
     "int": st.integers(0, 4),
