@@ -62,6 +62,8 @@ class Translator:
         self._routes_under_sends = target.spans["route"].parent == "send"
         self._forms: list[SpanForm] = []
         self._shared: dict[Hashable, tuple[SpanForm, Emitter]] = {}
+        self._plain_runs: dict[Hashable, tuple[SpanForm, Emitter, list[str]]] = {}
+        """Each with the keys that hold the session's id."""
         self._made_runs: dict[Run, Span] = {}
         self._emitters: dict[Emitter, Emitter] = {}
         self._became: dict[int, Span | None] = {}
@@ -79,6 +81,8 @@ class Translator:
             elif reading.span.key in self._folded:
                 kept = evolve(reading.span, name=_KEPT_NAMES[reading.operation]) if self._keep_folded else None
                 self._became[id(reading.span)] = kept
+            elif isinstance(node, Run) and (shared := self._plain_run(reading, node)):
+                became[id(reading.span)] = shared
             else:
                 draft = drafts[reading.span.key] = self._gathered_draft(reading, node)
                 if node is None and reading in first_runs:
@@ -145,6 +149,28 @@ class Translator:
         return _copy(
             span, place or (span.trace_id, span.parent_id), links, emitter, form.name, form.attributes, form.shape.kind
         )
+
+    def _plain_run(self, reading: Reading, run: Run) -> Span | None:
+        """Most runs differ from an earlier one only in their session's id, and share its form. None for any other."""
+        span, told, session_id = reading.span, reading.told, reading.told.get("session_id")
+        has_stopped = span.status == "ERROR" or "error_type" in told or told.get("outcome") == "cancelled"
+        is_text = all(type(value) is str for value in span.attributes.values())
+        # Where the target has session spans, they are made from the drafts of their runs.
+        if has_stopped or "session" in self._target.spans or not (is_text and run.build and run.graph):
+            return None
+        attributes = tuple([pair if pair[1] != session_id else pair[0] for pair in span.attributes.items()])
+        above = reading.above.told.get("workflow_description") if reading.above else None
+        events = tuple([event.name for event in span.events])
+        key = attributes, events, span.emitter, run.build, run.graph, run.name, run.session.engine, above
+        if key not in self._plain_runs:
+            draft = self._gathered_draft(reading, run)
+            self._forms.append(form := evolve(draft.form(), uses=0))
+            id_keys = [name for name, value in form.attributes.items() if value == session_id]
+            self._plain_runs[key] = form, draft.span.emitter, id_keys
+        form, emitter, id_keys = self._plain_runs[key]
+        form.uses += 1
+        own = {**form.attributes, **dict.fromkeys(id_keys, session_id)} if id_keys else form.attributes
+        return _copy(span, (span.trace_id, span.parent_id), span.links, emitter, form.name, own, form.shape.kind)
 
     def _gathered_draft(self, reading: Reading, node: Build | Run | Handling | Message | Routing | None) -> Draft:
         span = reading.span
