@@ -15,6 +15,7 @@ from pathlib import Path
 from statistics import median
 from time import process_time, thread_time
 from unittest.mock import patch
+from uuid import uuid4
 
 import agent_framework
 import agent_framework.orchestrations as upstream
@@ -57,7 +58,6 @@ class Clock:
 
     async def measure(self, running):
         """Seconds outside the agents, and inside."""
-        gc.collect()
         gc.disable()  # A collection would be charged to whoever happened to be running.
         self.inside, began = 0.0, process_time()
         await running()
@@ -68,7 +68,7 @@ class Clock:
 
 def team(size, hands_off=False):
     names = [f"agent{number}" for number in range(size)]
-    replies = [{"text": f"A point from {name}, in a sentence of the usual length."} for name in names]
+    replies = [{"text": f"A point from {name}, in a sentence of the usual length: {uuid4()}"} for name in names]
     for reply, after in zip(replies, names[1:], strict=False) if hands_off else ():
         reply["handoff"] = after
     return [scripted_agent(name, reply) for name, reply in zip(names, replies, strict=True)]
@@ -97,7 +97,7 @@ async def beside_upstream(clock, repeats, size):
         for _ in range(repeats):
             for module, found in times.items():
                 workflow = build(module, pattern, size, 2 * size)
-                found.append((await clock.measure(partial(workflow.run, "Plan a picnic.")))[0])
+                found.append((await clock.measure(partial(workflow.run, f"Plan picnic {uuid4()}.")))[0])
         theirs, ours = map(median, times.values())
         print(f"| {pattern} | {theirs * 1000:.2f} | {ours * 1000:.2f} | {theirs / ours:.1f}x |")
 

@@ -11,7 +11,7 @@ from attrs import frozen
 
 from twinflow._agents import AgentLike
 from twinflow._agents.metering import Meter
-from twinflow._agents.running import ApprovedTools, OnUpdate, run_agent
+from twinflow._agents.running import ApprovedTools, OnUpdate, new_session, run_agent
 from twinflow._agents.sealed import Sealed, sealed
 from twinflow._agents.transcript import (
     CALLS,
@@ -76,6 +76,10 @@ class Conversation:
         self.history = history
         self.reset()
 
+    def anew(self) -> "Conversation":
+        """The same agent's conversation in another session."""
+        return Conversation(self._agent, self.history)
+
     def reset(self) -> None:
         """Forget all that was heard and said."""
         self._own: Sealed[AgentSession] | None = None
@@ -110,7 +114,7 @@ class Conversation:
     async def _next_session(self) -> AgentSession:
         """A copy for one call of the agent, so that a call that fails leaves nothing behind."""
         if self._own is None:
-            return self._agent.create_session() if self.history is None else await self._fork(self.history)
+            return new_session(self._agent) if self.history is None else await self._fork(self.history)
         if self._answers:  # Acting on an approval rewrites messages in place.
             return _copied(self._own.value)
         session = copy(self._own.value)
@@ -177,8 +181,10 @@ class Conversation:
             return None
         session, unsent = await self._next_session(), self._unsent.value
         taken = self._owed[0] if self._owed else len(unsent)
-        new = given = paired(_first_of_each(paired(unsent[:taken])))
-        if self._remembers(session):
+        new = given = paired(unsent[:taken])
+        if len({message.message_id for message in given}) < len(given):
+            new = given = paired(_first_of_each(given))
+        if self._known and self._remembers(session):
             new = [*self._results, *paired([m for m in given if not is_known(m, self._known)])]
         reply = await self._run(call, session, given, [*new, *nudge], on_update, arguments)
         self._unsent, self._owed = Sealed(unsent[taken:]), [count - taken for count in self._owed[1:]]
@@ -218,9 +224,11 @@ class Conversation:
         arguments: Mapping[str, Any],
     ) -> Reply:
         earlier = [] if self._said is None else self._said.messages
-        answers = by_role(self._answers[key] for key in self._requests)
+        answers = by_role(self._answers[key] for key in self._requests) if self._requests else []
         prompt = [*answers, *new]
-        if any(self._requests[key].type in CALLS and a.type not in RESULTS for key, a in self._answers.items()):
+        if answers and any(
+            self._requests[key].type in CALLS and a.type not in RESULTS for key, a in self._answers.items()
+        ):
             # A computer call has no result but a screenshot, so a history with a cancelled one is of no more use.
             self._own, self._known = None, set()
             session = await self._next_session()
@@ -231,7 +239,7 @@ class Conversation:
         tools = ApprovedTools(call, self._note_tool) if answers else None
         self.has_run_tools = False
         meter = Meter(self._agent, call)
-        response = copy(await run_agent(self._agent, prompt, session, on_update, arguments, tools, meter))
+        response = _shallow_copy(await run_agent(self._agent, prompt, session, on_update, arguments, tools, meter))
         self.has_run_tools = False
         self._own = Sealed(session)
         self._results = self._unstored_results(session, response)
@@ -324,6 +332,14 @@ def _occasion(call: Call) -> str:
     while isinstance(stage, Invocation) and stage.host is not None:
         stage = stage.host.stage
     return str(stage.session.last_input_step) if isinstance(stage, Invocation) else stage.work_key()
+
+
+def _shallow_copy(response: AgentResponse[Any]) -> AgentResponse[Any]:
+    if type(response) is not AgentResponse:  # Its own way to copy searches for a subclass's slots.
+        return copy(response)
+    own = object.__new__(AgentResponse)
+    vars(own).update(vars(response))
+    return own
 
 
 def _copied(value: T) -> T:

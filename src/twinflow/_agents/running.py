@@ -9,6 +9,7 @@ from twinflow._agents import AgentLike
 from twinflow._agents.metering import Meter
 from twinflow._agents.transcript import with_contents
 from twinflow._agents.upstream import (
+    Agent,
     AgentResponse,
     AgentResponseUpdate,
     AgentSession,
@@ -22,6 +23,7 @@ from twinflow._agents.upstream import (
 )
 from twinflow._core.call import Call
 from twinflow._core.copying import Snapshot
+from twinflow._local.ids import new_uuid
 from twinflow._local.steps import run_step
 
 OnUpdate = Callable[[AgentResponseUpdate], Awaitable[None]]
@@ -71,6 +73,13 @@ class ApprovedTools(FunctionMiddleware):
         if "error" in outcome:
             raise failures[0] if failures else RuntimeError(outcome["error"])
         context.result = outcome["result"]
+
+
+def new_session(agent: AgentLike) -> AgentSession:
+    if getattr(agent.create_session, "__func__", None) is Agent.create_session:
+        return AgentSession(session_id=new_uuid())  # The same, but its own way to make an id is slow.
+    session: AgentSession = agent.create_session()
+    return session
 
 
 async def run_agent(

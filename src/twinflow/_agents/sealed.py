@@ -31,9 +31,6 @@ class Sealed(Generic[T]):
     def __deepcopy__(self, memo: dict[int, Any]) -> Sealed[T]:
         return self
 
-    def _twinflow_plain(self) -> T:
-        return self.value
-
     def _twinflow_encoded(self, encode: Callable[[Any], Any]) -> Any:
         if self._encoded is None:
             self._encoded = encode(self.value)

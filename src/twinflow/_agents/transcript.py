@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Container, Iterable, Iterator
 from copy import copy
+from functools import lru_cache
 from itertools import count, groupby
 from typing import TypeVar
 
@@ -16,6 +17,8 @@ _TOOL_TRAFFIC = frozenset((*CALLS, *RESULTS))
 CANCELLED = "cancelled"
 """The `exception` of the result that stands in for a cancelled call's."""
 _ECHO = "twinflow_echo"
+_SHORT = 16_384
+_ENCODE = json.JSONEncoder(default=str).encode
 
 _Holder = TypeVar("_Holder", Message, AgentResponseUpdate)
 
@@ -36,13 +39,19 @@ def with_contents(holder: _Holder, contents: list[Content]) -> _Holder:
 
 def key_of(message: Message) -> str:
     """The same for one message by whichever route it comes, and different once its words or media are edited."""
+    text, is_all = _text_of(message)
+    if is_all and len(text) < _SHORT:
+        return _recent_digest((message.message_id, message.author_name, text))
     media = [content.uri for content in message.contents if content.uri]
-    return _digest(message.message_id, message.author_name, message.text, *media)
+    return _digest(message.message_id, message.author_name, text, *media)
 
 
 def wording_of(message: Message) -> str:
     """The same for all messages that say the same, whatever their ids and authors."""
-    return _digest(message.role, message.text, [(c.call_id, c.uri) for c in message.contents if c.call_id or c.uri])
+    text, is_all = _text_of(message)
+    if is_all and len(text) < _SHORT:
+        return _recent_digest((message.role, text, ()))
+    return _digest(message.role, text, [(c.call_id, c.uri) for c in message.contents if c.call_id or c.uri])
 
 
 def as_echo(message: Message) -> Message:
@@ -57,8 +66,8 @@ def keys_of(messages: Iterable[Message]) -> Iterator[str]:
     """What `is_known` needs in order to know these messages again."""
     for message in messages:
         yield key_of(message)
-        if message.role == "assistant" and (text := message.text):
-            yield _digest(text)
+        if message.role == "assistant" and (text := _text_of(message)[0]):
+            yield _recent_digest((text,)) if len(text) < _SHORT else _digest(text)
 
 
 def is_known(message: Message, keys: Container[str]) -> bool:
@@ -73,7 +82,7 @@ def unheard(messages: Iterable[Message], history: Iterable[Message]) -> list[Mes
 
 def identified(message: Message, occasion: str, taken: Container[str]) -> Message:
     """A copy with an id whose key is not taken. Agents that are given one message on one occasion agree on it."""
-    seed, message = _digest(occasion, wording_of(message)), copy(message)
+    seed, message = _recent_digest((occasion, wording_of(message))), copy(message)
     for number in count():
         message.message_id = f"msg_{seed}{number}"
         if key_of(message) not in taken:
@@ -81,8 +90,22 @@ def identified(message: Message, occasion: str, taken: Container[str]) -> Messag
     return message
 
 
+def _text_of(message: Message) -> tuple[str, bool]:
+    """Its text, and whether that is all it holds, as with most. Asking the message takes ten times as long."""
+    contents = message.contents
+    if len(contents) == 1 and contents[0].type == "text":
+        return contents[0].text or "", True
+    return message.text, False
+
+
 def _digest(*parts: object) -> str:
-    return hashlib.blake2b(json.dumps(parts, default=str).encode(), digest_size=10).hexdigest()
+    return hashlib.blake2b(_ENCODE(parts).encode(), digest_size=10).hexdigest()
+
+
+@lru_cache(maxsize=256)
+def _recent_digest(parts: tuple[object, ...]) -> str:
+    """Every agent of a team asks for the same few. It is only for short texts, since it keeps them."""
+    return _digest(*parts)
 
 
 def by_role(answers: Iterable[Content]) -> list[Message]:
@@ -104,7 +127,7 @@ def without_approvals(messages: Iterable[Message]) -> Iterator[Message]:
 
 def paired(messages: list[Message]) -> list[Message]:
     """As a model's provider wants them: results straight after their calls, and neither without the other."""
-    if not any(content.type in _TOOL_TRAFFIC for message in messages for content in message.contents):
+    if _TOOL_TRAFFIC.isdisjoint([content.type for message in messages for content in message.contents]):
         return messages
     open_calls: dict[str | None, tuple[int, Content]] = {}
     whole: set[int] = set()

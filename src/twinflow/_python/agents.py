@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from attrs import evolve
@@ -66,6 +67,7 @@ class AgentExecutor(Executor):
     """
 
     agent: AgentLike
+    _twinflow_keeps_input = True
     _twinflow_never_called = (
         *Executor._twinflow_never_called,
         "_run_agent",
@@ -177,7 +179,7 @@ class AgentExecutor(Executor):
         if reply.requests:
             return
         if not ctx.is_streaming():
-            await ctx.yield_output(reply.response)
+            await yield_as_is(ctx, reply.response)
         conversation = [*reply.given, *reply.response.messages]
         # Where the agent is the last step, its reply is the output, and this is no lost message.
         ctx._call.may_go_nowhere = not ctx._call.stage.graph.outgoing[self.id]
@@ -211,7 +213,18 @@ class _AgentActor(ExecutorActor):
 
 
 def _on_update(ctx: _Context) -> OnUpdate | None:
-    return ctx.yield_output if ctx.is_streaming() else None
+    return partial(yield_as_is, ctx) if ctx.is_streaming() else None
+
+
+async def yield_as_is(ctx: WorkflowContext[Any, Any], output: object) -> None:
+    """`yield_output` for a value that its handler will not change. The copy for the event costs more than a turn."""
+    call = ctx._call
+    pause = call.output(output, call.designation())
+    if call.yielded is None:
+        call.yielded = []
+    call.yielded.append(output)
+    if pause is not None:
+        await pause
 
 
 def _run_arguments(call: Call) -> dict[str, Any]:

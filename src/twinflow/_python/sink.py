@@ -100,7 +100,7 @@ class PythonEvents:
 
     def invoked(self, executor_id: str, value: Any) -> None:
         event: Any
-        if type(value) in IMMUTABLE:
+        if type(value) in IMMUTABLE or self._keeps_input(executor_id):
             event = _blank(WorkflowEvent)
             event.data = value
         else:
@@ -109,6 +109,11 @@ class PythonEvents:
         event.type = "executor_invoked"
         event.executor_id = executor_id
         self.emit(event)
+
+    def _keeps_input(self, executor_id: str) -> bool:
+        """Whether it is one of our own executors that never changes a message. A subclass may."""
+        node = None if self.graph is None else self.graph.nodes.get(executor_id)
+        return node is not None and "_twinflow_keeps_input" in vars(node.executor_type)
 
     def completed(self, call: Call, result: Any) -> None:
         values = []

@@ -133,6 +133,8 @@ class Codec:
         if room <= 0:
             raise _too_deep()
         if (form := self._by_class.get(cls)) is None:
+            if hasattr(cls, "_twinflow_encoded"):  # It never changes, so it keeps its encoding.
+                return value._twinflow_encoded(lambda part: self._encode(part, room))
             if hasattr(cls, "_twinflow_plain"):
                 return self._encode(cls._twinflow_plain(value), room)
             form = self._form_for(value)

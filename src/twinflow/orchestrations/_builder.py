@@ -5,8 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, Self, TypedDict
 
+from attrs import evolve
+
 from twinflow._agents import AgentLike, is_agent
+from twinflow._agents.conversation import Conversation
+from twinflow._agents.patterns.group_chat import Chat
 from twinflow._agents.patterns.team import check_names, id_of
+from twinflow._core.actor import Actor
+from twinflow._core.graph import Node
 from twinflow._core.policy import Retry
 from twinflow._python.builder import DEFAULT_MAX_ITERATIONS, WorkflowBuilder
 from twinflow._python.executor import Executor
@@ -104,7 +110,7 @@ class OrchestrationBuilder:
         """A builder that lacks only its edges. `supersteps` is the most that the pattern's own limit allows."""
         outputs, intermediates = self._designated({m.id: m for m in members}, [m.id for m in default_outputs])
         builder = WorkflowBuilder(
-            max(supersteps, DEFAULT_MAX_ITERATIONS),
+            max(supersteps + 3, DEFAULT_MAX_ITERATIONS),  # The last messages may take a few more.
             self._name,
             description,
             start_executor=start,
@@ -113,6 +119,11 @@ class OrchestrationBuilder:
             intermediate_output_from=intermediates,
             **self._options,
         )
+        executors, roster = [start, *members, *filter(None, [final])], builder._roster
+        # With a user's executor in the graph, a tool or a condition may lead to it, and the engine must look for that.
+        if all(type(executor).__module__.startswith("twinflow.") for executor in executors):
+            for key in dict.fromkeys(map(roster.add, executors)):
+                roster.nodes[key] = _made_directly(roster.nodes[key], roster.executors[key])
         for apply in (*self._policies, self._trace):
             apply(builder)
         return builder
@@ -134,6 +145,21 @@ class OrchestrationBuilder:
         if both := sorted(set(outputs) & set(intermediates or ())):
             raise ValueError(f"The participants {both} cannot be both output and intermediate. Choose one for each.")
         return [members[key] for key in outputs], [members[key] for key in intermediates or ()]
+
+
+def _made_directly(node: Node, pattern: Executor) -> Node:
+    """We know which fields of our own executors change in place, so a session's copy needs no search for data."""
+    actor = node.actor
+    changing = {name: value for name, value in vars(pattern).items() if isinstance(value, Conversation | Chat)}
+    if actor is None or not changing:
+        return node
+
+    def make(session_id: str) -> Actor:
+        own = object.__new__(type(pattern))
+        vars(own).update(vars(pattern), **{name: value.anew() for name, value in changing.items()})
+        return actor.acting_for(own).owning_fields()
+
+    return evolve(node, actor=None, is_pattern=False, factory=make)
 
 
 def _selection(keyword: str, chosen: Intermediates, words: tuple[str, ...]) -> list[str] | str | None:

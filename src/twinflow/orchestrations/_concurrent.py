@@ -9,7 +9,7 @@ from typing import Any, Never, Self, Unpack
 
 from twinflow._agents.transcript import as_messages
 from twinflow._agents.upstream import AgentResponse, Message
-from twinflow._python.agents import AgentExecutorRequest, AgentExecutorResponse
+from twinflow._python.agents import AgentExecutorRequest, AgentExecutorResponse, yield_as_is
 from twinflow._python.context import WorkflowContext
 from twinflow._python.executor import Executor
 from twinflow._python.handlers import handler
@@ -22,6 +22,8 @@ _Dispatching = WorkflowContext[AgentExecutorRequest]
 
 
 class _DispatchToAllParticipants(Executor):
+    _twinflow_keeps_input = True
+
     @handler
     async def from_request(self, request: AgentExecutorRequest, ctx: _Dispatching) -> None:
         await ctx.send_message(request)
@@ -40,6 +42,8 @@ class _DispatchToAllParticipants(Executor):
 
 
 class _AggregateAgentConversations(Executor):
+    _twinflow_keeps_input = True
+
     @handler
     async def aggregate(
         self, results: list[AgentExecutorResponse], ctx: WorkflowContext[Never, AgentResponse[Any]]
@@ -48,7 +52,7 @@ class _AggregateAgentConversations(Executor):
         replies = [m for messages in said for m in [m for m in messages if m.role == "assistant"][-1:]]
         if not replies:
             raise RuntimeError("No participant gave an assistant's message, so there is nothing to aggregate.")
-        await ctx.yield_output(AgentResponse(messages=replies))
+        await yield_as_is(ctx, AgentResponse(messages=replies))
 
 
 class _CallbackAggregator(Executor):

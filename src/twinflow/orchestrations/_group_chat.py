@@ -99,6 +99,8 @@ class _Moderator(BaseGroupChatOrchestrator):
 class GroupChatOrchestrator(_Moderator):
     """An orchestrator that asks `selection_func` who speaks next. Its other arguments are those of its base class."""
 
+    _twinflow_keeps_input = True
+
     def __init__(
         self,
         id: str,
@@ -134,6 +136,8 @@ class AgentBasedGroupChatOrchestrator(_Moderator):
             the run fails with a `ValueError`.
         session: The history that the agent starts from in each session.
     """
+
+    _twinflow_keeps_input = True
 
     def __init__(
         self,

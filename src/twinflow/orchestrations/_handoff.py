@@ -20,6 +20,7 @@ from twinflow._python.agents import (
     AgentExecutorResponse,
     _on_update,
     _run_arguments,
+    yield_as_is,
 )
 from twinflow._python.context import WorkflowContext
 from twinflow._python.events import WorkflowEvent
@@ -95,6 +96,8 @@ class HandoffAgentExecutor(AgentExecutor):
     Raises:
         ValueError: One of the agent's own tools has the name of a handoff tool.
     """
+
+    _twinflow_keeps_input = True
 
     def __init__(
         self,
@@ -185,7 +188,7 @@ class HandoffAgentExecutor(AgentExecutor):
             await super()._pass_on(reply, ctx)
             return False
         if not ctx.is_streaming():
-            await ctx.yield_output(reply.response)
+            await yield_as_is(ctx, reply.response)
         words = words_only(reply.response.messages)
         self._transcript = self._transcript.extended(words)
         await self._tell_others(words, ctx)

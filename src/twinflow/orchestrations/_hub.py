@@ -13,7 +13,7 @@ from twinflow._agents.patterns.group_chat import RUNAWAY_ROUNDS, Chat
 from twinflow._agents.patterns.team import called, check_names
 from twinflow._agents.sealed import Sealed
 from twinflow._agents.upstream import AgentResponse, AgentResponseUpdate, Message
-from twinflow._python.agents import AgentExecutor, AgentExecutorRequest, AgentExecutorResponse
+from twinflow._python.agents import AgentExecutor, AgentExecutorRequest, AgentExecutorResponse, yield_as_is
 from twinflow._python.builder import WorkflowBuilder
 from twinflow._python.context import WorkflowContext
 from twinflow._python.events import WorkflowEvent
@@ -247,12 +247,13 @@ class BaseGroupChatOrchestrator(Executor, ABC):
 
     async def _yield_completion(self, ctx: HubContext, completion_message: Message) -> None:
         last = completion_message
-        await ctx.yield_output(
+        await yield_as_is(
+            ctx,
             AgentResponseUpdate(
                 contents=list(last.contents), role=last.role, author_name=last.author_name, message_id=last.message_id
             )
             if ctx.is_streaming()
-            else AgentResponse(messages=[last])
+            else AgentResponse(messages=[last]),
         )
 
     async def _broadcast_messages_to_participants(

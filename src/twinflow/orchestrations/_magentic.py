@@ -105,6 +105,8 @@ class MagenticPlanReviewRequest:
 class MagenticAgentExecutor(AgentExecutor):
     """An agent of a Magentic team."""
 
+    _twinflow_keeps_input = True
+
     def __init__(self, agent: AgentLike) -> None:
         super().__init__(agent)
 
@@ -125,6 +127,7 @@ class MagenticOrchestrator(BaseGroupChatOrchestrator):
     """
 
     MANAGER_NAME: ClassVar[str] = "magentic_orchestrator"
+    _twinflow_keeps_input = True
 
     def __init__(
         self,

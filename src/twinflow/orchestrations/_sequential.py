@@ -17,6 +17,8 @@ from twinflow.orchestrations._review import ReviewableBuilder
 
 
 class _InputToConversation(Executor):
+    _twinflow_keeps_input = True
+
     @handler
     async def from_str(self, text: str, ctx: WorkflowContext[list[Message]]) -> None:
         await ctx.send_message(as_messages(text))

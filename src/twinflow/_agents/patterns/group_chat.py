@@ -30,6 +30,9 @@ class Chat:
         self._news: list[tuple[str | None, list[Message]]] = []
         """Messages that have not been passed on, with the member who said them, or None for the user."""
 
+    def anew(self) -> "Chat":
+        return Chat()
+
     def begin_turn(self) -> None:
         self.rounds, self.speaker = 0, None
 

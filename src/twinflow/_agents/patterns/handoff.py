@@ -119,7 +119,8 @@ def note_handoff(call: Call, target: str, limit: int) -> None:
             f"The agents have handed off {limit} times with no word from the user, and {call.turn.executor_id!r} now "
             f"wants {target!r}. Tell them when to answer instead, or raise the builder's limit on handoffs."
         )
-    note_user(call)
+    if call.read(SCOPE, "nudges"):
+        call.delete(SCOPE, "nudges")
     call.write(SCOPE, "handoffs", count + 1)
 
 

@@ -12,7 +12,7 @@ from twinflow._agents.metering import Meter
 from twinflow._agents.patterns import prompts
 from twinflow._agents.patterns.ledgers import MagenticContext, MagenticProgressLedger, MagenticTaskLedger, read_ledger
 from twinflow._agents.patterns.team import check_limit, describe_team, id_of, read_json
-from twinflow._agents.running import run_agent
+from twinflow._agents.running import new_session, run_agent
 from twinflow._agents.upstream import Message
 from twinflow._core.call import Call
 
@@ -218,7 +218,7 @@ class StandardMagenticManager(MagenticManagerBase):
         if call is None:
             response = await agent.run(messages, session=agent.create_session())
         else:
-            response = await run_agent(agent, messages, agent.create_session(), None, {}, None, Meter(agent, call))
+            response = await run_agent(agent, messages, new_session(agent), None, {}, None, Meter(agent, call))
         if response.user_input_requests:
             raise RuntimeError(f"The manager {id_of(agent)!r} asked for an approval. Give such tools to a member.")
         if not response.messages:
