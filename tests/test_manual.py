@@ -16,6 +16,7 @@ MANUAL = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
 PACKAGES = [
     "",
     ".dotnet",
+    ".orchestrations",
     ".observability",
     ".exceptions",
     ".testing",
