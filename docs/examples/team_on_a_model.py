@@ -1,8 +1,8 @@
 """A Magentic team, or a group chat that an agent leads, on any model behind an OpenAI-compatible server.
 
-    pip install agent-framework-openai
-    export OPENAI_BASE_URL=http://127.0.0.1:8080/v1 OPENAI_API_KEY=none OPENAI_MODEL=local
-    python team_on_a_model.py magentic
+pip install agent-framework-openai
+export OPENAI_BASE_URL=http://127.0.0.1:8080/v1 OPENAI_API_KEY=none OPENAI_MODEL=local
+python team_on_a_model.py magentic
 """
 
 import argparse
@@ -24,8 +24,12 @@ def build(pattern, client):
     team = [agent("writer", "You write slogans.", 40), agent("critic", "You judge slogans.", 40)]
     lead = agent("lead", "You lead a small team.", 220)
     if pattern == "magentic":
-        return MagenticBuilder(participants=team, manager_agent=lead, max_round_count=3, intermediate_output_from="all").build()
-    return GroupChatBuilder(participants=team, orchestrator_agent=lead, max_rounds=2, intermediate_output_from="all").build()
+        return MagenticBuilder(
+            participants=team, manager_agent=lead, max_round_count=3, intermediate_output_from="all"
+        ).build()
+    return GroupChatBuilder(
+        participants=team, orchestrator_agent=lead, max_rounds=2, intermediate_output_from="all"
+    ).build()
 
 
 async def show(workflow):
