@@ -32,7 +32,7 @@ class Profiles(Executor):
     def __init__(self, go_on):
         super().__init__("profiles")
         self.go_on, self.profile, self.papers, self.rate = go_on, None, [], 1
-        self.fetcher = self.fetch
+        self.fetcher, self.terms = self.fetch, []
 
     def fetch(self, name):
         self.go_on.wait()
@@ -41,7 +41,7 @@ class Profiles(Executor):
 
     @handler
     async def greet(self, name: str, ctx: WorkflowContext[None, Any]) -> None:
-        await ctx.yield_output((self.profile, list(self.papers), self.rate))
+        await ctx.yield_output((self.profile, self.papers + self.terms, self.rate))
         await ctx.yield_output(asyncio.get_running_loop().run_in_executor(None, self.fetcher, name))
 
 
@@ -55,7 +55,7 @@ async def test_what_the_first_sessions_background_work_writes_reaches_no_other_s
     go_on.set()
     await fetching
     profiles.rate = 2
-    profiles.papers.append("terms")
+    profiles.terms.append("terms")
     seen, fetching = (await workflow.run("bob")).get_outputs()
     await fetching
     assert seen == (None, ["terms"], 2)

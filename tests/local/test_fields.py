@@ -358,14 +358,15 @@ def remember(executor, word):
 
 
 class Bare(Executor):
-    word = None
-
     def note(self, word):
         return self.id
 
     @handler
     async def take(self, word: str, ctx: WorkflowContext[None, Any]) -> None:
-        await ctx.yield_output(self.word)
+        try:
+            await ctx.yield_output(self.word)
+        except AttributeError:
+            await ctx.yield_output(None)
         self.note(word)
 
 
@@ -394,19 +395,17 @@ async def test_an_executor_with_no_fields_is_copied_if_its_code_could_give_it_on
 
 async def test_an_executor_that_cannot_have_fields_is_shared_until_something_else_gives_it_one():
     class Appends(Executor):
-        words = ()
-
         @handler
         async def take(self, word: str, ctx: WorkflowContext[None, Any]) -> None:
-            if isinstance(self.words, list):
+            if word != "first":
                 self.words.append(word)
-            await ctx.yield_output((list(self.words), self.take))
+            await ctx.yield_output(self.take if word == "first" else list(self.words))
 
     workflow = build(appends := Appends("appends"))
-    [(_, method)] = (await workflow.session("a").run("a")).get_outputs()
+    [method] = (await workflow.session("a").run("first")).get_outputs()
     assert method.__self__ is appends
     appends.words = []
-    assert [(await workflow.session(word).run(word)).get_outputs()[0][0] for word in "ab"] == [["a"], ["b"]]
+    assert [(await workflow.session(word).run(word)).get_outputs()[0] for word in "ab"] == [["a"], ["b"]]
 
 
 async def test_a_field_that_one_executor_gives_another_belongs_to_the_session():
@@ -421,7 +420,7 @@ async def test_a_field_that_one_executor_gives_another_belongs_to_the_session():
                 self.other.word = word
             await ctx.send_message(word)
 
-    sets = Sets(bare := Bare("bare"))
+    sets = Sets(bare := type("Told", (Bare,), {"word": None})("bare"))
     workflow = WorkflowBuilder(start_executor=sets).add_edge(sets, bare).build()
     outputs = [(await workflow.run(word)).get_outputs() for word in ("plain", "secret", "plain")]
     assert outputs == [[None], ["secret"], [None]]

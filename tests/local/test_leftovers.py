@@ -2,12 +2,14 @@
 
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.local.test_apart import asking, requests_of
+from tests.local.test_apart import asking, data_of, requests_of
 from tests.local.test_fields import Client, Holder, build, shown
 from twinflow import (
+    AlreadyAnsweredError,
     Executor,
     InMemoryCheckpointStorage,
     Retry,
@@ -47,16 +49,119 @@ async def test_a_step_whose_thread_outlives_its_run_is_not_repeated_by_another_r
     assert ((await repeating).get_outputs(), paid) == (["receipt"], [5])
 
 
+async def test_a_step_that_outlives_its_time_out_is_recorded_before_its_event_loop_ends():
+    paid, has_begun, go_on, store = [], threading.Event(), threading.Event(), InMemoryCheckpointStorage()
+
+    def pay():
+        has_begun.set()
+        go_on.wait()
+        paid.append(5)
+
+    @executor
+    async def till(cents: int, ctx: WorkflowContext) -> None:
+        await ctx.step("pay", pay)
+
+    async def give_up():
+        running = asyncio.create_task(build(till, store).session("s").run(5))
+        await asyncio.to_thread(has_begun.wait)
+        running.cancel()
+        await asyncio.wait([running])
+        threading.Timer(0.02, go_on.set).start()
+
+    await asyncio.to_thread(asyncio.run, give_up())
+    await build(till, store).session("s").resume()
+    assert paid == [5]
+
+
+def test_a_step_that_was_still_waiting_for_a_thread_never_begins_once_its_run_is_cancelled():
+    paid, go_on = [], threading.Event()
+
+    @executor
+    async def till(cents: int, ctx: WorkflowContext) -> None:
+        await ctx.step("pay", paid.append, cents)
+
+    async def give_up():
+        (loop := asyncio.get_running_loop()).set_default_executor(ThreadPoolExecutor(1))
+        loop.run_in_executor(None, go_on.wait)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(build(till).session("s").run(5), 0.01)
+        go_on.set()
+
+    asyncio.run(give_up())
+    assert paid == []
+
+
+@pytest.mark.parametrize("what", ["step", "deadline"])
+async def test_another_call_never_undoes_a_failed_answer_that_has_paid_or_that_beat_a_deadline(what):
+    paid, outages = [], [OSError("mail"), OSError("mail")]
+
+    class Approver(Executor):
+        @handler
+        async def ask(self, word: str, ctx: WorkflowContext) -> None:
+            deadline = {"timeout": 3600, "default": False} if what == "deadline" else {}
+            await ctx.request_info(word, bool, request_id=word, **deadline)
+
+        @response_handler
+        async def take(self, word: str, approved: bool, ctx: WorkflowContext[None, bool]) -> None:
+            if what == "step":
+                await ctx.step("pay", paid.append, word)
+            if outages:
+                raise outages.pop()
+            await ctx.yield_output(approved)
+
+    session = build(Approver("approver")).session("s")
+    await session.run("a")
+    for call in {"responses": {"a": True}}, {"message": "b"}:
+        with pytest.raises(OSError, match="mail"):
+            await session.run(**call)
+    assert ((await session.resume()).get_outputs(), paid) == ([True], ["a"] if what == "step" else [])
+
+
+async def test_a_default_whose_handler_failed_is_not_replaced_by_a_late_answer():
+    class Asker(Executor):
+        @handler
+        async def ask(self, word: str, ctx: WorkflowContext) -> None:
+            await ctx.request_info(word, int, request_id=word, timeout=0.001, default=0)
+
+        @response_handler
+        async def take(self, word: str, answer: int, ctx: WorkflowContext) -> None:
+            raise OSError(answer)
+
+    workflow = build(Asker("asker"))
+    await workflow.run("q")
+    await asyncio.sleep(0.01)
+    assert [result.outcome for result in await workflow.sweep()] == ["failed"]
+    with pytest.raises(AlreadyAnsweredError, match="deadline"):
+        await workflow.run(responses={"q": 9})
+
+
 @pytest.mark.parametrize("environment", [Execution.Default, Execution.Lockstep])
-async def test_responses_that_were_sent_just_before_the_run_was_disposed_are_kept(environment):
+async def test_what_was_sent_just_before_the_run_was_disposed_is_kept(environment):
     taken, manager = [], dotnet.CheckpointManager.CreateInMemory()
     async with environment.OpenStreamingAsync(asking(taken), manager, "s") as run:
         for word in "ab":
             await run.TrySendMessageAsync(word)
         for number, request in enumerate(requests_of([event async for event in run.WatchStreamAsync(False)])):
             await run.SendResponseAsync(request.CreateResponse(number))
+        await run.TrySendMessageAsync("c")
     resumed = await Execution.ResumeSessionAsync(asking(taken), "s", manager)
-    assert (taken, resumed.Outcome) == ([0, 1], "completed")
+    assert (taken, [request.Data for request in requests_of(resumed.NewEvents)]) == ([0, 1], ["c"])
+
+
+@pytest.mark.parametrize("reads", [False, True])
+async def test_a_session_owes_the_outputs_that_its_disposed_run_never_showed(reads):
+    def shouting():
+        shout = dotnet.BindAsExecutor(str.upper, "shout", messageType=str, resultType=str)
+        return dotnet.WorkflowBuilder(shout).WithOutputFrom(shout).Build()
+
+    manager, seen = dotnet.CheckpointManager.CreateInMemory(), []
+    async with Execution.RunStreamingAsync(shouting(), "hi", manager, "s") as run:
+        while await run.GetStatusAsync() is dotnet.RunStatus.Running:  # noqa: ASYNC110
+            await asyncio.sleep(0)
+        if reads:
+            seen += [event async for event in run.WatchStreamAsync()]
+    seen += (await Execution.ResumeSessionAsync(shouting(), "s", manager)).NewEvents
+    assert data_of(seen) == ["HI"]
 
 
 async def test_resuming_a_session_that_the_store_lacks_is_refused():
@@ -64,7 +169,8 @@ async def test_resuming_a_session_that_the_store_lacks_is_refused():
         await Execution.ResumeSessionAsync(asking([]), "typo", dotnet.CheckpointManager.CreateInMemory())
 
 
-async def test_the_next_sweep_returns_what_a_cancelled_one_had_finished():
+@pytest.mark.parametrize("store", [None, InMemoryCheckpointStorage()])
+async def test_the_next_sweep_returns_what_a_cancelled_one_had_finished(store):
     quick_is_done, may_finish = asyncio.Event(), []
 
     class Asker(Executor):
@@ -80,7 +186,7 @@ async def test_the_next_sweep_returns_what_a_cancelled_one_had_finished():
                 await asyncio.sleep(0.001)
             await ctx.yield_output(word)
 
-    workflow = build(Asker("asker"), InMemoryCheckpointStorage())
+    workflow = build(Asker("asker"), store)
     for word in "quick", "slow":
         await workflow.session(word).run(word)
     await asyncio.sleep(0.01)
@@ -89,7 +195,8 @@ async def test_the_next_sweep_returns_what_a_cancelled_one_had_finished():
     sweeping.cancel()
     await asyncio.wait([sweeping])
     may_finish.append(True)
-    assert [result.get_outputs() for result in await workflow.sweep()] == [["quick"], ["slow"]]
+    workflow = workflow if store is None else build(Asker("asker"), store)
+    assert sorted(result.get_outputs() for result in await workflow.sweep()) == [["quick"], ["slow"]]
     assert await workflow.sweep() == []
 
 

@@ -253,3 +253,31 @@ async def test_a_taken_join_is_released(cluster, api):
 async def test_a_strict_workflow_fails_on_a_lost_message(cluster, api):
     error = await error_of(cluster.run(Flow(api).step("a").build(strict=True)))
     assert isinstance(error, twinflow.WorkflowStrictException)
+
+
+@pytest.mark.parametrize("deed", ["reads a setting", "reads a change", "writes"])
+async def test_an_executor_that_uses_anothers_changing_fields_fails_by_name(cluster, deed):
+    class Cart(twinflow.Executor):
+        def __init__(self):
+            super().__init__("cart")
+            self.items = ["bag"]
+
+        @twinflow.handler
+        async def add(self, item: str, ctx: twinflow.WorkflowContext[str]) -> None:
+            if deed == "reads a change":
+                self.items.append(item)
+            await ctx.send_message(item)
+
+    @twinflow.executor
+    async def checkout(item: str, ctx: twinflow.WorkflowContext[None, list]) -> None:
+        if deed == "writes":
+            cart.items.append(item)
+        await ctx.yield_output(list(cart.items))
+
+    workflow = twinflow.WorkflowBuilder(start_executor=(cart := Cart())).add_edge(cart, checkout).build()
+    if deed == "reads a setting":
+        assert (await cluster.run(workflow, "tea")).outputs == [["bag"]]
+    else:
+        with pytest.raises(twinflow.WorkflowException, match="'checkout' used the changing fields of 'cart'"):
+            await cluster.run(workflow, "tea")
+    assert cart.items == ["bag"]

@@ -150,6 +150,28 @@ async def test_an_answer_whose_handler_failed_can_be_repeated_or_replaced(cluste
         await session.end()
 
 
+async def test_cancelling_the_request_of_a_failed_answer_frees_its_session(cluster):
+    class Asker(twinflow.Executor):
+        @twinflow.handler
+        async def ask(self, words: list, ctx: twinflow.WorkflowContext) -> None:
+            for word in words:
+                await ctx.request_info(word, int, request_id=word)
+
+        @twinflow.response_handler
+        async def answered(self, word: str, number: int, ctx: twinflow.WorkflowContext[None, float]) -> None:
+            await ctx.yield_output(1 / number)
+
+    async with cluster.serving(twinflow.WorkflowBuilder(start_executor=Asker("asker")).build()) as client:
+        session = client.session(cluster.queue)
+        await session.run(["a", "b"])
+        await session.respond({"a": 0})
+        assert isinstance(await error_of(session.result()), ZeroDivisionError)
+        await session.cancel_pending_requests(["a"])
+        await session.respond({"b": 2})
+        assert (await session.result()).outputs == [0.5]
+        await session.end()
+
+
 async def test_requests_can_be_cancelled(cluster, api):
     workflow = Flow(api).ask("one").ask("two").fan_out("a", ["one", "two"]).build()
     async with cluster.serving(workflow) as client:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
-from twinflow._core.data import PATTERN, set_attributes
 from twinflow._core.fields import Fields
-from twinflow._core.patterns import Pattern, fields_of
-from twinflow._core.relinking import executors_behind, relinked
+from twinflow._core.patterns import Pattern
 
 if TYPE_CHECKING:
     from twinflow._core.call import Call
@@ -22,13 +20,10 @@ class Actor(ABC):
 
     executor: Any = None
     """The user's object, if the actor stands for one."""
-    pattern: Pattern | None = None
+    fields: Fields | None = None
     """Set if the executor belongs to one session."""
     origin: Pattern | None = None
     """Set if the executor is a pattern."""
-    bare_size = 0
-    """A pattern with no more attributes than this has no fields and cannot gain any, so all sessions can share it."""
-    _fields: Fields | None = None
     has_turn_hooks = False
     has_checkpoint_hooks = False
     saves_before_first_turn = True
@@ -45,28 +40,15 @@ class Actor(ABC):
         """The actor of one more session, with this one's executor as the pattern, which `may_show` that session."""
         pattern = self.origin
         assert pattern is not None
-        own = self.acting_for(pattern.take(self.executor, may_show))
-        own.pattern = pattern
+        executor, baseline, revision = pattern.take(self.executor, may_show)
+        own = self.acting_for(executor)
+        own.fields = Fields(executor, pattern, baseline, revision)
         return own
-
-    def link_to_siblings(self, actors: Mapping[str, Actor]) -> None:
-        """A field that holds another executor of the graph, or a method of one, is to lead to this session's."""
-        fields = fields_of(self.executor)
-        holders = {name: held for name, value in fields.items() if (held := executors_behind([value]))}
-        for name, held in holders.items():
-            if siblings := own_executors(held, actors):
-                set_attributes(self.executor, {name: relinked(fields[name], siblings, ())})
 
     def owning_fields(self) -> Actor:
         """For an actor whose executor a factory has made for one session."""
-        self.pattern = Pattern.of(self.executor)
+        self.fields = Fields(self.executor, Pattern.of(self.executor))
         return self
-
-    @property
-    def fields(self) -> Fields | None:
-        if self._fields is None and self.pattern is not None:
-            self._fields = Fields(self.executor, self.pattern)
-        return self._fields
 
     @abstractmethod
     def handle(self, value: Any, call: Call) -> Awaitable[Any]: ...
@@ -118,17 +100,3 @@ class Actor(ABC):
 
     def close(self) -> None:
         """The session that this actor was made for has ended."""
-
-
-def own_executors(instances: Iterable[Any], actors: Mapping[str, Actor]) -> dict[int, Any]:
-    """A session's own executor for each of these instances that is a pattern in its graph, by the instance's id."""
-    found, find = {}, getattr(actors, "never_shared", actors.__getitem__)
-    for instance in instances:
-        pattern = vars(instance).get(PATTERN)
-        try:
-            actor = find((pattern and pattern.executor_id) or "")
-        except KeyError:  # It is not of this graph.
-            continue
-        if actor.pattern is pattern and vars(actor.executor) is not vars(instance):
-            found[id(instance)] = actor.executor
-    return found

@@ -47,8 +47,10 @@ _HANDLE_MODULES = frozenset(
 )
 _STANDARD_KINDS = {
     **dict.fromkeys(("bytearray", "array", "StringIO", "BytesIO"), Kind.BUFFER),
-    **dict.fromkeys(("SimpleNamespace", "UserDict", "UserList", "ChainMap"), Kind.RECORD),
+    **dict.fromkeys(("SimpleNamespace", "UserDict", "UserList", "UserString", "ChainMap"), Kind.RECORD),
+    **dict.fromkeys(("Namespace", "Element", "ElementTree"), Kind.RECORD),
 }
+_DOCUMENT_MODULES = ("email.message", "email.mime", "xml.dom.minidom", "csv", "configparser", "html", "graphlib")
 _SIGNS_OF_A_RESOURCE = ("__del__", "__enter__", "__aenter__", "aclose", "create_session")
 
 
@@ -73,10 +75,13 @@ def kind_of(cls: type) -> Kind:
         return Kind.TUPLE
     if issubclass(cls, _CONTAINERS):
         return Kind.RECORD
+    if hasattr(cls, "_twinflow_stands_for"):
+        return Kind.RESOURCE
     if package == "twinflow":
         return Kind.RECORD if getattr(cls, "_twinflow_is_data", False) else Kind.CONSTANT
     if package in sys.stdlib_module_names and not dataclasses.is_dataclass(cls):
-        return _STANDARD_KINDS.get(cls.__name__, Kind.RESOURCE)
+        is_document = cls.__module__.startswith(_DOCUMENT_MODULES)
+        return Kind.PLAIN if is_document else _STANDARD_KINDS.get(cls.__name__, Kind.RESOURCE)
     if hasattr(cls, "__array__") and hasattr(cls, "copy"):
         return Kind.BUFFER
     if any(isinstance(vars(base).get("__new__"), BuiltinFunctionType) for base in cls.__mro__[:-1]):
@@ -97,8 +102,15 @@ def _is_service(cls: type) -> bool:
     return "close" in members or "__call__" in members or any(map(inspect.iscoroutinefunction, members.values()))
 
 
+def _is_element(value: object) -> bool:
+    """An XML element is a container with attributes, but keeps both where only its own methods reach."""
+    return type(value).__module__ == "xml.etree.ElementTree" and type(value).__name__ == "Element"
+
+
 def attributes_of(instance: object) -> dict[str, Any]:
     """What an object's attributes are bound to, in its dictionary and in its slots."""
+    if _is_element(instance):
+        return {name: getattr(instance, name) for name in ("tag", "attrib", "text", "tail")}
     state: Any = object.__getstate__(instance)
     return {**(state[0] or {}), **state[1]} if type(state) is tuple else dict(state or ())
 
@@ -106,7 +118,7 @@ def attributes_of(instance: object) -> dict[str, Any]:
 def set_attributes(instance: object, attributes: dict[str, Any]) -> None:
     """Bind attributes past any `__setattr__`, since frozen classes and models refuse or check an assignment."""
     for name, value in attributes.items():
-        if hasattr(type(instance), name) and inspect.ismemberdescriptor(getattr(type(instance), name)):
+        if inspect.ismemberdescriptor(getattr(type(instance), name, None)) or _is_element(instance):
             object.__setattr__(instance, name, value)
         else:
             vars(instance)[name] = value
@@ -124,12 +136,14 @@ def contents_of(value: Any) -> Contents:
         return [*value, *value.values()], {}
     if isinstance(value, dict):
         return [*value, *value.values()], attributes_of(value)
-    is_sequence = isinstance(value, list | set | deque | tuple | frozenset)
+    is_sequence = isinstance(value, list | set | deque | tuple | frozenset) or _is_element(value)
     return list(value) if is_sequence else [], attributes_of(value)
 
 
 def blank_like(value: Any) -> Any:
     """An empty object of the same class, made without its `__init__`."""
+    if _is_element(value):
+        return type(value)("")
     base: Any = next((base for base in _CONTAINERS if isinstance(value, base)), None)
     maker: Any = base or (SimpleNamespace if isinstance(value, SimpleNamespace) else object)
     blank = maker.__new__(type(value))
@@ -149,6 +163,8 @@ def fill(target: Any, items: list[Any]) -> None:
             base.update(target, zip(items, items[len(items) // 2 :], strict=False))
         else:
             (base.update if base is set else base.extend)(target, items)
+    elif _is_element(target):
+        target[:] = items
 
 
 def tuple_like(value: Any, items: Iterable[Any]) -> Any:

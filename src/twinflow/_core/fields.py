@@ -29,16 +29,19 @@ _SHARED, _BUFFER = "twinflow:shared-object", "twinflow:buffer"
 class Fields:
     """`pattern` says which objects the executor shares with other sessions."""
 
-    __slots__ = ("_baseline", "_holder", "_references", "executor", "pattern", "unsaved")
+    __slots__ = ("_baseline", "_holder", "_references", "_revision", "executor", "pattern", "unsaved")
 
-    def __init__(self, executor: object, pattern: Pattern) -> None:
+    def __init__(
+        self, executor: object, pattern: Pattern, baseline: FieldsImage | None = None, revision: int = 0
+    ) -> None:
         self.executor = executor
         self.pattern = pattern
         self.unsaved: dict[str, str] = {}
         """The changed fields that `dump` had to leave out, each with the reason."""
         self._holder = ""
         """Saved beside the names of those fields. If another is saved, this executor's values are out of date."""
-        self._baseline: FieldsImage | None = None
+        self._baseline = baseline
+        self._revision = revision
         self._references: dict[str, Any] = {}
 
     def __contains__(self, key: object) -> bool:
@@ -51,19 +54,31 @@ class Fields:
         """Note the fields as the constructor left them. It must come before the first turn that is to be saved."""
         if self._baseline is None:
             self._baseline = self.image()
-            for name, image in self._baseline.images.items():
+        return self._baseline
+
+    def follow_pattern(self) -> None:
+        """Take what the caller has set on the instance. A stored session would have it too, if it were loaded now."""
+        if self._baseline is not None:
+            revision = self.pattern.pass_on(self.executor, self._baseline, self._revision)
+            if revision != self._revision:
+                self._revision, self._references = revision, {}
+
+    def _shared_objects(self) -> dict[str, Any]:
+        """What its constructor's fields refer to that is not its own data, under names that every process agrees on."""
+        if not self._references:
+            self._references["self"] = self.executor
+            for name, image in self.track().images.items():
                 seen: Counter[str] = Counter()
                 for other in image.others.values():
                     seen[kind := type(other).__name__] += 1
                     self._references[f"{name}:{kind}:{seen[kind]}"] = other
-            self._references["self"] = self.executor
-        return self._baseline
+        return self._references
 
     def dump(self, codec: Codec) -> Json:
         """The fields that differ from what the constructor left."""
         baseline, fields, changed, in_place = self.track(), fields_of(self.executor), {}, []
         self.unsaved, images = {}, {}
-        markers: dict[int, Any] = {id(other): (_SHARED, key) for key, other in self._references.items()}
+        markers: dict[int, Any] = {id(other): (_SHARED, key) for key, other in self._shared_objects().items()}
         for name, value in fields.items():
             if baseline.differs(name, fields):
                 is_in_place = value is baseline.values.get(name) and name in baseline.images
@@ -118,7 +133,7 @@ class Fields:
         for key, (part, items, _) in image.parts.items():
             if type(part) is tuple and len(items) > 1 and type(items[0]) is str:
                 if items[0] == _SHARED:
-                    meant[key] = self._references.get(items[1])
+                    meant[key] = self._shared_objects().get(items[1])
                 elif items[0] == _BUFFER:
                     meant[key] = _buffer(*items[1:])
         return image.copy(value, meant) if meant else value

@@ -63,8 +63,6 @@ class Edge:
     selector: Selector | None = None
     wait: Wait = "all"
     label: str | None = None
-    consults: list[Any] | None = field(default=None, init=False)
-    """The executors that its predicates are methods or closures of, once somebody has looked."""
     _members: frozenset[str] | None = field(default=None, init=False)
 
     def leads_to(self, executor_id: str) -> bool:

@@ -22,7 +22,11 @@ def is_inert(cls: type) -> bool:
         if base.__module__ in ("builtins", "typing", "abc") or (package_of(base), base.__name__) == _BASE:
             continue
         for name, member in dict(vars(base)).items():
-            if name not in ("__init__", "__dict__", "__weakref__") and not _only_reads(member):
+            if name in ("__init__", "__dict__", "__weakref__"):
+                continue
+            # A default that it only reads is there for other code to set.
+            is_constant = name.startswith(("__", "_twinflow", "_abc")) or name.isupper()
+            if not (is_constant or hasattr(member, "__get__")) or not _only_reads(member):
                 return False
     return True
 

@@ -1,9 +1,7 @@
 """The instance that a builder was given, as the pattern of each session's own executor.
 
-No session runs on the instance itself, so whatever changes on it between runs is the caller's doing, and holds for
-later sessions. So that a program can run once and then read its fields, it also shows the first session. While that
-runs, the two have one `__dict__`. In between, the instance shows the fields which that session has changed, and the
-pattern's own values of the rest.
+No session runs on the instance itself, so whatever changes on it is the caller's doing. So that a program can run once
+and then read its fields, it shows those that the first session has changed, and the pattern's own values of the rest.
 """
 
 from __future__ import annotations
@@ -12,7 +10,9 @@ import logging
 import os
 import threading
 from collections.abc import Collection, Container
+from copy import copy
 from functools import wraps
+from inspect import ismemberdescriptor
 from typing import Any
 
 from twinflow._core.copying import IMMUTABLE
@@ -28,18 +28,17 @@ from twinflow._core.data import (
 )
 from twinflow._core.relinking import relinked
 from twinflow._core.sharing import named_by_constructors, with_parts
+from twinflow._core.stand_ins import ABSENT, make_stand_in, own_attributes
 
-_ABSENT: Any = object()
 _LARGE = 10_000
 _IS_LARGE = (
     "The field %r of %r holds %d objects, which each session copies. If sessions only read it, pass it to the "
     "constructor, and they will share it."
 )
-_set = object.__setattr__
 
 
 def fields_of(executor: Any) -> dict[str, Any]:
-    fields = attributes_of(executor) if executor._twinflow_has_slots else executor.__dict__.copy()
+    fields = attributes_of(executor) if executor._twinflow_slots else executor.__dict__.copy()
     fields.pop(PATTERN, None)
     return fields
 
@@ -65,9 +64,18 @@ class FieldsImage:
 
     def differs(self, name: str, fields: dict[str, Any]) -> bool:
         """Whether the field was set, deleted or changed in place."""
-        if fields.get(name, _ABSENT) is not self.values.get(name, _ABSENT):
+        if fields.get(name, ABSENT) is not self.values.get(name, ABSENT):
             return True
         return name in self.images and self.images[name].has_changed()
+
+    def note(self, name: str, value: Any, shared: Container[int]) -> None:
+        """Take one field as it is now."""
+        self.values.pop(name, None)
+        self.images.pop(name, None)
+        if value is not ABSENT:
+            self.values[name] = value
+            if not _are_constant([value]):
+                self.images[name] = Image([value], shared)
 
     def put_back(self, executor: object, keep: Container[str] = ()) -> None:
         for name in fields_of(executor):
@@ -84,31 +92,29 @@ class Pattern:
 
     executor_id: str | None = None
     """Set once the instance is in a graph."""
+    revision = 0
+    """How often the caller has changed the instance since the first session began."""
     _shared: dict[int, Any] | None = None
     _blank: FieldsImage | None = None
-    """What a new session starts with."""
+    """What a new session starts with. It is None until the first."""
     _has_own_objects = False
     """Whether those are objects that no session has. At first they are the first session's, as they were."""
-    _flat: dict[str, Any] | None = None
-    """The same as a dictionary, if it and the instance hold only constants. Most executors need no more than this."""
-    _shown: dict[str, Any] | None = None
-    """What the instance was left with when the first session last stopped. None while that runs."""
-    _first: FieldsImage | None = None
-    """What the first session started with."""
-    _changed_by_first: frozenset[str] = frozenset()
-    _changed_by_caller: frozenset[str] = frozenset()
-    """Since the first session last ran."""
+    _first: tuple[Any, FieldsImage] | None = None
+    """The first session's executor, and what it started with."""
     _plain: frozenset[int] = frozenset()
     """What was found not to lead back to the instance."""
 
     def __init__(self, instance: object, given: tuple[Any, ...] = ()) -> None:
         self._owner = id(instance)
-        self._class = type(instance)
+        self._class: Any = instance.__class__
         self._given = given
+        self._revisions: dict[str, int] = {}
+        self._hidden: dict[str, FieldsImage] = {}
+        """The first session's values of the fields that the caller has set, which show again once they change."""
 
     @staticmethod
     def of(instance: object) -> Pattern:
-        pattern: Pattern | None = instance.__dict__.get(PATTERN)
+        pattern: Pattern | None = getattr(instance, PATTERN, None)
         if pattern is None or pattern._owner != id(instance):  # A copy of an instance is a pattern of its own.
             pattern = instance.__dict__[PATTERN] = Pattern(instance, () if pattern is None else pattern._given)
         return pattern
@@ -121,114 +127,113 @@ class Pattern:
             self._shared = {id(each): each for each in (*with_parts(self._given), *named_by_constructors(self._class))}
         return key == self._owner or key in self._shared
 
-    @property
-    def holds_objects(self) -> bool:
-        return self._flat is None
-
-    def take(self, instance: Any, may_show: bool) -> Any:
-        """The executor for one more session. The one that the instance shows has the same `__dict__`."""
+    def take(self, instance: Any, may_show: bool) -> tuple[Any, FieldsImage | None, int]:
+        """The executor for one more session, its fields' image if it is the first, and the pattern's revision."""
         own: Any = object.__new__(self._class)
-        if (flat := self._flat) is not None and (self._shown is None or self._is_as_shown(instance)):
-            own.__dict__.update(flat)
-            return own
         with _LOCK:
-            if self._blank is not None or self._flat is not None:
-                self._fill(own, self._copies(self._take_callers_changes(instance), own))
-            elif not may_show:
-                self._fill(own, self._copies(FieldsImage(fields_of(instance), self), own))
-            elif not instance._twinflow_has_slots and _are_constant((values := instance.__dict__).values()):
-                self._flat = values.copy()
-                _set(own, "__dict__", values)
-            else:
-                self._hand_over(instance, own)
-        return own
+            if self._blank is None and may_show:
+                return own, self._hand_over(instance, own), self.revision
+            blank = self._brought_up_to_date() or FieldsImage(self._fields_on(instance), self)
+            self._fill(own, self._copies(blank, own))
+            return own, None, self.revision
 
-    def pause(self, instance: Any, first: Any) -> None:
-        """The first session has stopped running. What it has left running keeps `first`, and not the instance."""
+    def pass_on(self, executor: Any, baseline: FieldsImage, since: int) -> int:
+        """Give a session's executor what the caller has set since that revision, unless it has changed those fields.
+
+        Returns the present revision.
+        """
         with _LOCK:
-            if self._flat is not None and _are_equal(first.__dict__, self._flat):
-                _set(instance, "__dict__", self._flat.copy())
-                self._shown = self._flat
-            elif self._shown is None:
-                self._show_changes(instance, fields_of(first))
+            blank = self._brought_up_to_date()
+            if blank is not None and since < self.revision:
+                fields, values = fields_of(executor), self._copies(blank, executor)
+                for name in (name for name, revision in self._revisions.items() if revision > since):
+                    is_own = baseline.differs(name, fields)
+                    baseline.note(name, values.get(name, ABSENT), self)
+                    if not is_own and name in values:
+                        set_attributes(executor, {name: values[name]})
+                    elif not is_own and name in fields:
+                        object.__delattr__(executor, name)
+            return self.revision
 
-    def resume(self, instance: Any, first: Any) -> None:
-        """The first session is about to run again, with what the caller has set since."""
+    def shown(self, instance: Any, name: str) -> Any:
+        """What the caller reads, or `ABSENT` if that is whatever the instance itself holds."""
+        if name == "__dict__" and self._first is None:
+            return own_attributes(instance)
+        if self._first is None or self._blank is None:
+            return ABSENT
         with _LOCK:
-            if self._flat is None or not self._is_as_shown(instance):
-                self._take_callers_changes(instance)
-            if self._changed_by_caller and self._blank is not None:
-                names, fields = self._changed_by_caller, fields_of(first)
-                kept = {name: value for name, value in fields.items() if name not in names}
-                new = {name: value for name, value in self._copies(self._blank, first).items() if name in names}
-                self._first = FieldsImage(kept | new, self)
-                self._first.put_back(first)
-                self._changed_by_first, self._changed_by_caller = self._changed_by_first - names, frozenset()
-            self._shown = None
-            _set(instance, "__dict__", first.__dict__)
+            first, baseline = self._first
+            fields = fields_of(first)
+            if name == "__dict__":
+                values = {name: self.shown(instance, name) for name in self._blank.values | fields}
+                return {name: value for name, value in values.items() if value is not ABSENT} | {PATTERN: self}
+            is_hidden = name in self._hidden and not self._hidden[name].differs(name, fields)
+            if not is_hidden and baseline.differs(name, fields):
+                return fields.get(name, ABSENT)
+            if name in self._blank.images and not (self._has_own_objects or name in self._revisions):
+                self._brought_up_to_date()
+                values = self._copies(self._blank, instance)
+                assigned = {name: value for name, value in self._blank.values.items() if name in self._revisions}
+                self._start_from(values | assigned)
+                self._has_own_objects = True
+            return self._blank.values.get(name, ABSENT)
 
-    def _hand_over(self, instance: Any, first: Any) -> None:
+    def note_set(self, name: str, value: Any) -> None:
+        """The caller has assigned a field, or deleted it."""
+        with _LOCK:
+            if self._blank is not None and self._first is not None:
+                self._blank.note(name, value, self)
+                self._note_changed(name)
+                self.pass_on(*self._first, self.revision - 1)
+                own = fields_of(self._first[0])
+                self._hidden[name] = FieldsImage({name: own[name]} if name in own else {}, self)
+
+    def _brought_up_to_date(self) -> FieldsImage | None:
+        """Find what the caller has changed in place."""
+        blank = self._blank
+        if blank is not None and (self._has_own_objects or self._revisions):
+            for name, image in list(blank.images.items()):
+                if (self._has_own_objects or name in self._revisions) and image.has_changed():
+                    blank.note(name, blank.values[name], self)
+                    self._note_changed(name)
+        return blank
+
+    def _note_changed(self, name: str) -> None:
+        self.revision += 1
+        self._revisions[name], self._plain = self.revision, frozenset()
+
+    def _hand_over(self, instance: Any, first: Any) -> FieldsImage:
         """The first session gets the very objects, which the caller may hold too. Its callbacks lead to itself."""
-        blank, copies = self._start_from(fields_of(instance)), {self._owner: first}
+        make_stand_in(instance)
+        blank, copies = self._start_from(self._fields_on(instance)), {self._owner: first}
         linked = {name: relinked(blank.values[name], copies, self) for name, i in blank.images.items() if i.others}
         self._fill(first, blank.values | linked)
-        is_same = all(value is blank.values[name] for name, value in linked.items())
-        self._first = blank if is_same else FieldsImage(fields_of(first), self)
-        _set(instance, "__dict__", first.__dict__)
+        baseline = copy(blank)
+        baseline.values, baseline.images = dict(blank.values), dict(blank.images)
+        for name, value in linked.items():
+            if value is not blank.values[name]:
+                baseline.note(name, value, self)
+        self._first = first, baseline
         for name, image in blank.images.items():
             if len(image.parts) > _LARGE:
                 logging.getLogger("twinflow").warning(_IS_LARGE, name, self.executor_id, len(image.parts))
+        return baseline
 
-    def _show_changes(self, instance: Any, fields: dict[str, Any]) -> None:
-        blank = self._widen()
-        first = self._first or blank
-        if not self._has_own_objects:
-            blank, self._has_own_objects = self._start_from(self._copies(blank, instance)), True
-        unknown = (fields.keys() | first.values.keys()) - self._changed_by_first
-        self._changed_by_first = changed = self._changed_by_first | {n for n in unknown if first.differs(n, fields)}
-        shown = {name: value for name, value in blank.values.items() if name not in changed}
-        shown |= {name: value for name, value in fields.items() if name in changed}
-        _set(instance, "__dict__", shown | {PATTERN: self})
-        set_attributes(instance, shown)  # For its slots.
-        self._note_shown(instance, blank)
-        if any(name in fields and _are_constant([fields[name]]) for name in changed):
-            _watch_assignments(self._class)
-
-    def _take_callers_changes(self, instance: object) -> FieldsImage:
-        blank, shown = self._widen(), self._shown
-        if shown is None:
-            return blank
-        fields = fields_of(instance)
-        names = (fields.keys() | shown.keys()) - {PATTERN}
-        assigned = {name for name in names if fields.get(name, _ABSENT) is not shown.get(name, _ABSENT)}
-        if changed := assigned | {name for name, image in blank.images.items() if image.has_changed()}:
-            values = {name: value for name, value in blank.values.items() if name not in assigned}
-            blank = self._start_from(values | {name: fields[name] for name in assigned & fields.keys()})
-            self._changed_by_caller |= changed
-            self._note_shown(instance, blank)
-        return blank
-
-    def _note_shown(self, instance: Any, blank: FieldsImage) -> None:
-        shown = fields_of(instance) | {PATTERN: self}
-        is_flat = not (blank.images or instance._twinflow_has_slots) and _are_constant(shown.values())
-        self._flat, self._shown = blank.values | {PATTERN: self} if is_flat else None, shown
-
-    def _is_as_shown(self, instance: object) -> bool:
-        return _are_equal(instance.__dict__, self._shown)
-
-    def _widen(self) -> FieldsImage:
-        if self._blank is None:
-            values = {name: value for name, value in (self._flat or {}).items() if name != PATTERN}
-            self._blank = self._first = FieldsImage(values, self)
-            self._has_own_objects = True
-        return self._blank
+    def _fields_on(self, instance: Any) -> dict[str, Any]:
+        fields = own_attributes(instance)
+        del fields[PATTERN]
+        return fields
 
     def _start_from(self, values: dict[str, Any]) -> FieldsImage:
         self._blank, self._plain = FieldsImage(values, self), frozenset()
         return self._blank
 
     def _fill(self, own: object, values: dict[str, Any]) -> None:
-        set_attributes(own, values | {PATTERN: self})
+        if self._class._twinflow_slots:
+            set_attributes(own, values)
+        else:
+            own.__dict__.update(values)
+        own.__dict__[PATTERN] = self
 
     def _copies(self, blank: FieldsImage, own: object) -> dict[str, Any]:
         """The fields' values for `own`."""
@@ -249,34 +254,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
 
 
-def _are_equal(fields: dict[str, Any], constants: dict[str, Any] | None) -> bool:
-    try:
-        return fields == constants
-    except Exception:  # An array cannot say whether it is equal.
-        return False
-
-
-def _watch_assignments(cls: Any) -> None:
-    """If the caller sets a field to the constant that the first session left in it, no comparison can tell."""
-    if "_twinflow_is_watched" in vars(cls):
-        return
-    inherited = cls.__setattr__
-
-    def assign(instance: Any, name: str, value: Any) -> None:
-        inherited(instance, name, value)
-        pattern = instance.__dict__.get(PATTERN)
-        if pattern is not None and pattern._owner == id(instance) and name in pattern._changed_by_first:
-            with _LOCK:
-                pattern._shown = pattern._shown and pattern._shown | {name: object()}
-
-    cls.__setattr__, cls._twinflow_is_watched = assign, True
-
-
 def note_executor_class(cls: Any) -> None:
     """Have a subclass of an `Executor` remember what its constructor is given, which its sessions then share."""
     if package_of(cls) != "twinflow":
         APPLICATION_PACKAGES.add(package_of(cls))
-    cls._twinflow_has_slots = any(vars(base).get("__slots__") for base in cls.__mro__)
+    slotted = (base for base in cls.__mro__ if vars(base).get("__slots__"))
+    cls._twinflow_slots = [
+        name for base in slotted for name, member in vars(base).items() if ismemberdescriptor(member)
+    ]
     # With annotations, a decorator such as `dataclass` may be about to write a constructor.
     may_take_objects = "__init__" in vars(cls) or len(cls.__bases__) > 1 or getattr(cls, "__annotations__", None)
     if not may_take_objects or "__new__" in vars(cls):

@@ -4,6 +4,9 @@ An executor may hold a bound method, a closure, or an agent whose tool is one of
 data, but a session's copy must not call back into the original.
 """
 
+import csv
+import gc
+import io
 import sys
 from collections.abc import Container
 from functools import lru_cache, partial
@@ -16,16 +19,16 @@ from twinflow._core.data import (
     blank_like,
     contents_of,
     fill,
-    is_applications,
     kind_of,
     package_of,
     set_attributes,
     tuple_like,
 )
-from twinflow._core.sharing import globals_used
 
 _MAX_DEPTH = 8
 _MAX_ITEMS = 1000
+_CSV_WRITER: Any = type(csv.writer(io.StringIO()))
+"""Only the collector can see which file it writes to."""
 
 
 def relinked(value: Any, copies: dict[int, Any], shared: Container[int], depth: int = _MAX_DEPTH) -> Any:
@@ -44,53 +47,21 @@ def relinked(value: Any, copies: dict[int, Any], shared: Container[int], depth: 
     return copies[id(value)]
 
 
-def executors_behind(callbacks: list[Any]) -> list[Any]:
-    """The executors that these are bound to, close over or name."""
-    reached = {id(each): each for each in callbacks}
-    for each in (pending := list(callbacks)):
-        if isinstance(each, MethodType | FunctionType | CellType | partial):
-            items, attributes = _links(each)
-            held = [*items, *attributes.values(), *(attributes.get("__defaults__") or ())]
-            pending += (reached.setdefault(id(value), value) for value in held if id(value) not in reached)
-    return list(filter(_is_executor, reached.values()))
-
-
-def _is_executor(value: object) -> bool:
-    return hasattr(type(value), "_twinflow_has_slots")
-
-
-class _Globals(dict[str, Any]):
-    """A module's globals, but for a few."""
-
-    module: dict[str, Any]
-
-    def __missing__(self, name: str) -> Any:
-        return self.module[name]
-
-
-def _globals_named(function: FunctionType) -> dict[str, Any]:
-    """The executors that it names, and the functions of its module, which may name more."""
-    module = function.__globals__
-    if not is_applications(function) or globals_used(function.__code__, "STORE_GLOBAL"):
-        return {}  # Code that assigns a global must keep its module's own dictionary.
-    named = {name: module[name] for name in globals_used(function.__code__) if name in module}
-    return {k: v for k, v in named.items() if _is_executor(v) or (type(v) is FunctionType and v.__globals__ is module)}
-
-
 def _links(value: Any) -> tuple[list[Any], dict[str, Any]]:
     cls: type = type(value)
     if isinstance(value, MethodType | BuiltinMethodType):
         return [value.__self__], {}
     if isinstance(value, FunctionType):
-        defaults = {"__defaults__": value.__defaults__, "__kwdefaults__": value.__kwdefaults__}
-        return list(value.__closure__ or ()), defaults | _globals_named(value)
+        return list(value.__closure__ or ()), {"defaults": value.__defaults__, "keywords": value.__kwdefaults__}
+    if cls is _CSV_WRITER:
+        return [each for each in gc.get_referents(value) if isinstance(each, BuiltinMethodType)], {}
     if hasattr(cls, "cache_info") and hasattr(value, "cache_parameters"):
         return [value.__wrapped__], {}
     if isinstance(value, CellType):
         return ([] if value == CellType() else [value.cell_contents]), {}
     if cls is partial:
         return [value.func, *value.args], value.keywords
-    if kind_of(cls) is Kind.BUFFER or hasattr(cls, "__del__") or _is_executor(value):
+    if kind_of(cls) is Kind.BUFFER or hasattr(cls, "__del__") or hasattr(cls, "_twinflow_slots"):
         return [], {}
     if package_of(cls) in sys.stdlib_module_names and kind_of(cls) is Kind.RESOURCE:
         return [], {}
@@ -106,15 +77,13 @@ def _rebuilt(value: Any, items: list[Any], attributes: dict[str, Any]) -> Any:
         return MethodType(value.__func__, items[0])
     if isinstance(value, BuiltinMethodType):
         return getattr(items[0], value.__name__)
+    if type(value) is _CSV_WRITER:
+        return csv.writer(items[0].__self__, value.dialect)
     if isinstance(value, CellType):
         return CellType(items[0])
     if isinstance(value, FunctionType):
-        scope = module = value.__globals__
-        if own := {name: held for name, held in attributes.items() if module.get(name, held) is not held}:
-            scope = _Globals(own, __name__=module.get("__name__"), __package__=module.get("__package__"))
-            scope.module = module
-        function = FunctionType(value.__code__, scope, value.__name__, attributes["__defaults__"], tuple(items))
-        function.__kwdefaults__, function.__annotations__ = attributes["__kwdefaults__"], value.__annotations__
+        function = FunctionType(value.__code__, value.__globals__, value.__name__, attributes["defaults"], tuple(items))
+        function.__kwdefaults__, function.__annotations__ = attributes["keywords"], value.__annotations__
         vars(function).update(vars(value))
         return function
     if hasattr(type(value), "cache_info") and hasattr(value, "cache_parameters"):

@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Mapping
 from inspect import isawaitable
 
-from twinflow._core.actor import Actor, own_executors
+from twinflow._core.actor import Actor
 from twinflow._core.findings import Loss, LossReason
-from twinflow._core.graph import Arm, Edge, Selector
+from twinflow._core.graph import Edge
 from twinflow._core.messages import Message, Route
-from twinflow._core.relinking import executors_behind, relinked
 from twinflow._core.rules import Rules
 
 Actors = Mapping[str, Actor]
@@ -36,9 +35,7 @@ async def choose(edge: Edge, message: Message, actors: Actors) -> Route:
     """Ask the edge's conditions or its selector. What they raise becomes the verdict."""
     named, value = message.target, message.value
     chosen: tuple[str, ...] = ()
-    if edge.consults is None:
-        edge.consults = executors_behind([edge.selector, *(arm.condition for arm in edge.arms)])
-    selector, arms = _for_session(edge, actors) if edge.consults else (edge.selector, edge.arms)
+    selector, arms = edge.selector, edge.arms
     try:
         if selector is not None:
             selection = selector(value, list(edge.targets))
@@ -55,13 +52,6 @@ async def choose(edge: Edge, message: Message, actors: Actors) -> Route:
     if named is not None:
         return _deliver(edge, (named,), value, actors) if named in chosen else Route(edge, "target_mismatch")
     return _deliver(edge, chosen, value, actors) if chosen else Route(edge, "none_selected")
-
-
-def _for_session(edge: Edge, actors: Actors) -> tuple[Selector | None, tuple[Arm, ...]]:
-    """A predicate that looks at an executor must look at this session's."""
-    copies = own_executors(edge.consults or (), actors)
-    arms = tuple(Arm(relinked(arm.condition, copies, ()), arm.targets) for arm in edge.arms)
-    return relinked(edge.selector, copies, ()), arms
 
 
 def _checked(edge: Edge, selection: Iterable[str]) -> tuple[str, ...]:

@@ -188,7 +188,7 @@ class SessionWire(Wire):
 
     def _load_open_turn(self, data: Json) -> Turn:
         turn = self.load_turn(data)
-        turn.steps = data.get("steps")
+        turn.steps = data.get("steps") or None
         if "outcome" in data:
             self._load_finished(data["outcome"], turn)
         return turn

@@ -8,7 +8,7 @@ from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any
 
-from twinflow._core.data import PATTERN, Kind, contents_of, is_applications, kind_of, package_of
+from twinflow._core.data import Kind, contents_of, is_applications, kind_of, package_of
 
 _DEPTH, _WIDTH = 3, 1000
 """How far into an object its parts are looked for."""
@@ -22,10 +22,11 @@ def with_parts(given: tuple[Any, ...]) -> Iterator[Any]:
         yield from level
         holders, level = level[:_WIDTH], []
         for holder in holders:
-            with suppress(TypeError):  # A class written in C.
-                if not isinstance(holder, list | dict | set | tuple) or len(holder) <= _WIDTH:
+            is_wide = isinstance(holder, list | dict | set | tuple) and len(holder) > _WIDTH
+            if not is_wide and not hasattr(type(holder), "_twinflow_slots"):
+                with suppress(TypeError):  # A class written in C.
                     items, attributes = contents_of(holder)
-                    level += () if PATTERN in attributes else (*items, *attributes.values())
+                    level += (*items, *attributes.values())
 
 
 def named_by_constructors(cls: type) -> Iterator[Any]:
@@ -42,7 +43,7 @@ def named_by_constructors(cls: type) -> Iterator[Any]:
 
 def _reached_from(value: Any, names: set[str]) -> Iterator[Any]:
     if type(value) is FunctionType:
-        used = globals_used(value.__code__) if is_applications(value) else ()
+        used = _globals_used(value.__code__) if is_applications(value) else ()
         yield from (value.__globals__[name] for name in used if name in value.__globals__)
         for cell in value.__closure__ or ():
             with suppress(ValueError):  # It is still empty.
@@ -56,15 +57,16 @@ def _reached_from(value: Any, names: set[str]) -> Iterator[Any]:
     elif type(value) is dict:
         # A registry of services. Its containers are left out, since they may be a template that each session fills in.
         yield from (each for each in value.values() if _kind(each) is Kind.PLAIN) if len(value) <= _WIDTH else ()
-    elif PATTERN not in (attributes := getattr(value, "__dict__", {})):  # An executor's fields are its own.
+    elif not hasattr(type(value), "_twinflow_slots"):  # An executor's fields are its own.
+        attributes = getattr(value, "__dict__", {})
         yield from (attributes[name] for name in names if name in attributes and name != "__init__")
 
 
 @lru_cache(maxsize=1024)
-def globals_used(code: CodeType, operation: str = "LOAD_GLOBAL") -> frozenset[str]:
+def _globals_used(code: CodeType) -> frozenset[str]:
     """Their names, in the code and in the functions that it defines."""
-    inner = (globals_used(each, operation) for each in code.co_consts if isinstance(each, CodeType))
-    return frozenset(each.argval for each in dis.get_instructions(code) if each.opname == operation).union(*inner)
+    inner = (_globals_used(each) for each in code.co_consts if isinstance(each, CodeType))
+    return frozenset(each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL").union(*inner)
 
 
 def _kind(value: Any) -> Kind:

@@ -7,6 +7,7 @@ from attrs import evolve
 from twinflow._core.actor import Actor
 from twinflow._core.copying import IMMUTABLE, Snapshot
 from twinflow._core.data import Image
+from twinflow._core.fields import Fields
 from twinflow._core.messages import Message
 from twinflow._core.turn import Turn
 
@@ -21,7 +22,7 @@ class Undo:
 
     def __init__(self, turn: Turn, actor: Actor, initialized: set[str], readers: dict[int, set[str]]) -> None:
         self._turn = turn
-        self._fields = None if actor.fields is None else (actor.executor, actor.fields.image())
+        self._fields = {} if actor.fields is None else {actor.fields: actor.fields.image()}
         self._initialized = None if turn.executor_id in initialized else initialized
         self._readers = readers
         self._state: dict[int, Image] = {}
@@ -35,7 +36,7 @@ class Undo:
 
     @staticmethod
     def is_needed(turn: Turn, actor: Actor) -> bool:
-        if actor.pattern is not None or actor.has_turn_hooks or len(turn.inbox) != 1:
+        if actor.fields is not None or actor.has_turn_hooks or len(turn.inbox) != 1:
             return True
         return turn.inbox[0].parts is not None or type(turn.inbox[0].value) not in IMMUTABLE
 
@@ -45,10 +46,14 @@ class Undo:
             self._state[id(value)] = Image([value])
             self._readers.setdefault(id(value), set()).add(self._turn.executor_id)
 
+    def note_reached(self, fields: Fields) -> None:
+        """The turn has got hold of another executor."""
+        if fields not in self._fields:
+            self._fields[fields] = fields.image()
+
     def apply(self) -> None:
-        if self._fields is not None:
-            executor, image = self._fields
-            image.put_back(executor)
+        for fields, image in self._fields.items():
+            image.put_back(fields.executor)
         if self._initialized is not None:
             self._initialized.discard(self._turn.executor_id)
         written = {id(value) for value in (self._turn.writes or {}).values()}

@@ -51,13 +51,14 @@ def admit(engine: Engine, session: Session, command: Command) -> Plan:
     reopens: list[str] = []
     plan, unfinished = Plan(arrivals, reopens=reopens), session.unfinished
     inputs = [arrival for arrival in command.arrivals if isinstance(arrival, Input)]
-    if inputs and unfinished is not None and unfinished.message is not None:
+    if inputs and unfinished is not None and unfinished.message is not None and not command.only_takes:
         plan.is_repeat = _is_same(engine, unfinished.message, [each.value for each in inputs])
         plan.drops_work = not plan.is_repeat
     arrivals += [] if plan.is_repeat else inputs
+    answers = {} if unfinished is None else unfinished.answers
     requests, unseen = session.open_requests(), {item.request_id for item in owed_by(session)}
     for given in (arrival for arrival in command.arrivals if not isinstance(arrival, Input)):
-        receipt = None if unfinished is None else unfinished.answers.get(given.request_id)
+        receipt = answers.get(given.request_id)
         request = requests.get(given.request_id)
         # An id may be asked again. If the caller has not seen that, it means the earlier request.
         if receipt is not None and receipt.request is not None and (request is None or request.id in unseen):
@@ -65,10 +66,14 @@ def admit(engine: Engine, session: Session, command: Command) -> Plan:
             if _is_same(engine, receipt, given_values(arrival)):
                 plan.is_repeat = True
             elif can_reopen(session, given.request_id):
+                if isinstance(arrival, Answer):
+                    refuse_if_overdue(session, receipt.request)
                 reopens.append(given.request_id)
                 arrivals.append(arrival)
             elif isinstance(arrival, Answer):
                 fact = "was already answered or cancelled in another way. Repeat that call to finish its work"
+                if failed := next((key for key in answers if can_reopen(session, key)), None):
+                    fact += f", or first replace the failed answer to {failed!r} in a call of its own"
                 raise already_answered(session.id, given.request_id, fact)
         elif request is not None:
             _refuse_if_void(session, request)
@@ -77,6 +82,8 @@ def admit(engine: Engine, session: Session, command: Command) -> Plan:
             arrivals.append(_converted(command, request, given))
         elif isinstance(given, Answer):
             raise NotPending(given.request_id)
+    if command.only_takes:
+        return plan
     if not command.arrivals:
         plan.overdue = [request for request in session.overdue(time()) if not is_blocked(session, request)]
         arrivals += (Answer(r.id, r.default[0]) if r.default else Withdrawal(r.id) for r in plan.overdue)

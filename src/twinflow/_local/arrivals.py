@@ -11,6 +11,7 @@ from twinflow._core.actor import Actor
 from twinflow._core.annotations import describe, describe_all
 from twinflow._core.findings import Outcome
 from twinflow._core.messages import Request
+from twinflow._core.unfinished import Owed
 
 if TYPE_CHECKING:
     from twinflow._core.session import Session
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 @define
 class Input:
     value: Any
+    is_taken: bool = False
 
 
 @define
@@ -65,6 +67,10 @@ class Command:
     """It is refused unless this is still the session's unfinished work."""
     only_takes: bool = False
     """Save the arrivals, and leave their work to a later call."""
+    gives_back: Sequence[Owed] = ()
+    """With `only_takes`: outputs that never reached the caller, which the session then owes again."""
+    told: list[Owed] | None = None
+    """The run adds the outputs that its session no longer owes, for a caller that may have to give them back."""
     is_first: bool = False
     """The session's id has just been made up, so no store knows it."""
 

@@ -11,6 +11,7 @@ from twinflow._core.inertness import is_inert
 from twinflow._core.observer import Telemetry
 from twinflow._core.patterns import Pattern
 from twinflow._core.shape import lasting_name, outline_of
+from twinflow._core.stand_ins import make_stand_in
 
 if TYPE_CHECKING:
     from twinflow._core.session_wire import SessionWire
@@ -34,6 +35,7 @@ class Engine:
         self.saves_input = saves_input
         self.shared_actors: dict[str, Actor] = {}
         self.patterns: dict[str, Actor] = {}
+        self._inert: dict[str, type] = {}
         self.made_per_session: list[Node] = []
         self.has_policies = bool(graph.policies)
         for node in graph.nodes.values():
@@ -43,10 +45,17 @@ class Engine:
             elif node.is_pattern:
                 pattern = node.actor.origin = Pattern.of(node.actor.executor)
                 pattern.executor_id, self.patterns[node.id] = node.id, node.actor
-                if is_inert(type(node.actor.executor)) and not node.actor.is_resettable:  # type: ignore[arg-type]
-                    node.actor.bare_size = _BARE_SIZE
+                if is_inert(cls := type(node.actor.executor)) and not node.actor.is_resettable:  # type: ignore[arg-type]
+                    self._inert[node.id] = cls
+                if not self.is_bare(node.id):
+                    make_stand_in(node.actor.executor)
             else:
                 self.shared_actors[node.id] = node.actor
+
+    def is_bare(self, executor_id: str) -> bool:
+        """Whether a pattern has no fields and cannot gain any, so that all sessions can share it."""
+        executor = self.patterns[executor_id].executor
+        return type(executor) is self._inert.get(executor_id) and len(executor.__dict__) <= _BARE_SIZE
 
     def for_store(self, store: object) -> Engine:
         """This engine or, for a store that allows further types, a twin whose codecs know those too."""

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from time import perf_counter, time
 from typing import TYPE_CHECKING
 
 from twinflow._core.call import Call
 from twinflow._core.events import EventSink
+from twinflow._core.fields import Fields
 from twinflow._core.findings import Failure, Halt, Loss, Mishap
 from twinflow._core.messages import Origin, Request
 from twinflow._core.observer import RunObserver
 from twinflow._core.stage import Stage
+from twinflow._core.stand_ins import FINDERS
 from twinflow._core.supersteps import run_until_halt
 from twinflow._core.turn import Turn
 from twinflow._core.usage import Counts, Tally, add
@@ -69,13 +72,15 @@ class Invocation(Stage):
     async def execute(self, plan: Plan) -> Halt:
         """A failure comes back as a value, and only cancellation is raised."""
         live = self.live
-        is_outermost = self.host is None or not isinstance(self.host.stage, Invocation)
-        if is_outermost:
-            live.note_resumption()
+        if live.has_run:
+            live.actors.follow_patterns()
+        live.has_run, self.actors.on_found = True, self._on_found
+        token = FINDERS.set((self.actors.find, *FINDERS.get()))
         if self.host is None:
             self._pacer.run_started()
         try:
-            self._observe(plan.arrivals)
+            if not self.command.only_takes:
+                self._observe(plan.arrivals)
             self.events.run_started()
             try:
                 if self.feed is not None and (pause := self.feed.before_step()) is not None:
@@ -92,8 +97,9 @@ class Invocation(Stage):
             self._pacer.run_halted()
             if self.is_resumable:
                 self._note_ending()
-            if is_outermost:
-                live.note_pause()
+            self.actors.on_found = None
+            with suppress(ValueError):  # Its event loop is gone, and some other task is closing it.
+                FINDERS.reset(token)
             if self.run_observer is not None:
                 self.run_observer.halted(self.halt, self.checkpoint_id)
         return self.halt
@@ -110,6 +116,9 @@ class Invocation(Stage):
     @property
     def has_succeeded(self) -> bool:
         return not self.was_cut_short and self.halt.failure is None
+
+    def _on_found(self, executor_id: str, fields: Fields) -> None:
+        """Some code has got hold of the session's executor through the builder's instance."""
 
     async def _run(self, plan: Plan) -> Halt:
         self._take(plan.arrivals)
@@ -147,6 +156,7 @@ class Invocation(Stage):
                 self._refuse_if_unhandled(self.pending[arrival.request_id])
         for arrival in arrivals:
             if isinstance(arrival, Input):
+                arrival.is_taken = True
                 session.post(arrival.value)
                 continue
             request = self.pending[arrival.request_id]

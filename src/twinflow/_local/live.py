@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from inspect import isawaitable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from twinflow._core.actor import Actor
+from twinflow._core.fields import Fields
 from twinflow._core.observer import SessionObserver
 from twinflow._core.patterns import Pattern
 from twinflow._core.session import Session
+from twinflow._core.stand_ins import FINDERS
 from twinflow._local.engine import Engine
 from twinflow._local.lifecycle import State
 
@@ -23,46 +25,39 @@ Key = tuple[str | None, str]
 class Actors(dict[str, Actor]):
     """A session's actors. One whose executor is a pattern gets its own when it is first asked for."""
 
-    __slots__ = ("engine", "shown")
+    __slots__ = ("engine", "nested", "on_found")
 
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine.shared_actors)
         self.engine = engine
-        self.shown: list[tuple[Pattern, object, object]] = []
-        """Where this is the first session: the pattern, its instance, and the executor which that shows."""
+        self.nested: tuple[Actors, ...] = ()
+        """Those of its sub-workflows."""
+        self.on_found: Callable[[str, Fields], None] | None = None
 
     def __missing__(self, executor_id: str) -> Actor:
-        original = self.engine.patterns[executor_id]
-        if len(original.executor.__dict__) <= original.bare_size:
-            self[executor_id] = original
-            return original
-        return self._make_own(executor_id, original)
-
-    def never_shared(self, executor_id: str) -> Actor:
-        """For an executor that other code holds, and so may give a field."""
-        actor = self[executor_id]
-        return actor if actor.origin is None else self._make_own(executor_id, actor)
-
-    def _make_own(self, executor_id: str, original: Actor) -> Actor:
-        own = self[executor_id] = original.for_session(may_show=True)
-        assert own.pattern is not None
-        if own.executor.__dict__ is original.executor.__dict__:
-            self.shown.append((own.pattern, original.executor, own.executor))
-        if own.pattern.holds_objects:
-            own.link_to_siblings(self)
+        actor = self.engine.patterns[executor_id]
+        own = self[executor_id] = actor if self.engine.is_bare(executor_id) else actor.for_session(may_show=True)
         return own
 
-    def note_resumption(self) -> None:
-        if len(self) > len(self.engine.shared_actors):
-            # The caller may have given a bare executor a field since.
-            for key in [key for key, actor in self.items() if actor.bare_size]:
-                del self[key]
-        for pattern, instance, first in self.shown:
-            pattern.resume(instance, first)
+    def find(self, pattern: Pattern) -> Any:
+        """The session's executor for a builder's instance, or None."""
+        key = pattern.executor_id or ""
+        if key not in self.engine.patterns or self.engine.patterns[key].origin is not pattern:
+            return next((own for actors in self.nested if (own := actors.find(pattern)) is not None), None)
+        if self[key].fields is None:  # It was bare when this run began.
+            del self[key]
+        actor = self[key]
+        if self.on_found is not None and actor.fields is not None:
+            self.on_found(key, actor.fields)
+        return actor.executor
 
-    def note_pause(self) -> None:
-        for pattern, instance, first in self.shown:
-            pattern.pause(instance, first)
+    def follow_patterns(self) -> None:
+        """Take what the caller has set on the builder's instances since the session last ran."""
+        for key, actor in list(self.items()):
+            if actor.fields is not None:
+                actor.fields.follow_pattern()
+            elif actor.origin is not None:
+                del self[key]
 
 
 class LiveSession:
@@ -71,7 +66,7 @@ class LiveSession:
     state: State = "new"
     """Written by `Sessions` alone."""
     moved_at = 0.0
-    is_left_to_sweep = False
+    has_run = is_left_to_sweep = False
     is_named = False
     """It lasts from message to message, and not only while it waits for an answer."""
     is_held = False
@@ -113,6 +108,7 @@ class LiveSession:
                 self.actors[node.id] = actor
                 if node.child is not None:
                     self.children[node.id] = actor.child  # type: ignore[attr-defined]
+                    self.actors.nested += (self.children[node.id].actors,)
         self.has_actors = True
 
     def describer(self, executor_id: str) -> Actor:
@@ -138,27 +134,16 @@ class LiveSession:
         """Whether a sweep has something to do, for a session that has no store."""
         return self.is_left_to_sweep or (self.state == "waiting" and bool(self.session.overdue(now)))
 
-    def note_resumption(self) -> None:
-        """Until `note_pause`, the builder's instances that show this session have the same fields as its executors."""
-        self.actors.note_resumption()
-        for child in self.children.values():
-            child.note_resumption()
-
-    def note_pause(self) -> None:
-        self.actors.note_pause()
-        for child in self.children.values():
-            child.note_pause()
-
     async def reset_executors(self) -> None:
         """Call the reset hooks of a closed session's own executors, once."""
         actors, self.actors = self.actors, Actors(self.engine)
-        if resettable := [actor for actor in actors.values() if actor.pattern is not None and actor.is_resettable]:
-            actors.note_resumption()
+        if resettable := [actor for actor in actors.values() if actor.fields is not None and actor.is_resettable]:
+            token = FINDERS.set((actors.find, *FINDERS.get()))
             try:
                 for actor in resettable:
                     await actor.reset()
             finally:
-                actors.note_pause()
+                FINDERS.reset(token)
 
     def end_observation(self) -> None:
         if (observer := self.observer) is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from time import time
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -11,11 +12,14 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from attrs import evolve, frozen
 
 from twinflow._core.errors import SessionBusyError, WorkflowException
+from twinflow._core.events import SilentEvents
 from twinflow._core.messages import Request
+from twinflow._core.unfinished import Owed
 from twinflow._local.admission import NothingDue
+from twinflow._local.arrivals import Command
 from twinflow._local.ids import new_hex_id
 from twinflow._local.live import LiveSession
-from twinflow._local.sessions import Sessions
+from twinflow._local.sessions import Sessions, see_through
 
 if TYPE_CHECKING:
     from twinflow.checkpoints import SessionRecord, SessionStatus, SessionStorage
@@ -120,28 +124,31 @@ async def _stored_info(
 
 
 async def sweep(
-    sessions: Sessions, store: SessionStorage | None, run: Callable[[str], Awaitable[ResultT]]
+    sessions: Sessions, store: SessionStorage | None, run: Callable[[str, Command], Awaitable[ResultT]]
 ) -> list[ResultT]:
-    """`run` makes a sweeping call on one session. Those that another runner has, or has seen to, are passed over."""
+    """`run` makes a call on one session. Those that another runner has, or has seen to, are passed over."""
     now = time()
     if store is None:
         due = [live.session.id for live in sessions.unstored() if live.is_due(now)]
     else:
         due = await store.find_due(sessions.engine.name, now)
-    left, results = iter(due), dict[str, ResultT]()
+    left, results, told = iter(due), dict[str, ResultT](), dict[str, list[Owed]]()
 
     async def work() -> None:
         for session_id in left:
-            try:
-                results[session_id] = await run(session_id)
-            except (NothingDue, SessionBusyError):
-                continue
+            with suppress(NothingDue, SessionBusyError):
+                command = Command(is_sweep=True, told=told.setdefault(session_id, []))
+                results[session_id] = await run(session_id, command)
 
-    location = None if store is None else store.location
+    async def give_back() -> None:
+        commands = {key: Command(is_sweep=True, only_takes=True, gives_back=owed) for key, owed in told.items() if owed}
+        await asyncio.gather(*(sessions.run(key, store, each, SilentEvents()) for key, each in commands.items()))
+
     try:
         async with asyncio.TaskGroup() as workers:
             for _ in due[:_AT_ONCE]:
                 workers.create_task(work())
-    finally:
-        sessions.swept.setdefault(location, []).extend(results[key] for key in due if key in results)
-    return sessions.swept.pop(location)
+    except asyncio.CancelledError:
+        await see_through(give_back())  # The next sweep returns the outputs of the runs that had finished.
+        raise
+    return [results[session_id] for session_id in due if session_id in results]

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any
 from twinflow._core.call import Call
 from twinflow._core.events import EventSink
 from twinflow._core.execution import play_turn
+from twinflow._core.fields import Fields
 from twinflow._core.findings import Failure, Halt, Notice
 from twinflow._core.messages import Request
 from twinflow._core.observer import Recovery
 from twinflow._core.policy import Policy
-from twinflow._core.recovery import can_reopen, forget_seen, owed_by, reopen, set_back
+from twinflow._core.recovery import can_reopen, forget_seen, has_effects, has_progressed, owed_by, reopen, set_back
 from twinflow._core.session_wire import SessionWire
 from twinflow._core.supersteps import run_until_halt
 from twinflow._core.turn import Turn
@@ -64,6 +65,8 @@ class Resumable(Invocation):
         """The turns under way, each with its task."""
         self._undos: dict[Turn, Undo] = {}
         self._readers: dict[int, set[str]] = {}
+        self._reached: set[str] = set()
+        """The executors that other executors' turns have got hold of in this superstep."""
         self._asking: set[Turn] = set()
         self._saving_step = asyncio.Lock()
         self._turns_left = 0
@@ -72,11 +75,9 @@ class Resumable(Invocation):
     async def _run(self, plan: Plan) -> Halt:
         unfinished = self.session.unfinished
         may_set_aside = unfinished is not None and unfinished.setback is not None and not plan.is_repeat
-        await self._prepare(plan)
         if self.command.only_takes:
-            if plan.arrivals:
-                await self._take_between_steps(plan.arrivals)
-            return Invocation.halt
+            return await self._only_take(plan)
+        await self._prepare(plan)
         self._deferred = plan.arrivals
         self._only_withdraws = bool(plan.arrivals) and all(type(each) is Withdrawal for each in plan.arrivals)
         halt = await self._go_on()
@@ -85,6 +86,17 @@ class Resumable(Invocation):
         if self._only_withdraws and halt.outcome == "completed":
             halt.outcome = "cancelled"  # The last request was withdrawn, and nothing came of it.
         return halt
+
+    async def _only_take(self, plan: Plan) -> Halt:
+        """It ends as a run that is cut short, and so leaves the work to the next call."""
+        if self.live.needs_restore:
+            await upkeep.restore(self)
+        if plan.arrivals:
+            await self._take_between_steps(plan.arrivals)
+        if self.command.gives_back:
+            unfinished = self.session.unfinished = self.session.unfinished or Unfinished(new_hex_id())
+            self.has_begun, unfinished.owed[:0] = True, self.command.gives_back
+        return Invocation.halt
 
     async def _prepare(self, plan: Plan) -> None:
         session = self.session
@@ -147,15 +159,19 @@ class Resumable(Invocation):
             await upkeep.call_save_hooks(self, self.graph.nodes, nested_too=True)
 
     async def _set_aside(self, failure: Failure) -> bool:
-        """Keep work that has failed twice from blocking other callers, if it can be undone."""
+        """Keep work that has failed twice from blocking other callers, if nothing has come of it."""
         session, unfinished = self.session, self.session.unfinished
         assert unfinished is not None
         set_back(session)
         setback = unfinished.setback = Setback.of(self.failure or failure)
-        if request_id := next((key for key in unfinished.answers if can_reopen(session, key)), None):
+        if has_effects(session):
+            return False
+        # A request with a deadline would take its default, although it was answered in time.
+        answers = (key for key, each in unfinished.answers.items() if each.request and each.request.deadline is None)
+        if request_id := next((key for key in answers if can_reopen(session, key)), None):
             reopen(session, request_id)
             self._warn(Notice(f"The answer to {request_id!r} failed again ({setback.error}), so it is pending again."))
-        elif unfinished.message is not None:
+        elif unfinished.message is not None and not has_progressed(session):
             await self._drop_work()
             self._warn(Notice(f"An earlier message failed again ({setback.error}), so its work was dropped."))
         else:
@@ -198,9 +214,8 @@ class Resumable(Invocation):
         if recorder is None or self.host is not None:
             await self._record_session()
             return
-        recorder.has_unsaved_arrivals = True
-        await (self._checkpoint((), settled) if settled or self.live.engine.saves_input else self._record_session())
-        recorder.has_unsaved_arrivals = False
+        recorder.has_unsaved_arrivals = bool(settled) or self.live.engine.saves_input
+        await (self._checkpoint((), settled) if recorder.has_unsaved_arrivals else self._record_session())
 
     def _receipt_for(self, values: list[Any]) -> Receipt:
         if self.host is not None:
@@ -211,6 +226,7 @@ class Resumable(Invocation):
         if self._is_reopening:
             turns, self._is_reopening = [turn for turn in turns if not turn.is_finished], False
         self._turns_left, self._readers = len(turns), {}
+        self._reached.clear()
         return self._scheduler(turns, self)
 
     def begin_turn(self, turn: Turn) -> Coroutine[Any, Any, None]:
@@ -223,6 +239,8 @@ class Resumable(Invocation):
         if self.recorder is None:
             if self.feed is not None and not self._asking:
                 self.feed.publish()
+        elif self._turns_left and self._reached:
+            return pause_for(self._record_step(self.recorder))
         elif self._turns_left:  # The last turn is saved with its superstep.
             self.recorder.note(self.path, self._wire.dump_finished_turn(self.session, turn))
             return pause_for(self.recorder.flush())
@@ -233,12 +251,14 @@ class Resumable(Invocation):
         if self.is_saved and actor.fields is not None:
             actor.fields.track()
         if Undo.is_needed(turn, actor):
-            self._undos[turn] = Undo(turn, actor, self.initialized, self._readers)
+            self._undo_of(turn)
         self._playing[turn], turn.is_finished = asyncio.current_task(), False
         try:
             await (attempt or play_turn(turn, self))
             if self.is_saved and turn.failure is None:
                 await upkeep.save_after(self, turn)
+                if self._reached:
+                    upkeep.save_fields(self, self._reached - {each.executor_id for each in self._playing})
             turn.is_finished = turn.extras is None or turn.extras.failure is None
         finally:
             del self._playing[turn]
@@ -274,7 +294,10 @@ class Resumable(Invocation):
             self.run_observer.recovered(kind, executor_id, detail)
 
     def is_turns_task(self, turn: Turn) -> bool:
-        return turn not in self._playing or self._playing[turn] is asyncio.current_task()
+        try:
+            return turn not in self._playing or self._playing[turn] is asyncio.current_task()
+        except RuntimeError:  # It is a thread.
+            return False
 
     async def record_step(self, turn: Turn, key: str) -> None:
         if self.recorder is not None and turn in self._playing and turn.steps is not None:
@@ -288,9 +311,25 @@ class Resumable(Invocation):
 
     def before_change(self, turn: Turn, value: Any) -> None:
         if turn in self._playing:
-            if turn not in self._undos:
-                self._undos[turn] = Undo(turn, self.actors[turn.executor_id], self.initialized, self._readers)
-            self._undos[turn].note_read(value)
+            self._undo_of(turn).note_read(value)
+
+    def _on_found(self, executor_id: str, fields: Fields) -> None:
+        """A turn may be about to change another executor's fields."""
+        if self.is_saved:
+            fields.track()
+        playing = list(self._playing)
+        if any(turn.executor_id != executor_id for turn in playing):
+            self._reached.add(executor_id)
+        # If it has a turn of its own in this superstep, the change cannot be told from that turn's.
+        if all(turn.executor_id != executor_id for turn in self.session.turns):
+            for turn in playing:
+                if len(playing) == 1 or self.is_turns_task(turn):
+                    self._undo_of(turn).note_reached(fields)
+
+    def _undo_of(self, turn: Turn) -> Undo:
+        if turn not in self._undos:
+            self._undos[turn] = Undo(turn, self.actors[turn.executor_id], self.initialized, self._readers)
+        return self._undos[turn]
 
     def before_request(self, turn: Turn, request: Request) -> None:
         super().before_request(turn, request)
@@ -363,7 +402,12 @@ class Resumable(Invocation):
 
     def _note_ending(self) -> None:
         session, halt, feed = self.session, self.halt, self.feed
-        if halt.failure is None and not self.was_cut_short:
+        if self.command.only_takes:
+            return
+        is_handed_over = self.has_succeeded or (not self.was_cut_short and feed is not None and feed.pace == "ahead")
+        if self.command.told is not None and is_handed_over:
+            self.command.told += (item for item in owed_by(session) if item.designation is not None)
+        if self.has_succeeded:
             if self.host is None:
                 session.unfinished = None
         elif session.unfinished is not None and self.has_begun:

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from twinflow.checkpoints import SessionStatus, SessionStorage
 
 _MOMENT = 1.0
+_THREAD_SECONDS = 600.0
 _CLEAN_UP_SECONDS = 1.0
 """How long a cancelled call waits for its session to be saved. After that, saving goes on without it."""
 _CLEANING_UP: set[asyncio.Task[None]] = set()
@@ -45,8 +46,6 @@ class Sessions:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self._known: dict[Key, LiveSession] = {}
-        self.swept: dict[str | None, list[Any]] = {}
-        """By store, the results of sweeps that were cancelled. The next sweep returns them."""
 
     @cached_property
     def _cache(self) -> Cache:
@@ -99,7 +98,7 @@ class Sessions:
                 if not is_new:
                     await self._load(live, recorder, command, deadline, has_waited=ticket.has_waited)
                     await self._cache.check_oldest(store, self.engine.name)
-            if command.is_sweep and not _is_due(live, recorder):
+            if command.is_sweep and not command.only_takes and not _is_due(live, recorder):
                 raise NothingDue
             if command.compose is not None:
                 command.arrivals = command.compose(live.session)
@@ -120,7 +119,7 @@ class Sessions:
                 self._depart(live, invocation, None)
                 _in_background(self._record_ending(live, recorder, invocation, ticket, has_departed=True))
             else:
-                await _see_through(self._record_ending(live, recorder, invocation, ticket))
+                await see_through(self._record_ending(live, recorder, invocation, ticket))
 
     async def let_go(self, target: LiveSession | str, store: SessionStorage | None, *, end: bool = False) -> None:
         """Forget the session, which lives on if it is stored. With `end`, it ends in its store too."""
@@ -142,7 +141,7 @@ class Sessions:
         finally:
             ticket.leave()
             if recorder is not None:
-                await _see_through(recorder.let_go())
+                await see_through(recorder.let_go())
 
     def close(self, live: LiveSession, *, has_ended: bool = False) -> None:
         """Drop an idle session from memory."""
@@ -194,7 +193,7 @@ class Sessions:
         """A call that names a checkpoint is refused on a running session. If that is a pause, it waits a moment first,
         since the other call may only be looking at it, or giving the same answer."""
         if (checkpoint := command.checkpoint) is None:
-            return 0 if command.is_sweep else self.engine.graph.busy_timeout
+            return 0 if command.is_sweep and not command.only_takes else self.engine.graph.busy_timeout
         return 0 if checkpoint.session.get("held") or checkpoint.session.get("inboxes") else _MOMENT
 
     async def _take_turn(
@@ -263,9 +262,11 @@ class Sessions:
                 await recorder.let_go()
                 return
             # A step's thread cannot be stopped. The session is held until it ends, or another runner would repeat it.
-            with suppress(asyncio.CancelledError):
-                patience = self.engine.graph.busy_timeout
-                await record_threads(turns_with_threads(live.session), live.engine.open_codec, patience)
+            deadline = monotonic() + _THREAD_SECONDS
+            while turns := turns_with_threads(live.session):
+                with suppress(asyncio.CancelledError):  # An event loop that shuts down waits for the thread anyway.
+                    await record_threads(turns, live.engine.open_codec, deadline - monotonic())
+                    break
             with suppress(Exception):  # The caller hears of the run's own failure.
                 await recorder.leave("running" if invocation.is_left_to_sweep else _status_of(live, invocation))
         finally:
@@ -297,6 +298,8 @@ class Sessions:
             _name_origin(failure, session.id)
         if invocation.has_succeeded:
             is_wanted = live.is_named or live.is_held or bool(session.requests)
+        elif live.is_left_to_sweep:
+            is_wanted = True
         elif not invocation.is_resumable or live.is_named or live.is_held or live.location is not None:
             is_wanted = invocation.is_resumable
         else:
@@ -319,11 +322,15 @@ def _is_due(live: LiveSession, recorder: Recorder | None) -> bool:
 
 
 def _status_of(live: LiveSession, invocation: Invocation) -> SessionStatus:
-    if invocation.halt.failure is not None:
+    if invocation.halt.failure is not None or (invocation.command.only_takes and _has_setback(live)):
         return "failed"
     if invocation.was_cut_short and (live.session.unfinished is not None or not invocation.is_resumable):
         return "interrupted"
     return live.session.status()
+
+
+def _has_setback(live: LiveSession) -> bool:
+    return live.session.unfinished is not None and live.session.unfinished.setback is not None
 
 
 def _name_origin(failure: Failure, session_id: str) -> None:
@@ -339,7 +346,7 @@ def _in_background(clean_up: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
     return task
 
 
-async def _see_through(clean_up: Coroutine[Any, Any, None]) -> None:
+async def see_through(clean_up: Coroutine[Any, Any, None]) -> None:
     """Run it to its end in a task of its own, since the caller has been cancelled, or may be."""
     task, caller = _in_background(clean_up), asyncio.current_task()
     try:

@@ -162,11 +162,11 @@ class Steps:
         token = _RUNNING.set(_Running(self._call, key, asyncio.current_task()))
         try:
             if threaded:
-                # A thread cannot be cancelled, so a later attempt waits for this one, and does not start another.
+                # A thread that has begun cannot be cancelled, so a later attempt waits for it.
                 running = self._records.get(key)
-                if running is None or (running.done() and (running.exception() or isawaitable(running.result()))):
+                if running is None or (running.done() and not _has_result(running)):
                     running = self._records[key] = _in_thread(function)
-                result = await asyncio.shield(asyncio.wrap_future(running))
+                result = await asyncio.wrap_future(running)
             else:
                 result = function()
             return await result if isawaitable(result) else result
@@ -204,15 +204,20 @@ async def record_threads(turns: list[Turn], codec: Codec, seconds: float) -> lis
             await asyncio.wait(waits, timeout=seconds)
     finally:
         for records, key, thread in threads:
-            if records is not None and thread.done() and thread.exception() is None:
+            if records is not None and thread.done() and _has_result(thread):
                 with suppress(WorkflowException):
                     records[key] = [codec.encode(thread.result(), "a step's result")]
                     keys.append(key)
     return keys
 
 
+def _has_result(thread: Future[Any]) -> bool:
+    return not thread.cancelled() and thread.exception() is None and not isawaitable(thread.result())
+
+
 def _threads_of(turn: Turn) -> dict[str, Future[Any]]:
-    return {key: record for key, record in (turn.steps or {}).items() if isinstance(record, Future)}
+    threads = {key: record for key, record in (turn.steps or {}).items() if isinstance(record, Future)}
+    return {key: thread for key, thread in threads.items() if not thread.cancelled()}
 
 
 def _arguments_of(task: asyncio.Task[Any] | None) -> list[Any]:
@@ -230,12 +235,12 @@ def _in_thread(function: Callable[[], Any]) -> Future[Any]:
 
     def run() -> None:
         try:
-            future.set_result(function())
+            if future.set_running_or_notify_cancel():
+                future.set_result(function())
         except StopIteration as error:  # A future of asyncio cannot hold one.
             future.set_exception(RuntimeError(f"The step raised {error!r}."))
         except BaseException as error:
             future.set_exception(error)
 
-    future.set_running_or_notify_cancel()
     asyncio.get_running_loop().run_in_executor(None, copy_context().run, run)
     return future

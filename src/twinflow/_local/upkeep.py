@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 
 from twinflow._core.call import Call, hook_call
@@ -34,6 +34,16 @@ async def save_after(run: Invocation, turn: Turn) -> None:
             saved.pop(key, None)
         else:
             saved[key] = value
+
+
+def save_fields(run: Invocation, executor_ids: Iterable[str]) -> None:
+    """For executors that have had no turn of their own. Hooks are called for each checkpoint anyway."""
+    for key in executor_ids:
+        actor = run.actors[key]
+        if actor.fields is not None and not actor.has_checkpoint_hooks:
+            saved = actor.fields.dump(run.open_codec)
+            if key in run.session.fields or any(saved.values()):
+                run.session.fields[key] = saved
 
 
 async def call_save_hooks(run: Invocation, skipped: Container[str] = (), *, nested_too: bool = False) -> None:

@@ -108,7 +108,7 @@ class WorkflowExecutor(Executor):
         engine = self.workflow._engine
         return Node(
             self.id,
-            type(self),
+            self.__class__,
             None,
             declared_types=(SubWorkflowRequestMessage, SubWorkflowResponseMessage),
             type_label=self.type,

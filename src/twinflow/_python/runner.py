@@ -90,8 +90,8 @@ class Runner:
             result._status_events.append(WorkflowEvent.status(WorkflowRunState.IDLE))
         return result
 
-    async def sweep_one(self, call: RunCall, session_id: str) -> WorkflowRunResult:
-        result, command = WorkflowRunResult(), Command(arguments=call.arguments, is_sweep=True)
+    async def sweep_one(self, call: RunCall, session_id: str, command: Command) -> WorkflowRunResult:
+        result, command.arguments = WorkflowRunResult(), call.arguments
         try:
             await self._execute(RunCall(session_id, call.storage), command, result, None)
         except Exception as error:

@@ -110,7 +110,7 @@ class Executor(Generic[TInput, TOutput]):
         return f"{type(self).__name__}({getattr(self, 'Id', None)!r})"
 
     def _twinflow_type(self) -> type | GenericAlias:
-        return type(self)
+        return self.__class__
 
 
 def _overrides(cls: type, hooks: tuple[str, ...]) -> bool:
@@ -137,7 +137,7 @@ def _class_protocol_builder(cls: type) -> ProtocolBuilder:
 
 
 def protocol_of(executor: Executor) -> Protocol:
-    cls = type(executor)
+    cls = executor.__class__
     if cls.ConfigureProtocol is not Executor.ConfigureProtocol:
         builder = _class_protocol_builder(cls)
         executor.ConfigureProtocol(builder)

@@ -42,8 +42,8 @@ class FunctionExecutor(Executor):
         return protocolBuilder.SendsMessageTypes(self._declared.sends).YieldsOutputTypes(self._declared.yields)
 
     def _twinflow_type(self) -> type | GenericAlias:
-        if type(self) is not FunctionExecutor:
-            return type(self)
+        if self.__class__ is not FunctionExecutor:
+            return self.__class__
         handler = self._declared.handlers[0]
         results = [result for result in handler.returns if result is not NoneType]
         return GenericAlias(FunctionExecutor, (handler.takes, *(results if len(results) < 2 else [object])))
@@ -68,7 +68,7 @@ class StatefulExecutor(Executor[TInput, TOutput], Generic[TState, TInput, TOutpu
         self._state = (stateKey, initialStateFactory, scopeName)
 
     def ConfigureProtocol(self, protocolBuilder: ProtocolBuilder) -> ProtocolBuilder:
-        protocolBuilder.mentions.append(type_arguments(type(self)).get(TState, object))  # type: ignore[misc]
+        protocolBuilder.mentions.append(type_arguments(self.__class__).get(TState, object))  # type: ignore[misc]
         return protocolBuilder
 
     async def ReadStateAsync(self, context: IWorkflowContext) -> TState:

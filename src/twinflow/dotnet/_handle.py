@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 from twinflow._core.errors import AlreadyAnsweredError, SessionBusyError, WorkflowException
 from twinflow._core.events import SilentEvents
 from twinflow._core.findings import Failure, Outcome
+from twinflow._core.unfinished import Owed
 from twinflow._core.usage import TokenUsage
 from twinflow._core.validation import check_session_id
 from twinflow._local.admission import refuse_if_overdue
@@ -122,11 +123,13 @@ class Driver:
         if failure is not None:
             self.events.run_failed(failure)
 
-    async def keep(self, answers: list[Answer]) -> None:
-        """Store the responses that were accepted, but that the session had not taken when its run was stopped."""
-        for answer in answers if self.store is not None and self.live.state != "closed" else ():
+    async def keep(self, arrivals: list[Arrival], unread: list[Owed]) -> None:
+        """Store what the session had not taken when its run was stopped, and the outputs that nobody has read."""
+        commands = [Command([each], only_takes=True) for each in arrivals if not getattr(each, "is_taken", False)]
+        commands += [Command(only_takes=True, gives_back=unread)] if unread else []
+        for command in commands if self.store is not None and self.live.state != "closed" else ():
             with suppress(AlreadyAnsweredError):
-                run = await self.sessions.run(self.live, self.store, Command([answer], only_takes=True), SilentEvents())
+                run = await self.sessions.run(self.live, self.store, command, SilentEvents())
                 if run.halt.failure is not None:
                     raise run.halt.failure.error
 
@@ -241,7 +244,7 @@ class RunHandle(ABC):
         await self._let_go(end=True)
 
     async def DisposeAsync(self) -> None:
-        """Let go of the run. A session that has a store lives on there, with every response that it was sent."""
+        """Let go of the run. A stored session lives on, with what it was sent and the outputs that are unread."""
         await self._let_go(end=False)
 
     async def _let_go(self, *, end: bool) -> None:

@@ -9,7 +9,8 @@ from functools import partial
 from time import time
 from typing import Any
 
-from twinflow._local.arrivals import Answer, Arrival, Command
+from twinflow._core.unfinished import Owed
+from twinflow._local.arrivals import Arrival, Command
 from twinflow._local.feed import Feed
 from twinflow.dotnet._context import resolved
 from twinflow.dotnet._errors import InvalidOperationException
@@ -31,6 +32,8 @@ class StreamingRun(RunHandle):
         self._late: list[Arrival] = []
         self._first_arrivals: list[Arrival] = []
         """What the invocation in progress began with."""
+        self._told: list[Owed] = []
+        """Outputs that the session counts as delivered, though they may still wait here."""
         self._watcher: weakref.ref[Any] | None = None
         self._watches = 0
 
@@ -113,10 +116,14 @@ class StreamingRun(RunHandle):
         try:
             await self._interrupt()
             if not end:
-                await driver.keep([each for each in given if isinstance(each, Answer)])
+                await driver.keep(given, self._unread_outputs())
             await super()._let_go(end=end)
         finally:
             self._feed.changed.wake()
+
+    def _unread_outputs(self) -> list[Owed]:
+        unseen = self._feed.unseen() if self._told else ()
+        return [item for item in self._told if id(item.event) in unseen]
 
     def _forget_unread(self) -> None:
         self._feed.unread.clear()
@@ -127,7 +134,8 @@ class StreamingRun(RunHandle):
         if feed.is_running:
             self._late += command.arrivals
             return
-        command.late = self._late
+        self._told = self._unread_outputs()
+        command.late, command.told = self._late, None if self._driver.store is None else self._told
         self._first_arrivals[:] = command.arrivals
         feed.start(partial(_drive, self._driver, command, self._first_arrivals))
         # A checkpoint that cannot be resumed is the caller's error, so it waits to hear of that.
@@ -158,6 +166,6 @@ async def _drive(driver: Driver, command: Command, arrivals: list[Arrival]) -> N
             arrivals[:] = late
             late.clear()
             driver.accept(arrivals)
-            await driver.drive(Command(list(arrivals), late=late))
+            await driver.drive(Command(list(arrivals), late=late, told=command.told))
     finally:
         late.clear()

@@ -117,9 +117,9 @@ class Workflow:
         its runs, disposed, for their events.
         """
 
-        async def sweep_one(session_id: str) -> Run:
+        async def sweep_one(session_id: str, command: Command) -> Run:
             async with Run(Driver(self._sessions, checkpointManager, session_id)) as run:
-                await run._begin(Command(is_sweep=True))
+                await run._begin(command)
             return run
 
         return await sweep(self._sessions, checkpointManager._searchable_storage(), sweep_one)

@@ -137,7 +137,7 @@ class RemoteRun:
         """Give up on these requests, and run whatever that frees. Ids that are not pending are passed over."""
         wanted = {request_ids} if isinstance(request_ids, str) else set(request_ids)
         refusal: Exception | None = None
-        while left := [request for request in (await self._pending()).values() if request.id in wanted]:
+        while left := [each for each in (await self._pending(or_failed=True)).values() if each.id in wanted]:
             if refusal is not None and len(left) == len(wanted):
                 raise refusal
             wanted = {request.id for request in left}

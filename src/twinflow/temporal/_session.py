@@ -133,7 +133,8 @@ class SessionWorkflow:
             ending: Json = {"is_last": self._is_over, "had_run": bool(self._began_in), "causes": self._causes}
             ending |= {"recoveries": self._work.recoveries, "halt": dump_halt(halt, self._error_of(halt))}
             ending["halt"] |= {"was_stopped": halt is _CANCELLED, "usage": self._work.usage}
-            ending["halt"] |= {"session_usage": dump_tally(self._session.usage), "taken": self._taken()}
+            ending["halt"] |= {"session_usage": dump_tally(self._session.usage)}
+            ending["halt"]["taken"] = list(map(self._wire.dump_request, self._taken()))
             self._reporter.deliver(ending)
             self._began_in, self._step, self._is_called = None, None, False
             self._work.recoveries, self._work.usage = [], []
@@ -194,10 +195,10 @@ class SessionWorkflow:
         if session.unfinished is not None:
             session.unfinished.setback = Setback("", failure.executor_id, failure.answer)
 
-    def _taken(self) -> list[Json]:
+    def _taken(self) -> list[Request]:
         """The requests whose answers a failed run has taken. A client needs them to repeat or replace an answer."""
         receipts = () if self._session.unfinished is None else self._session.unfinished.answers.values()
-        return [self._wire.dump_request(r.request) for r in receipts if r.request]
+        return [receipt.request for receipt in receipts if receipt.request is not None]
 
     def _apply_deadlines(self) -> None:
         taken = {arrival.get("id") for arrival in self._arrivals}
@@ -356,7 +357,7 @@ class SessionWorkflow:
             self._take_message(given, blobs)
         elif given["answers"]:
             answers = _sealed(given["answers"], blobs)
-            if self._has_failed_work:
+            if self._has_failed_work and not (self._is_called or self._began_in):
                 answers = [answer for answer in answers if not is_repeat(self._session, answer)]
                 for answer in answers:
                     replace(self._session, self._work, answer["id"])
@@ -389,12 +390,15 @@ class SessionWorkflow:
             self._check_message(given, is_running=bool(is_running))
         elif not answers and (is_running or not self._session.has_work):
             raise ApplicationError("The session has no halted or failed run to resume.")
-        if answers and self._has_failed_work:
-            new = [answer["id"] for answer in _sealed(answers, blobs) if not is_repeat(self._session, answer)]
+        if answers and self._has_failed_work and not is_running:
+            answers = [answer for answer in _sealed(answers, blobs) if not is_repeat(self._session, answer)]
             hosts = self._plan["graph"].get("hosts", ())
-            if is_running or len(new) > 1 or not all(can_replace(self._session, key, hosts) for key in new):
-                raise ApplicationError("Its last run failed. It takes answers again once resume() has got past that.")
-            return
+            if len(answers) > 1 or not all(can_replace(self._session, a["id"], hosts) for a in answers):
+                raise ApplicationError(
+                    "Its last run failed. It takes answers again once resume() has got past that, or once the answer "
+                    "whose handler failed has been replaced in a call of its own."
+                )
+            pending = {request.id: request for request in self._taken()}
         for answer in answers:
             request = pending.get(answer["id"])
             if request is None or request.step != answer["step"]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from inspect import isawaitable
 from time import time
-from typing import cast
+from typing import Any, cast
 
 import orjson
 from temporalio.common import RawValue
@@ -15,14 +15,17 @@ from twinflow._core.actor import Actor
 from twinflow._core.call import Call, hook_call, rerun_call
 from twinflow._core.errors import WorkflowException
 from twinflow._core.executors import restore_executor, save_executor
+from twinflow._core.fields import Fields
 from twinflow._core.findings import Failure, Loss
 from twinflow._core.graph import Graph
 from twinflow._core.messages import Message, Request
+from twinflow._core.patterns import Pattern
 from twinflow._core.policy import Policy
 from twinflow._core.raised import describe_error
 from twinflow._core.session import Session
 from twinflow._core.session_wire import SessionWire
 from twinflow._core.stage import Stage
+from twinflow._core.stand_ins import FINDERS
 from twinflow._core.turn import Turn
 from twinflow._core.usage import Counts, add
 from twinflow._core.wire import Codec, Json, Wire
@@ -61,6 +64,7 @@ class Attempt(Stage):
         self.initialized = set()
         self.produced = Blobs()
         self._order = order
+        self._others: dict[str, Fields] = {}
         self._engine = dialect.engine
         self._tools = dialect.tools
         self._values = ValueCodec(dialect.codec, blobs)
@@ -156,10 +160,33 @@ class Attempt(Stage):
             made = node.factory(self.session_id)
             actor = made if isinstance(made, Actor) or not isawaitable(made) else await made
         self.actors = ChainMap({node.id: actor}, cast(dict[str, Actor], self.actors))
+        FINDERS.set((self._find,))
         try:
             return await self._play_on(actor)
         finally:
             actor.close()
+
+    def _find(self, pattern: Pattern) -> Any:
+        """What a builder's instance stands for. Another executor is here only as its constructor left it."""
+        key, original = pattern.executor_id or "", self._engine.patterns.get(pattern.executor_id or "")
+        if original is None or original.origin is not pattern:
+            return None
+        if key == self.turn.executor_id:
+            return self.actors[key].executor
+        if key in self._shared.get("changed", ()):
+            raise self._not_here(key)
+        if key not in self._others:
+            other = original.for_session(may_show=False)
+            assert other.fields is not None
+            other.fields.track()
+            self._others[key] = other.fields
+        return self._others[key].executor
+
+    def _not_here(self, key: str) -> WorkflowException:
+        return WorkflowException(
+            f"Executor {self.turn.executor_id!r} used the changing fields of {key!r}. On Temporal they run apart, so "
+            "pass the value in a message, or keep it in state."
+        )
 
     async def _play_on(self, actor: Actor) -> Json | None:
         turn = self.turn
@@ -179,6 +206,9 @@ class Attempt(Stage):
         if turn.failure is not None:
             self._leave(actor)
             return None
+        for key, other in self._others.items():
+            if any(other.dump(self.open_codec).values()):
+                raise self._not_here(key)
         call = hook_call(self, turn)
         fields, saved = await save_executor(actor, call)
         call.is_open = False
