@@ -39,6 +39,10 @@ if TYPE_CHECKING:
     from twinflow._python.agents import AgentExecutorRequest as AgentExecutorRequest
     from twinflow._python.agents import AgentExecutorResponse as AgentExecutorResponse
     from twinflow._python.agents import resolve_agent_id as resolve_agent_id
+    from twinflow._python.functional.agent import FunctionalWorkflowAgent as FunctionalWorkflowAgent
+    from twinflow._python.functional.context import RunContext, get_run_context
+    from twinflow._python.functional.steps import StepWrapper, step
+    from twinflow._python.functional.workflow import FunctionalWorkflow, FunctionalWorkflowDefinition, workflow
     from twinflow._python.viz import WorkflowViz
     from twinflow._python.workflow_agent import WorkflowAgent as WorkflowAgent
     from twinflow.checkpoints import (
@@ -64,13 +68,17 @@ __all__ = [
     "Executor",
     "FileCheckpointStorage",
     "FunctionExecutor",
+    "FunctionalWorkflow",
+    "FunctionalWorkflowDefinition",
     "GraphConnectivityError",
     "InMemoryCheckpointStorage",
     "ResponseStream",
     "Retry",
+    "RunContext",
     "SessionBusyError",
     "SessionInfo",
     "SqliteCheckpointStorage",
+    "StepWrapper",
     "SubWorkflowRequestMessage",
     "SubWorkflowResponseMessage",
     "TokenUsage",
@@ -100,9 +108,12 @@ __all__ = [
     "clr_name",
     "current_step_key",
     "executor",
+    "get_run_context",
     "handler",
     "register_checkpoint_type",
     "response_handler",
+    "step",
+    "workflow",
 ]
 
 # A program that uses none of these does not pay for importing them. Those for agents and PostgreSQL need an extra,
@@ -115,14 +126,22 @@ _LAZY = {
     "AlreadyAnsweredError": "checkpoints",
     "CheckpointStorage": "checkpoints",
     "FileCheckpointStorage": "checkpoints",
+    "FunctionalWorkflow": "_python.functional.workflow",
+    "FunctionalWorkflowAgent": "_python.functional.agent",
+    "FunctionalWorkflowDefinition": "_python.functional.workflow",
     "InMemoryCheckpointStorage": "checkpoints",
     "PostgresCheckpointStorage": "checkpoints",
+    "RunContext": "_python.functional.context",
     "SqliteCheckpointStorage": "checkpoints",
+    "StepWrapper": "_python.functional.steps",
     "WorkflowAgent": "_python.workflow_agent",
     "WorkflowCheckpoint": "checkpoints",
     "WorkflowViz": "_python.viz",
+    "get_run_context": "_python.functional.context",
     "register_checkpoint_type": "checkpoints",
     "resolve_agent_id": "_python.agents",
+    "step": "_python.functional.steps",
+    "workflow": "_python.functional.workflow",
 }
 
 if not TYPE_CHECKING:

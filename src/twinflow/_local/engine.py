@@ -62,7 +62,7 @@ class Engine:
         if not (allowed := getattr(store, "allowed_types", ())):
             return self
         if allowed not in self._twins:
-            twin = self._twins[allowed] = Engine(self.graph, self.telemetry, saves_input=self.saves_input)
+            twin = self._twins[allowed] = type(self)(self.graph, self.telemetry, saves_input=self.saves_input)
             twin._allowed_types = allowed
         return self._twins[allowed]
 

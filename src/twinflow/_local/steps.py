@@ -101,9 +101,13 @@ class Steps:
             base, is_in_order = f"{self.message}\0", call.stage.is_turns_task(call.turn)
         if is_in_order:
             return base
-        if task not in self._task_lanes:
-            self._task_lanes[task] = self._identity(_arguments_of(task))
-        return f"{base}task {self._task_lanes[task] or self._identity(arguments)}"
+        return f"{base}task {self.task_identity(arguments)}"
+
+    def task_identity(self, arguments: list[Any]) -> str:
+        """A digest of what the current task works on, or failing that of `arguments`."""
+        if (task := asyncio.current_task()) not in self._task_lanes:
+            self._task_lanes[task] = self.identity(_arguments_of(task))
+        return self._task_lanes[task] or self.identity(arguments)
 
     def next_key(self, lane: str, name: str) -> str:
         self._counts[lane, name] += 1
@@ -173,7 +177,7 @@ class Steps:
         finally:
             _RUNNING.reset(token)
 
-    def _identity(self, values: Iterable[Any]) -> str:
+    def identity(self, values: Iterable[Any]) -> str:
         """A digest of the values that say what something works on, or "". Services and clients say nothing of that."""
         data = [value for value in values if kind_of(type(value)) in (Kind.CONSTANT, Kind.TUPLE, Kind.RECORD)]  # type: ignore[arg-type]
         # A list beside other arguments is most often one that gathers results, and so depends on timing.

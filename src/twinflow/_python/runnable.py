@@ -102,17 +102,8 @@ class Runnable:
             done = await workflow.run(responses={request.request_id: True})
             ```
         """
-        if (message is None) == (responses is None and checkpoint_id is None):
-            raise ValueError("Pass run() a message other than None alone, or else responses, a checkpoint_id or both.")
-        if responses is not None and (not isinstance(responses, Mapping) or not (responses or checkpoint_id)):
-            raise ValueError(f"responses must map at least one request id to its answer, but is {responses!r}.")
-        call = self._call(checkpoint_storage, checkpoint_id)
-        call.message, call.responses, call.replay, call.with_statuses = (
-            message,
-            responses,
-            replay,
-            include_status_events,
-        )
+        call = self._run_call(message, responses, checkpoint_id, checkpoint_storage)
+        call.replay, call.with_statuses = replay, include_status_events
         if tools is not None or function_invocation_kwargs is not None or client_kwargs is not None:
             call.set_arguments(
                 AgentArguments(
@@ -120,6 +111,21 @@ class Runnable:
                 )
             )
         return self._start(call, stream=stream)
+
+    def _run_call(
+        self,
+        message: Any,
+        responses: Mapping[str, Any] | None,
+        checkpoint_id: str | None,
+        storage: CheckpointStorage | None,
+    ) -> RunCall:
+        if (message is None) == (responses is None and checkpoint_id is None):
+            raise ValueError("Pass run() a message other than None alone, or else responses, a checkpoint_id or both.")
+        if responses is not None and (not isinstance(responses, Mapping) or not (responses or checkpoint_id)):
+            raise ValueError(f"responses must map at least one request id to its answer, but is {responses!r}.")
+        call = self._call(storage, checkpoint_id)
+        call.message, call.responses = message, responses
+        return call
 
     def _call(self, storage: CheckpointStorage | None, checkpoint_id: str | None = None) -> RunCall:
         if storage is not None:

@@ -38,7 +38,7 @@ def request_event(request: Request) -> Event:
     return WorkflowEvent.request_info(request.id, request.executor_id, request.data, request.response_type)
 
 
-def _details(error: Exception, executor_id: str | None, graph: Graph | None) -> WorkflowErrorDetails:
+def error_details(error: Exception, executor_id: str | None, graph: Graph | None) -> WorkflowErrorDetails:
     """Front ends pass events on to browsers, so an exception's text is sensitive data."""
     is_shown = TELEMETRY.shows_sensitive_data(graph, executor_id)
     return WorkflowErrorDetails.from_exception(error, include_sensitive_data=is_shown, executor_id=executor_id)
@@ -70,7 +70,7 @@ class PythonEvents:
 
     def run_halted(self, halt: Halt) -> None:
         if halt.failure is not None:
-            details = _details(halt.failure.error, halt.failure.executor_id, self.graph)
+            details = error_details(halt.failure.error, halt.failure.executor_id, self.graph)
             self.emit(WorkflowEvent("failed", details=details, origin=WorkflowEventSource.FRAMEWORK))
             self._status(WorkflowRunState.FAILED)
         elif halt.outcome == "waiting":
@@ -132,7 +132,7 @@ class PythonEvents:
 
     def failed(self, call: Call, error: Exception) -> None:
         executor_id = call.turn.executor_id
-        event = WorkflowEvent.executor_failed(executor_id, _details(error, executor_id, call.stage.graph))
+        event = WorkflowEvent.executor_failed(executor_id, error_details(error, executor_id, call.stage.graph))
         event.origin = WorkflowEventSource.FRAMEWORK
         self.emit(event)
 

@@ -1,0 +1,148 @@
+"""Runs the function until it returns, or until all that is left of it waits for answers.
+
+A request with no answer blocks its task, so that other branches can reach their own requests and finish their steps.
+Then the function is cancelled. No code after a request runs without its answer.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from attrs import Factory, define
+
+from twinflow._local.feed import Signal
+
+_QUIET_ROUNDS = 24
+"""Rounds of the event loop with no step or request, after which every branch that was ready has had its turn."""
+PATIENCE_SECONDS = 1.0
+"""A step may be waiting for a lock that a blocked task holds. After this long, the blocked tasks are cancelled."""
+
+
+@define(eq=False)
+class Scope:
+    """The function's body, or one running step."""
+
+    key: str
+    task: asyncio.Task[Any] | None
+    parent: Scope | None = None
+    blocked: int = 0
+    """How many requests inside it have no answer."""
+    touched: set[str] = Factory(set)
+    """The keys of the state that it has set, or may have changed in place."""
+
+    def chain(self) -> Iterator[Scope]:
+        scope: Scope | None = self
+        while scope is not None:
+            yield scope
+            scope = scope.parent
+
+
+class Branches:
+    """The tasks of one replay. `requests` holds those that have no answer, by key."""
+
+    def __init__(self) -> None:
+        self.requests: dict[str, Any] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._running: set[Scope] = set()
+        self._working: set[Scope] = set()
+        """The running steps that hold no blocked request."""
+        self._blocks = Signal()
+        self._changed = Signal()
+        self._changes = 0
+        self._is_unwinding = self._is_over = False
+
+    async def run(self, body: Coroutine[Any, Any, Any]) -> Any:
+        """What the body returns, or None if it has paused, in which case `requests` is not empty."""
+        root = self._root = asyncio.Task(body)
+        root.add_done_callback(lambda _: self._changed.wake())
+        try:
+            await self._wait_for_halt()
+            if root.done() and not self._is_unwinding:
+                self.requests.clear()
+                return root.result()
+        finally:
+            self._is_over = True
+            await self._cancel_tasks()
+        if not root.cancelled() and (error := root.exception()) is not None:
+            raise error
+        return None
+
+    async def _wait_for_halt(self) -> None:
+        while not self._root.done() or (self._is_unwinding and (self._root.cancelled() or not self._root.exception())):
+            if not self.requests:
+                await self._changed.wait()
+            elif self._working:
+                if not await self._changes_within(None if self._is_unwinding else PATIENCE_SECONDS):
+                    self._is_unwinding = True
+                    self._blocks.wake()
+            else:
+                before = self._changes
+                for _ in range(_QUIET_ROUNDS):
+                    await asyncio.sleep(0)
+                if self._changes == before:
+                    return
+
+    async def _changes_within(self, seconds: float | None) -> bool:
+        done, _ = await asyncio.wait([self._changed.wait()], timeout=seconds)
+        return bool(done)
+
+    async def _cancel_tasks(self) -> None:
+        if tasks := [task for task in (self._root, *self._tasks) if not task.done()]:
+            for task in set(tasks):
+                if not task.cancelling():
+                    task.cancel()
+            await asyncio.wait(tasks)
+
+    def enter(self, scope: Scope) -> None:
+        """Called before each step and request. A task that has gone on past a pause gets no further."""
+        task = asyncio.current_task()
+        assert task is not None
+        if self._is_over or (self._is_unwinding and (task.cancelling() or (scope.blocked and task is scope.task))):
+            raise asyncio.CancelledError
+        self._tasks.add(task)
+        self._note_change()
+
+    @contextmanager
+    def running(self, scope: Scope) -> Iterator[None]:
+        self._running.add(scope)
+        self._working.add(scope)
+        try:
+            yield
+        finally:
+            self._running.discard(scope)
+            self._working.discard(scope)
+            self._note_change()
+            if self._is_unwinding and not self._working:
+                self._root.cancel()  # It may be about to take a cancelled request for a result of `gather`.
+
+    def check_answered(self, scope: Scope) -> None:
+        """A step that has swallowed the cancellation of its request has no true result."""
+        if scope.blocked and (self._is_unwinding or self._is_over):
+            raise asyncio.CancelledError
+
+    async def block(self, scope: Scope, key: str, request: Any) -> NoReturn:
+        self.requests[key] = request
+        for each in scope.chain():
+            each.blocked += 1
+            self._working.discard(each)
+        self._note_change()
+        try:
+            if not self._is_unwinding:
+                await self._blocks.wait()
+            raise asyncio.CancelledError
+        finally:
+            if not (self._is_unwinding or self._is_over):  # The function itself has given up on it.
+                self.requests.pop(key, None)
+                for each in scope.chain():
+                    each.blocked -= 1
+                    if not each.blocked and each in self._running:
+                        self._working.add(each)
+                self._note_change()
+
+    def _note_change(self) -> None:
+        self._changes += 1
+        if self.requests:
+            self._changed.wake()

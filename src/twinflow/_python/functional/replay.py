@@ -1,0 +1,184 @@
+"""One pass through the function, from its top. Steps and requests give what is recorded for them."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from twinflow._core.call import Call
+from twinflow._core.copying import IMMUTABLE, duplicate
+from twinflow._core.errors import WorkflowException
+from twinflow._local.steps import Steps
+from twinflow._python.events import WorkflowEvent, WorkflowEventSource
+from twinflow._python.functional.pausing import Branches, Scope
+from twinflow._python.functional.progress import Progress, packed, unpacked
+from twinflow._python.sink import error_details
+
+CURRENT: ContextVar[tuple[Any, Scope]] = ContextVar("twinflow.function_scope")
+"""The `RunContext` of the running function, and the part of it that is running."""
+
+
+class Question(NamedTuple):
+    data: Any
+    response_type: Any
+    request_id: str | None
+
+
+class StepCall(NamedTuple):
+    name: str
+    code: str
+    arguments: dict[str, Any] | None
+    """As its `executor_invoked` event shows them."""
+    run: Callable[[], Awaitable[Any]]
+
+
+class Replay:
+    def __init__(self, call: Call, progress: Progress) -> None:
+        self.call = call
+        self.progress = progress
+        self.state: dict[str, Any] = unpacked(call, progress.state)
+        self.branches = Branches()
+        self._steps = call.steps = Steps(call)
+        self._occurrences: Counter[str] = Counter()
+        self._first_callers: dict[str, tuple[object, list[Any]]] = {}
+        self._raised: dict[object, list[tuple[str, Exception]]] = {}
+        """By task, the steps that have failed since it last began a step or a request."""
+        self._spans: Any = None
+
+    def refuse_changed(self, what: str, before: str, now: str) -> None:
+        if before != now and not self.call.stage.graph.allows_changes:
+            raise ValueError(
+                f"The code of {what} has changed since this session recorded its progress, so the two are not "
+                "compatible. Finish the session with the old code, or pass allow_changed_graph=True to build()."
+            )
+
+    def key_for_step(self, scope: Scope, name: str, arguments: Sequence[Any], closure: object) -> str:
+        """In order, a step is known by its plain arguments. In a task of its own, also by any data that it works on."""
+        parts: list[Any] = [scope.key, name, *map(_plain_form, arguments)]
+        if (task := asyncio.current_task()) is scope.task:
+            return self._counted(parts)
+        others = [(value, self._steps.identity([value])) for value in arguments if _plain_form(value) is None]
+        parts += [self._steps.task_identity([]), *(identity for _, identity in others)]
+        opaque = [closure, *(value for value, identity in others if not identity)]
+        first_task, first_opaque = self._first_callers.setdefault(repr(parts), (task, opaque))
+        if first_task is not task and any(a is not b for a, b in zip(opaque, first_opaque, strict=True)):
+            raise ValueError(
+                f"Two concurrent calls of the step {name!r} differ only in values that are not data, so a replay could "
+                "not tell their results apart. Give the step a replay_key."
+            )
+        return self._counted(parts)
+
+    def key_as_given(self, name: str, replay_key: str) -> str:
+        key = self._counted(["given", name, replay_key])
+        if not key.endswith(" 1"):
+            raise ValueError(f"The step {name!r} has a duplicate replay_key. Each call in a run needs its own.")
+        return key
+
+    def _counted(self, parts: list[Any]) -> str:
+        digest = hashlib.blake2b(ascii(parts).encode(), digest_size=10).hexdigest()
+        self._occurrences[digest] += 1
+        return f"{digest} {self._occurrences[digest]}"
+
+    async def step(self, context: Any, outer: Scope, key: str, step: StepCall) -> Any:
+        self._go_on(outer)
+        call, progress, task = self.call, self.progress, asyncio.current_task()
+        if key in progress.errors:
+            await self.emit(WorkflowEvent.executor_bypassed(step.name))
+            raise unpacked(call, progress.errors[key])
+        if key in progress.results:
+            code, kept = progress.results[key]
+            self.refuse_changed(f"the step {step.name!r}", code, step.code)
+            result = unpacked(call, kept)
+            await self.emit(WorkflowEvent.executor_bypassed(step.name, duplicate(result)))
+            return result
+        scope, has_run = Scope(key, task, outer), False
+
+        async def perform() -> list[Any]:
+            nonlocal has_run
+            has_run, result = True, await self._perform(context, scope, step)
+            # A failed turn undoes the state, and its retry does not run the step again.
+            return [progress.code + step.code, result, {k: self.state[k] for k in scope.touched if k in self.state}]
+
+        with self.branches.running(scope):
+            lane, record_key = f"{outer.key} {id(task)}", f"{self._steps.message}\0{key}"
+            try:
+                code, result, written = await self._steps.run(lane, record_key, step.name, perform, threaded=False)
+            except Exception as error:
+                self._raised.setdefault(task, []).append((key, error))
+                raise
+            if not has_run:
+                self.refuse_changed(f"the step {step.name!r} or its workflow", code, progress.code + step.code)
+                self.state.update(written)
+                outer.touched.update(written)
+            progress.results[key] = step.code, packed(call, result, f"the result of the step {step.name!r}")
+            ended = WorkflowEvent.executor_completed if has_run else WorkflowEvent.executor_bypassed
+            await self.emit(ended(step.name, duplicate(result)))
+        return result
+
+    async def _perform(self, context: Any, scope: Scope, step: StepCall) -> Any:
+        await self.emit(WorkflowEvent.executor_invoked(step.name, duplicate(step.arguments)))
+        token = CURRENT.set((context, scope))
+        try:
+            result = await (step.run() if self.call.observed is None else self._traced(step))
+        except Exception as error:
+            details = error_details(error, step.name, self.call.stage.graph)
+            await self.emit(WorkflowEvent.executor_failed(step.name, details))
+            raise
+        finally:
+            CURRENT.reset(token)
+        self.branches.check_answered(scope)
+        return result
+
+    def _traced(self, step: StepCall) -> Awaitable[Any]:
+        if self._spans is None:
+            from twinflow._telemetry.function_spans import FunctionSpans
+
+            self._spans = FunctionSpans(self.call.stage.graph)
+        traced: Awaitable[Any] = self._spans.around(step.name, step.arguments, step.run)
+        return traced
+
+    async def ask(self, scope: Scope, question: Question) -> Any:
+        self._go_on(scope)
+        is_placed = question.request_id is not None or asyncio.current_task() is scope.task
+        key = self._counted(
+            [scope.key, "?", question.request_id, is_placed or self._steps.task_identity([question.data])]
+        )
+        if key in self.progress.answers:
+            return unpacked(self.call, self.progress.answers[key])
+        return await self.branches.block(scope, key, question._replace(data=duplicate(question.data)))
+
+    def _go_on(self, scope: Scope) -> None:
+        """The task has caught what its steps raised, so a replay must meet the same errors to get here again."""
+        self.branches.enter(scope)
+        for key, error in self._raised.pop(asyncio.current_task(), ()):
+            with suppress(WorkflowException):
+                self.progress.errors[key] = packed(self.call, error, "an error")
+
+    async def emit(self, event: WorkflowEvent[Any]) -> None:
+        event.origin = WorkflowEventSource.FRAMEWORK
+        try:
+            pause = self.call.emit(event)
+        except WorkflowException:  # On Temporal, an argument such as a client cannot be sent to the caller.
+            event.data = None
+            pause = self.call.emit(event)
+        if pause is not None:
+            await pause
+
+
+def _plain_form(value: Any, depth: int = 0) -> Any:
+    """Something whose `repr` is the same for equal values in any process, or None if the value is not plain data."""
+    if type(value) in IMMUTABLE:
+        return [hex(value) if type(value) is int else value, type(value).__name__]
+    if type(value) not in (list, tuple, dict, set, frozenset) or depth > 32:
+        return None
+    forms = []
+    for item in value.items() if type(value) is dict else value:
+        if (form := _plain_form(item, depth + 1)) is None:
+            return None
+        forms.append(form)
+    return [type(value).__name__, forms if isinstance(value, list | tuple) else sorted(forms, key=repr)]
