@@ -1,27 +1,33 @@
 """Upstream's real DevUI and AG-UI serve a twinflow workflow. They are heavy, so .ci/front-ends runs this."""
 
 import json
+from contextlib import contextmanager
+from functools import partial
 
 import pytest
-from agent_framework import InMemoryCheckpointStorage, tool
+from agent_framework import FileCheckpointStorage, InMemoryCheckpointStorage, tool
 from agent_framework_ag_ui import AgentFrameworkWorkflow, add_agent_framework_fastapi_endpoint
 from agent_framework_devui import DevServer
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
+import twinflow
 from tests.agents.scripted import calling, scripted_agent
-from twinflow import WorkflowBuilder
+from twinflow import WorkflowBuilder, dotnet
+from twinflow.orchestrations import HandoffBuilder
 from twinflow.upstream import as_upstream
 
 
-def refunds(paid):
+def refunds(paid, store=None):
     @tool(approval_mode="always_require")
     def pay() -> str:
         paid.append("once")
         return "paid"
 
     payer, clerk = scripted_agent("payer", calling("pay"), tools=[pay]), scripted_agent("clerk", lambda _: "all done")
-    return WorkflowBuilder(start_executor=payer, name="refunds").add_edge(payer, clerk).build()
+    return (
+        WorkflowBuilder(start_executor=payer, name="refunds", checkpoint_storage=store).add_edge(payer, clerk).build()
+    )
 
 
 def events_of(response):
@@ -72,3 +78,116 @@ def test_ag_ui_streams_text_and_takes_an_approval_in_each_thread(store):
             events = events_of(client.post("/", json={"threadId": thread, "messages": [], "resume": resume}))
             assert deltas(events, "TEXT_MESSAGE_CONTENT") == ["got", " ", "paid", "all", " ", "done"], events
     assert paid == ["once", "once"]
+
+
+def payer_as_agent(api, paid):
+    workflow = refunds(paid)
+    if api == "python":
+        return workflow.as_agent("refunds")
+    payer, clerk = (executor.agent for executor in workflow.get_executors_list())
+    built = dotnet.WorkflowBuilder(payer).WithName("refunds").AddEdge(payer, clerk).Build()
+    return built.AsAIAgent(name="refunds")
+
+
+@contextmanager
+def ag_ui(served):
+    add_agent_framework_fastapi_endpoint(app := FastAPI(), served, "/", authorization_scope_resolver=lambda _: "ann")
+    with TestClient(app) as client:
+        yield lambda thread, **body: events_of(client.post("/", json={"threadId": thread, "messages": [], **body}))
+
+
+def user(key, text):
+    return {"id": key, "role": "user", "content": text}
+
+
+def text_of(events):
+    assert events[-1]["type"] == "RUN_FINISHED", events[-1]
+    return "".join(deltas(events, "TEXT_MESSAGE_CONTENT"))
+
+
+@pytest.mark.parametrize("where", ["builder", "front end"])
+def test_ag_ui_takes_an_approval_after_a_restart(where, tmp_path):
+    paid = []
+
+    def started():
+        ours, theirs = twinflow.FileCheckpointStorage(tmp_path), FileCheckpointStorage(tmp_path)
+        workflow = refunds(paid, ours if where == "builder" else None)
+        store = None if where == "builder" else theirs
+        return ag_ui(AgentFrameworkWorkflow(workflow_factory=partial(as_upstream, workflow), checkpoint_storage=store))
+
+    with started() as post:
+        [asked] = post("t", messages=[user("u", "refund")])[-1]["outcome"]["interrupts"]
+    saved = asked["metadata"]["agent_framework"].get("checkpoint_id")
+    resume = [{"interruptId": asked["id"], "status": "resolved", "payload": {"approved": True}}]
+    with started() as post:
+        events = post("t", resume=resume, forwardedProps={"checkpoint_id": saved} if saved else {})
+    assert (text_of(events), paid) == ("got paidall done", ["once"])
+
+
+@pytest.mark.parametrize("kind", ["workflow", "python", "dotnet"])
+def test_ag_ui_sends_the_whole_thread_and_the_agent_hears_it_once(kind):
+    agent, thread = scripted_agent("ann", lambda messages: f"reply {len(messages)}"), []
+    workflow = WorkflowBuilder(start_executor=agent).build()
+    served = {
+        "workflow": AgentFrameworkWorkflow(workflow_factory=partial(as_upstream, workflow)),
+        "python": workflow.as_agent(),
+        "dotnet": dotnet.WorkflowBuilder(agent).Build().AsAIAgent(name="team"),
+    }
+    with ag_ui(served[kind]) as post:
+        for number in range(3):
+            thread.append(user(f"u{number}", "more"))
+            thread.append({"id": f"a{number}", "role": "assistant", "content": text_of(post("t", messages=thread))})
+        post("other", messages=[user("u", "hello")])
+    assert list(map(len, agent.client.calls)) == [1, 3, 5, 1]
+
+
+@pytest.mark.parametrize("api", ["python", "dotnet"])
+@pytest.mark.parametrize("approves", [True, False])
+def test_ag_ui_serves_a_workflow_as_an_agent_with_approvals(api, approves):
+    with ag_ui(payer_as_agent(api, paid := [])) as post:
+        asked = {key: post(key, messages=[user(key, "refund")])[-1]["outcome"]["interrupts"] for key in "ab"}
+        for thread, [interrupt] in asked.items():
+            resume = [{"interruptId": interrupt["id"], "status": "resolved", "payload": {"approved": approves}}]
+            assert text_of(post(thread, resume=resume)).endswith("all done")
+    assert paid == ["once", "once"] * approves
+
+
+def handoff():
+    agent = scripted_agent("ann", lambda messages: f"reply {len(messages)}")
+    agent.require_per_service_call_history_persistence = True
+    other = scripted_agent("bob", require_per_service_call_history_persistence=True)
+    return HandoffBuilder(participants=[agent, other]).with_start_agent(agent).build().as_agent("desk")
+
+
+def test_ag_ui_chats_with_a_handoff_team():
+    with ag_ui(handoff()) as post:
+        first = post("t", messages=[user("u1", "hello")])
+        thread = next(event["messages"] for event in first if event["type"] == "MESSAGES_SNAPSHOT")
+        assert (text_of(first), text_of(post("t", messages=[*thread, user("u2", "more")]))) == ("reply 1", "reply 3")
+
+
+@contextmanager
+def devui(entity):
+    server = DevServer(ui_enabled=False, auth_enabled=False)
+    server.set_pending_entities([entity])
+    with TestClient(server.get_app(), base_url="http://127.0.0.1") as client:
+        [found] = client.get("/v1/entities").json()["entities"]
+        chat = client.post("/v1/conversations", json={"metadata": {"agent_id": found["id"]}}).json()["id"]
+        body = {"metadata": {"entity_id": found["id"]}, "stream": True, "conversation": chat}
+        yield lambda given: events_of(client.post("/v1/responses", json={**body, "input": given}))
+
+
+@pytest.mark.parametrize("api", ["python", "dotnet"])
+def test_devui_serves_a_workflow_as_an_agent_with_approvals(api):
+    with devui(payer_as_agent(api, paid := [])) as post:
+        [asked] = [event for event in post("refund") if event["type"] == "response.function_approval.requested"]
+        answer = {"request_id": asked["request_id"], "approved": True, "function_call": asked["function_call"]}
+        events = post(
+            [{"type": "message", "role": "user", "content": [{"type": "function_approval_response", **answer}]}]
+        )
+    assert ("".join(deltas(events, "response.output_text.delta")), paid) == ("got paidall done", ["once"])
+
+
+def test_devui_chats_with_a_handoff_team():
+    with devui(handoff()) as post:
+        assert ["".join(deltas(post(text), "response.output_text.delta")) for text in "ab"] == ["reply 1", "reply 3"]

@@ -171,3 +171,23 @@ def test_dotnet_data_that_python_takes_for_false():
     assert (request.TryGetDataAs(int), request.TryGetDataAs(str)) == (0, None)
     with pytest.raises(dotnet.InvalidOperationException, match="IsDataOfType"):
         request.CreateResponse(False).TryGetDataAs(bool)
+
+
+@pytest.mark.parametrize("where", ["instance", "class"])
+def test_an_override_that_is_set_later_is_refused_by_the_builder(where):
+    class Guarded(twinflow.Executor):
+        @twinflow.handler
+        async def handle(self, text: str, ctx: twinflow.WorkflowContext) -> None: ...
+
+    executor = Guarded("guarded")
+    (executor if where == "instance" else Guarded).execute = lambda *_: None
+    with pytest.raises(TypeError, match="would never run"):
+        WorkflowBuilder(start_executor=executor)
+
+
+def test_dotnet_two_handlers_of_one_name_are_refused_without_a_decorator_too():
+    with pytest.raises(TypeError, match="defined twice"):
+
+        class Two(dotnet.Executor):
+            async def HandleAsync(self, message: int, context): ...
+            async def HandleAsync(self, message: str, context): ...  # noqa: F811

@@ -5,8 +5,11 @@ such as attrs classes and upstream's `Content`, are taken apart here.
 """
 
 import dataclasses
+import json
 from collections.abc import Mapping
 from copy import deepcopy
+from datetime import date, datetime, time
+from enum import Enum
 from functools import lru_cache, partial
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
@@ -53,7 +56,13 @@ def _mismatch(value: Any, annotation: Any) -> TypeError:
 def _convert(value: Any, member: Any) -> Any:
     cls = get_origin(member) or member
     if hasattr(cls, "model_validate"):
-        return cls.model_validate(value)
+        return _model(value, cls)
+    if cls is Literal:
+        named = (each for each in get_args(member) if isinstance(each, Enum) and type(each.value) is type(value))
+        if (found := next((each for each in named if each.value == value), None)) is not None:
+            return found
+    if cls in (date, datetime, time) and (not isinstance(value, str) or value.lstrip("-").replace(".", "").isdigit()):
+        raise _mismatch(value, member)  # Pydantic would take it for seconds since 1970.
     if isinstance(cls, type) and hasattr(cls, "_fields") and isinstance(value, list):
         value = dict(zip(cls._fields, value, strict=len(value) > len(cls._fields)))
     is_record = dataclasses.is_dataclass(cls) or attrs.has(cls) or hasattr(cls, "__required_keys__")
@@ -68,6 +77,21 @@ def _convert(value: Any, member: Any) -> Any:
     return _by_pydantic(value, member)
 
 
+def _model(value: Any, cls: Any) -> Any:
+    """A model's own settings say how strict it is. A strict one takes dates and the like only from JSON."""
+    try:
+        return cls.model_validate(value)
+    except ValueError:
+        if not _is_json(value):
+            raise
+    return cls.model_validate_json(json.dumps(value))
+
+
+def _is_json(value: Any) -> bool:
+    parts = value.values() if type(value) is dict else value if type(value) is list else None
+    return isinstance(value, str | int | float | None) if parts is None else all(map(_is_json, parts))
+
+
 def _from_dict(value: Mapping[str, Any], cls: Any) -> Any:
     try:
         return cls.from_dict(deepcopy(value))
@@ -77,19 +101,42 @@ def _from_dict(value: Mapping[str, Any], cls: Any) -> Any:
 
 def _record(value: Mapping[str, Any], cls: Any, member: Any) -> Any:
     try:
-        hints = get_type_hints(cls)
+        hints, annotated = get_type_hints(cls), get_type_hints(cls, include_extras=True)
     except NameError as error:
         raise TypeError(f"a dict cannot be checked against {cls.__name__} ({error}). Pass an instance.") from error
     arguments = type_arguments(cls) | dict(zip(getattr(cls, "__parameters__", ()), get_args(member), strict=False))
     if hasattr(cls, "__required_keys__") and not matcher(cls)(value):
         raise TypeError(f"{cls.__name__} needs the key {min(cls.__required_keys__ - value.keys(), default='')!r}.")
-    fields = {}
+    declared: Any = (
+        attrs.fields(cls) if attrs.has(cls) else dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    )
+    by_argument = {getattr(each, "alias", each.name): each.name for each in declared}
+    derived, fields = {each.name for each in declared if not each.init}, {}
     for name, item in value.items():
+        if name in derived:
+            continue
+        own = by_argument.get(name, name)
         try:
-            fields[name] = coerced(item, substitute(hints.get(name, Any), arguments))
+            fields[name] = _within_limits(coerced(item, substitute(hints.get(own, Any), arguments)), annotated.get(own))
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name}: {error}") from error
     return cls(**fields)
+
+
+def _within_limits(value: Any, annotation: Any) -> Any:
+    """Checks constraints such as `Annotated[int, Field(gt=0)]`."""
+    if get_origin(annotation) is not Annotated:
+        return value
+    from pydantic import TypeAdapter, ValidationError
+
+    limits = [limit for each in get_args(annotation)[1:] for limit in getattr(each, "metadata", [each])]
+    known = [limit for limit in limits if type(limit).__module__.startswith(("annotated_types", "pydantic._internal"))]
+    try:
+        if known and value is not None:
+            TypeAdapter(Annotated[(type(value), *known)]).validate_python(value)
+    except ValidationError as error:
+        raise ValueError(error.errors()[0]["msg"]) from error
+    return value
 
 
 def _by_pydantic(value: Any, member: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -22,7 +22,6 @@ from twinflow._python.context import WorkflowContext
 from twinflow._python.executor import Executor, ExecutorActor
 from twinflow._python.handlers import handler, response_handler
 from twinflow._python.protocol import Protocol
-from twinflow._python.runnable import WorkflowInvocationKwargs
 from twinflow._telemetry.dotnet_ids import dotnet_id
 from twinflow._telemetry.type_names import FRAMEWORK, clr_name
 
@@ -60,10 +59,22 @@ _Context = WorkflowContext[AgentExecutorResponse, AgentResponse[Any] | AgentResp
 
 @clr_name(f"{FRAMEWORK}.Specialized.AIAgentHostExecutor")
 class AgentExecutor(Executor):
-    """Yields the agent's reply, or its updates when the run is streamed, and sends an `AgentExecutorResponse` on.
+    """An agent as an executor. It yields the reply or its streamed updates, and sends an `AgentExecutorResponse` on.
 
-    Each session of the workflow has a conversation of its own, which starts as a copy of `session`. Of another
-    agent's response, this one is given all (`"full"`), the reply (`"last_agent"`) or what `context_filter` picks.
+    Each session of the workflow has a conversation of its own.
+
+    Args:
+        agent: An `agent_framework` agent.
+        session: The history that each conversation starts from. It is copied, and never updated.
+        id: Its name in the workflow, and by default the agent's.
+        context_mode: What it is given of another agent's response: the whole conversation (`"full"`, the default), the
+            reply (`"last_agent"`), or what `context_filter` picks (`"custom"`).
+        context_filter: A function from the conversation to the messages that the agent is to get.
+        ensure_trailing_user_turn: Add a user's message if those end with an assistant's, as some models need.
+
+    Raises:
+        TypeError: `agent` is not an agent.
+        ValueError: `context_mode` is unknown or lacks its filter, or `session` is one that the model's service keeps.
     """
 
     agent: AgentLike
@@ -106,6 +117,7 @@ class AgentExecutor(Executor):
 
     @property
     def description(self) -> str | None:
+        """The agent's description."""
         return getattr(self.agent, "description", None)
 
     def _twinflow_exclusive(self) -> object:
@@ -121,6 +133,7 @@ class AgentExecutor(Executor):
 
     @handler
     async def run(self, request: AgentExecutorRequest, ctx: _Context) -> None:
+        """Hear the request's messages, and respond if it says so."""
         self._conversation.hear(as_messages(request.messages), ctx._call)
         if request.should_respond:
             await self._respond(ctx)
@@ -145,19 +158,23 @@ class AgentExecutor(Executor):
 
     @handler
     async def from_str(self, text: str, ctx: _Context) -> None:
+        """Respond to a user's text."""
         await self.from_messages([text], ctx)
 
     @handler
     async def from_message(self, message: Message, ctx: _Context) -> None:
+        """Respond to one message."""
         await self.from_messages([message], ctx)
 
     @handler
     async def from_messages(self, messages: list[str | Message], ctx: _Context) -> None:
+        """Respond to several messages. A string is a user's."""
         self._conversation.hear(as_messages(messages), ctx._call)
         await self._respond(ctx)
 
     @response_handler
     async def handle_user_input_response(self, original_request: Content, response: Content, ctx: _Context) -> None:
+        """Take the answer to an approval or a call. The turn goes on once all of them are answered."""
         await self._settle(ctx.request_id or "", response, ctx)
 
     async def _settle(self, request_id: str, answer: Content | None, ctx: _Context) -> None:
@@ -186,9 +203,11 @@ class AgentExecutor(Executor):
         await ctx.send_message(AgentExecutorResponse(self.id, reply.response, conversation))
 
     async def on_checkpoint_save(self) -> dict[str, Any]:
+        """The conversation, with any turn that has paused."""
         return self._conversation.dump()
 
     async def on_checkpoint_restore(self, state: dict[str, Any]) -> None:
+        """Take back what `on_checkpoint_save` returned."""
         self._conversation.load(state)
 
 
@@ -228,23 +247,22 @@ async def yield_as_is(ctx: WorkflowContext[Any, Any], output: object) -> None:
 
 
 def _run_arguments(call: Call) -> dict[str, Any]:
-    stage = call.stage
-    arguments = {name: value for name, value in (stage.run_arguments or {}).items() if value is not None}
-    while isinstance(stage, Invocation) and stage.host is not None:
-        stage = stage.host.stage
+    arguments = {name: value for name, value in (call.stage.run_arguments or {}).items() if value is not None}
     for name in arguments.keys() - {"tools"}:
-        given = _addressed(arguments[name], stage.graph)
-        arguments[name] = {**given.global_kwargs, **given.executor_kwargs.get(call.turn.executor_id, {})} or None
+        arguments[name] = keywords_for(call, name, call.turn.executor_id) or None
     return arguments
 
 
-def _addressed(given: Any, graph: Graph) -> WorkflowInvocationKwargs:
-    """A mapping with an executor's id among its keys holds keywords for each agent, and any other is for all."""
+def keywords_for(call: Call, name: str, executor_id: str, hosted_ids: Iterable[str] = ()) -> dict[str, Any]:
+    """An executor's share of a run argument. A mapping with an executor's id among its keys has keywords for each."""
+    stage, given = call.stage, (call.stage.run_arguments or {}).get(name) or {}
+    while isinstance(stage, Invocation) and stage.host is not None:
+        stage = stage.host.stage
     if not isinstance(given, Mapping):
-        return WorkflowInvocationKwargs(given.global_kwargs, given.executor_kwargs)
-    if "__global__" in given or any(key in given for key in _ids(graph)):
-        return WorkflowInvocationKwargs(given.get("__global__", {}), given)
-    return WorkflowInvocationKwargs(given)
+        return {**given.global_kwargs, **given.executor_kwargs.get(executor_id, {})}
+    if any(key in given for key in ("__global__", *hosted_ids, *_ids(stage.graph))):
+        return {**given.get("__global__", {}), **given.get(executor_id, {})}
+    return dict(given)
 
 
 def _ids(graph: Graph) -> Iterator[str]:

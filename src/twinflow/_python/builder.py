@@ -32,21 +32,41 @@ EdgeCondition = Callable[[Any], bool | Awaitable[bool]]
 
 @define
 class Case:
+    """One branch of a switch: `target` gets the message if `condition(message)` is true and no earlier case's was."""
+
     condition: EdgeCondition
     target: Participant
 
 
 @define
 class Default:
+    """The branch of a switch whose `target` gets what no `Case` takes."""
+
     target: Participant
 
 
 class WorkflowBuilder:
-    """Wherever it takes an executor it also takes a factory of no arguments, which is called once a session.
+    """Joins executors with edges, and builds the `Workflow`.
 
-    With `strict`, a lost message or a stalled join fails the run, where it would only warn. `busy_timeout` is
-    how many seconds a call waits for a session that another call is running. With `allow_changed_graph`, a session
-    that another graph has stored goes on if its executors, joins and queued messages still have a place.
+    Wherever it takes an executor, it also takes an agent, or a factory of no arguments that is called once a session.
+    Each method but `build` returns the builder.
+
+    Args:
+        max_iterations: The most supersteps that may follow one message or answer.
+        name: The workflow's name, under which a store files its sessions. By default it follows from the graph.
+        description: What the workflow does.
+        start_executor: The one that gets the input.
+        checkpoint_storage: Where sessions are saved. With none, they live in memory.
+        output_from: Whose yields are outputs. If this and the next are left out, all are.
+        intermediate_output_from: Whose yields are intermediate outputs.
+        output_executors: Upstream's other name for `output_from`.
+        strict: A lost message or a stalled join fails the run, where it would only warn.
+        busy_timeout: How many seconds a call waits for a session that another call is running.
+        allow_changed_graph: A session that another graph has stored goes on, if its executors, joins and queued
+            messages still have a place.
+
+    Example:
+        workflow = WorkflowBuilder(start_executor=parse).add_edge(parse, check).build()
     """
 
     def __init__(
@@ -85,18 +105,35 @@ class WorkflowBuilder:
         self._start = self._roster.add(start_executor)
 
     def add_edge(self, source: Participant, target: Participant, condition: EdgeCondition | None = None) -> Self:
+        """Deliver what `source` sends to `target`.
+
+        Args:
+            source: The sender.
+            target: The receiver, which gets only the messages that it has a handler for.
+            condition: A function of the message, async or not. If it is false, the message does not pass.
+        """
         sources, targets = (self._roster.add(source),), (self._roster.add(target),)
         arms = () if condition is None else (Arm(check_callable(condition, "An edge's condition"), targets),)
         self._edges.append(Edge(len(self._edges), "direct", sources, targets, arms))
         return self
 
     def add_chain(self, executors: Sequence[Participant]) -> Self:
+        """Add an edge from each executor to the next.
+
+        Raises:
+            ValueError: There are fewer than two.
+        """
         edges = self._edges
         ends = [(executor_id,) for executor_id in self._add_several(executors, "members of a chain")]
         edges += [Edge(index, "direct", *pair) for index, pair in enumerate(pairwise(ends), len(edges))]
         return self
 
     def add_fan_out_edges(self, source: Participant, targets: Sequence[Participant]) -> Self:
+        """Deliver each message of `source` to all the `targets`, which then run at the same time.
+
+        Raises:
+            ValueError: There are fewer than two targets.
+        """
         return self._fan_out("fan_out", source, targets, None)
 
     def add_multi_selection_edge_group(
@@ -171,6 +208,14 @@ class WorkflowBuilder:
         return self
 
     def build(self) -> Workflow:
+        """Check the graph, and make the workflow.
+
+        Raises:
+            EdgeDuplicationError: Two edges join the same pair.
+            TypeCompatibilityError: A target takes nothing that its source declares to send.
+            GraphConnectivityError: No path leads from the start to some executor.
+            WorkflowValidationError: An output is not in the graph, is listed twice, or declares nothing to yield.
+        """
         graph = TELEMETRY.build(self._settings, self._validated_graph)
         return Workflow(graph, dict(self._roster.executors), self._storage)
 

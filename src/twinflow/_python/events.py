@@ -22,11 +22,15 @@ else:
 
 
 class WorkflowEventSource(StrEnum):
+    """Who made an event: the engine, or an executor's handler."""
+
     FRAMEWORK = "FRAMEWORK"
     EXECUTOR = "EXECUTOR"
 
 
 class WorkflowRunState(str, Enum):  # noqa: UP042 (upstream's members print with their class's name)
+    """How a run stands, as its `status` events tell."""
+
     STARTED = "STARTED"
     IN_PROGRESS = "IN_PROGRESS"
     IN_PROGRESS_PENDING_REQUESTS = "IN_PROGRESS_PENDING_REQUESTS"
@@ -38,6 +42,8 @@ class WorkflowRunState(str, Enum):  # noqa: UP042 (upstream's members print with
 
 @dataclass
 class WorkflowErrorDetails:
+    """What a `failed` or `executor_failed` event says of an exception. Its text and traceback are sensitive data."""
+
     error_type: str
     message: str
     traceback: str | None = None
@@ -53,6 +59,14 @@ class WorkflowErrorDetails:
         executor_id: str | None = None,
         extra: dict[str, Any] | None = None,
     ) -> WorkflowErrorDetails:
+        """Describe an exception.
+
+        Args:
+            exc: The exception.
+            include_sensitive_data: If false, the message is only the class's name, and there is no traceback.
+            executor_id: The executor that raised it.
+            extra: Any further facts.
+        """
         name = type(exc).__name__
         if not include_sensitive_data:
             return cls(name, name, None, executor_id, extra)
@@ -104,18 +118,22 @@ class WorkflowEvent(Generic[DataT]):
 
     @property
     def request_id(self) -> str:
+        """The id to answer a `request_info` event under. On any other event, it raises `RuntimeError`."""
         return str(self._request_field(0, "request_id"))
 
     @property
     def source_executor_id(self) -> str:
+        """The executor that made a `request_info` event. On any other event, it raises `RuntimeError`."""
         return str(self._request_field(1, "source_executor_id"))
 
     @property
     def request_type(self) -> Any:
+        """The type of a `request_info` event's data. On any other event, it raises `RuntimeError`."""
         return self._request_field(2, "request_type")
 
     @property
     def response_type(self) -> Any:
+        """The type of answer that a `request_info` event asks for. On any other event, it raises `RuntimeError`."""
         return self._request_field(3, "response_type")
 
     def __repr__(self) -> str:
@@ -167,32 +185,39 @@ class WorkflowEvent(Generic[DataT]):
 
     @classmethod
     def started(cls, data: Any = None) -> WorkflowEvent[Any]:
+        """A run has begun."""
         return WorkflowEvent("started", data)
 
     @classmethod
     def status(cls, state: WorkflowRunState, data: Any = None) -> WorkflowEvent[Any]:
+        """A run has moved to `state`."""
         return WorkflowEvent("status", data, state=state)
 
     @classmethod
     def failed(cls, details: WorkflowErrorDetails, data: Any = None) -> WorkflowEvent[Any]:
+        """A run has failed, as `details` says."""
         return WorkflowEvent("failed", data, details=details)
 
     @classmethod
     def warning(cls, message: str) -> WorkflowEvent[str]:
+        """Something went amiss, such as a lost message, and the run goes on."""
         return WorkflowEvent("warning", message)
 
     @classmethod
     def error(cls, exception: Exception) -> WorkflowEvent[Exception]:
+        """An exception that a handler reports, and that does not fail the run."""
         return WorkflowEvent("error", exception)
 
     @classmethod
     def emit(cls, executor_id: str, data: Any) -> WorkflowEvent[Any]:
+        """A `data` event, for a handler's own news."""
         return WorkflowEvent("data", data, executor_id=executor_id)
 
     @classmethod
     def request_info(
         cls, request_id: str, source_executor_id: str, request_data: Any, response_type: Any
     ) -> WorkflowEvent[Any]:
+        """An executor asks the caller for a `response_type`, and shows it `request_data`."""
         return WorkflowEvent(
             "request_info",
             request_data,
@@ -204,18 +229,22 @@ class WorkflowEvent(Generic[DataT]):
 
     @classmethod
     def superstep_started(cls, iteration: int, data: Any = None) -> WorkflowEvent[Any]:
+        """The superstep of that number has begun."""
         return WorkflowEvent("superstep_started", data, iteration=iteration)
 
     @classmethod
     def superstep_completed(cls, iteration: int, data: Any = None) -> WorkflowEvent[Any]:
+        """The superstep of that number has been committed."""
         return WorkflowEvent("superstep_completed", data, iteration=iteration)
 
     @classmethod
     def executor_invoked(cls, executor_id: str, data: Any = None) -> WorkflowEvent[Any]:
+        """A handler or a `@step` has been called. `data` is its input."""
         return WorkflowEvent("executor_invoked", data, executor_id=executor_id)
 
     @classmethod
     def executor_completed(cls, executor_id: str, data: Any = None) -> WorkflowEvent[Any]:
+        """A handler or a `@step` has returned. `data` is what it sent and yielded, or the step's result."""
         return WorkflowEvent("executor_completed", data, executor_id=executor_id)
 
     @classmethod
@@ -225,6 +254,7 @@ class WorkflowEvent(Generic[DataT]):
 
     @classmethod
     def executor_failed(cls, executor_id: str, details: WorkflowErrorDetails) -> WorkflowEvent[WorkflowErrorDetails]:
+        """A handler or a `@step` has raised, as `details` says."""
         return WorkflowEvent("executor_failed", details, executor_id=executor_id, details=details)
 
 

@@ -18,7 +18,18 @@ from twinflow._telemetry.type_names import FRAMEWORK, clr_name
 
 @clr_name(f"{FRAMEWORK}.FunctionExecutor")
 class FunctionExecutor(Executor):
-    """Runs a function of `(message)` or `(message, ctx)`. A plain `def` runs in a worker thread."""
+    """Runs a function of `(message)` or `(message, ctx)`. A plain `def` runs in a worker thread.
+
+    Args:
+        func: The function. Its annotations say what it takes, sends and yields.
+        id: Its name in the workflow, and by default the function's.
+        input: The type that it takes, in place of the annotations.
+        output: The type that it sends, likewise.
+        workflow_output: The type that it yields, likewise.
+
+    Raises:
+        ValueError: The function has other parameters, is a generator, or does not say what it takes.
+    """
 
     def __init__(
         self,

@@ -41,6 +41,11 @@ class SubWorkflowRequestMessage:
     executor_id: str
 
     def create_response(self, data: Any) -> SubWorkflowResponseMessage:
+        """The message that answers this request with `data`, which may be the JSON form of the type that it asks for.
+
+        Raises:
+            TypeError: The data is not of that type.
+        """
         event = self.source_event
         try:
             return SubWorkflowResponseMessage(checked_response(event.request_id, event.response_type, data), event)
@@ -50,9 +55,17 @@ class SubWorkflowRequestMessage:
 
 @clr_name(f"{FRAMEWORK}.Specialized.WorkflowHostExecutor")
 class WorkflowExecutor(Executor):
-    """Runs a workflow until it halts, then sends its outputs on, or yields them with `allow_direct_output`.
+    """A workflow as one executor of another. It runs the workflow on each message until that halts.
 
-    Its requests become `SubWorkflowRequestMessage`s, or the parent's own requests with `propagate_request`.
+    Args:
+        workflow: The built workflow. Each session of the parent has a session of it.
+        id: Its name in the parent.
+        allow_direct_output: Yield its outputs, and do not send them on as messages.
+        propagate_request: Make its requests the parent's own, and not `SubWorkflowRequestMessage`s.
+        **kwargs: For `Executor`.
+
+    Raises:
+        TypeError: `workflow` is not one that twinflow has built.
     """
 
     _twinflow_never_called = (
@@ -117,6 +130,7 @@ class WorkflowExecutor(Executor):
         )
 
     def to_dict(self) -> dict[str, Any]:
+        """Its id and type, and its workflow's `to_dict`."""
         return {**super().to_dict(), "workflow": self.workflow.to_dict()}
 
 

@@ -37,12 +37,15 @@ class WorkflowRunResult(list[WorkflowEvent[Any]]):
         self._status_events = [] if status_events is None else status_events
 
     def get_outputs(self) -> list[Any]:
+        """What the output executors yielded, in order."""
         return [event.data for event in self if event.type == "output"]
 
     def get_intermediate_outputs(self) -> list[Any]:
+        """What the intermediate executors yielded, in order."""
         return [event.data for event in self if event.type == "intermediate"]
 
     def get_request_info_events(self) -> list[WorkflowEvent[Any]]:
+        """The requests that this run made. Answer them with `run(responses={event.request_id: answer})`."""
         return [event for event in self if event.type == "request_info"]
 
     def get_warnings(self) -> list[str]:
@@ -50,11 +53,17 @@ class WorkflowRunResult(list[WorkflowEvent[Any]]):
         return [event.data for event in self if event.type == "warning"]
 
     def get_final_state(self) -> WorkflowRunState:
+        """The state that the run ended in.
+
+        Raises:
+            RuntimeError: The result was made by hand, with no status events.
+        """
         if not self._status_events or self._status_events[-1].state is None:
             raise RuntimeError("This result holds no status event, so it has no final state.")
         return self._status_events[-1].state
 
     def status_timeline(self) -> list[WorkflowEvent[Any]]:
+        """The run's `status` events, in order."""
         return list(self._status_events)
 
 

@@ -1,9 +1,11 @@
 """One of our workflows, in the classes that upstream's front ends test for."""
 
 from collections.abc import AsyncIterator, Collection
+from types import SimpleNamespace
 from typing import Any
 
-from twinflow._agents.upstream import agent_framework
+from twinflow._agents.transcript import as_echo
+from twinflow._agents.upstream import Message, agent_framework
 from twinflow._python.events import WorkflowEvent
 from twinflow._python.workflow import Workflow
 
@@ -23,6 +25,19 @@ def as_upstream(workflow: Workflow, session_id: str | None = None) -> Any:
     return _Served(workflow, session_id)
 
 
+class _SavedThrough:
+    """The builder's store, with its leases, except that a checkpoint passes through a front end's wrapper of it.
+
+    AG-UI notes the thread in each checkpoint, and after a restart takes answers only for those that have its note.
+    """
+
+    def __init__(self, store: Any, wrapper: Any) -> None:
+        self._store, self.save = store, wrapper.save
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._store, name)
+
+
 class _Served(agent_framework.Workflow):
     """It has none of its base class's machinery. What describes the workflow is read from ours."""
 
@@ -31,6 +46,7 @@ class _Served(agent_framework.Workflow):
         self._target = workflow if session_id is None else workflow.session(session_id)
         self._pending: dict[str, Any] = {}
         self._runner_context: Any = self  # Where AG-UI asks for the pending requests.
+        self._runner: Any = SimpleNamespace(context=SimpleNamespace(_checkpoint_storage=workflow._storage))
 
     def __getattribute__(self, name: str) -> Any:
         is_ours = name in _DESCRIPTIONS and name not in _OWN
@@ -39,8 +55,32 @@ class _Served(agent_framework.Workflow):
     async def get_pending_request_info_events(self) -> dict[str, Any]:
         return dict(self._pending)
 
+    def _with_own_store(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        own, given = self._ours._storage, arguments.get("checkpoint_storage")
+        if own is not None and any(held is own for held in getattr(given, "__dict__", {}).values()):
+            has_leases = hasattr(own, "find_sessions")
+            return arguments | {"checkpoint_storage": _SavedThrough(own, given) if has_leases else given}
+        return arguments
+
+    async def _prepared(self, message: Any, arguments: dict[str, Any]) -> Any:
+        """A browser sends earlier replies back, and after a restart its bare yes or no reaches us as it is."""
+        responses, store = arguments.get("responses") or {}, arguments.get("checkpoint_storage")
+        bare = {key: value for key, value in responses.items() if isinstance(value, dict) and "type" not in value}
+        if bare and store is not None and arguments.get("checkpoint_id") is not None:
+            from twinflow.checkpoints import session_storage
+
+            asked = (await session_storage(store).load(arguments["checkpoint_id"])).pending_request_info_events
+            for key in bare.keys() & asked.keys():
+                is_approval = getattr(asked[key].data, "type", None) == "function_approval_request"
+                if is_approval and isinstance(approved := bare[key].get("approved"), bool):
+                    responses = {**responses, key: asked[key].data.to_function_approval_response(approved)}
+            arguments["responses"] = responses
+        if isinstance(message, list) and all(isinstance(item, Message) for item in message):
+            return list(map(as_echo, message))
+        return message
+
     def run(self, message: Any = None, *, stream: bool = False, **arguments: Any) -> Any:
-        with_statuses = arguments.get("include_status_events", False)
+        with_statuses, arguments = arguments.get("include_status_events", False), self._with_own_store(arguments)
 
         def result(events: Any) -> Any:
             statuses = [event for event in events if event.type == "status"]
@@ -49,7 +89,8 @@ class _Served(agent_framework.Workflow):
 
         async def whole() -> Any:
             arguments["include_status_events"] = True
-            done = await self._target.run(message, **arguments)
+            given = await self._prepared(message, arguments)
+            done = await self._target.run(given, **arguments)
             self._settled(arguments.get("responses") or ())
             return result([self._converted(event) for event in done])
 
@@ -57,6 +98,7 @@ class _Served(agent_framework.Workflow):
 
     async def _events(self, message: Any, arguments: dict[str, Any]) -> AsyncIterator[Any]:
         answered = {key: self._pending[key] for key in arguments.get("responses") or () if key in self._pending}
+        message = await self._prepared(message, arguments)
         async with self._target.run(message, stream=True, **arguments) as events:
             async for event in events:
                 yield self._converted(event)
@@ -64,7 +106,7 @@ class _Served(agent_framework.Workflow):
         self._settled([key for key, request in answered.items() if self._pending.get(key) is request])
 
     async def cancel_pending_requests(self, request_ids: Collection[str], **arguments: Any) -> Any:
-        done = await self._target.cancel_pending_requests(request_ids, **arguments)
+        done = await self._target.cancel_pending_requests(request_ids, **self._with_own_store(arguments))
         self._settled(request_ids)
         return agent_framework.WorkflowRunResult(
             list(map(self._converted, done)), list(map(self._converted, done.status_timeline()))
@@ -74,7 +116,7 @@ class _Served(agent_framework.Workflow):
         # A front end can read checkpoints only from a store that it has passed itself.
         if arguments.get("checkpoint_storage") is None:
             return None
-        return await self._ours.resolve_pause_checkpoint_id(request_ids, **arguments)
+        return await self._ours.resolve_pause_checkpoint_id(request_ids, **self._with_own_store(arguments))
 
     def _settled(self, request_ids: Collection[str]) -> None:
         for key in request_ids:

@@ -13,15 +13,20 @@ _FORMATS = ("svg", "png", "pdf", "dot")
 
 
 class WorkflowViz:
-    """Mermaid and DOT text need nothing else. Pictures need the `dot` program of Graphviz."""
+    """Draws a workflow. Mermaid and DOT text need nothing else, and pictures need the `dot` program of Graphviz.
+
+    Each method takes `include_internal_executors`, which adds the edges by which inputs and answers come in.
+    """
 
     def __init__(self, workflow: Workflow) -> None:
         self._graph = workflow._graph
 
     def to_mermaid(self, include_internal_executors: bool = False) -> str:
+        """The graph as a Mermaid flowchart."""
         return to_mermaid(self._graph, include_internal_executors)
 
     def to_digraph(self, include_internal_executors: bool = False) -> str:
+        """The graph in Graphviz's DOT language."""
         return to_dot(self._graph, include_internal_executors)
 
     def export(
@@ -45,10 +50,13 @@ class WorkflowViz:
         return str(path)
 
     def save_svg(self, filename: str | Path, include_internal_executors: bool = False) -> str:
+        """Write the graph as SVG, and return the file's path. Raises `ImportError` without Graphviz."""
         return self.export("svg", filename, include_internal_executors)
 
     def save_png(self, filename: str | Path, include_internal_executors: bool = False) -> str:
+        """Write the graph as PNG, and return the file's path. Raises `ImportError` without Graphviz."""
         return self.export("png", filename, include_internal_executors)
 
     def save_pdf(self, filename: str | Path, include_internal_executors: bool = False) -> str:
+        """Write the graph as PDF, and return the file's path. Raises `ImportError` without Graphviz."""
         return self.export("pdf", filename, include_internal_executors)

@@ -100,22 +100,27 @@ class Workflow(Runnable):
 
     @property
     def id(self) -> str:
+        """A random id, which is new for each build."""
         return self._graph.id
 
     @property
     def name(self) -> str:
+        """The name that the builder was given, or one that follows from the graph."""
         return self._graph.label
 
     @property
     def description(self) -> str | None:
+        """The description that the builder was given."""
         return self._graph.description
 
     @property
     def start_executor_id(self) -> str:
+        """The id of the executor that gets the input."""
         return self._graph.start
 
     @property
     def max_iterations(self) -> int | None:
+        """The most supersteps that may follow one message or answer."""
         return self._graph.max_iterations
 
     @property
@@ -125,10 +130,12 @@ class Workflow(Runnable):
 
     @property
     def input_types(self) -> list[Any]:
+        """The types that the start executor handles."""
         return self.get_start_executor().input_types
 
     @property
     def output_types(self) -> list[Any]:
+        """The types that the executors declare to yield."""
         return list(dict.fromkeys(t for executor in self.executors.values() for t in executor.workflow_output_types))
 
     @property
@@ -138,30 +145,38 @@ class Workflow(Runnable):
 
     @property
     def graph_signature(self) -> dict[str, Any]:
+        """The graph's shape as plain data, which a stored session must match."""
         from twinflow._core.shape import shape_of
 
         return shape_of(self._graph)
 
     @property
     def graph_signature_hash(self) -> str:
+        """A hash of `graph_signature`. Each checkpoint holds it."""
         return self._graph.signature
 
     def get_start_executor(self) -> Executor:
+        """The executor that gets the input."""
         return self.executors[self._graph.start]
 
     def get_executors_list(self) -> list[Executor]:
+        """All the executors, in the order in which the builder met them."""
         return list(self.executors.values())
 
     def get_output_executors(self) -> list[Executor]:
+        """The executors whose yields are outputs."""
         return [executor for key, executor in self.executors.items() if self.is_terminal_executor(key)]
 
     def get_intermediate_executors(self) -> list[Executor]:
+        """The executors whose yields are intermediate outputs."""
         return [executor for key, executor in self.executors.items() if self.is_intermediate_executor(key)]
 
     def is_terminal_executor(self, executor_id: str) -> bool:
+        """Whether the yields of the executor with that id are outputs."""
         return self._designation(executor_id) == "output"
 
     def is_intermediate_executor(self, executor_id: str) -> bool:
+        """Whether the yields of the executor with that id are intermediate outputs."""
         return self._designation(executor_id) == "intermediate"
 
     def _designation(self, executor_id: str) -> Designation | None:
@@ -200,11 +215,13 @@ class Workflow(Runnable):
         return found[0] if len(found) == 1 else None
 
     def to_dict(self) -> dict[str, Any]:
+        """The executors and edges as plain data, in upstream's shape. It cannot rebuild the workflow."""
         from twinflow._telemetry.definitions import python_definition
 
         return python_definition(self._graph)
 
     def to_json(self) -> str:
+        """`to_dict` as JSON text."""
         from twinflow._telemetry.definitions import python_definition_text
 
         return python_definition_text(self._graph)

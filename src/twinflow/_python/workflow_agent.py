@@ -16,10 +16,10 @@ from twinflow._local.coercion import checked_response
 from twinflow._local.ids import new_hex_id
 from twinflow._local.invocation import Invocation
 from twinflow._python.events import WorkflowEvent, WorkflowRunState
+from twinflow._python.runnable import Runnable
 from twinflow._python.sink import request_event
 
 if TYPE_CHECKING:
-    from twinflow._python.workflow import Workflow
     from twinflow.checkpoints import CheckpointStorage, SessionStorage
 
 _STATES = {"waiting": WorkflowRunState.IDLE_WITH_PENDING_REQUESTS, "failed": WorkflowRunState.FAILED}
@@ -74,7 +74,7 @@ class WorkflowAgent(BaseWorkflowAgent):
 
     def __init__(
         self,
-        workflow: Workflow,
+        workflow: Any,
         *,
         id: str | None = None,
         name: str | None = None,
@@ -97,10 +97,10 @@ class WorkflowAgent(BaseWorkflowAgent):
             context_providers=context_providers,
             **kwargs,
         )
-        self._wrapped = workflow
+        self._wrapped: Runnable = workflow
 
     @property
-    def workflow(self) -> Workflow:  # type: ignore[override]
+    def workflow(self) -> Any:
         """The workflow that it runs."""
         return self._wrapped
 

@@ -5,16 +5,18 @@ stored beside the dict, as corrections: each a path of attributes, keys and inde
 """
 
 import functools
+import sys
 from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
 from twinflow._core.copying import IMMUTABLE
-from twinflow._core.data import Kind, attributes_of, kind_of, package_of, set_attributes
+from twinflow._core.data import Kind, attributes_of, is_applications, kind_of, package_of, set_attributes
 
 from ._builtin import Form
 
 _DICT, _CORRECTIONS = "$dict", "$corrections"
+_MODEL, _RAW = "$model", "raw_representation"
 _UPSTREAM = "agent_framework"
 _ABSENT: Any = object()
 
@@ -27,7 +29,7 @@ def own_dict_form(cls: Any, name: str) -> Form:
         back = cls.from_dict(deepcopy(flat))  # Some readers take their argument apart.
         if type(back) is not type(instance):
             raise ValueError(f"from_dict gives back a {type(back).__name__}. {_remedy(cls)}")
-        corrections = [[path, value] for path, value in _in_attributes(instance, back, [], set())]
+        corrections = [[path, _stored(value)] for path, value in _in_attributes(instance, back, [], set())]
         if corrections and not any(package_of(base) == _UPSTREAM for base in cls.__mro__):
             # What the class leaves out may be a secret, so it is not stored behind its back.
             named = flat if isinstance(flat, dict) else ()
@@ -42,7 +44,7 @@ def own_dict_form(cls: Any, name: str) -> Form:
             return cls.from_dict(flat)
         instance = cls.from_dict(flat[_DICT])
         for (*steps, last), value in flat[_CORRECTIONS]:
-            holder = functools.reduce(_part, steps, instance)
+            holder, value = functools.reduce(_part, steps, instance), _restored(value)
             if type(holder) in (list, dict):
                 holder[last] = value
             else:
@@ -50,6 +52,29 @@ def own_dict_form(cls: Any, name: str) -> Form:
         return instance
 
     return Form(name, flatten, rebuild)
+
+
+def _stored(value: Any) -> Any:
+    """A provider's client leaves its own pydantic models in a reply, which no workflow could have declared."""
+    if type(value) is list:
+        return list(map(_stored, value))
+    if type(value) is dict:
+        return {key: _stored(item) for key, item in value.items() if key != _RAW}
+    if hasattr(cls := type(value), "model_dump") and not is_applications(cls):
+        return _MODEL, cls.__module__, cls.__name__, value.model_dump(by_alias=True, exclude_unset=True)
+    return value
+
+
+def _restored(value: Any) -> Any:
+    if type(value) is list:
+        return list(map(_restored, value))
+    if type(value) is dict:
+        return {key: _restored(item) for key, item in value.items()}
+    if type(value) is tuple and len(value) == 4 and value[0] == _MODEL:
+        # A stored name imports nothing, so a process that has not loaded the provider's package gets the plain data.
+        cls: Any = getattr(sys.modules.get(value[1]), "__dict__", {}).get(value[2])
+        return cls.model_validate(value[3]) if hasattr(cls, "__pydantic_validator__") else value[3]
+    return value
 
 
 def _remedy(cls: type) -> str:
@@ -73,9 +98,9 @@ def _differences(was: Any, back: Any, path: list[Any], seen: set[int]) -> Iterat
         for index, (one, other) in enumerate(zip(was, back, strict=True)):
             if one is not other:
                 yield from _differences(one, other, [*path, index], seen)
-    elif cls is dict and was.keys() == back.keys():
+    elif cls is dict and was.keys() - {_RAW} == back.keys() - {_RAW}:
         for key, one in was.items():
-            if one is not back[key]:
+            if key != _RAW and one is not back[key]:
                 yield from _differences(one, back[key], [*path, key], seen)
     elif (kind := kind_of(cls)) is Kind.RESOURCE:
         return  # `from_dict` has made its own lock or client.
@@ -93,7 +118,7 @@ def _in_attributes(was: Any, back: Any, path: list[Any], seen: set[int]) -> Iter
     for name, one in attributes_of(was).items():
         other = others.get(name, _ABSENT)
         # A provider's own response object is kept only for debugging, and upstream's copies drop it too.
-        if one is other or name == "raw_representation":
+        if one is other or name == _RAW:
             continue
         if not isinstance(getattr(type(was), name, None), functools.cached_property):
             yield from _differences(one, other, [*path, name], seen)

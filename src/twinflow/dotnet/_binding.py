@@ -16,8 +16,10 @@ class ExecutorBinding:
 
     @property
     def IsPlaceholder(self) -> bool:
+        """Whether only the id is known so far."""
         return self.node is None
 
     @property
     def ExecutorType(self) -> object:
+        """The class of what runs under the id, or None for a placeholder."""
         return None if self.node is None else self.node.executor_type

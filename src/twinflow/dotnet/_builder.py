@@ -43,10 +43,12 @@ class SwitchBuilder:
         self._targets: dict[str, None] = {}
 
     def AddCase(self, predicate: Predicate, *executors: Nodes, messageType: Any = None) -> Self:
+        """Send to these executors when `predicate(message)` is true. `messageType` stands for C#'s generic argument."""
         self._cases.append(Arm(typed(predicate, messageType, "A case's predicate"), self._add(executors)))
         return self
 
     def WithDefault(self, *executors: Nodes) -> Self:
+        """Send to these executors when no case holds."""
         self._default = tuple(dict.fromkeys(self._default + self._add(executors)))
         return self
 
@@ -81,7 +83,16 @@ class WorkflowBuilder:
         *,
         messageType: Any = None,
     ) -> Self:
-        """With `idempotent`, adding an unconditional edge that is there already does nothing."""
+        """Deliver what `source` sends to `target`.
+
+        Args:
+            source: The sender.
+            target: The receiver, which gets only the messages that it has a handler for.
+            condition: A function of the message. If it is false, the message does not pass.
+            label: What diagrams write on the edge.
+            idempotent: Adding an unconditional edge that is there already does nothing, where `Build` would refuse it.
+            messageType: The type that `condition` is for, if it has no annotation. It gets None for any other.
+        """
         if isinstance(condition, str):  # C#'s overload with no condition.
             condition, label = None, condition
         if condition is not None:
@@ -117,6 +128,11 @@ class WorkflowBuilder:
         return self
 
     def AddSwitch(self, source: Bindable, configureSwitch: Callable[[SwitchBuilder], object]) -> Self:
+        """Route each message of `source` by the cases that `configureSwitch` adds to its `SwitchBuilder`.
+
+        Raises:
+            ValueError: It added no target.
+        """
         switch = SwitchBuilder(self._roster)
         check_callable(configureSwitch, "configureSwitch")(switch)
         if not switch._targets:
@@ -126,6 +142,11 @@ class WorkflowBuilder:
         return self
 
     def AddChain(self, source: Bindable, executors: Iterable[Bindable], allowRepetition: bool = False) -> Self:
+        """Add an edge from `source` to the first executor, and from each to the next.
+
+        Raises:
+            ValueError: One comes twice, and `allowRepetition` is false.
+        """
         ids = self._roster.add_all([source, executors])
         if not allowRepetition:
             check_distinct(ids, "members of a chain")
@@ -136,10 +157,12 @@ class WorkflowBuilder:
     def ForwardMessage(
         self, messageType: Any, source: Bindable, targets: Nodes, condition: Predicate | None = None
     ) -> Self:
+        """Deliver to the `targets` the messages of that type for which `condition`, if there is one, is true."""
         fits = matcher(messageType)
         return self._forward(source, targets, lambda m: fits(m) and (condition is None or condition(m)))
 
     def ForwardExcept(self, messageType: Any, source: Bindable, targets: Nodes) -> Self:
+        """Deliver to the `targets` all messages but those of that type."""
         fits = matcher(messageType)
         return self._forward(source, targets, lambda message: not fits(message))
 
@@ -161,13 +184,16 @@ class WorkflowBuilder:
         return self
 
     def WithIntermediateOutputFrom(self, *executors: Nodes) -> Self:
+        """Name executors whose yields reach the caller with `OutputTag.Intermediate`."""
         return self.WithOutputFrom(*executors, OutputTag.Intermediate)
 
     def WithName(self, name: str) -> Self:
+        """Name the workflow. A store files its sessions under that name."""
         self._name = name
         return self
 
     def WithDescription(self, description: str) -> Self:
+        """Say what the workflow does, for its telemetry."""
         self._description = description
         return self
 

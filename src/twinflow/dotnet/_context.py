@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine
 from inspect import isawaitable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from twinflow._core.call import Call
 from twinflow._core.turn import DELETED
@@ -16,9 +16,14 @@ from twinflow.dotnet._events import WorkflowEvent
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
 
-    from twinflow.dotnet._protocol import Protocol
-
 T = TypeVar("T")
+
+
+class _Declared(Protocol):
+    """Finds the class under which an executor has declared a value, or None."""
+
+    declared_send: Callable[[object], type | None]
+    declared_yield: Callable[[object], type | None]
 
 
 async def resolved(result: object) -> Any:
@@ -39,11 +44,20 @@ class IWorkflowContext:
 
     __slots__ = ("_call", "_protocol")
 
-    def __init__(self, call: Call, protocol: Protocol) -> None:
+    def __init__(self, call: Call, protocol: _Declared) -> None:
         self._call = call
         self._protocol = protocol
 
     def SendMessageAsync(self, message: object, targetId: str | None = None) -> Awaitable[None]:
+        """Send along this executor's edges, to arrive in the next superstep.
+
+        Args:
+            message: A value of a type that the executor declares, with `@SendsMessage` or as a return type.
+            targetId: Send it to this executor alone. An edge must lead there.
+
+        Raises:
+            InvalidOperationException: The type is not declared.
+        """
         declared = self._protocol.declared_send(message)
         if declared is None:
             raise self._call.refuse_send(message, targetId, self._undeclared("send", message, "SendsMessage"))
@@ -60,6 +74,11 @@ class IWorkflowContext:
             await pause
 
     async def AddEventAsync(self, workflowEvent: WorkflowEvent) -> None:
+        """Put an event of your own in the run's stream.
+
+        Raises:
+            TypeError: It is not a `WorkflowEvent`.
+        """
         if not isinstance(workflowEvent, WorkflowEvent):
             raise TypeError(f"AddEventAsync takes a WorkflowEvent, not a {type(workflowEvent).__name__}.")
         if (pause := self._call.emit(workflowEvent)) is not None:
@@ -86,6 +105,7 @@ class IWorkflowContext:
     async def ReadOrInitStateAsync(
         self, key: str, initialStateFactory: Callable[[], T], scopeName: str | None = None
     ) -> T:
+        """The value under `key`. If there is none, what `initialStateFactory()` returns is stored and returned."""
         state: T | None = await self.ReadStateAsync(key, scopeName)
         if state is None:
             state = initialStateFactory()
@@ -93,6 +113,7 @@ class IWorkflowContext:
         return state
 
     async def ReadStateKeysAsync(self, scopeName: str | None = None) -> set[str]:
+        """The keys that have values in that scope, or in this executor's own."""
         return set(self._call.keys(self._scope(scopeName)))
 
     async def QueueStateUpdateAsync(self, key: str, value: object, scopeName: str | None = None) -> None:
@@ -100,6 +121,7 @@ class IWorkflowContext:
         self._call.write(self._scope(scopeName), _checked_name(key), DELETED if value is None else value)
 
     async def QueueClearScopeAsync(self, scopeName: str | None = None) -> None:
+        """Remove every key of that scope, or of this executor's own."""
         for key in await self.ReadStateKeysAsync(scopeName):
             self._call.delete(self._scope(scopeName), key)
 
@@ -129,6 +151,7 @@ class IWorkflowContext:
 
     @property
     def SessionId(self) -> str:
+        """The id of the run's session."""
         return self._call.stage.session_id
 
     @property

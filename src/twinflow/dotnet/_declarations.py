@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, TypeVar, overload
+from types import CodeType
+from typing import Any, TypeVar, get_overloads, overload
 
 from attrs import frozen
 
@@ -75,6 +76,22 @@ def MessageHandler(method: Any = None, /, *, Send: Any = (), Yield: Any = ()) ->
         return _declare(SENDS, Send)(_declare(YIELDS, Yield)(function))
 
     return mark if method is None else mark(method)
+
+
+def refuse_overloads(method: Any) -> None:
+    """For a class that is being made. Its second method of a name has replaced the first, whose code is still there."""
+    code, frame = getattr(inspect.unwrap(method), "__code__", None), inspect.currentframe()
+    while code is not None and frame is not None:
+        for body in (each for each in frame.f_code.co_consts if isinstance(each, CodeType)):
+            namesakes = [each for each in body.co_consts if isinstance(each, CodeType) and each.co_name == code.co_name]
+            if any(each is code for each in namesakes):
+                if len(namesakes) > 1 + len(get_overloads(method)):
+                    raise TypeError(
+                        f"{method.__qualname__} is defined twice. Python has no overloads, so the first would be lost. "
+                        "Give each a name of its own, and mark it with @MessageHandler."
+                    )
+                return
+        frame = frame.f_back
 
 
 def declared_by(holders: Iterable[object], attribute: str) -> list[Any]:

@@ -25,6 +25,7 @@ class EdgeInfo:
 
     @property
     def Connection(self) -> EdgeConnection:
+        """The ids at its two ends."""
         return EdgeConnection(self.SourceIds, self.SinkIds)
 
 
@@ -38,4 +39,5 @@ class ProtocolDescriptor:
 
     @property
     def AcceptsAll(self) -> bool:
+        """Whether it takes a message of any type."""
         return object in self.Accepts or Any in self.Accepts

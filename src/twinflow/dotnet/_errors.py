@@ -10,6 +10,7 @@ class InvalidOperationException(WorkflowException, RuntimeError):
 
     @property
     def Message(self) -> str:
+        """The exception's text."""
         return str(self)
 
 

@@ -16,23 +16,31 @@ T = TypeVar("T")
 
 
 class OutputTag(StrEnum):
+    """Marks the yields of an executor in `WithOutputFrom`."""
+
     Intermediate = "intermediate"
 
 
 @frozen
 class CheckpointInfo:
+    """Names a checkpoint, for `ResumeAsync` and `RestoreCheckpointAsync`."""
+
     SessionId: str
     CheckpointId: str
 
 
 @frozen
 class SuperStepStartInfo:
+    """Who sent the messages of a superstep, and whether some came from the caller."""
+
     SendingExecutors: frozenset[str]
     HasExternalMessages: bool
 
 
 @frozen
 class SuperStepCompletionInfo:
+    """Who ran in a superstep, what is left, and its checkpoint if there is a store."""
+
     ActivatedExecutors: frozenset[str]
     InstantiatedExecutors: frozenset[str]
     """Those that ran for the first time in this run."""
@@ -43,6 +51,8 @@ class SuperStepCompletionInfo:
 
 
 class WorkflowEvent:
+    """Something that happened in a run, with its `Data`. Subclass it for `AddEventAsync`."""
+
     Data: Any = None
 
     def __init__(self, data: Any = None) -> None:
@@ -53,26 +63,35 @@ class WorkflowEvent:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in fields.items())})"
 
 
-class WorkflowStartedEvent(WorkflowEvent): ...
+class WorkflowStartedEvent(WorkflowEvent):
+    """The run has begun, or goes on after a halt."""
 
 
 class SuperStepEvent(WorkflowEvent):
+    """The base of the events of a superstep. `StepNumber` counts from 0."""
+
     StepNumber: int
 
 
 class SuperStepStartedEvent(SuperStepEvent):
+    """A superstep has begun."""
+
     _sources: list[str | None]
 
     @property
     def StartInfo(self) -> SuperStepStartInfo:
+        """Who sent its messages."""
         return SuperStepStartInfo(frozenset(filter(None, self._sources)), None in self._sources)
 
 
 class SuperStepCompletedEvent(SuperStepEvent):
+    """A superstep has been committed."""
+
     _facts: tuple[list[str], Mapping[str, int], bool, bool, bool, CheckpointInfo | None]
 
     @property
     def CompletionInfo(self) -> SuperStepCompletionInfo:
+        """Who ran in it, what is left, and its checkpoint."""
         activated, first_steps, state_updated, has_messages, has_requests, checkpoint = self._facts
         instantiated = frozenset(key for key in activated if first_steps[key] == self.StepNumber)
         return SuperStepCompletionInfo(
@@ -81,6 +100,8 @@ class SuperStepCompletedEvent(SuperStepEvent):
 
 
 class ExecutorEvent(WorkflowEvent):
+    """The base of the events about the executor `ExecutorId`."""
+
     def __init__(self, executorId: str, data: Any = None) -> None:
         self.ExecutorId = executorId
         self.Data = data
@@ -99,12 +120,15 @@ class ExecutorFailedEvent(ExecutorEvent):
 
 
 class WorkflowOutputEvent(WorkflowEvent):
+    """`Data` is what `ExecutorId`, which the builder named in `WithOutputFrom`, has yielded."""
+
     def __init__(self, data: Any, executorId: str, tags: tuple[OutputTag, ...] = ()) -> None:
         self.Data = data
         self.ExecutorId = executorId
         self.Tags = tags
 
     def Is(self, dataType: Any) -> bool:
+        """Whether the data has that type."""
         return matcher(dataType)(self.Data)
 
     IsType = Is
@@ -115,11 +139,13 @@ class WorkflowOutputEvent(WorkflowEvent):
         return self.ExecutorId
 
     def As(self, dataType: type[T]) -> T | None:
+        """The data if it has that type, or else None."""
         return self.Data if self.Is(dataType) else None
 
     AsType = As
 
     def IsIntermediate(self) -> bool:
+        """Whether its executor was named in `WithIntermediateOutputFrom`."""
         return OutputTag.Intermediate in self.Tags
 
 
@@ -128,11 +154,14 @@ OUTPUT_EVENT_CLASSES: dict[type, Callable[[Any, str, tuple[OutputTag, ...]], Wor
 
 
 class RequestInfoEvent(WorkflowEvent):
+    """The workflow asks the caller. Answer with `event.Request.CreateResponse(value)`."""
+
     def __init__(self, request: ExternalRequest) -> None:
         self.Data = request
 
     @property
     def Request(self) -> ExternalRequest:
+        """The request."""
         request: ExternalRequest = self.Data
         return request
 
@@ -142,11 +171,14 @@ class WorkflowErrorEvent(WorkflowEvent):
 
     @property
     def Exception(self) -> builtins.Exception:
+        """What the run failed with. A handler's own exception is its `InnerException`."""
         error: builtins.Exception = self.Data
         return error
 
 
 class SubworkflowErrorEvent(WorkflowErrorEvent):
+    """The run failed inside the sub-workflow `SubworkflowId`."""
+
     def __init__(self, subworkflowId: str, exception: Exception) -> None:
         self.Data = exception
         self.SubworkflowId = subworkflowId
@@ -157,6 +189,8 @@ class WorkflowWarningEvent(WorkflowEvent):
 
 
 class SubworkflowWarningEvent(WorkflowWarningEvent):
+    """A warning from inside the sub-workflow `SubworkflowId`."""
+
     def __init__(self, message: str, subworkflowId: str) -> None:
         self.Data = message
         self.SubworkflowId = subworkflowId

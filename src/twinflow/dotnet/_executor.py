@@ -18,7 +18,7 @@ from twinflow._local.invocation import Invocation
 from twinflow._telemetry.type_names import FRAMEWORK, clr_name
 from twinflow.dotnet._binding import ExecutorBinding
 from twinflow.dotnet._context import IWorkflowContext, resolved
-from twinflow.dotnet._declarations import SIGNATURE, read_handler
+from twinflow.dotnet._declarations import SIGNATURE, read_handler, refuse_overloads
 from twinflow.dotnet._descriptions import ProtocolDescriptor
 from twinflow.dotnet._errors import InvalidOperationException
 from twinflow.dotnet._options import DEFAULT_OPTIONS, ExecutorOptions
@@ -42,6 +42,7 @@ class IResettableExecutor:
     """An executor whose fields are cleared when its run is disposed."""
 
     async def ResetAsync(self) -> None:
+        """Clear the fields, and release what the run held."""
         raise NotImplementedError(f"{type(self).__name__} is an IResettableExecutor, so it needs a ResetAsync method.")
 
 
@@ -68,6 +69,7 @@ class Executor(Generic[TInput, TOutput]):
         cls._twinflow_hooks = (_overrides(cls, _TURN_HOOKS), _overrides(cls, _CHECKPOINT_HOOKS))
         handle = vars(cls).get("HandleAsync")
         if handle is not None and not hasattr(handle, SIGNATURE):
+            refuse_overloads(handle)
             setattr(handle, SIGNATURE, Signature(handle))
 
     def __init__(self, id: str, options: ExecutorOptions | None = None, declareCrossRunShareable: bool = False) -> None:
@@ -103,6 +105,7 @@ class Executor(Generic[TInput, TOutput]):
         return ProtocolDescriptor(protocol.messages.accepted, protocol.yields, protocol.sends)
 
     def BindExecutor(self) -> ExecutorBinding:
+        """This executor as a node. The builder does that itself for any executor that it is given."""
         node = node_of(self)
         return ExecutorBinding(node.id, node, self)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from attrs import frozen
 
@@ -12,14 +12,24 @@ from twinflow._local.ids import new_hex_id
 from twinflow._telemetry.type_names import FRAMEWORK, assembly_of, clr_name, clr_name_of
 from twinflow.dotnet._errors import InvalidOperationException
 
-if TYPE_CHECKING:
-    from twinflow.dotnet._ports import RequestPort
-
 T = TypeVar("T")
+
+
+class _Port(Protocol):
+    """What a request needs of its `RequestPort`."""
+
+    @property
+    def Id(self) -> str: ...
+    @property
+    def Request(self) -> Any: ...
+    @property
+    def Response(self) -> Any: ...
 
 
 @frozen
 class RequestPortInfo:
+    """A port's id, and the types of its requests and responses."""
+
     RequestType: Any
     ResponseType: Any
     PortId: str
@@ -32,6 +42,7 @@ class _Envelope:
     Data: Any
 
     def DataIs(self, dataType: Any) -> bool:
+        """Whether the data has that type."""
         return matcher(dataType)(self.Data)
 
     IsDataOfType = DataIs
@@ -110,8 +121,10 @@ class ExternalResponse(_Envelope):
 @clr_name(f"{FRAMEWORK}.ExternalRequest")
 @frozen
 class ExternalRequest(_Envelope):
+    """A question to the caller: its `Data`, its `RequestId`, and the `PortInfo` of the port that asks."""
+
     @staticmethod
-    def Create(port: RequestPort, data: object, requestId: str | None = None) -> ExternalRequest:
+    def Create(port: _Port, data: object, requestId: str | None = None) -> ExternalRequest:
         """A request as that port would make it. Raises InvalidOperationException if the port takes no such data."""
         if not matcher(port.Request)(data):
             raise InvalidOperationException(

@@ -72,9 +72,11 @@ class StatefulExecutor(Executor[TInput, TOutput], Generic[TState, TInput, TOutpu
         return protocolBuilder
 
     async def ReadStateAsync(self, context: IWorkflowContext) -> TState:
+        """The state, which the first read makes with `initialStateFactory`."""
         return await context.ReadOrInitStateAsync(*self._state)
 
     async def QueueStateUpdateAsync(self, state: TState, context: IWorkflowContext) -> None:
+        """Replace the state. Other executors see that in the next superstep."""
         key, _, scope = self._state
         await context.QueueStateUpdateAsync(key, state, scope)
 

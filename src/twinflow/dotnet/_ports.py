@@ -56,6 +56,7 @@ class RequestPort:
         return RequestPort(id, requestType, responseType, timeout=timeout, default=default)
 
     def BindAsExecutor(self) -> ExecutorBinding:
+        """This port as a node. The builder does that itself for any port that it is given."""
         types = (self.Request, self.Response)
         declared = (*types, ExternalRequest, ExternalResponse)
         return ExecutorBinding(

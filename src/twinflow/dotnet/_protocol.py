@@ -14,6 +14,8 @@ from twinflow.dotnet._external import ExternalRequest, ExternalResponse
 
 
 class RouteBuilder:
+    """Adds handlers in code. It is `ProtocolBuilder.RouteBuilder`."""
+
     def __init__(self, protocol: ProtocolBuilder) -> None:
         self._protocol = protocol
 
@@ -27,10 +29,13 @@ class RouteBuilder:
         return self
 
     def AddCatchAll(self, handler: Callable[..., Any]) -> Self:
+        """Add a handler for every message that no other handler takes."""
         return self.AddHandler(handler, object)
 
 
 class ProtocolBuilder:
+    """What `Executor.ConfigureProtocol` is given, to add handlers and declare types. Calls can be chained."""
+
     def __init__(self) -> None:
         self.handlers: list[Handler] = []
         self.sends: list[Any] = []
@@ -40,30 +45,37 @@ class ProtocolBuilder:
         self.RouteBuilder = RouteBuilder(self)
 
     def ConfigureRoutes(self, configure: Callable[[RouteBuilder], object]) -> Self:
+        """Call `configure` with the `RouteBuilder`."""
         configure(self.RouteBuilder)
         return self
 
     def SendsMessage(self, *types: Any) -> Self:
+        """Declare types that the executor sends."""
         self.sends += checked_types(types)
         return self
 
     def YieldsOutput(self, *types: Any) -> Self:
+        """Declare types that the executor yields."""
         self.yields += checked_types(types)
         return self
 
     def SendsMessageTypes(self, types: Iterable[Any]) -> Self:
+        """`SendsMessage`, for a list of types."""
         return self.SendsMessage(*types)
 
     def YieldsOutputTypes(self, types: Iterable[Any]) -> Self:
+        """`YieldsOutput`, for a list of types."""
         return self.YieldsOutput(*types)
 
     def add(self, handler: Handler) -> None:
+        """Add a handler whose signature has been read. Raises `ValueError` if another takes the same type."""
         for other in self.handlers:
             if set(members(other.takes)) == set(members(handler.takes)):
                 raise ValueError(f"Both {other.name} and {handler.name} handle {describe(handler.takes)}. Keep one.")
         self.handlers.append(handler)
 
     def declare_from(self, holders: list[Any]) -> None:
+        """Declare the types that `@SendsMessage` and `@YieldsOutput` have put on these classes and functions."""
         self.sends += declared_by(holders, SENDS)
         self.yields += declared_by(holders, YIELDS)
 

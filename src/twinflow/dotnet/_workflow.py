@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from attrs import astuple, frozen
 
@@ -29,8 +29,13 @@ from twinflow.dotnet._run import Run
 if TYPE_CHECKING:
     from twinflow.checkpoints import SessionStatus
     from twinflow.dotnet._checkpoints import CheckpointManager
-    from twinflow.dotnet._execution import InProcessExecutionEnvironment
     from twinflow.dotnet._workflow_agent import WorkflowHostAgent
+
+
+class _Environment(Protocol):
+    """What an agent needs of an `InProcessExecutionEnvironment`."""
+
+    _manager: CheckpointManager | None
 
 
 @frozen
@@ -54,17 +59,21 @@ class Workflow:
 
     @property
     def StartExecutorId(self) -> str:
+        """The id of the executor that gets the input."""
         return self._graph.start
 
     @property
     def Name(self) -> str | None:
+        """What `WithName` was given."""
         return self._graph.name
 
     @property
     def Description(self) -> str | None:
+        """What `WithDescription` was given."""
         return self._graph.description
 
     def ReflectEdges(self) -> dict[str, list[EdgeInfo]]:
+        """The edges, by the id of each source."""
         return {
             source: [EdgeInfo(e.kind, e.sources, e.targets, bool(e.arms or e.selector), e.label) for e in edges]
             for source, edges in self._graph.outgoing.items()
@@ -72,9 +81,11 @@ class Workflow:
         }
 
     def ReflectPorts(self) -> dict[str, RequestPortInfo]:
+        """The request ports, by id."""
         return {node.id: RequestPortInfo(*node.port, node.id) for node in self._graph.nodes.values() if node.port}
 
     def ReflectExecutors(self) -> dict[str, ExecutorBinding]:
+        """The nodes, by id."""
         return {node.id: ExecutorBinding(node.id, node, node) for node in self._graph.nodes.values()}
 
     async def DescribeProtocolAsync(self) -> ProtocolDescriptor:
@@ -133,7 +144,7 @@ class Workflow:
         id: str | None = None,
         name: str | None = None,
         description: str | None = None,
-        executionEnvironment: InProcessExecutionEnvironment | None = None,
+        executionEnvironment: _Environment | None = None,
         includeExceptionDetails: bool = False,
         includeWorkflowOutputsInResponse: bool = False,
     ) -> WorkflowHostAgent:
@@ -163,11 +174,13 @@ class Workflow:
         )
 
     def ToMermaidString(self) -> str:
+        """The graph as a Mermaid flowchart."""
         from twinflow._core.diagrams import to_mermaid
 
         return to_mermaid(self._graph)
 
     def ToDotString(self) -> str:
+        """The graph in Graphviz's DOT language."""
         from twinflow._core.diagrams import to_dot
 
         return to_dot(self._graph)

@@ -18,7 +18,6 @@ from twinflow._python.sink import request_event
 from twinflow._python.workflow_agent import WorkflowAgent
 
 if TYPE_CHECKING:
-    from twinflow._python.functional.workflow import FunctionalWorkflow
     from twinflow.checkpoints import CheckpointStorage
 
 
@@ -39,7 +38,7 @@ class FunctionalWorkflowAgent(WorkflowAgent):
 
     def __init__(
         self,
-        workflow: FunctionalWorkflow,
+        workflow: Any,
         *,
         name: str | None = None,
         description: str | None = None,
