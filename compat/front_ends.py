@@ -91,7 +91,7 @@ def payer_as_agent(api, paid):
 
 @contextmanager
 def ag_ui(served):
-    add_agent_framework_fastapi_endpoint(app := FastAPI(), served, "/", authorization_scope_resolver=lambda _: "ann")
+    add_agent_framework_fastapi_endpoint(app := FastAPI(), served, "/", authorization_scope_resolver=lambda: "ann")
     with TestClient(app) as client:
         yield lambda thread, **body: events_of(client.post("/", json={"threadId": thread, "messages": [], **body}))
 
