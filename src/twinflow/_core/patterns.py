@@ -9,8 +9,7 @@ from __future__ import annotations
 import logging
 import os
 import threading
-from collections.abc import Collection, Container
-from copy import copy
+from collections.abc import Container
 from functools import wraps
 from inspect import ismemberdescriptor
 from typing import Any
@@ -43,12 +42,9 @@ def fields_of(executor: Any) -> dict[str, Any]:
     return fields
 
 
-def _are_constant(values: Collection[Any]) -> bool:
-    if _CONSTANT_CLASSES.issuperset(map(type, values)):
-        return True
-    classes: set[type] = set(map(type, values))
-    _CONSTANT_CLASSES.update(cls for cls in classes if package_of(cls) == "twinflow" and kind_of(cls) is Kind.CONSTANT)
-    return all(kind_of(cls) is Kind.CONSTANT for cls in classes)
+def _is_constant(value: Any) -> bool:
+    cls: type = type(value)
+    return cls in IMMUTABLE or kind_of(cls) is Kind.CONSTANT
 
 
 class FieldsImage:
@@ -59,8 +55,8 @@ class FieldsImage:
     def __init__(self, values: dict[str, Any], shared: Container[int]) -> None:
         self.values = values
         self.images: dict[str, Image] = {}
-        if not _are_constant(values.values()):
-            self.images = {name: Image([value], shared) for name, value in values.items() if not _are_constant([value])}
+        if not IMMUTABLE.issuperset(map(type, values.values())):
+            self.images = {name: Image([value], shared) for name, value in values.items() if not _is_constant(value)}
 
     def differs(self, name: str, fields: dict[str, Any]) -> bool:
         """Whether the field was set, deleted or changed in place."""
@@ -74,7 +70,7 @@ class FieldsImage:
         self.images.pop(name, None)
         if value is not ABSENT:
             self.values[name] = value
-            if not _are_constant([value]):
+            if not _is_constant(value):
                 self.images[name] = Image([value], shared)
 
     def put_back(self, executor: object, keep: Container[str] = ()) -> None:
@@ -103,6 +99,8 @@ class Pattern:
     """The first session's executor, and what it started with."""
     _plain: frozenset[int] = frozenset()
     """What was found not to lead back to the instance."""
+    _flat: dict[str, Any] | None = None
+    """Set if all its data is in lists, dicts and sets that hold no further data, as most is: an unused copy of each."""
 
     def __init__(self, instance: object, given: tuple[Any, ...] = ()) -> None:
         self._owner = id(instance)
@@ -200,7 +198,7 @@ class Pattern:
 
     def _note_changed(self, name: str) -> None:
         self.revision += 1
-        self._revisions[name], self._plain = self.revision, frozenset()
+        self._revisions[name], self._plain, self._flat = self.revision, frozenset(), None
 
     def _hand_over(self, instance: Any, first: Any) -> FieldsImage:
         """The first session gets the very objects, which the caller may hold too. Its callbacks lead to itself."""
@@ -208,7 +206,7 @@ class Pattern:
         blank, copies = self._start_from(self._fields_on(instance)), {self._owner: first}
         linked = {name: relinked(blank.values[name], copies, self) for name, i in blank.images.items() if i.others}
         self._fill(first, blank.values | linked)
-        baseline = copy(blank)
+        baseline = FieldsImage({}, self)
         baseline.values, baseline.images = dict(blank.values), dict(blank.images)
         for name, value in linked.items():
             if value is not blank.values[name]:
@@ -225,7 +223,7 @@ class Pattern:
         return fields
 
     def _start_from(self, values: dict[str, Any]) -> FieldsImage:
-        self._blank, self._plain = FieldsImage(values, self), frozenset()
+        self._blank, self._plain, self._flat = FieldsImage(values, self), frozenset(), None
         return self._blank
 
     def _fill(self, own: object, values: dict[str, Any]) -> None:
@@ -239,16 +237,24 @@ class Pattern:
         """The fields' values for `own`."""
         if not blank.images:
             return blank.values
+        if self._flat is not None:
+            return blank.values | {name: container.copy() for name, container in self._flat.items()}
         copies = {self._owner: own}
         others = {key: value for image in blank.images.values() for key, value in image.others.items()}
         for image in blank.images.values():
             image.start_copies(copies)
         unknown = others.keys() - self._plain
         self._plain |= {key for key in unknown if relinked(others[key], copies, self) is others[key]}
-        return blank.values | {name: image.copy(blank.values[name], copies) for name, image in blank.images.items()}
+        values = {name: image.copy(blank.values[name], copies) for name, image in blank.images.items()}
+        data = {name: values[name] for name, image in blank.images.items() if image.parts or image.buffers}
+        objects = sum(len(image.parts) + len(image.buffers) for image in blank.images.values())
+        is_flat = objects == len(data) and all(type(value) in (list, dict, set) for value in data.values())
+        is_unlinked = others.keys() <= self._plain and len(set(map(id, data.values()))) == len(data)
+        if is_flat and is_unlinked and blank is self._blank:
+            self._flat = {name: container.copy() for name, container in data.items()}
+        return blank.values | values
 
 
-_CONSTANT_CLASSES: set[object] = {*IMMUTABLE, Pattern}
 _LOCK = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)

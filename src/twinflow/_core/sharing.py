@@ -1,5 +1,6 @@
 """Finds the objects that an executor holds but did not make, which all of its sessions share."""
 
+import builtins
 import dis
 import gc
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any
 
+from twinflow._core.copying import IMMUTABLE
 from twinflow._core.data import Kind, contents_of, is_applications, kind_of, package_of
 
 _DEPTH, _WIDTH = 3, 1000
@@ -17,7 +19,7 @@ _DEPTH, _WIDTH = 3, 1000
 def with_parts(given: tuple[Any, ...]) -> Iterator[Any]:
     """A constructor's arguments and their parts, as in `self.repository = services.repository`."""
     level = list(given)
-    for _ in range(_DEPTH + 1):
+    for _ in () if IMMUTABLE.issuperset(map(type, given)) else range(_DEPTH + 1):
         level = [value for value in level if _kind(value) is not Kind.CONSTANT]
         yield from level
         holders, level = level[:_WIDTH], []
@@ -31,7 +33,9 @@ def with_parts(given: tuple[Any, ...]) -> Iterator[Any]:
 
 def named_by_constructors(cls: type) -> Iterator[Any]:
     """What the constructors can reach by name: globals, outer variables, their attributes, and what getters return."""
-    level = [vars(base).get("__init__") for base in cls.__mro__ if package_of(base) != "twinflow"]
+    level: list[Any] = list(_constructors_that_name(cls))
+    if not level:
+        return
     names: set[str] = set()
     found: dict[int, Any] = {}
     for _ in range(_DEPTH + 2):
@@ -39,6 +43,20 @@ def named_by_constructors(cls: type) -> Iterator[Any]:
         names.update(name for value in level if type(value) is FunctionType for name in value.__code__.co_names)
         level = [each for value in level for each in _reached_from(value, names) if id(each) not in found]
     yield from (*found.values(), *level)
+
+
+@lru_cache(maxsize=1024)
+def _constructors_that_name(cls: type) -> tuple[FunctionType, ...]:
+    """Those that mention anything but builtins, their arguments and their own fields."""
+    bases = [base for base in cls.__mro__ if package_of(base) != "twinflow"]
+    members = {name for base in bases for name in vars(base)} - {"__init__"}
+    return tuple(
+        init
+        for base in bases
+        if type(init := vars(base).get("__init__")) is FunctionType
+        if {*init.__code__.co_freevars, *_globals_used(init.__code__)} - {"__class__", *vars(builtins)}
+        or not members.isdisjoint(init.__code__.co_names)
+    )
 
 
 def _reached_from(value: Any, names: set[str]) -> Iterator[Any]:
