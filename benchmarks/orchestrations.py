@@ -32,17 +32,24 @@ class Clock:
     """Adds up the time inside `Agent.run`, step by step, so that agents which overlap are not counted twice."""
 
     inside = 0.0
+    _is_inside = False
+
+    def __init__(self):
+        # Reading the clock is a system call. Of each pair of readings, one would be charged to the engine.
+        self._reading = median(-thread_time() + thread_time() for _ in range(1000))
 
     @types.coroutine
     def _timed(self, start):
         began, steps, sent = thread_time(), start().__await__(), None
         while True:
+            self._is_inside = True
             try:
                 waits_for = steps.send(sent)
             except StopIteration as stop:
                 return stop.value
             finally:
-                self.inside += thread_time() - began
+                self._is_inside = False
+                self.inside += thread_time() - began + self._reading
             sent = yield waits_for
             began = thread_time()
 
@@ -53,6 +60,14 @@ class Clock:
         async def run(agent, *arguments, **keywords):
             return await self._timed(partial(untimed, agent, *arguments, **keywords))
 
+        async def timed(coroutine):
+            return await self._timed(lambda: coroutine)
+
+        def new_task(loop, coroutine, **options):
+            """An agent runs its tools in tasks of their own."""
+            return asyncio.Task(timed(coroutine) if self._is_inside else coroutine, loop=loop, **options)
+
+        asyncio.get_running_loop().set_task_factory(new_task)
         with patch.object(Agent, "run", run):
             yield
 

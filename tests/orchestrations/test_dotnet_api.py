@@ -1,7 +1,9 @@
 """The options, hooks and refusals of the .NET builders. compat/agents holds what .NET was recorded to do."""
 
+from functools import partial
+
 import pytest
-from agent_framework import Message
+from agent_framework import Message, tool
 
 from twinflow import dotnet
 from twinflow.dotnet import AgentWorkflowBuilder as Teams
@@ -174,3 +176,21 @@ async def test_a_barrier_between_agents_waits_for_whole_turns_beside_an_ordinary
     assert of_type(events, dotnet.WorkflowErrorEvent) == []
     assert (len(cyd.client.calls), heard(cyd)) == (1, ["Go.", "Begin.", "Ann one.", "Bob one."])
     assert heard(dee) == ["Go.", "Begin.", "Ann one."]
+
+
+@pytest.mark.parametrize("pattern", ["handoff", "group_chat"])
+async def test_a_message_that_comes_during_an_approval_is_answered_after_it(pattern, bob):
+    @tool(approval_mode="always_require")
+    async def pay():
+        return "paid"
+
+    payer = scripted_agent("payer", {"calls": ["pay"]}, "Paid.", "Noted.", tools=[pay])
+    once = partial(dotnet.RoundRobinGroupChatManager, MaximumIterationCount=1)
+    builder = Teams.CreateHandoffBuilderWith(payer) if pattern == "handoff" else Teams.CreateGroupChatBuilderWith(once)
+    async with dotnet.InProcessExecution.RunAsync(builder.AddParticipants(payer, bob).Build(), "Pay.") as run:
+        [asked] = of_type(run.NewEvents, dotnet.RequestInfoEvent)
+        await run.ResumeAsync("Quickly.", dotnet.TurnToken())
+        await run.ResumeAsync(asked.Request.CreateResponse(asked.Request.Data.to_function_approval_response(True)))
+        outputs = of_type(run.NewEvents, dotnet.WorkflowOutputEvent)
+    assert [text for text in heard(payer) if text] == ["Pay.", "Paid.", "Quickly."]
+    assert (len(outputs), outputs[-1].Data[-1].text) == (2, "Noted.")

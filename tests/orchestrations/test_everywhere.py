@@ -8,7 +8,8 @@ from agent_framework import Message, agent_middleware
 
 from tests.orchestrations.teams import OPTIONS, Nested, Restarting, played, scenario
 from twinflow import Retry, dotnet, orchestrations
-from twinflow.testing import scripted_agent, scripted_manager
+from twinflow.testing import SpanCapture, record, scripted_agent, scripted_manager
+from twinflow.traces import check
 
 APIS = ["python", "dotnet"]
 each_pattern = pytest.mark.parametrize("pattern", OPTIONS)
@@ -157,3 +158,11 @@ async def test_a_dotnet_team_works_as_a_sub_workflow(pattern):
             return [message.text for message in event.Data]
 
     assert await output(is_nested=True) == await output(is_nested=False)
+
+
+@each_pattern
+@pytest.mark.parametrize("api", APIS)
+async def test_its_trace_keeps_the_contract(pattern, api):
+    capture = SpanCapture()
+    await record(scenario(pattern), api, api, capture=capture)
+    assert [finding for finding in check(capture.spans).findings if finding.level == "violation"] == []

@@ -17,12 +17,12 @@ from twinflow._agents.transcript import (
     CALLS,
     CANCELLED,
     RESULTS,
+    Known,
     as_echo,
     by_role,
     identified,
     is_known,
     key_of,
-    keys_of,
     paired,
     without_approvals,
     wording_of,
@@ -86,7 +86,7 @@ class Conversation:
         self._unsent: Sealed[list[Message]] = Sealed([])
         self._results: list[Message] = []
         """Tool results that ended its last turn, and that its history lacks since no call of the model followed."""
-        self._known: set[str] = set()
+        self._known = Known()
         """The keys of the messages that the agent has been given, or has said."""
         self._ids_given: dict[str, list[str]] = {}
         """By their wording, the ids that it gave to messages which had none."""
@@ -141,7 +141,9 @@ class Conversation:
         """
         heard = list(messages)
         if any(message.message_id is None for message in heard):
-            heard = self._with_ids(self._recognized(heard), _occasion(call))
+            heard = self._with_ids(
+                self._recognized(heard) if self._ids_given or self._known else heard, _occasion(call)
+            )
         if heard:
             self._unsent = self._unsent.extended(heard if reworded is None else map(reworded, heard))
         return heard
@@ -160,13 +162,13 @@ class Conversation:
         return messages
 
     def _with_ids(self, messages: list[Message], occasion: str) -> list[Message]:
-        taken = self._known | set(map(key_of, self._unsent.value))
+        taken = self._known.with_keys(map(key_of, self._unsent.value))
         for place, message in enumerate(messages):
             if message.message_id is None:
-                message = messages[place] = identified(message, occasion, taken)
                 wording = wording_of(message)
+                message = messages[place] = identified(message, occasion, taken, wording)
                 self._ids_given[wording] = [*self._ids_given.get(wording, ()), str(message.message_id)]
-            taken.add(key_of(message))
+            taken.add([message])
         return messages
 
     async def respond(
@@ -230,7 +232,7 @@ class Conversation:
             self._requests[key].type in CALLS and a.type not in RESULTS for key, a in self._answers.items()
         ):
             # A computer call has no result but a screenshot, so a history with a cancelled one is of no more use.
-            self._own, self._known = None, set()
+            self._own, self._known = None, Known()
             session = await self._next_session()
             prompt = [*paired([*self._given, *without_approvals([*earlier, *answers])]), *given]
         for message in earlier[self._shown :] if on_update is not None else ():
@@ -245,7 +247,7 @@ class Conversation:
         self._results = self._unstored_results(session, response)
 
         requests = {content.id or content.call_id or "": content for content in response.user_input_requests}
-        self._known.update(keys_of(prompt))
+        self._known.add(prompt)
         said = [self._as_own(message, call) for message in without_approvals([*answers, *response.messages])]
         response.messages = [*earlier, *said] if requests or not earlier else paired([*earlier, *said])
         if self._said is not None and self._said.usage_details:
@@ -262,7 +264,7 @@ class Conversation:
     def _as_own(self, message: Message, call: Call) -> Message:
         if message.message_id is None or key_of(message) in self._known:
             message = identified(message, f"{_occasion(call)} {call.turn.step} {call.turn.executor_id}", self._known)
-        self._known.update(keys_of([message]))
+        self._known.add([message])
         return message
 
     def _unstored_results(self, session: AgentSession, response: AgentResponse[Any]) -> list[Message]:
@@ -286,7 +288,7 @@ class Conversation:
             "agent_session": self._own,
             "unsent": self._unsent,
             "results": self._results,
-            "known": sorted(self._known),
+            "known": self._known.digests(),
             "requests": self._requests,
             "answers": dict(self._answers),
             "given": self._given,
@@ -299,7 +301,7 @@ class Conversation:
     def load(self, data: dict[str, Any]) -> None:
         data = deepcopy(data if "known" in data else _from_first_format(deepcopy(data)))
         self._own = None if data["agent_session"] is None else sealed(data["agent_session"])
-        self._unsent, self._known, self._results = sealed(data["unsent"]), set(data["known"]), data.get("results", [])
+        self._unsent, self._known, self._results = sealed(data["unsent"]), Known(data["known"]), data.get("results", [])
         self._requests, self._answers = data["requests"], data["answers"]
         self._given, self._said = data["given"], data["said"]
         self._shown, self._owed, self._ids_given = data["shown"], data["owed"], data["ids_given"]

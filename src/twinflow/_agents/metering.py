@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from typing import Any, Protocol
 
@@ -45,14 +44,12 @@ class Meter(ChatMiddleware):
         listener = LISTENER.get()
         self.listener = listener if listener is not None and listener.session_id == call.stage.session_id else None
 
-    @contextmanager
-    def as_current(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         """Meanwhile, `TokenCounter` counts for this meter's executor."""
-        token = _CURRENT.set(self)
-        try:
-            yield
-        finally:
-            _CURRENT.reset(token)
+        self._token = _CURRENT.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        _CURRENT.reset(self._token)
 
     async def process(self, context: ChatContext, call_next: Callable[[], Awaitable[None]]) -> None:
         def count(response: ChatResponse[Any]) -> ChatResponse[Any]:

@@ -101,7 +101,7 @@ async def run_agent(
     taken = _taken(agent, arguments, middleware)
     if hasattr(agent, "_twinflow_as_step"):  # A workflow, whose session then becomes part of this one.
         agent = agent._twinflow_as_step(meter, tools and tools.on_run)
-    with meter.as_current():
+    with meter:
         running = agent.run(prompt, stream=on_update is not None, session=session, **taken)
         response: AgentResponse[Any] = await (running if on_update is None else _read_stream(running, on_update, meter))
     meter.finish(response)

@@ -4,9 +4,9 @@ import hashlib
 import json
 from collections.abc import Container, Iterable, Iterator
 from copy import copy
-from functools import lru_cache
 from itertools import count, groupby
-from typing import TypeVar
+from json.encoder import encode_basestring_ascii
+from typing import Any, TypeVar
 
 from twinflow._agents.upstream import AgentResponseUpdate, Content, Message
 
@@ -17,8 +17,6 @@ _TOOL_TRAFFIC = frozenset((*CALLS, *RESULTS))
 CANCELLED = "cancelled"
 """The `exception` of the result that stands in for a cancelled call's."""
 _ECHO = "twinflow_echo"
-_SHORT = 16_384
-_ENCODE = json.JSONEncoder(default=str).encode
 
 _Holder = TypeVar("_Holder", Message, AgentResponseUpdate)
 
@@ -37,21 +35,50 @@ def with_contents(holder: _Holder, contents: list[Content]) -> _Holder:
     return holder
 
 
-def key_of(message: Message) -> str:
+Key = tuple[str | None, ...]
+
+
+def key_of(message: Message) -> Key:
     """The same for one message by whichever route it comes, and different once its words or media are edited."""
     text, is_all = _text_of(message)
-    if is_all and len(text) < _SHORT:
-        return _recent_digest((message.message_id, message.author_name, text))
-    media = [content.uri for content in message.contents if content.uri]
-    return _digest(message.message_id, message.author_name, text, *media)
+    key = message.message_id, message.author_name, text
+    return key if is_all else (*key, *(content.uri for content in message.contents if content.uri))
+
+
+class Known:
+    """A set of keys. A checkpoint holds their digests, which are not made until one is written."""
+
+    _twinflow_is_data = True
+
+    def __init__(self, digests: Iterable[str] = ()) -> None:
+        self._digests = frozenset(digests)
+        self._keys: set[Key] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._keys or self._digests)
+
+    def __contains__(self, key: Any) -> bool:
+        return key in self._keys or (bool(self._digests) and _digest(*key) in self._digests)
+
+    def add(self, messages: Iterable[Message]) -> None:
+        self._keys.update(keys_of(messages))
+
+    def with_keys(self, keys: Iterable[Key]) -> "Known":
+        """A copy that has these too."""
+        more = Known(self._digests)
+        more._keys = self._keys.union(keys)
+        return more
+
+    def digests(self) -> list[str]:
+        if self._keys:
+            self._digests, self._keys = self._digests.union(_digest(*key) for key in self._keys), set()
+        return sorted(self._digests)
 
 
 def wording_of(message: Message) -> str:
     """The same for all messages that say the same, whatever their ids and authors."""
-    text, is_all = _text_of(message)
-    if is_all and len(text) < _SHORT:
-        return _recent_digest((message.role, text, ()))
-    return _digest(message.role, text, [(c.call_id, c.uri) for c in message.contents if c.call_id or c.uri])
+    others = [(c.call_id, c.uri) for c in message.contents if c.call_id or c.uri]
+    return _digest(message.role, _text_of(message)[0], others)
 
 
 def as_echo(message: Message) -> Message:
@@ -62,16 +89,16 @@ def as_echo(message: Message) -> Message:
     return message
 
 
-def keys_of(messages: Iterable[Message]) -> Iterator[str]:
+def keys_of(messages: Iterable[Message]) -> Iterator[Key]:
     """What `is_known` needs in order to know these messages again."""
     for message in messages:
-        yield key_of(message)
-        if message.role == "assistant" and (text := _text_of(message)[0]):
-            yield _recent_digest((text,)) if len(text) < _SHORT else _digest(text)
+        yield (key := key_of(message))
+        if message.role == "assistant" and key[2]:
+            yield (key[2],)
 
 
-def is_known(message: Message, keys: Container[str]) -> bool:
-    return key_of(message) in keys or (_ECHO in message.additional_properties and _digest(message.text) in keys)
+def is_known(message: Message, keys: Container[Key]) -> bool:
+    return key_of(message) in keys or (_ECHO in message.additional_properties and (message.text,) in keys)
 
 
 def unheard(messages: Iterable[Message], history: Iterable[Message]) -> list[Message]:
@@ -80,9 +107,9 @@ def unheard(messages: Iterable[Message], history: Iterable[Message]) -> list[Mes
     return [message for message in messages if message.message_id is None or not is_known(message, keys)]
 
 
-def identified(message: Message, occasion: str, taken: Container[str]) -> Message:
+def identified(message: Message, occasion: str, taken: Container[Key], wording: str | None = None) -> Message:
     """A copy with an id whose key is not taken. Agents that are given one message on one occasion agree on it."""
-    seed, message = _recent_digest((occasion, wording_of(message))), copy(message)
+    seed, message = _digest(occasion, wording or wording_of(message)), copy(message)
     for number in count():
         message.message_id = f"msg_{seed}{number}"
         if key_of(message) not in taken:
@@ -95,17 +122,13 @@ def _text_of(message: Message) -> tuple[str, bool]:
     contents = message.contents
     if len(contents) == 1 and contents[0].type == "text":
         return contents[0].text or "", True
-    return message.text, False
+    return " ".join([content.text or "" for content in contents if content.type == "text"]), False
 
 
 def _digest(*parts: object) -> str:
-    return hashlib.blake2b(_ENCODE(parts).encode(), digest_size=10).hexdigest()
-
-
-@lru_cache(maxsize=256)
-def _recent_digest(parts: tuple[object, ...]) -> str:
-    """Every agent of a team asks for the same few. It is only for short texts, since it keeps them."""
-    return _digest(*parts)
+    """Stored sessions hold these, so the text is that of `json.dumps(parts)`, which would take three times as long."""
+    texts = [encode_basestring_ascii(p) if type(p) is str else "[]" if p == [] else json.dumps(p) for p in parts]
+    return hashlib.blake2b(f"[{', '.join(texts)}]".encode(), digest_size=10).hexdigest()
 
 
 def by_role(answers: Iterable[Content]) -> list[Message]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -300,4 +301,6 @@ class GroupChatBuilder(ReviewableBuilder):
             return AgentBasedGroupChatOrchestrator(leader, registry, **limits)
         if not isinstance(leader, BaseGroupChatOrchestrator):
             raise TypeError(f"An orchestrator factory must return Agent or BaseGroupChatOrchestrator, not {leader!r}.")
+        if ignored := [name for name, limit in limits.items() if limit is not None]:
+            logging.getLogger("twinflow").warning("%s has no effect: an orchestrator has its own limits.", ignored)
         return leader

@@ -184,6 +184,7 @@ class MagenticOrchestrator(BaseGroupChatOrchestrator):
 class _Loop(Loop):
     author = MAGENTIC_MANAGER_NAME
     keeps_planning = False
+    least_rounds = 1
     resets_on = Exception
 
     def __init__(self, hub: MagenticOrchestrator, ctx: WorkflowContext[Any, Any]) -> None:

@@ -338,7 +338,7 @@ def _loads_history(provider: object) -> bool:
 
 
 def _with_ids(messages: list[Message], occasion: str) -> list[Message]:
-    taken, named = set[str](), []
+    taken, named = set[Key](), []
     for message in messages:
         named.append(identified(message, occasion, taken) if message.message_id is None else message)
         taken.add(key_of(named[-1]))

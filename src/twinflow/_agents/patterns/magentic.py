@@ -65,6 +65,8 @@ class Loop(ABC):
     """Of instructions and notices."""
     keeps_planning: ClassVar[bool]
     """Whether the history keeps the planning exchanges and every plan, or only the plan that is followed."""
+    least_rounds: ClassVar[int]
+    """A lower limit on rounds counts as this."""
     resets_on: ClassVar[type[Exception]]
     """The failures of a progress check that make the team start again. Any other fails the run."""
 
@@ -129,7 +131,7 @@ class Loop(ABC):
                 f"The team has started again {RUNAWAY_RESETS} times, since it stalls or its manager writes no usable "
                 "ledger. The run's warnings say which. To allow more, give it a limit on resets."
             )
-        if max_rounds is not None and task.rounds >= max_rounds:
+        if max_rounds is not None and task.rounds >= max(max_rounds, self.least_rounds):
             return "round"
         return "reset" if max_resets is not None and task.resets >= max_resets else None
 

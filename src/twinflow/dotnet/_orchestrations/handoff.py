@@ -54,11 +54,8 @@ def _conversation(call: Call) -> Sealed[list[Message]]:
     return sealed(call.read(handoff.SCOPE, "conversation") or [])
 
 
-def _append(call: Call, messages: Iterable[Message]) -> int:
-    """Returns the conversation's new length."""
-    longer = _conversation(call).extended(messages)
-    call.write(handoff.SCOPE, "conversation", longer)
-    return len(longer.value)
+def _append(call: Call, messages: Iterable[Message]) -> None:
+    call.write(handoff.SCOPE, "conversation", _conversation(call).extended(messages))
 
 
 @clr_name(f"{FRAMEWORK}.Specialized.HandoffStartExecutor")
@@ -68,8 +65,6 @@ class HandoffStartExecutor(ChatProtocolExecutor):
 
     async def TakeTurnAsync(self, messages: list[Message], context: IWorkflowContext, emitEvents: bool | None) -> None:
         call = context._call
-        if call.stage.pending:
-            raise InvalidOperationException("An agent is waiting for an answer. Give it before the next message.")
         _append(call, messages)
         handoff.note_user(call)
         await context.SendMessageAsync(HandoffState(call.read(handoff.SCOPE, "last_speaker"), emitEvents))
@@ -95,14 +90,17 @@ class HandoffAgentExecutor(AIAgentHostExecutor):
     @MessageHandler
     async def _take_over(self, state: HandoffState, context: IWorkflowContext) -> None:
         call, seen = context._call, await context.ReadStateAsync("Seen", default=0)
-        news = handoff.without_calls(_conversation(call).value[seen:], self._rules.hidden_tools)
+        messages = _conversation(call).value
+        await context.QueueStateUpdateAsync("Seen", len(messages))
+        # Its own last reply is among these, and its conversation knows it.
+        news = handoff.without_calls(messages[seen:], self._rules.hidden_tools)
         self._conversation.hear(news, call, self._as_heard)
         self._emit_events = state.emit_events
         await self._pass_on(await self._conversation.respond(call, self._on_update(context), {}), context)
 
     async def _send_on(self, reply: Reply, context: IWorkflowContext) -> None:
         call, said = context._call, reply.response.messages
-        await context.QueueStateUpdateAsync("Seen", _append(call, said))
+        _append(call, said)
         call.write(handoff.SCOPE, "last_speaker", self.Id)
         if (target := handoff.chosen_target(said, self._rules.tools)) is not None:
             handoff.note_handoff(call, target, self._rules.max_handoffs)

@@ -187,6 +187,7 @@ class MagenticOrchestrator(Hub):
 class _Loop(Loop):
     author = None
     keeps_planning = True
+    least_rounds = 0
     resets_on = UnreadableLedgerError
 
     def __init__(self, hub: MagenticOrchestrator, context: IWorkflowContext) -> None:
