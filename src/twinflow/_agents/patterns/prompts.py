@@ -23,16 +23,20 @@ Decide whether it is finished and, if it is not, who speaks next. Reply with one
 CHOOSE_AGAIN = "That reply could not be used: {problem}. Reply again, with the JSON object alone."
 
 FACTS = """\
-A team is about to work on this task:
+You lead a team that has been given this task:
 
+<task>
 {task}
+</task>
 
-Before anyone plans, take stock. Write four short lists under these headings, and nothing else:
+Do not do the task: the team will. Your job now is only to take stock. Write four short lists under these headings:
 
 Given: facts that the task itself states.
 To look up: facts that must be found, and where.
 To work out: what must be calculated or deduced.
-Assumed: what you remember or can reasonably guess."""
+Assumed: what you remember or can reasonably guess.
+
+Begin your reply with "Given:"."""
 PLAN = """\
 The team is:
 
@@ -69,7 +73,8 @@ for this team:
 
 {team}"""
 PROGRESS_QUESTIONS = """\
-- is_request_satisfied: has the team now done all that the task asks? A plan alone is not enough.
+- is_request_satisfied: have the members' own replies done all that the task asks? Facts and plans do not count, so \
+if no member has replied yet, answer false.
 - is_in_loop: is the team repeating the same requests or replies?
 - is_progress_being_made: did the last replies bring the task closer? At the start, answer true.
 - next_speaker: who should act next? One of: {names}.
@@ -96,7 +101,7 @@ Answer these questions:
 
 {questions}
 
-Reply with one JSON object of this form, and nothing else:
+Reply with one JSON object of this form, and nothing else. Keep each reason to a few words.
 
 {schema}"""
 FINAL_ANSWER = """\
