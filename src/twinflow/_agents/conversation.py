@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy, deepcopy
 from typing import Any, TypeVar, cast
 
-from attrs import frozen
+from attrs import define
 
 from twinflow._agents import AgentLike
 from twinflow._agents.metering import Meter
@@ -44,8 +44,10 @@ from twinflow._local.invocation import Invocation
 
 T = TypeVar("T")
 
+_NOTHING: Sealed[list[Message]] = Sealed([])
 
-@frozen
+
+@define
 class Reply:
     """A whole turn, unless it has `requests`, such as tool calls that need approval, by their ids."""
 
@@ -83,7 +85,7 @@ class Conversation:
     def reset(self) -> None:
         """Forget all that was heard and said."""
         self._own: Sealed[AgentSession] | None = None
-        self._unsent: Sealed[list[Message]] = Sealed([])
+        self._unsent: Sealed[list[Message]] = _NOTHING
         self._results: list[Message] = []
         """Tool results that ended its last turn, and that its history lacks since no call of the model followed."""
         self._known = Known()
@@ -168,7 +170,8 @@ class Conversation:
                 wording = wording_of(message)
                 message = messages[place] = identified(message, occasion, taken, wording)
                 self._ids_given[wording] = [*self._ids_given.get(wording, ()), str(message.message_id)]
-            taken.add([message])
+            if place < len(messages) - 1:
+                taken.add([message])
         return messages
 
     async def respond(
@@ -184,12 +187,13 @@ class Conversation:
         session, unsent = await self._next_session(), self._unsent.value
         taken = self._owed[0] if self._owed else len(unsent)
         new = given = paired(unsent[:taken])
-        if len({message.message_id for message in given}) < len(given):
+        if len(given) > 1 and len({message.message_id for message in given}) < len(given):
             new = given = paired(_first_of_each(given))
         if self._known and self._remembers(session):
             new = [*self._results, *paired([m for m in given if not is_known(m, self._known)])]
         reply = await self._run(call, session, given, [*new, *nudge], on_update, arguments)
-        self._unsent, self._owed = Sealed(unsent[taken:]), [count - taken for count in self._owed[1:]]
+        self._unsent = Sealed(unsent[taken:]) if self._owed else _NOTHING
+        self._owed = self._owed and [count - taken for count in self._owed[1:]]
         return reply
 
     async def resume(self, call: Call, on_update: OnUpdate | None, arguments: Mapping[str, Any]) -> Reply:
@@ -340,7 +344,7 @@ def _shallow_copy(response: AgentResponse[Any]) -> AgentResponse[Any]:
     if type(response) is not AgentResponse:  # Its own way to copy searches for a subclass's slots.
         return copy(response)
     own = object.__new__(AgentResponse)
-    vars(own).update(vars(response))
+    own.__dict__ = response.__dict__.copy()
     return own
 
 

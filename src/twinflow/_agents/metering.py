@@ -73,6 +73,8 @@ class Meter(ChatMiddleware):
 
     def finish(self, response: AgentResponse[Any]) -> None:
         """Count what the middleware did not see, which is everything if the agent or its client takes none."""
+        if response.usage_details == self._counted:
+            return
         rest = {name: count - self._counted.get(name, 0) for name, count in counts_of(response.usage_details).items()}
         self.spend(getattr(response, "model", None), {name: count for name, count in rest.items() if count > 0})
 

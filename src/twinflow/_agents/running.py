@@ -114,6 +114,8 @@ def _taken(agent: AgentLike, arguments: Mapping[str, Any], middleware: list[Any]
     names = _keywords(type(agent).run) if inspect.ismethod(agent.run) else _keywords.__wrapped__(agent.run)
     given, for_client = dict(arguments), arguments.get("client_kwargs") or {}
     if middleware and (names is None or "middleware" in names) and "middleware" not in for_client:
+        if not given:
+            return {"middleware": middleware}
         given["middleware"] = middleware
     elif middleware and hasattr(agent, "client"):
         given["client_kwargs"] = {**for_client, "middleware": [*for_client.get("middleware", ()), *middleware]}

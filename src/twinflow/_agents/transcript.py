@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Container, Iterable, Iterator
 from copy import copy
+from functools import lru_cache
 from itertools import count, groupby
 from json.encoder import encode_basestring_ascii
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ _TOOL_TRAFFIC = frozenset((*CALLS, *RESULTS))
 CANCELLED = "cancelled"
 """The `exception` of the result that stands in for a cancelled call's."""
 _ECHO = "twinflow_echo"
+_APPROVALS = frozenset({"function_approval_request", "function_approval_response"})
 
 _Holder = TypeVar("_Holder", Message, AgentResponseUpdate)
 
@@ -77,8 +79,9 @@ class Known:
 
 def wording_of(message: Message) -> str:
     """The same for all messages that say the same, whatever their ids and authors."""
-    others = [(c.call_id, c.uri) for c in message.contents if c.call_id or c.uri]
-    return _digest(message.role, _text_of(message)[0], others)
+    text, is_all = _text_of(message)
+    others = () if is_all else tuple((c.call_id, c.uri) for c in message.contents if c.call_id or c.uri)
+    return _digest(message.role, text, others)
 
 
 def as_echo(message: Message) -> Message:
@@ -125,9 +128,10 @@ def _text_of(message: Message) -> tuple[str, bool]:
     return " ".join([content.text or "" for content in contents if content.type == "text"]), False
 
 
+@lru_cache(maxsize=8)  # Agents that are given one message at once ask for the same.
 def _digest(*parts: object) -> str:
     """Stored sessions hold these, so the text is that of `json.dumps(parts)`, which would take three times as long."""
-    texts = [encode_basestring_ascii(p) if type(p) is str else "[]" if p == [] else json.dumps(p) for p in parts]
+    texts = [encode_basestring_ascii(p) if type(p) is str else "[]" if p == () else json.dumps(p) for p in parts]
     return hashlib.blake2b(f"[{', '.join(texts)}]".encode(), digest_size=10).hexdigest()
 
 
@@ -140,17 +144,25 @@ def by_role(answers: Iterable[Content]) -> list[Message]:
     return [Message(key, list(group)) for key, group in groupby(sorted(answers, key=role), role)]
 
 
-def without_approvals(messages: Iterable[Message]) -> Iterator[Message]:
-    """An approval is between one agent and the caller. Another agent would try to act on it."""
+def _holds(messages: list[Message], types: Container[str]) -> bool:
     for message in messages:
-        kept = [content for content in message.contents if not content.type.startswith("function_approval_")]
-        if kept or not message.contents:
-            yield with_contents(message, kept)
+        for content in message.contents:
+            if content.type in types:
+                return True
+    return False
+
+
+def without_approvals(messages: list[Message]) -> list[Message]:
+    """An approval is between one agent and the caller. Another agent would try to act on it."""
+    if not _holds(messages, _APPROVALS):
+        return messages
+    pairs = ((message, [c for c in message.contents if c.type not in _APPROVALS]) for message in messages)
+    return [with_contents(message, kept) for message, kept in pairs if kept or not message.contents]
 
 
 def paired(messages: list[Message]) -> list[Message]:
     """As a model's provider wants them: results straight after their calls, and neither without the other."""
-    if _TOOL_TRAFFIC.isdisjoint([content.type for message in messages for content in message.contents]):
+    if not _holds(messages, _TOOL_TRAFFIC):
         return messages
     open_calls: dict[str | None, tuple[int, Content]] = {}
     whole: set[int] = set()

@@ -156,7 +156,9 @@ def _made_directly(node: Node, pattern: Executor) -> Node:
 
     def make(session_id: str) -> Actor:
         own = object.__new__(type(pattern))
-        vars(own).update(vars(pattern), **{name: value.anew() for name, value in changing.items()})
+        fields = own.__dict__ = pattern.__dict__.copy()
+        for name, value in changing.items():
+            fields[name] = value.anew()
         return actor.acting_for(own).owning_fields()
 
     return evolve(node, actor=None, is_pattern=False, factory=make)

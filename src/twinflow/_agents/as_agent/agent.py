@@ -24,7 +24,7 @@ from twinflow._agents.as_agent.incoming import (
 from twinflow._agents.as_agent.providers import ProviderContext
 from twinflow._agents.as_agent.reply import Reply
 from twinflow._agents.metering import LISTENER, Meter
-from twinflow._agents.transcript import as_echo, identified, key_of
+from twinflow._agents.transcript import Key, as_echo, identified, key_of
 from twinflow._agents.upstream import (
     AgentInvalidRequestException,
     AgentResponse,

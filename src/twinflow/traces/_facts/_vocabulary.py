@@ -35,7 +35,13 @@ Told = dict[Fact | str, Any]
 """
 
 LIST_FACTS = frozenset({"sources", "targets", "dropped_targets", "requests_asked", "stalled_joins", "stalled_sources"})
-_NUMBER_FACTS: Mapping[Fact, tuple[type, ...]] = {"superstep": (int,), "attempt": (int,), "request_wait": (float, int)}
+_NUMBER_FACTS: Mapping[Fact, tuple[type, ...]] = {
+    "superstep": (int,),
+    "attempt": (int,),
+    "input_tokens": (int,),
+    "output_tokens": (int,),
+    "request_wait": (float, int),
+}
 
 _ATTRIBUTES = [a for profile in PROFILES.values() for shape in profile.spans.values() for a in shape.attributes]
 LIST_KEYS = frozenset({INFERRED, UNKNOWN, *(a.key for a in _ATTRIBUTES if a.fact in LIST_FACTS)})
