@@ -179,6 +179,62 @@ async def test_a_request_that_holds_a_lock_lets_go_of_it(together, monkeypatch, 
     assert (await flow.run(responses={"a": "1", "b": "2"})).get_outputs() == [["1", "2", "c"]]
 
 
+@pytest.mark.parametrize("together", [asyncio.gather, with_task_group, with_exceptions])
+@pytest.mark.parametrize("patience", [0, 60])
+async def test_branches_that_work_in_no_step_reach_their_requests(together, patience, monkeypatch, ran):
+    monkeypatch.setattr(pausing, "PATIENCE_SECONDS", patience)
+
+    async def branch(number):
+        for _ in range(100 * number):
+            await asyncio.sleep(0)
+        return number if number == 3 else await asyncio.wait_for(get_run_context().request_info(number, int), 60)
+
+    async def pair(*numbers):
+        return await together(*map(branch, numbers))
+
+    @workflow
+    async def four(_: str) -> list:
+        ran.append(await together(pair(0, 1), pair(2, 3)))
+        return ran
+
+    questions = asked(await four.run("go"))
+    assert (list(questions.values()), ran, asyncio.get_running_loop().get_task_factory()) == ([0, 1, 2], [], None)
+    assert (await four.run(responses=questions)).get_outputs() == [[[[0, 1], [2, 3]]]]
+
+
+async def test_a_branch_that_waits_for_the_answer_does_not_hold_up_the_pause(monkeypatch):
+    monkeypatch.setattr(pausing, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(pausing, "LAST_SECONDS", 0)
+
+    @workflow
+    async def relay(_: str, ctx: RunContext) -> int:
+        answers = asyncio.Queue()
+
+        async def ask():
+            answers.put_nowait(await ctx.request_info("n", int))
+
+        return (await asyncio.gather(ask(), answers.get()))[1]
+
+    await relay.run("go")
+    assert (await relay.run(responses={"auto::0": 2})).get_outputs() == [2]
+
+
+async def test_a_request_that_the_function_gives_up_is_never_made(write):
+    @step
+    async def give_up() -> None:
+        asking = asyncio.create_task(get_run_context().request_info("n", int))
+        await asyncio.sleep(0)
+        asking.cancel()
+
+    @workflow
+    async def hasty(topic: str) -> str:
+        await give_up()
+        return (await write(topic)).text
+
+    result = await hasty.run("tea")
+    assert (result.get_outputs(), asked(result)) == (["on tea"], {})
+
+
 async def test_the_first_answer_may_win_a_race(built):
     @workflow
     async def race(_: str, ctx: RunContext) -> str:

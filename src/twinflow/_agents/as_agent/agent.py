@@ -216,7 +216,7 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
         command.compose = lambda loaded: self._arrivals(call, loaded, providers, state)
         carried = None if self._outer is None else CarriedStorage(state, *self._outer)
         session_id, store = (carried.session_id, carried) if carried else await self._locate(call, given, command)
-        reply = Reply(session_id, self._outer and self._outer[0])
+        reply = Reply(session_id, self._outer and self._outer[0], is_streamed=call.stream)
 
         async def run(events: Events, feed: Feed | None) -> None:
             token = LISTENER.set(reply)

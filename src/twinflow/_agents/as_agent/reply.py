@@ -20,7 +20,8 @@ _Key = tuple[str | None, str | None]
 class Reply:
     """Each method that adds to it returns the updates that a stream shows for that. It is a `metering.Listener`."""
 
-    def __init__(self, session_id: str, outer: Meter | None) -> None:
+    def __init__(self, session_id: str, outer: Meter | None, *, is_streamed: bool) -> None:
+        self._is_streamed = is_streamed
         self.id = new_uuid()
         self.session_id = session_id
         self.outer = outer
@@ -88,6 +89,9 @@ class Reply:
             if message.message_id is None or (source, message.message_id) in self._parts:
                 message = copy(message)
                 message.message_id = new_uuid()
+            if self._is_streamed and message.author_name is None:
+                message = copy(message)
+                message.author_name = source
             self._parts[key := (source, message.message_id)] = message
             self._open_turns.get(source, []).append(key)
             update = AgentResponseUpdate(

@@ -14,11 +14,14 @@ from typing import Any, NoReturn
 from attrs import Factory, define
 
 from twinflow._local.feed import Signal
+from twinflow._python.functional.tasks import Task, TaskTree
 
 _QUIET_ROUNDS = 24
 """Rounds of the event loop with no step or request, after which every branch that was ready has had its turn."""
 PATIENCE_SECONDS = 1.0
-"""A step may be waiting for a lock that a blocked task holds. After this long, the blocked tasks are cancelled."""
+"""A branch may be waiting for a lock that a blocked task holds. After this long, the blocked tasks are cancelled."""
+LAST_SECONDS = 30.0
+"""How much longer a branch that is in no step gets. It may be waiting for something that only the answer brings."""
 
 
 @define(eq=False)
@@ -46,6 +49,8 @@ class Branches:
     def __init__(self) -> None:
         self.requests: dict[str, Any] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._tree = TaskTree(self._note_end)
+        self._askers: dict[str, Task | None] = {}
         self._running: set[Scope] = set()
         self._working: set[Scope] = set()
         """The running steps that hold no blocked request."""
@@ -56,7 +61,7 @@ class Branches:
 
     async def run(self, body: Coroutine[Any, Any, Any]) -> Any:
         """What the body returns, or None if it has paused, in which case `requests` is not empty."""
-        root = self._root = asyncio.Task(body)
+        root = self._root = self._tree.start(body)
         root.add_done_callback(lambda _: self._changed.wake())
         try:
             await self._wait_for_halt()
@@ -74,25 +79,31 @@ class Branches:
         while not self._root.done() or (self._is_unwinding and (self._root.cancelled() or not self._root.exception())):
             if not self.requests:
                 await self._changed.wait()
-            elif self._working:
-                if not await self._changes_within(None if self._is_unwinding else PATIENCE_SECONDS):
+            elif self._is_busy() and not self._is_unwinding:
+                if not await self._changes_within(PATIENCE_SECONDS) and self.requests:
                     self._is_unwinding = True
                     self._blocks.wake()
+            elif self._is_busy():
+                if not await self._changes_within(None if self._working else LAST_SECONDS):
+                    return
             else:
                 before = self._changes
                 for _ in range(_QUIET_ROUNDS):
                     await asyncio.sleep(0)
-                if self._changes == before:
+                if self._changes == before and not self._is_busy():
                     return
+
+    def _is_busy(self) -> bool:
+        return bool(self._working) or self._tree.has_busy_branch(self._askers.values())
 
     async def _changes_within(self, seconds: float | None) -> bool:
         done, _ = await asyncio.wait([self._changed.wait()], timeout=seconds)
         return bool(done)
 
     async def _cancel_tasks(self) -> None:
-        if tasks := [task for task in (self._root, *self._tasks) if not task.done()]:
+        if tasks := [task for task in (self._root, *self._tasks, *self._tree.branches) if not task.done()]:
             for task in set(tasks):
-                if not task.cancelling():
+                if not (isinstance(task, asyncio.Task) and task.cancelling()):
                     task.cancel()
             await asyncio.wait(tasks)
 
@@ -114,9 +125,12 @@ class Branches:
         finally:
             self._running.discard(scope)
             self._working.discard(scope)
-            self._note_change()
-            if self._is_unwinding and not self._working:
-                self._root.cancel()  # It may be about to take a cancelled request for a result of `gather`.
+            self._note_end()
+
+    def _note_end(self) -> None:
+        self._note_change()
+        if self._is_unwinding and not self._is_busy():
+            self._root.cancel()  # It may be about to take a cancelled request for a result of `gather`.
 
     def check_answered(self, scope: Scope) -> None:
         """A step that has swallowed the cancellation of its request has no true result."""
@@ -124,7 +138,7 @@ class Branches:
             raise asyncio.CancelledError
 
     async def block(self, scope: Scope, key: str, request: Any) -> NoReturn:
-        self.requests[key] = request
+        self.requests[key], self._askers[key] = request, asyncio.current_task()
         for each in scope.chain():
             each.blocked += 1
             self._working.discard(each)
@@ -135,7 +149,7 @@ class Branches:
             raise asyncio.CancelledError
         finally:
             if not (self._is_unwinding or self._is_over):  # The function itself has given up on it.
-                self.requests.pop(key, None)
+                del self.requests[key], self._askers[key]
                 for each in scope.chain():
                     each.blocked -= 1
                     if not each.blocked and each in self._running:
