@@ -8,7 +8,7 @@ import agent_framework_orchestrations as theirs
 import pytest
 from hypothesis import given, settings
 
-from compat.agents.compare import Judge, broken_invariants, crashed
+from compat.agents.compare import Judge, broken_invariants, crashed, executor_spans
 from compat.agents.record_upstream import record_upstream
 from twinflow import orchestrations
 from twinflow.testing import record
@@ -18,29 +18,37 @@ PATTERNS = ["sequential", "concurrent", "handoff", "group_chat", "magentic"]
 FEW = settings(max_examples=settings().max_examples // 3)
 
 
-def fault_in_ledger(scenario, real):
-    """The faults that the comparer does not see by itself. Such a run is held to its tools, requests and last words."""
+def meets_fault_in_ledger(scenario, real):
+    """Those that the comparer does not see by itself: words lost before a pause, and a speaker with no input."""
     options = scenario["options"]
-    if "approval" in real["requests"]:
-        return "loses what was said before the pause"
-    if scenario["pattern"] == "group_chat" and "speakers" in options:
-        order = islice(cycle(options["speakers"]), options["rounds"])
-        return "gives a speaker no input" if any(one == other for one, other in pairwise(order)) else None
-    return None
+    order = islice(cycle(options["speakers"]), options["rounds"]) if "speakers" in options else ()
+    return "approval" in real["requests"] or any(one == other for one, other in pairwise(order))
+
+
+def words(recording):
+    contents = (content for step in recording["outputs"] for message in step for content in message["contents"])
+    return {content["text"] for content in contents if "text" in content}
+
+
+def check_beside_upstream(scenario):
+    real, ours = asyncio.run(record_upstream(scenario)), asyncio.run(record(scenario, "python", "python-1.26"))
+    judge = Judge(scenario, {**real, "order_dependent": scenario["pattern"] == "concurrent"})
+    if judge.crashed or not meets_fault_in_ledger(scenario, real):
+        assert list(judge.differences(ours)) == []
+        return
+    assert list(broken_invariants(scenario, ours)) == []
+    assert (sorted(ours["tools_run"]), ours["requests"]) == (sorted(real["tools_run"]), real["requests"])
+    assert [len(calls) for calls in ours["calls"].values()] == [len(calls) for calls in real["calls"].values()]
+    assert executor_spans(ours) == executor_spans(real)
+    assert words(ours) >= words(real)
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_twinflow_covers_what_upstream_does(pattern):
     # Upstream's later turns of a group chat are all faulty, and so are the sessions of its workflow agents.
-    @FEW
-    @given(agent_scenarios([pattern], turns=pattern != "group_chat", as_agent=False))
-    def check(scenario):
-        real = asyncio.run(record_upstream(scenario))
-        judge = Judge(scenario, real)
-        judge.fault = judge.fault or fault_in_ledger(scenario, real)
-        assert list(judge.differences(asyncio.run(record(scenario, "python", "python-1.26")))) == []
-
-    check()
+    # How far the others get when one of several agents fails is an accident.
+    drawn = agent_scenarios([pattern], turns=pattern != "group_chat", failures=pattern != "concurrent", as_agent=False)
+    FEW(given(drawn)(check_beside_upstream))()
 
 
 @pytest.mark.parametrize("api", ["python", "dotnet"])

@@ -4,10 +4,10 @@ import asyncio
 from functools import partial
 
 import pytest
-from agent_framework import Message, agent_middleware
+from agent_framework import Message, agent_middleware, chat_middleware
 
 from tests.orchestrations.teams import OPTIONS, Nested, Restarting, played, scenario
-from twinflow import Retry, dotnet, orchestrations
+from twinflow import InMemoryCheckpointStorage, Retry, dotnet, orchestrations
 from twinflow.testing import SpanCapture, record, scripted_agent, scripted_manager
 from twinflow.traces import check
 
@@ -80,7 +80,9 @@ def users_in(call):
     return {word for message in call.messages for word in message.text.replace('"', " ").split() if word[:5] == "user-"}
 
 
-async def many_at_once(pattern, api, count):
+def echoing_agents(pattern):
+    """Two members and a manager, whose replies depend only on their prompts."""
+
     def answer(call):
         return " ".join(users_in(call))
 
@@ -102,7 +104,11 @@ async def many_at_once(pattern, api, count):
 
     slow = {"middleware": [agent_middleware(overlap)]}
     replies = {"first": hand_over, "second": answer, "manager": manage}
-    agents = [scripted_agent(name, reply, **slow) for name, reply in replies.items()]
+    return [scripted_agent(name, reply, **slow) for name, reply in replies.items()]
+
+
+async def many_at_once(pattern, api, count):
+    agents = echoing_agents(pattern)
     builder = builder_of(pattern, api, *agents)
     workflow = builder.build() if api == "python" else builder.Build(strict=True)
     usages = await asyncio.gather(*(run(workflow, f"user-{number}") for number in range(count)))
@@ -120,9 +126,8 @@ async def test_sessions_that_overlap_keep_apart_and_count_their_own_tokens(patte
 
 @pytest.mark.load
 @each_pattern
-@pytest.mark.parametrize("api", ["python"])
-async def test_a_thousand_sessions_at_once(pattern, api):
-    await many_at_once(pattern, api, 1000)
+async def test_a_thousand_sessions_at_once(pattern):
+    await many_at_once(pattern, "python", 1000)
 
 
 @each_pattern
@@ -166,3 +171,43 @@ async def test_its_trace_keeps_the_contract(pattern, api):
     capture = SpanCapture()
     await record(scenario(pattern), api, api, capture=capture)
     assert [finding for finding in check(capture.spans).findings if finding.level == "violation"] == []
+
+
+@each_pattern
+async def test_a_team_goes_on_from_any_of_its_checkpoints(pattern):
+    def build(agents):
+        return builder_of(pattern, "python", *agents).with_checkpointing(store).build()
+
+    def last_prompts(agents):
+        return {agent.name: [m.text for m in agent.client.calls[-1].messages] for agent in agents if agent.client.calls}
+
+    store, first = InMemoryCheckpointStorage(), echoing_agents(pattern)
+    await (workflow := build(first)).run("user-1")
+    resumed = 0
+    for checkpoint in await store.list_checkpoints(workflow_name=workflow.name):
+        await build(again := echoing_agents(pattern)).run(checkpoint_id=checkpoint.checkpoint_id)
+        assert last_prompts(again).items() <= last_prompts(first).items()
+        resumed += bool(last_prompts(again))
+    assert resumed >= 2
+
+
+@pytest.mark.parametrize("api", APIS)
+async def test_a_service_that_keeps_the_history_is_sent_a_handoffs_result_once(api):
+    @chat_middleware
+    async def keep(context, call_next):
+        await call_next()
+        context.result.conversation_id = "thread"
+
+    served = {"middleware": [keep], "default_options": {"store": True}}
+    served["require_per_service_call_history_persistence"] = api == "python"
+    first = scripted_agent("first", {"handoff": "second"}, "Back.", **served)
+    builder = builder_of("handoff", api, first, second := scripted_agent("second", {"text": "No.", "handoff": "first"}), None)
+    if api == "python":
+        await builder.build().run("Go.")
+    else:
+        async with dotnet.InProcessExecution.OpenStreamingAsync(builder.WithHandoff(second, first).Build()) as run:
+            await run.TrySendMessageAsync("Go.")
+            await run.TrySendMessageAsync(dotnet.TurnToken())
+            _ = [event async for event in run.WatchStreamAsync(blockOnPendingRequest=False)]
+    sent = [c.call_id or c.text for call in first.client.calls for m in call.messages for c in m.contents]
+    assert sent == ["Go.", "first-1", "No."]

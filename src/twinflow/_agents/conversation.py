@@ -248,7 +248,7 @@ class Conversation:
         response = _shallow_copy(await run_agent(self._agent, prompt, session, on_update, arguments, tools, meter))
         self.has_run_tools = False
         self._own = Sealed(session)
-        self._results = self._unstored_results(session, response)
+        self._results = self._unstored_results(session, response, meter)
 
         requests = {content.id or content.call_id or "": content for content in response.user_input_requests}
         self._known.add(prompt)
@@ -271,12 +271,16 @@ class Conversation:
         self._known.add([message])
         return message
 
-    def _unstored_results(self, session: AgentSession, response: AgentResponse[Any]) -> list[Message]:
+    def _unstored_results(self, session: AgentSession, response: AgentResponse[Any], meter: Meter) -> list[Message]:
         """A tool can end a turn, as a handoff does. A history that is written at each call of the model misses that."""
         if not response.messages or response.messages[-1].role != "tool" or response.user_input_requests:
             return []
-        is_per_call = getattr(self._agent, "require_per_service_call_history_persistence", False)
-        return response.messages[-1:] if is_per_call or session.service_session_id is not None else []
+        last = response.messages[-1]
+        if session.service_session_id is None:
+            return [last] if getattr(self._agent, "require_per_service_call_history_persistence", False) else []
+        # The agent may have told the service itself, in a call of its own.
+        sent = [(content.call_id, content.result) for message in meter.last_prompt for content in message.contents]
+        return [] if all((content.call_id, content.result) in sent for content in last.contents) else [last]
 
     def _histories(self) -> list[HistoryProvider]:
         providers = getattr(self._agent, "context_providers", None) or ()

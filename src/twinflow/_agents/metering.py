@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
 
 from twinflow._agents import AgentLike
-from twinflow._agents.upstream import AgentResponse, ChatContext, ChatMiddleware, ChatResponse
+from twinflow._agents.upstream import AgentResponse, ChatContext, ChatMiddleware, ChatResponse, Message
 from twinflow._core.call import Call
 from twinflow._core.usage import Counts, summed
 
@@ -41,6 +41,7 @@ class Meter(ChatMiddleware):
         self._agent = agent
         self._inner_id = inner_id
         self._counted: Counts = {}
+        self.last_prompt: Sequence[Message] = ()
         listener = LISTENER.get()
         self.listener = listener if listener is not None and listener.session_id == call.stage.session_id else None
 
@@ -57,6 +58,7 @@ class Meter(ChatMiddleware):
             self.spend(model, counts_of(response.usage_details))
             return response
 
+        self.last_prompt = context.messages
         # An agent with a `TokenCounter` of its own may be a step too, and then two meters see each reply.
         if _COUNTING in context.metadata:
             await call_next()

@@ -210,7 +210,9 @@ class StandardMagenticManager(MagenticManagerBase):
         facts, plan = ("", "") if ledger is None else (ledger.facts.text, ledger.plan.text)
         values = {"task": context.task, "names": names, "facts": facts, "old_facts": facts, "plan": plan}
         values |= {"team": describe_team(context.participant_descriptions), "schema": prompts.PROGRESS_SCHEMA}
-        values["questions"] = prompts.PROGRESS_QUESTIONS.format(names=names)
+        # A small model takes its own plan for the finished work.
+        is_done = prompts.NOT_STARTED if context.round_count == 1 else prompts.IS_DONE
+        values["questions"] = prompts.PROGRESS_QUESTIONS.format(names=names, is_done=is_done)
         return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]) if found[1] else found[0][0], prompt)
 
     async def _complete(self, messages: list[Message]) -> Message:

@@ -72,9 +72,10 @@ Say in a sentence what was wrong with the last plan. Then write a new one that a
 for this team:
 
 {team}"""
+IS_DONE = "have the members' own replies done all that the task asks? Facts and plans do not count."
+NOT_STARTED = "the work is only starting and no member has replied yet, so the answer is false."
 PROGRESS_QUESTIONS = """\
-- is_request_satisfied: have the members' own replies done all that the task asks? Facts and plans do not count, so \
-if no member has replied yet, answer false.
+- is_request_satisfied: {is_done}
 - is_in_loop: is the team repeating the same requests or replies?
 - is_progress_being_made: did the last replies bring the task closer? At the start, answer true.
 - next_speaker: who should act next? One of: {names}.
@@ -101,7 +102,7 @@ Answer these questions:
 
 {questions}
 
-Reply with one JSON object of this form, and nothing else. Keep each reason to a few words.
+Reply with one JSON object of this form, and nothing else:
 
 {schema}"""
 FINAL_ANSWER = """\
