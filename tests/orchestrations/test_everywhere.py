@@ -201,7 +201,9 @@ async def test_a_service_that_keeps_the_history_is_sent_a_handoffs_result_once(a
     served = {"middleware": [keep], "default_options": {"store": True}}
     served["require_per_service_call_history_persistence"] = api == "python"
     first = scripted_agent("first", {"handoff": "second"}, "Back.", **served)
-    builder = builder_of("handoff", api, first, second := scripted_agent("second", {"text": "No.", "handoff": "first"}), None)
+    builder = builder_of(
+        "handoff", api, first, second := scripted_agent("second", {"text": "No.", "handoff": "first"}), None
+    )
     if api == "python":
         await builder.build().run("Go.")
     else:
