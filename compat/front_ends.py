@@ -2,7 +2,6 @@
 
 import json
 from contextlib import contextmanager
-from functools import partial
 
 import pytest
 from agent_framework import FileCheckpointStorage, InMemoryCheckpointStorage, tool
@@ -90,8 +89,8 @@ def payer_as_agent(api, paid):
 
 
 @contextmanager
-def ag_ui(served):
-    add_agent_framework_fastapi_endpoint(app := FastAPI(), served, "/", authorization_scope_resolver=lambda: "ann")
+def ag_ui(served, user=lambda: "ann"):
+    add_agent_framework_fastapi_endpoint(app := FastAPI(), served, "/", authorization_scope_resolver=user)
     with TestClient(app) as client:
         yield lambda thread, **body: events_of(client.post("/", json={"threadId": thread, "messages": [], **body}))
 
@@ -113,7 +112,11 @@ def test_ag_ui_takes_an_approval_after_a_restart(where, tmp_path):
         ours, theirs = twinflow.FileCheckpointStorage(tmp_path), FileCheckpointStorage(tmp_path)
         workflow = refunds(paid, ours if where == "builder" else None)
         store = None if where == "builder" else theirs
-        return ag_ui(AgentFrameworkWorkflow(workflow_factory=partial(as_upstream, workflow), checkpoint_storage=store))
+        return ag_ui(
+            AgentFrameworkWorkflow(
+                workflow_factory=lambda _: as_upstream(workflow, conversation=True), checkpoint_storage=store
+            )
+        )
 
     with started() as post:
         [asked] = post("t", messages=[user("u", "refund")])[-1]["outcome"]["interrupts"]
@@ -129,16 +132,19 @@ def test_ag_ui_sends_the_whole_thread_and_the_agent_hears_it_once(kind):
     agent, thread = scripted_agent("ann", lambda messages: f"reply {len(messages)}"), []
     workflow = WorkflowBuilder(start_executor=agent).build()
     served = {
-        "workflow": AgentFrameworkWorkflow(workflow_factory=partial(as_upstream, workflow)),
+        "workflow": AgentFrameworkWorkflow(workflow_factory=lambda _: as_upstream(workflow, conversation=True)),
         "python": workflow.as_agent(),
         "dotnet": dotnet.WorkflowBuilder(agent).Build().AsAIAgent(name="team"),
     }
-    with ag_ui(served[kind]) as post:
+    users = ["ann"]
+    with ag_ui(served[kind], lambda: users[-1]) as post:
         for number in range(3):
             thread.append(user(f"u{number}", "more"))
             thread.append({"id": f"a{number}", "role": "assistant", "content": text_of(post("t", messages=thread))})
         post("other", messages=[user("u", "hello")])
-    assert list(map(len, agent.client.calls)) == [1, 3, 5, 1]
+        users.append("bob")
+        post("t", messages=[user("b", "hello")])
+    assert list(map(len, agent.client.calls)) == [1, 3, 5, 1, 1]
 
 
 @pytest.mark.parametrize("api", ["python", "dotnet"])
@@ -150,6 +156,14 @@ def test_ag_ui_serves_a_workflow_as_an_agent_with_approvals(api, approves):
             resume = [{"interruptId": interrupt["id"], "status": "resolved", "payload": {"approved": approves}}]
             assert text_of(post(thread, resume=resume)).endswith("all done")
     assert paid == ["once", "once"] * approves
+
+
+@pytest.mark.parametrize("api", ["python", "dotnet"])
+def test_ag_ui_cancels_the_approval_of_a_workflow_as_an_agent(api):
+    with ag_ui(payer_as_agent(api, paid := [])) as post:
+        [interrupt] = post("t", messages=[user("u", "refund")])[-1]["outcome"]["interrupts"]
+        post("t", resume=[{"interruptId": interrupt["id"], "status": "cancelled"}])
+        assert (text_of(post("t", messages=[user("u2", "well?")])).endswith("all done"), paid) == (True, [])
 
 
 def handoff():

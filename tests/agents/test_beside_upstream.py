@@ -1,5 +1,6 @@
 """Upstream's stores, workflows and switches, and what it lets users write."""
 
+import asyncio
 import copy
 import dataclasses
 
@@ -41,6 +42,28 @@ async def test_a_store_written_for_upstream_resumes_a_session(kind, tmp_path):
     assert (await build().run(responses=responses)).get_outputs()[0].text == "got paid|shipped"
     with pytest.raises(twinflow.WorkflowCheckpointException, match="Agent Framework wrote"):
         await build().run(checkpoint_id=foreign.checkpoint_id)
+
+
+@dataclasses.dataclass
+class Question:
+    text: str
+
+
+async def test_upstreams_store_shows_the_pending_requests_and_needs_none_of_our_types(tmp_path):
+    @twinflow.workflow
+    async def ask(text: str, ctx: twinflow.RunContext) -> None:
+        call = Content.from_function_call("c", "f", arguments={"question": Question(text)})
+        await asyncio.gather(*(ctx.request_info(data, Question) for data in (Question(text), call)))
+
+    store = agent_framework.FileCheckpointStorage(tmp_path)
+    await ask.build(checkpoint_storage=store).run("why?")
+    assert list((await store.get_latest(workflow_name="ask")).pending_request_info_events) == ["auto::0", "auto::1"]
+    [request, _] = (
+        await WorkflowBuilder(start_executor=payer(), name="w", checkpoint_storage=store).build().run("go")
+    ).get_request_info_events()
+    shown = (await store.get_latest(workflow_name="w")).pending_request_info_events[request.request_id]
+    assert (shown.data.function_call.name, shown.response_type) == ("pay", Content)
+    assert twinflow.resolve_agent_id(payer()) == shown.source_executor_id
 
 
 async def test_an_upstream_workflow_pauses_as_a_step_and_goes_on_after_restarts(tmp_path):

@@ -300,6 +300,8 @@ async def test_as_a_tool_each_use_is_a_session_that_is_let_go():
     boss = scripted_agent("boss", lambda m: m[-1].contents[0].result if len(m) > 1 else [call], tools=[team.as_tool()])
     assert [(await boss.run("go")).text for _ in range(2)] == ["ann 1"] * 2
     assert await team.workflow.list_sessions() == []
+    usage = (await WorkflowBuilder(start_executor=boss).build().run("go")).usage
+    assert {key: each.input_tokens for key, each in usage.by_executor.items()} == {"boss/ann": 10}
 
 
 def outer(inner, store=None, last=None):

@@ -27,7 +27,7 @@ class Listener(Protocol):
 
 
 LISTENER: ContextVar[Listener | None] = ContextVar("twinflow.agent_listener", default=None)
-_CURRENT: ContextVar[Meter | None] = ContextVar("twinflow.meter", default=None)
+CURRENT_METER: ContextVar[Meter | None] = ContextVar("twinflow.meter", default=None)
 
 
 class Meter(ChatMiddleware):
@@ -47,10 +47,10 @@ class Meter(ChatMiddleware):
 
     def __enter__(self) -> None:
         """Meanwhile, `TokenCounter` counts for this meter's executor."""
-        self._token = _CURRENT.set(self)
+        self._token = CURRENT_METER.set(self)
 
     def __exit__(self, *_: object) -> None:
-        _CURRENT.reset(self._token)
+        CURRENT_METER.reset(self._token)
 
     async def process(self, context: ChatContext, call_next: Callable[[], Awaitable[None]]) -> None:
         def count(response: ChatResponse[Any]) -> ChatResponse[Any]:
@@ -113,7 +113,7 @@ class TokenCounter(ChatMiddleware):
 
     async def process(self, context: ChatContext, call_next: Callable[[], Awaitable[None]]) -> None:
         """Count one reply of the model. Upstream's client calls this."""
-        current = _CURRENT.get()
+        current = CURRENT_METER.get()
         if self._call is not None:
             await Meter(None, self._call).process(context, call_next)
         elif current is not None:

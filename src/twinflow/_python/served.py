@@ -13,16 +13,24 @@ _DESCRIPTIONS = frozenset(name for name in dir(Workflow) if not name.startswith(
 _OWN = frozenset({"run", "cancel_pending_requests", "resolve_pause_checkpoint_id"})
 
 
-def as_upstream(workflow: Workflow, session_id: str | None = None) -> Any:
+def as_upstream(workflow: Workflow, session_id: str | None = None, *, conversation: bool = False) -> Any:
     """The workflow as an `agent_framework.Workflow`, for DevUI, AG-UI and other programs that want one.
 
     Args:
         workflow: The result of `WorkflowBuilder.build()`.
-        session_id: The session that every run goes on with, such as AG-UI's thread. With none, each message starts one.
+        session_id: The session that every run goes on with. With none, each message starts one. An id that a browser
+            chose, such as AG-UI's thread id, may be another user's too, so pass `conversation` there.
+        conversation: All runs go on with one new session, or with that of a checkpoint which a run names.
+
+    Raises:
+        TypeError: `workflow` is not one that twinflow has built.
+        ValueError: Both `session_id` and `conversation` are given.
     """
     if not isinstance(workflow, Workflow):
         raise TypeError(f"as_upstream takes the result of twinflow's WorkflowBuilder.build(), not {workflow!r}.")
-    return _Served(workflow, session_id)
+    if conversation and session_id is not None:
+        raise ValueError("Pass as_upstream either a session_id or conversation=True.")
+    return _Served(workflow, session_id, conversation)
 
 
 class _SavedThrough:
@@ -41,9 +49,10 @@ class _SavedThrough:
 class _Served(agent_framework.Workflow):
     """It has none of its base class's machinery. What describes the workflow is read from ours."""
 
-    def __init__(self, workflow: Workflow, session_id: str | None) -> None:
+    def __init__(self, workflow: Workflow, session_id: str | None, is_conversation: bool) -> None:
         self._ours = workflow
-        self._target = workflow if session_id is None else workflow.session(session_id)
+        self._is_conversation = is_conversation
+        self._target = workflow.session(session_id) if is_conversation or session_id is not None else workflow
         self._pending: dict[str, Any] = {}
         self._runner_context: Any = self  # Where AG-UI asks for the pending requests.
         self._runner: Any = SimpleNamespace(context=SimpleNamespace(_checkpoint_storage=workflow._storage))
@@ -62,19 +71,19 @@ class _Served(agent_framework.Workflow):
             return arguments | {"checkpoint_storage": _SavedThrough(own, given) if has_leases else given}
         return arguments
 
-    async def _prepared(self, message: Any, arguments: dict[str, Any]) -> Any:
-        """A browser sends earlier replies back, and after a restart its bare yes or no reaches us as it is."""
-        responses, store = arguments.get("responses") or {}, arguments.get("checkpoint_storage")
-        bare = {key: value for key, value in responses.items() if isinstance(value, dict) and "type" not in value}
-        if bare and store is not None and arguments.get("checkpoint_id") is not None:
-            from twinflow.checkpoints import session_storage
+    async def _follow_checkpoint(self, arguments: dict[str, Any]) -> None:
+        """After a restart, a conversation is found by its checkpoint, whose owner the front end has checked."""
+        store = self._ours._runner.store_of(self._ours._call(arguments.get("checkpoint_storage")))
+        if (
+            self._is_conversation
+            and store is not None
+            and (checkpoint_id := arguments.get("checkpoint_id")) is not None
+        ):
+            self._target = self._ours.session((await store.load(checkpoint_id)).session_id)
 
-            asked = (await session_storage(store).load(arguments["checkpoint_id"])).pending_request_info_events
-            for key in bare.keys() & asked.keys():
-                is_approval = getattr(asked[key].data, "type", None) == "function_approval_request"
-                if is_approval and isinstance(approved := bare[key].get("approved"), bool):
-                    responses = {**responses, key: asked[key].data.to_function_approval_response(approved)}
-            arguments["responses"] = responses
+    async def _prepared(self, message: Any, arguments: dict[str, Any]) -> Any:
+        """A browser sends earlier replies back."""
+        await self._follow_checkpoint(arguments)
         if isinstance(message, list) and all(isinstance(item, Message) for item in message):
             return list(map(as_echo, message))
         return message
@@ -106,7 +115,8 @@ class _Served(agent_framework.Workflow):
         self._settled([key for key, request in answered.items() if self._pending.get(key) is request])
 
     async def cancel_pending_requests(self, request_ids: Collection[str], **arguments: Any) -> Any:
-        done = await self._target.cancel_pending_requests(request_ids, **self._with_own_store(arguments))
+        await self._follow_checkpoint(arguments := self._with_own_store(arguments))
+        done = await self._target.cancel_pending_requests(request_ids, **arguments)
         self._settled(request_ids)
         return agent_framework.WorkflowRunResult(
             list(map(self._converted, done)), list(map(self._converted, done.status_timeline()))

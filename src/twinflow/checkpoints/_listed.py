@@ -62,7 +62,7 @@ class ListedStorage:
 
     async def _put(self, checkpoint: WorkflowCheckpoint) -> str:
         is_our_adapter = type(self.store).__module__.startswith("twinflow.")
-        return await self.store.save(checkpoint if is_our_adapter else enveloped(checkpoint))
+        return await self.store.save(checkpoint if is_our_adapter else enveloped(checkpoint, self.store))
 
     async def acquire(self, lease: Lease) -> StoredSession | None:
         if (held := self._take(lease)) is None:

@@ -23,7 +23,7 @@ from twinflow._agents.as_agent.incoming import (
 )
 from twinflow._agents.as_agent.providers import ProviderContext
 from twinflow._agents.as_agent.reply import Reply
-from twinflow._agents.metering import LISTENER, Meter
+from twinflow._agents.metering import CURRENT_METER, LISTENER, Meter
 from twinflow._agents.transcript import Key, as_echo, identified, key_of
 from twinflow._agents.upstream import (
     AgentInvalidRequestException,
@@ -182,7 +182,7 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
     def as_tool(self, **arguments: Any) -> Any:
         """The workflow as a tool of another agent. It takes the arguments of upstream's `Agent.as_tool`.
 
-        Each use of the tool is a session of its own.
+        Each use of the tool is a session of its own, whose tokens count for the step that uses it.
         """
         tool = copy(self)
         tool._is_tool = True
@@ -216,7 +216,8 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
         command.compose = lambda loaded: self._arrivals(call, loaded, providers, state)
         carried = None if self._outer is None else CarriedStorage(state, *self._outer)
         session_id, store = (carried.session_id, carried) if carried else await self._locate(call, given, command)
-        reply = Reply(session_id, self._outer and self._outer[0], is_streamed=call.stream)
+        outer = CURRENT_METER.get() if self._is_tool else None if self._outer is None else self._outer[0]
+        reply = Reply(session_id, outer, is_streamed=call.stream)
 
         async def run(events: Events, feed: Feed | None) -> None:
             token = LISTENER.set(reply)
@@ -272,7 +273,7 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
         if keys and len(given) <= 1:
             raise await self._sessions.lookup.explain(keys[0], store, None)
         command.is_first, session_id = True, new_hex_id()
-        return session_id, store and await self._store_for(session_id, call.storage)
+        return session_id, None if store is None else await self._store_for(session_id, call.storage)
 
     def _arrivals(
         self, call: AgentCall, session: Session, providers: ProviderContext, state: dict[str, Any]
