@@ -146,7 +146,11 @@ class WorkflowBuilder:
         return self._fan_out("multi_select", source, targets, check_callable(selection_func, "selection_func"))
 
     def add_switch_case_edge_group(self, source: Participant, cases: Sequence[Case | Default]) -> Self:
-        """The first case whose condition holds gets the message, or else the default."""
+        """Deliver each message of `source` to the first case whose condition holds, or else to the default.
+
+        Raises:
+            ValueError: `cases` does not hold at least one `Case` and exactly one `Default`.
+        """
         defaults = [case for case in cases if isinstance(case, Default)]
         if len(cases) < 2 or len(defaults) != 1 or not all(isinstance(case, Case | Default) for case in cases):
             raise ValueError("A switch needs at least one Case, exactly one Default, and nothing else.")
@@ -165,7 +169,16 @@ class WorkflowBuilder:
         return self
 
     def add_fan_in_edges(self, sources: Sequence[Participant], target: Participant, *, wait: Wait = "all") -> Self:
-        """Hand the target one list, once every source has sent, or with `wait="taken"` every one that still can."""
+        """Hand `target` one list of the sources' messages, once they have all sent.
+
+        Args:
+            sources: Two or more senders. The list is in their order.
+            target: The receiver, whose handler takes a list.
+            wait: With `"taken"`, it does not wait for a source that no message can reach any more.
+
+        Raises:
+            ValueError: There are fewer than two sources.
+        """
         source_ids = self._add_several(sources, "sources of a fan-in")
         targets = (self._roster.add(target),)
         self._edges.append(Edge(len(self._edges), "fan_in", source_ids, targets, wait=check_wait(wait)))
@@ -197,7 +210,15 @@ class WorkflowBuilder:
         enable_sensitive_data: bool | None = None,
         **changes: Unpack[OptionKeywords],
     ) -> Self:
-        """Trace this workflow whatever the global switch says, under the `dotnet` profile by default."""
+        """Trace this workflow, whatever the global switch says.
+
+        Args:
+            options: What its telemetry holds, or a function that edits the default options.
+            profile: The vocabulary of its spans, and by default `dotnet`.
+            tracer: A tracer or a provider in place of the global one.
+            enable_sensitive_data: Put messages and exceptions' texts in spans.
+            **changes: Other fields of `WorkflowTelemetryOptions`.
+        """
         chosen = options if isinstance(options, WorkflowTelemetryOptions) else WorkflowTelemetryOptions()
         if options is not None and options is not chosen:
             check_callable(options, "What is not a WorkflowTelemetryOptions")(chosen)

@@ -102,7 +102,13 @@ def executor(
     output: Any = None,
     workflow_output: Any = None,
 ) -> Any:
-    """Turn a function into an executor, whose id is the function's name unless one is given."""
+    """Turn a function of `(message)` or `(message, ctx)` into an executor. The arguments are `FunctionExecutor`'s.
+
+    Example:
+        @executor
+        async def shout(text: str, ctx: WorkflowContext[str]) -> None:
+            await ctx.send_message(text.upper())
+    """
 
     def wrap(function: Callable[..., Any]) -> FunctionExecutor:
         return FunctionExecutor(function, id, input=input, output=output, workflow_output=workflow_output)

@@ -115,7 +115,22 @@ def handler(func: MethodT, /) -> MethodT: ...
 @overload
 def handler(*, input: Any = None, output: Any = None, workflow_output: Any = None) -> Callable[[MethodT], MethodT]: ...
 def handler(func: Any = None, /, *, input: Any = None, output: Any = None, workflow_output: Any = None) -> Any:
-    """Mark `async def name(self, message, ctx)` as the executor's handler for the type of `message`."""
+    """Mark `async def name(self, message, ctx)` as the executor's handler for the type of `message`.
+
+    Args:
+        func: The method. Annotate `ctx` as `WorkflowContext[Send, Yield]` to declare what it sends and yields.
+        input: The type that it takes. If any of these three is given, they replace the annotations.
+        output: The type that it sends.
+        workflow_output: The type that it yields.
+
+    Raises:
+        ValueError: The method is not async, has other parameters, or does not say what it takes.
+
+    Example:
+        @handler
+        async def count(self, text: str, ctx: WorkflowContext[int]) -> None:
+            await ctx.send_message(len(text))
+    """
     return _mark(func, (input,), output, workflow_output)
 
 
@@ -128,5 +143,16 @@ def response_handler(
 def response_handler(
     func: Any = None, /, *, request: Any = None, response: Any = None, output: Any = None, workflow_output: Any = None
 ) -> Any:
-    """Mark `async def name(self, original_request, response, ctx)` as the receiver of answers to such requests."""
+    """Mark `async def name(self, original_request, response, ctx)` as the receiver of answers to `ctx.request_info`.
+
+    Args:
+        func: The method. The annotations of its request and its response say which answers it gets.
+        request: The request's type, in place of the annotation.
+        response: The answer's type, likewise.
+        output: The type that it sends.
+        workflow_output: The type that it yields.
+
+    Raises:
+        ValueError: The method is not async, has other parameters, or does not say what it takes.
+    """
     return _mark(func, (request, response), output, workflow_output)

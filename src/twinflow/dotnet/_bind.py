@@ -38,7 +38,18 @@ def BindAsExecutor(
 ) -> ExecutorBinding:
     """Make a node of a workflow, of an agent, or of a function of `(message)` or `(message, context)`.
 
-    A lambda has no annotations, so it needs `messageType`. As in .NET, `threadsafe` changes nothing.
+    Args:
+        function: What is to run.
+        id: Its name in the workflow. Only an agent needs none.
+        options: `AIAgentHostOptions` for an agent, and otherwise `ExecutorOptions`.
+        threadsafe: As in .NET, it changes nothing.
+        messageType: The type that a function takes, if it has no annotation, as a lambda has none.
+        resultType: The type that it returns, likewise.
+        sentMessageTypes: The types that it sends through its context.
+        outputTypes: The types that it yields through its context.
+
+    Raises:
+        TypeError: The id is missing, or `function` is none of those things.
     """
     if is_agent(function):
         from twinflow.dotnet._agents import bind_agent
