@@ -32,6 +32,7 @@ class Clock:
     """Adds up the time inside `Agent.run`, step by step, so that agents which overlap are not counted twice."""
 
     inside = 0.0
+    runs = 0
     _is_inside = False
 
     def __init__(self):
@@ -58,6 +59,7 @@ class Clock:
         untimed = Agent.run
 
         async def run(agent, *arguments, **keywords):
+            self.runs += 1
             return await self._timed(partial(untimed, agent, *arguments, **keywords))
 
         async def timed(coroutine):
@@ -111,8 +113,9 @@ async def beside_upstream(clock, repeats, size):
         times = {upstream: [], orchestrations: []}
         for _ in range(repeats):
             for module, found in times.items():
-                workflow = build(module, pattern, size, 2 * size)
+                workflow, clock.runs = build(module, pattern, size, 2 * size), 0
                 found.append((await clock.measure(partial(workflow.run, f"Plan picnic {uuid4()}.")))[0])
+                assert clock.runs == {"group chat": 2 * size, "magentic": 4 * size + 4}.get(pattern, size)
         theirs, ours = map(median, times.values())
         print(f"| {pattern} | {theirs * 1000:.2f} | {ours * 1000:.2f} | {theirs / ours:.1f}x |")
 
