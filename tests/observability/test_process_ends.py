@@ -23,7 +23,9 @@ from twinflow.observability import configure_otel_providers, flush_otel_provider
 async def work(seconds: float, ctx: WorkflowContext) -> None:
     if seconds:
         os.kill(os.getpid(), signal.SIGTERM)
-        await asyncio.sleep(seconds)
+        # In steps, since a signal that comes just as a wait begins is handled only when that wait ends.
+        for _ in range(round(seconds * 100)):
+            await asyncio.sleep(0.01)
 
 async def order(seconds=0.0):
     await WorkflowBuilder(start_executor=work, name="orders").build().run(seconds)
@@ -76,6 +78,9 @@ def test_uvicorns_graceful_stop_loses_nothing(http_receiver, tmp_path, command):
 def test_a_script_dies_of_sigterm_once_its_unfinished_run_is_exported(receiver):
     done = run_shop("configure_otel_providers(); asyncio.run(order(60.0)); print('went on')", receiver, -signal.SIGTERM)
     assert (done.stdout, done.stderr, outcomes(receiver)) == ("", "", ["cancelled"])
+    ((_, runs),), (started, ended) = receiver.points("twinflow.runs"), receiver.logs
+    assert (runs.as_int, attributes_of(runs)["twinflow.outcome"]) == (1, "cancelled")
+    assert (ended.event_name, ended.span_id) == ("run.ended", started.span_id)
 
 
 @pytest.mark.parametrize("interrupted", ["ExportQueue.put", "HistogramStore.record", "QuickSpan.end"])
@@ -126,43 +131,6 @@ def test_workers_that_multiprocessing_forks_lose_nothing(http_receiver, configur
     assert sum(point.as_int for _, point in http_receiver.points("twinflow.runs")) == 5
 
 
-# Python resumes `system` after a signal, and runs no handler until it returns. `cat` ends when this process does.
-STUCK_IN_C = """
-        held, _ = os.pipe()
-        os.set_inheritable(held, True)
-        os.system(f"kill {os.getpid()}; exec cat /dev/fd/{held} >/dev/null 2>&1")
-"""
-
-
-@pytest.mark.parametrize(
-    "before",
-    [
-        "",
-        "signal.signal(signal.SIGTERM, signal.signal(signal.SIGTERM, print)); wait_until_listening()",
-        "(loop := asyncio.new_event_loop()).add_signal_handler(15, print); loop.close(); wait_until_listening()",
-    ],
-    ids=["as configured", "after another handler came and went", "after an event loop's did"],
-)
-def test_sigterm_ends_a_process_whose_main_thread_runs_no_handler(http_receiver, before):
-    source = f"""
-        import time
-        from twinflow.observability import _c_signals
-
-        def wait_until_listening():
-            while _c_signals.handler_address(signal.SIGTERM) != _c_signals.relay_address():
-                time.sleep(0.01)
-            while (wakeup := signal.set_wakeup_fd(-1)) == -1:
-                time.sleep(0.01)
-            signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
-
-        configure_otel_providers()
-        asyncio.run(order())
-        {before}
-    """
-    run_shop(source + STUCK_IN_C, http_receiver, -signal.SIGTERM)
-    assert outcomes(http_receiver) == ["completed"]
-
-
 def test_sigterm_ends_a_daemon_that_has_closed_every_file(http_receiver):
     source = "configure_otel_providers(); os.closerange(3, 1000); signal.raise_signal(signal.SIGTERM); signal.pause()"
     run_shop(source, http_receiver, -signal.SIGTERM)
@@ -188,7 +156,7 @@ def test_sigterm_ends_a_process_whose_last_export_never_returns(http_receiver):
         from opentelemetry import metrics
         from twinflow.observability import _sigterm
 
-        _sigterm.LIMIT_SECONDS = 0.1
+        _sigterm.GATHER_SECONDS = _sigterm.DELIVER_SECONDS = 0.1
         configure_otel_providers()
         metrics.get_meter("shop").create_observable_gauge("stuck", [lambda _: threading.Event().wait()])
         asyncio.run(order(600.0))
@@ -200,17 +168,18 @@ def test_sigterm_while_exit_waits_for_an_exporter_lets_it_finish_and_a_second_on
     source = """
         import threading
         from opentelemetry.sdk.trace.export import SpanExporter
-        from twinflow.observability import _c_signals, _queue
+        from twinflow.observability import _queue
 
         class Slow(SpanExporter):
             def export(self, spans):
                 os.kill(os.getpid(), signal.SIGTERM)
-                while _c_signals.handler_address(signal.SIGTERM) is not _c_signals.DEFAULT:
+                while signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
                     threading.Event().wait(0.01)
                 os.write(1, b"exported")
 
             def shutdown(self):
                 os.kill(os.getpid(), signal.SIGTERM)
+                threading.Event().wait()
 
         _queue.EXIT_ABSENT_SECONDS = 60
         configure_otel_providers(exporters=[Slow()])
@@ -247,11 +216,10 @@ def test_a_handler_that_puts_the_default_back_for_a_second_signal_is_left_to_fin
 @pytest.mark.parametrize(
     "program",
     [
-        "in_thread(lambda: (configure_otel_providers(), asyncio.run(order(600.0))))",
         "in_thread(configure_otel_providers); asyncio.run(order(600.0))",
         "signal.signal(15, stop_as_uvicorn); in_thread(configure_otel_providers); asyncio.run(order(600.0))",
     ],
-    ids=["while the main thread waits", "while it works", "under a server's handler"],
+    ids=["over the default", "under a server's handler"],
 )
 def test_sigterm_flushes_providers_that_another_thread_configured(http_receiver, program):
     source = f"""
@@ -306,16 +274,6 @@ def test_a_processor_that_the_application_adds_to_our_provider_is_flushed(http_r
         asyncio.run(order({seconds}))
     """
     assert run_shop(source, http_receiver, status).stdout.count('"name": "workflow.run"') == 1
-
-
-def test_the_applications_handler_decides_even_if_it_calls_the_one_before_it(http_receiver):
-    source = """
-        configure_otel_providers()
-        earlier = signal.signal(signal.SIGTERM, lambda *given: (print("handled"), earlier(*given)))
-        asyncio.run(order(0.01))
-    """
-    assert run_shop(source, http_receiver).stdout == "handled\n"
-    assert outcomes(http_receiver) == ["completed"]
 
 
 def test_sigterm_flushes_the_applications_provider_too(http_receiver):

@@ -11,6 +11,7 @@ from twinflow._core.graph import Graph
 from twinflow._telemetry.application_log import log_failure, log_notice
 from twinflow._telemetry.dotnet_ids import Ids, dotnet_ids, respelled_facts
 from twinflow._telemetry.payloads import Payloads, exception_fields
+from twinflow._telemetry.process import before_recording
 from twinflow._telemetry.providers import QuickProvider, once_per_provider
 from twinflow._telemetry.settings import GLOBAL, Settings
 from twinflow._telemetry.spelling import FactValues, Speller, spellers_of
@@ -21,6 +22,7 @@ class Emitter:
     ids: Ids = {}  # noqa: RUF012
 
     def __init__(self, settings: Settings) -> None:
+        before_recording()
         profile = self.profile = settings.profile
         self.options = settings.options
         self.spellers = spellers_of(profile.name)

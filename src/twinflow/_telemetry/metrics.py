@@ -16,6 +16,7 @@ from twinflow._core.messages import Verdict
 from twinflow._core.observer import Recovery
 from twinflow._core.usage import Counts
 from twinflow._telemetry.application_log import log_failure
+from twinflow._telemetry.process import after_fork
 from twinflow._telemetry.providers import QuickProvider, is_stand_in, once_per_provider
 from twinflow._telemetry.type_names import qualified_name_of
 from twinflow._version import __version__
@@ -106,12 +107,11 @@ class Instruments:
         observe(level, "twinflow.sessions.open", "{session}", "Sessions in this process.", WorkflowMetrics.read_open)
 
     def restart_in_child(self) -> None:
-        """What has been counted so far is the parent's to report."""
-        if self._workflows and not self._is_quick:
+        """What has been counted so far is the parent's to report. A child that runs nothing reports nothing."""
+        if (self._workflows or self._process) and not self._is_quick:
             # The application's readers remember the parent's sums, and would take a fall to zero as a negative delta.
             self._process = {"process.pid": os.getpid()}
-        for workflow in self._workflows.values():
-            workflow.reset()
+        self._workflows = {}
 
     def of_workflow(self, name: str | None) -> "WorkflowMetrics":
         name = _stable(name) if name else None
@@ -129,9 +129,6 @@ class WorkflowMetrics:
         self._instruments = instruments
         self.named: Attributes = {} if name is None else {"gen_ai.workflow.name": name}
         self._of_executor = lru_cache(maxsize=1024)(lambda id: self.named | {"executor.id": _stable(id)})
-        self.reset()
-
-    def reset(self) -> None:
         self._runs: dict[tuple[str, bool], int] = {}
         self._routes = dict.fromkeys(_DELIVERY_STATUS.values(), 0)
         self._recoveries: dict[tuple[Recovery, str | None], int] = {}
@@ -235,5 +232,4 @@ def _restart_in_child() -> None:
         instruments.restart_in_child()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_restart_in_child)
+after_fork(_restart_in_child)

@@ -15,8 +15,9 @@ from twinflow._telemetry.build_span import observe_build
 from twinflow._telemetry.emitter import Emitter
 from twinflow._telemetry.metrics import WorkflowMetrics
 from twinflow._telemetry.privacy import private_executors
+from twinflow._telemetry.process import before_recording
 from twinflow._telemetry.run_report import RunReport, report_span_failure
-from twinflow._telemetry.run_spans import RunSpans, SessionSpans
+from twinflow._telemetry.run_spans import UNFINISHED, RunSpans, SessionSpans
 from twinflow._telemetry.settings import Settings
 from twinflow._telemetry.step_spans import StepSpans
 
@@ -44,6 +45,7 @@ class _SessionSignals:
         self._counted_in: WorkflowMetrics | None = None
 
     def run_started(self, session: Session, causes: Sequence[Origin]) -> RunObserver:
+        before_recording()
         # The span comes first: under `twinflow run`, starting it is what installs the other providers.
         try:
             spans = self._spans.run_started(causes)
@@ -70,6 +72,7 @@ class _RunSignals:
         self._report = report
         self._began = perf_counter()
         self.steps = report.steps(None if spans is None else spans.steps)
+        UNFINISHED[self] = True
 
     def checkpoint_saved(self, checkpoint_id: str, seconds: float) -> None:
         self._report.checkpoint_saved(checkpoint_id, seconds)
@@ -85,6 +88,14 @@ class _RunSignals:
             self._spans.tokens = summed(self._spans.tokens, counts)
 
     def halted(self, halt: Halt, checkpoint_id: str | None) -> None:
-        self._report.halted(halt, perf_counter() - self._began, checkpoint_id)
+        if UNFINISHED.pop(self, False):
+            self._report.halted(halt, perf_counter() - self._began, checkpoint_id)
         if self._spans is not None:
             self._spans.halted(halt, checkpoint_id)
+
+    def abandon(self) -> None:
+        """Count and log it as cancelled. Its spans, which began earlier, are abandoned next."""
+        if UNFINISHED.pop(self, False):
+            token = context.attach(context.Context() if self._spans is None else self._spans.context)
+            self._report.halted(Halt("cancelled"), perf_counter() - self._began)
+            context.detach(token)

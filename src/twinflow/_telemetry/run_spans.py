@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import atexit
-import os
 from collections.abc import Sequence
+from typing import Protocol
 
 from opentelemetry import context, trace
 from opentelemetry.trace import Span, Tracer
@@ -18,33 +18,39 @@ from twinflow._telemetry.build_span import workflow_facts
 from twinflow._telemetry.emitter import Emitter
 from twinflow._telemetry.origins import link_to
 from twinflow._telemetry.privacy import private_executors
+from twinflow._telemetry.process import after_fork, notice_fork
 from twinflow._telemetry.settings import Settings
 from twinflow._telemetry.spelling import FactValues, Speller
 from twinflow._telemetry.step_spans import StepSpans
 
-_OPEN: dict[SessionSpans | RunSpans, bool] = {}
+
+class Unfinished(Protocol):
+    def abandon(self) -> None: ...
+
+
+UNFINISHED: dict[Unfinished, bool] = {}
 """In the order of their starts."""
 _latest_tracer: Tracer | None = None
 
 
-def end_open_spans() -> None:
-    """End the spans of runs and sessions that the process is leaving unfinished, innermost first."""
-    for spans in reversed(list(_OPEN)):
-        spans.abandon()
+def end_unfinished() -> None:
+    """End the runs and sessions that the process is leaving unfinished, innermost first."""
+    notice_fork()
+    for each in reversed(list(UNFINISHED)):
+        each.abandon()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_OPEN.clear)  # They are the parent's to end.
+after_fork(UNFINISHED.clear)  # They are the parent's to end.
 
 
 def _keep_open(spans: SessionSpans | RunSpans, tracer: Tracer) -> None:
     global _latest_tracer
-    _OPEN[spans] = True
+    UNFINISHED[spans] = True
     if tracer is not _latest_tracer:
         # Exit hooks run last to first, and ours must come before the shutdown of this tracer's provider.
         _latest_tracer = tracer
-        atexit.unregister(end_open_spans)
-        atexit.register(end_open_spans)
+        atexit.unregister(end_unfinished)
+        atexit.register(end_unfinished)
 
 
 def _finish(emitter: Emitter, span: Span, speller: Speller, *, completed: bool) -> None:
@@ -89,7 +95,7 @@ class SessionSpans:
 
     def closed(self) -> None:
         span, self.span = self.span, None
-        if span is not None and _OPEN.pop(self, False):
+        if span is not None and UNFINISHED.pop(self, False):
             _finish(self.emitter, span, self.emitter.spellers["session"], completed=not self._failed)
 
     abandon = closed
@@ -149,7 +155,7 @@ class RunSpans:
 
     def _end(self, halt: Halt, checkpoint_id: str | None) -> None:
         session, span = self._session, self._span
-        if not _OPEN.pop(self, False) or span is None:
+        if not UNFINISHED.pop(self, False) or span is None:
             return
         emitter, speller = session.emitter, session.emitter.spellers["run"]
         waits = [(stall.target, source) for stall in halt.stalls for source in stall.missing]

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from twinflow._telemetry.process import notice_fork
 from twinflow._telemetry.settings import read_flag
 from twinflow.observability._environment import is_sdk_disabled, load_env_file, read_number
 from twinflow.observability._otlp import SIGNALS, OtlpArguments, Signal, local_grpc_target
@@ -41,6 +42,7 @@ def configure_otel_providers(
     vs_code_extension_port: int | None = None,
     env_file_path: str | os.PathLike[str] | None = None,
     env_file_encoding: str | None = None,
+    flush_on_sigterm: bool | None = None,
     enable_sensitive_data: bool | None = None,
     profile: str | None = None,
     **options: Any,
@@ -69,6 +71,7 @@ def configure_otel_providers(
         vs_code_extension_port: A port of `localhost` that gets all three signals too, over gRPC.
         env_file_path: A `.env` file to load first. Variables that are already set win.
         env_file_encoding: That file's encoding. The default is UTF-8.
+        flush_on_sigterm: False leaves SIGTERM's handler alone. The default is as an earlier call said, or else true.
         enable_sensitive_data: As for `enable_instrumentation`.
         profile: As for `enable_instrumentation`.
         **options: The other arguments of `enable_instrumentation`.
@@ -90,6 +93,7 @@ def configure_otel_providers(
     port = vs_code_extension_port or read_number("VS_CODE_EXTENSION_PORT", highest=65535)
     resource = create_resource(service_name, service_version, attributes=resource_attributes)
 
+    notice_fork()
     with _lock:
         providers = _providers()
         outlets = [outlet for signal in SIGNALS for outlet in standard_outlets(signal, arguments)]
@@ -102,6 +106,8 @@ def configure_otel_providers(
         prepared = providers.prepare(outlets)
         enable_instrumentation(enable_sensitive_data=enable_sensitive_data, profile=profile, **options)
 
+        if flush_on_sigterm is not None:
+            providers.handles_sigterm = flush_on_sigterm
         if any(service := (service_name, service_version, resource_attributes)):
             providers.warn_if_too_late("the service's name and attributes", service, SIGNALS)
         if views:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 
+from twinflow._telemetry.process import before_recording, notice_fork
 from twinflow._telemetry.providers import logs_module
 from twinflow.observability._environment import read_number
 from twinflow.observability._otlp import Signal
@@ -48,9 +49,11 @@ class Destination:
         return getattr(self.exporter.export(batch), "name", None) != "FAILURE"
 
     def force_flush(self, timeout_millis: float = 30_000) -> bool:
+        notice_fork()
         return self.queue.flush(timeout_millis / 1000)
 
     def shutdown(self, timeout_millis: float = 30_000, **_: Any) -> None:
+        notice_fork()
         self.queue.close()
 
 
@@ -62,6 +65,7 @@ class SpanDestination(Destination, SpanProcessor):
     def on_end(self, span: ReadableSpan) -> None:
         if span.context is None or not span.context.trace_flags.sampled:
             return
+        before_recording()
         size = _RECORD_SIZE + _size_of_attributes(span.attributes) + _PART_SIZE * len(span.links)
         for event in span.events:
             size += _PART_SIZE + _size_of_attributes(event.attributes)
@@ -80,6 +84,7 @@ class LogDestination(Destination, sdk_logs.LogRecordProcessor):
         super().__init__("logs", exporter, label)
 
     def on_emit(self, log_record: "sdk_logs.ReadWriteLogRecord") -> None:
+        before_recording()
         record, scope = log_record.log_record, log_record.instrumentation_scope
         assert log_record.resource is not None
         readable = sdk_logs.ReadableLogRecord(record, log_record.resource, scope, log_record.limits)

@@ -20,6 +20,7 @@ from opentelemetry.sdk.metrics.export import (
 from opentelemetry.sdk.metrics.view import ExponentialBucketHistogramAggregation
 from opentelemetry.sdk.resources import Resource, ServiceInstanceIdResourceDetector
 
+from twinflow._telemetry.process import after_fork
 from twinflow.observability._destinations import Destination
 from twinflow.observability._environment import read_number, read_word
 from twinflow.observability._quick_metrics import HistogramStore, QuickMeterProvider
@@ -35,7 +36,7 @@ _DELTAS: dict[str, tuple[type, ...]] = {
 }
 _EXPLICIT, _EXPONENTIAL = "explicit_bucket_histogram", "base2_exponential_bucket_histogram"
 _POINT_SIZE = 1000
-_COLLECTING = threading.RLock()
+_collecting = threading.RLock()
 """Held across a fork, or the child could inherit the SDK's locks in the hands of a thread that it does not have."""
 
 
@@ -102,7 +103,7 @@ class MetricDestination(Destination):
 
     def collect(self) -> None:
         try:
-            with _COLLECTING:
+            with _collecting:
                 if not self._stopped.is_set():
                     self._reader.collect()
         except Exception:
@@ -158,12 +159,12 @@ _DESTINATIONS: "weakref.WeakSet[MetricDestination]" = weakref.WeakSet()
 
 
 def _restart_in_child() -> None:
-    _COLLECTING.release()
+    global _collecting
+    _collecting = threading.RLock()
     for destination in list(_DESTINATIONS):
         destination.restart_in_child()
 
 
+after_fork(_restart_in_child)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_COLLECTING.acquire, after_in_parent=_COLLECTING.release, after_in_child=_restart_in_child
-    )
+    os.register_at_fork(before=lambda: _collecting.acquire(), after_in_parent=lambda: _collecting.release())

@@ -2,8 +2,9 @@
 
 import atexit
 import logging
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import suppress
+import sys
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from multiprocessing import Process, current_process, get_context, get_start_method, parent_process
 from multiprocessing.util import Finalize, register_after_fork
 from time import monotonic
@@ -14,8 +15,9 @@ from opentelemetry.sdk.metrics.export import MetricReader
 from opentelemetry.sdk.metrics.view import View
 from opentelemetry.sdk.resources import Resource
 
+from twinflow._telemetry.process import notice_fork
 from twinflow._telemetry.providers import QuickProvider, is_stand_in, logs_module
-from twinflow._telemetry.run_spans import end_open_spans
+from twinflow._telemetry.run_spans import end_unfinished
 from twinflow.observability._destinations import Destination, LogDestination, SpanDestination, limits_of
 from twinflow.observability._metric_destination import MetricDestination, read_settings
 from twinflow.observability._otlp import SIGNALS, Signal
@@ -77,14 +79,25 @@ class Providers:
         self._readers: list[MetricReader] = []
         self._callers_readers: list[MetricReader] = []
         self._own: list[Any] = []
+        self.handles_sigterm = True
         register_after_fork(self, Providers._shut_down_with_worker)
+        self._shut_down_with_celery_worker()
         if parent_process() is not None:
             self._shut_down_with_worker()
 
     def _shut_down_with_worker(self) -> None:
         """A process that `multiprocessing` forks runs no exit hook, but only that module's own finalizers."""
+        self._shut_down_with_celery_worker()
         if not _was_spawned():
             Finalize(None, self.shut_down, exitpriority=_AFTER_OTHER_FINALIZERS)
+
+    def _shut_down_with_celery_worker(self) -> None:
+        """Celery's prefork workers skip those finalizers too. To connect a second time changes nothing."""
+        if celery_signals := sys.modules.get("celery.signals"):
+            celery_signals.worker_process_shutdown.connect(self._on_celery_shutdown, weak=False)
+
+    def _on_celery_shutdown(self, **_: object) -> None:
+        self.shut_down()
 
     def is_installed(self, signal: Signal) -> bool:
         return not is_stand_in(_GLOBAL_PROVIDER[signal]())
@@ -155,14 +168,24 @@ class Providers:
         # Exit hooks run last to first. Ours must precede the providers', which wait for each destination in turn.
         atexit.unregister(self.flush_at_exit)
         atexit.register(self.flush_at_exit, _AfterExitHooks())
-        flush_on_sigterm(self._gather, self._deliver_before_death)
+        flush_on_sigterm((self._gather, self._deliver_before_death) if self.handles_sigterm else None)
 
     def flush_at_exit(self, after_hooks: _AfterExitHooks) -> None:
         """Send what there is while the application's files and log handlers are open. Later hooks may record more."""
         after_hooks.action = self.shut_down
-        self._gather()
-        for destination in self._destinations:
-            destination.queue.flush_at_exit()
+        with self._until_ctrl_c():
+            self._gather()
+            for destination in self._destinations:
+                destination.queue.flush_at_exit()
+
+    @contextmanager
+    def _until_ctrl_c(self) -> Iterator[None]:
+        """Ctrl+C ends this wait at exit, and every later one."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            for destination in self._destinations:
+                destination.queue.close_now()
 
     def _install(self, signal: Signal, resource: Resource, views: Sequence[View]) -> None:
         if signal == "traces":
@@ -176,6 +199,7 @@ class Providers:
             metrics.set_meter_provider(QuickMeterProvider(self._readers, resource, views))
 
     def flush(self, seconds: float) -> bool:
+        notice_fork()
         deadline = monotonic() + seconds
         for destination in self._destinations:
             destination.queue.hurry()
@@ -187,11 +211,12 @@ class Providers:
         return all(flushed)
 
     def shut_down(self) -> None:
-        self._gather()
-        self._deliver()
+        with self._until_ctrl_c():
+            self._gather()
+            self._deliver()
 
     def _gather(self) -> None:
-        end_open_spans()
+        end_unfinished()
         for metric_destination in self._metric_destinations():
             metric_destination.collect_at_exit()
         for destination in self._destinations:

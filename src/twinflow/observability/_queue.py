@@ -6,7 +6,6 @@ message limit; they ignore failed exports; and they hold up exit for 30 s.
 
 import logging
 import math
-import os
 import threading
 import weakref
 from collections import Counter, deque
@@ -18,7 +17,9 @@ from typing import Any, Generic, TypeVar
 
 from attrs import frozen
 
+from twinflow._telemetry.process import after_fork
 from twinflow.observability._transports import Reply
+from twinflow.observability._waiting import wait_until
 
 Item = TypeVar("Item")
 
@@ -32,6 +33,7 @@ EXIT_SECONDS = 60.0
 """How long exit waits in all, for a receiver that keeps taking batches. A full queue needs 550 records a second."""
 _REPORT_EVERY_SECONDS = 60.0
 _DUE_ITEMS = 1024
+_LOOKS_PER_DELAY = 5
 _ADVICE = "Check the endpoint and its protocol. If the receiver is slow, call flush_otel_providers() before exit."
 
 
@@ -87,7 +89,6 @@ class ExportQueue(Generic[Item]):
         # Re-entrant, because the garbage collector can end an abandoned run's spans at any allocation.
         self._lock = threading.RLock()
         self._work = threading.Condition(self._lock)
-        self._progress = threading.Condition(self._lock)
         self._items: deque[Item] = deque()
         self._sizes: deque[int] = deque()
         self._size = 0
@@ -130,9 +131,9 @@ class ExportQueue(Generic[Item]):
 
     def flush(self, seconds: float) -> bool:
         """Export what is queued now. True if that was done in time, and nothing was lost since the last flush."""
+        target = self.hurry()
+        in_time = wait_until(lambda: self._settled >= target or self.closed, seconds)
         with self._lock:
-            target = self.hurry()
-            in_time = self._progress.wait_for(lambda: self._settled >= target or self.closed, seconds)
             lost_before, self._lost_at_flush = self._lost_at_flush, self._lost.total()
             return in_time and self._lost_at_flush == lost_before
 
@@ -151,11 +152,11 @@ class ExportQueue(Generic[Item]):
             self._next_report = 0.0
             self._report()
         else:
-            self._close_now()
+            self.close_now()
 
     def close(self) -> None:
         self._wait_for_receiver()
-        self._close_now()
+        self.close_now()
 
     def _wait_for_receiver(self) -> bool:
         self.begin_exit()
@@ -169,7 +170,7 @@ class ExportQueue(Generic[Item]):
             self._wait_at_exit(target, EXIT_SECONDS)
         return self._settled >= target
 
-    def _close_now(self) -> None:
+    def close_now(self) -> None:
         with self._lock:
             if self.closed:
                 return
@@ -189,18 +190,14 @@ class ExportQueue(Generic[Item]):
 
     def _wait_at_exit(self, target: int, seconds: float) -> bool:
         """Whether nothing is left to wait for."""
-        until = monotonic() + seconds
-        with self._lock:
-            while self._settled < target and not self.closed:
-                if (left := min(self._seconds_left(), until - monotonic())) <= 0:
-                    return False
-                self._progress.wait(min(left, 0.1))
-        return True
+        wait_until(lambda: self._settled >= target or self.closed or self._seconds_left() <= 0, seconds)
+        return self._settled >= target or self.closed
 
     def _seconds_left(self) -> float:
         assert self._exit_began is not None
-        least = max(self._undelivered_since, self._exit_began) + min(EXIT_ABSENT_SECONDS, EXIT_STALL_SECONDS)
-        stalled = self._undelivered_since + EXIT_STALL_SECONDS + 2 * self._delivery_seconds
+        since = self._undelivered_since
+        least = max(since, self._exit_began) + min(EXIT_ABSENT_SECONDS, EXIT_STALL_SECONDS)
+        stalled = since + EXIT_STALL_SECONDS + 2 * self._delivery_seconds
         retry_cause = self._retry_cause()
         until = least if retry_cause and retry_cause.outcome == "unreachable" else max(least, stalled)
         return min(until, self._exit_began + EXIT_SECONDS) - monotonic()
@@ -224,7 +221,6 @@ class ExportQueue(Generic[Item]):
             self._report()  # Outside the lock, because a log handler may take locks of its own, or make spans.
             with self._lock:
                 self._settled += count
-                self._progress.notify_all()
 
     def _send(self, batch: list[Item]) -> tuple[int, str]:
         """How many items were lost, and why."""
@@ -244,7 +240,13 @@ class ExportQueue(Generic[Item]):
         batch: list[Item] = []
         with self._lock:
             self._work.wait_for(lambda: self._items or self.closed)
-            self._work.wait_for(self._is_due, limits.delay_seconds)
+            for _ in range(_LOOKS_PER_DELAY):
+                # An idle process sends early, so that little is left if it is killed.
+                accepted = self._accepted
+                if self._work.wait_for(self._is_due, limits.delay_seconds / _LOOKS_PER_DELAY):
+                    break
+                if self._accepted == accepted:
+                    break
             room = limits.batch_size
             if len(self._items) <= limits.batch_items and self._size <= room:
                 batch, self._size = list(self._items), 0
@@ -292,5 +294,4 @@ def _restart_in_child() -> None:
         queue._start()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_restart_in_child)
+after_fork(_restart_in_child)

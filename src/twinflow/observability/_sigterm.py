@@ -1,254 +1,191 @@
 """Gets the last records out when SIGTERM ends the process, which runs no exit hook.
 
-Only the signal's default action is replaced: the process still dies of SIGTERM, at most `LIMIT_SECONDS` later.
+Only the signal's default action is replaced: `_Handler` flushes, and the process then dies of SIGTERM.
 
-A handler in Python cannot promise that. It runs only on the main thread, and only between two instructions, so it never
-runs if the signal comes just as that thread begins to wait for a lock. So the work is shared out:
-
-- Python's handler in C writes to the wakeup socket, which wakes the two threads of `_Watch`.
-- One of those does the last export, and the other ends the process when that is done or time is up.
-- `_Guard`, the handler in Python, stops the main thread meanwhile, as the default action would have.
-
-An application's own handler is left to decide. But servers such as uvicorn shut down, put the default back and raise
-the signal again, so we have to notice when a handler is taken away. A `_Guard` therefore stands in front of it too.
-Only the `signal` module holds that object, and we look again as soon as it is let go.
-
-Only the main thread can set a handler, so another thread asks it to. For as long as the main thread is waiting and
-cannot answer, `faulthandler` writes to the socket. That is no use at other times: it may crash on a running thread.
+An application's own handler decides for itself. It may put the default back and raise the signal again, as uvicorn does
+after its graceful stop. The `signal` module lets go of a handler when it is replaced, so that is when we look again.
 """
 
-import _thread
-import faulthandler
+import inspect
 import os
 import signal
-import socket
 import sys
 import threading
 import traceback
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from multiprocessing import current_process, parent_process
 from signal import SIG_DFL, SIGTERM
-from time import sleep
+from time import monotonic, sleep
 from types import FrameType
 from typing import Any
 
-from twinflow.observability._c_signals import (
-    DEFAULT,
-    MainThreadCall,
-    handler_address,
-    relay_address,
-    set_handler_address,
-)
+from twinflow._telemetry.process import Action, main_thread_actions
+from twinflow.observability._waiting import wait_until
+from twinflow.observability._worker_wakeup import wake_on_sigterm
 
-LIMIT_SECONDS = 75.0
-_GATHER_SECONDS, _CHECK_SECONDS = 5.0, 1.0
-_TRIES_TO_STOP, _RETRY_SECONDS = 300, 0.001
+GATHER_SECONDS, DELIVER_SECONDS = 5.0, 70.0
+_POSTPONE_SECONDS, _REPEAT_SECONDS = 2.0, 0.002
 _RECORDING = ("twinflow._telemetry.", "twinflow.observability.", "opentelemetry.sdk.", "logging.")
-"""The packages whose code may hold a lock that the last export needs, or a record that is not yet queued."""
-# On the socket, besides the numbers of signals. The letters that `faulthandler` writes are above those too.
-_RELAY_SET, _TERMINATE = 0, 255
+"""The packages whose code may hold a lock that the flush needs, or a record that is not yet queued."""
 
-Step = Callable[[], None]
-
-_watch: "_Watch | None" = None
+_steps: tuple[Action, Action] | None = None
+_ending: "_Ending | None" = None
 _forking = threading.local()
 
 
-def flush_on_sigterm(gather: Step, deliver: Step) -> None:
-    """`gather` queues what is left, and `deliver` waits for it to arrive. Any thread may call this."""
-    global _watch
-    if sys.platform == "win32":
-        return
-    if _watch is None:
-        _watch = _Watch(gather, deliver)
-        os.register_at_fork(before=_hold_back, after_in_parent=_let_through, after_in_child=_restart_in_child)
-    _watch.steps = gather, deliver
-    _install()
+def flush_on_sigterm(steps: tuple[Action, Action] | None) -> None:
+    """The first step queues what is left, and the second waits for it to arrive. None takes our handler away."""
+    global _steps
+    # In a container's first process, SIGTERM has no default action.
+    if sys.platform != "win32" and os.getpid() != 1:
+        _steps = steps
+        _install()
 
 
 def _install() -> None:
-    # In a container's first process, SIGTERM has no default action.
-    if _watch is None or _watch.signalled.is_set() or _watch.is_closed or os.getpid() == 1:
-        return
     if threading.current_thread() is not threading.main_thread():
-        if not _watch.awaits_main_thread and not isinstance(signal.getsignal(SIGTERM), _Guard):
-            _watch.ask_main_thread()
+        main_thread_actions.add(_install)
         return
-    _watch.main_thread_answered()
+    main_thread_actions.discard(_install)
     current = signal.getsignal(SIGTERM)
-    if current is SIG_DFL or (callable(current) and not isinstance(current, _Guard)):
-        signal.signal(SIGTERM, _Guard(current))
-        _watch.pythons_handler = handler_address(SIGTERM)
-    if _guards_default() and _watch.take_wakeup_socket():
-        _watch.set_relay()
+    if isinstance(current, _Handler):
+        if _steps is None:
+            signal.signal(SIGTERM, current.replaced)
+    elif _steps is None:
+        pass
+    elif current is SIG_DFL:
+        # `multiprocessing` sends a daemon one SIGTERM and waits for ever, so there no handler may miss it.
+        if parent_process() is None or wake_on_sigterm() or not current_process().daemon:
+            signal.signal(SIGTERM, _Handler(SIG_DFL))
+    elif inspect.ismethod(current):
+        # A server's. Only `signal` holds this bound method, so it can stay, and with it gunicorn's `siginterrupt`.
+        _look_again_after(current)
+    elif callable(current):
+        signal.signal(SIGTERM, _Handler(current))
+        if getattr(current, "__module__", None) == "asyncio.unix_events":
+            signal.siginterrupt(SIGTERM, False)  # As `add_signal_handler` left it.
 
 
-_INSTALL = MainThreadCall(_install)
-_DROP_WAKEUP_SOCKET = MainThreadCall(lambda: signal.set_wakeup_fd(-1))
+def _look_again_after(handler: object) -> None:
+    weakref.finalize(handler, _look_again).atexit = False
 
 
-def _guards_default() -> bool:
-    handler = signal.getsignal(SIGTERM)
-    return isinstance(handler, _Guard) and handler.behind is SIG_DFL
+def _look_again() -> None:
+    if _ending is None and _install not in main_thread_actions and not sys.is_finalizing():
+        _install()
 
 
-def _die() -> None:
-    set_handler_address(SIGTERM, DEFAULT)
-    os.kill(os.getpid(), SIGTERM)
+class _Handler:
+    """Stands in for the default action, or in front of an application's handler."""
 
-
-def _is_recording(frame: FrameType | None) -> bool:
-    """Whether the signal interrupted telemetry's own code, which stands still until the handler returns."""
-    stack = traceback.walk_stack(frame) if frame else ()
-    return any(f"{each.f_globals.get('__name__')}.".startswith(_RECORDING) for each, _ in stack)
-
-
-class _Guard:
-    def __init__(self, behind: Any) -> None:
-        self.behind = behind
-        weakref.finalize(self, _install).atexit = False
+    def __init__(self, replaced: Any) -> None:
+        self.replaced = replaced
+        _look_again_after(self)
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        if callable(self.behind):
-            self.behind(number, frame)
-        # A later handler that calls the one it replaced would not have called the default.
-        elif signal.getsignal(SIGTERM) is self and _watch is not None:
-            _watch.terminate()
-            if not _is_recording(frame):
-                _watch.stop_main_thread()
-
-
-class _Watch:
-    """The two threads of one process that wait for SIGTERM. They start now, since none can while Python exits."""
-
-    def __init__(self, gather: Step, deliver: Step, pythons_handler: int | None = None) -> None:
-        self.steps = gather, deliver
-        self.signalled, self._gathered, self._delivered = threading.Event(), threading.Event(), threading.Event()
-        self.awaits_main_thread = self._uses_faulthandler = self._has_stopped_main_thread = self.is_closed = False
-        self.pythons_handler = pythons_handler
-        self._relays_set = 0
-        self._reader, self._writer = socket.socketpair()
-        self._reader.setblocking(True)
-        self._writer.setblocking(False)
-        threading.Thread(target=self._export, name="twinflow export at SIGTERM", daemon=True).start()
-        threading.Thread(target=self._keep_time, name="twinflow time limit of SIGTERM", daemon=True).start()
-
-    def ask_main_thread(self) -> None:
-        self.awaits_main_thread = True
-        if signal.getsignal(SIGTERM) is SIG_DFL:
-            self._uses_faulthandler = True
-            faulthandler.register(SIGTERM, self._writer, all_threads=False)
-        _INSTALL.request()
-
-    def main_thread_answered(self) -> None:
-        if self._uses_faulthandler:
-            faulthandler.unregister(SIGTERM)
-            signal.signal(SIGTERM, signal.getsignal(SIGTERM))  # In case the application has set one meanwhile.
-        self.awaits_main_thread = self._uses_faulthandler = False
-
-    def take_wakeup_socket(self) -> bool:
-        """False if an event loop has it. That loop then wakes the main thread itself."""
-        earlier = signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
-        if is_taken := earlier not in (-1, self._writer.fileno()):
-            signal.set_wakeup_fd(earlier)
-        return not is_taken
-
-    def set_relay(self) -> bool:
-        """Any `signal.signal` replaces the relay. So while it stands, no SIGTERM has gone to another handler."""
-        if handler_address(SIGTERM) != self.pythons_handler:
-            return False  # It stands already, or C code has set a handler.
-        self._relays_set += 1
-        self._writer.send(bytes([_RELAY_SET]))
-        # Looked at again, because sending lets other threads run.
-        if _guards_default():
-            set_handler_address(SIGTERM, relay_address())
-        return True
-
-    def leave_to_parent(self) -> None:
-        self.main_thread_answered()
-        earlier = signal.set_wakeup_fd(-1)
-        if earlier != self._writer.fileno() and not _guards_default():
-            signal.set_wakeup_fd(earlier)
-        if not self.is_closed:
-            self._reader.close()
-            self._writer.close()
-
-    def terminate(self) -> None:
-        if self.is_closed:
-            _die()
-        try:
-            self._writer.send(bytes([_TERMINATE]))
-        except BlockingIOError:
-            pass  # It has been told often enough.
-        except OSError:
-            _die()
-
-    def stop_main_thread(self) -> None:
-        if not self._has_stopped_main_thread:
-            self._has_stopped_main_thread = True
-            # The code that the signal interrupted may hold a lock that the export needs. If so, it has to go on.
-            if self._gathered.wait(_GATHER_SECONDS):
-                sleep(LIMIT_SECONDS)
-
-    def _wait_for_sigterm(self) -> bool:
-        """False if the program has closed every file, as one does that turns itself into a daemon."""
-        relays_seen = 0
-        with suppress(OSError):
-            while byte := self._reader.recv(1):
-                relays_seen += byte[0] == _RELAY_SET
-                was_relayed = relays_seen == self._relays_set and handler_address(SIGTERM) == relay_address()
-                if byte[0] >= signal.NSIG or (byte[0] == SIGTERM and was_relayed):
-                    return True
-        return False
-
-    def _export(self) -> None:
-        if not self._wait_for_sigterm():
-            self.is_closed = True
-            _DROP_WAKEUP_SOCKET.request()
+        global _ending
+        if self.replaced is SIG_DFL:
+            _ending = _ending or _Ending()
+            _ending.proceed(frame)
             return
-        self.signalled.set()
-        try:
-            for _ in range(_TRIES_TO_STOP):
-                if self._has_stopped_main_thread or not _guards_default():
-                    break
-                _thread.interrupt_main(SIGTERM)
-                sleep(_RETRY_SECONDS)
-            set_handler_address(SIGTERM, DEFAULT)  # A second SIGTERM ends the wait.
-            gather, deliver = self.steps
-            gather()
-            self._gathered.set()
-            deliver()
-        finally:
-            self._delivered.set()
+        current: object = signal.getsignal(SIGTERM)
+        if current is self:
+            # This call holds `self`, so only a copy is let go if the application's handler puts the default back.
+            signal.signal(SIGTERM, _Handler(self.replaced))
+        self.replaced(number, frame)
 
-    def _keep_time(self) -> None:
-        while not self.signalled.wait(_CHECK_SECONDS):
-            if self.is_closed:
-                return
-            # The program has put the guard back after a handler of its own, or its event loop had the wakeup socket.
-            if _guards_default() and self.set_relay():
-                _INSTALL.request()
-        self._delivered.wait(LIMIT_SECONDS)
-        _die()
+
+class _Ending:
+    """The way from SIGTERM to the death of the process."""
+
+    def __init__(self) -> None:
+        self._postpone_until = monotonic() + _POSTPONE_SECONDS
+        self._is_flushing = self._is_postponed = False
+        self._repeating = threading.Lock()
+
+    def proceed(self, interrupted: FrameType | None) -> None:
+        if self._is_flushing:
+            return
+        if _is_recording(interrupted) and monotonic() < self._postpone_until and self._postpone():
+            return
+        self._is_flushing = True
+        try:
+            if _steps is not None:
+                gather, deliver = _steps
+                _run_for_at_most(GATHER_SECONDS, gather)
+                with self._repeating:
+                    signal.pthread_sigmask(signal.SIG_BLOCK, [])  # Takes delivery of our last repeat.
+                signal.signal(SIGTERM, SIG_DFL)  # A second SIGTERM ends the wait.
+                _run_for_at_most(DELIVER_SECONDS, deliver)
+        finally:
+            signal.signal(SIGTERM, SIG_DFL)
+            os.kill(os.getpid(), SIGTERM)
+
+    def _postpone(self) -> bool:
+        """The interrupted code stands still until the handler returns. So it returns, and the signal is repeated."""
+        if self._is_postponed:
+            return True
+        self._is_postponed = True
+        signal.signal(SIGTERM, handler := _Handler(SIG_DFL))  # Or a handler that chains to ours would run again.
+        return _start_thread(lambda: self._repeat_signal(handler)) is not None
+
+    def _repeat_signal(self, handler: _Handler) -> None:
+        while signal.getsignal(SIGTERM) is handler:
+            sleep(_REPEAT_SECONDS)
+            with self._repeating:
+                if self._is_flushing:
+                    return
+                signal.pthread_kill(threading.main_thread().ident or 0, SIGTERM)
+
+
+def _is_recording(interrupted: FrameType | None) -> bool:
+    for frame, _ in traceback.walk_stack(interrupted) if interrupted else ():
+        if frame.f_code is wait_until.__code__:
+            return False
+        module = frame.f_globals.get("__name__")
+        if module != __name__ and f"{module}.".startswith(_RECORDING):
+            return True
+    return False
+
+
+def _run_for_at_most(seconds: float, step: Action) -> None:
+    if thread := _start_thread(step):
+        thread.join(seconds)
+    else:
+        step()
+
+
+def _start_thread(work: Callable[[], None]) -> threading.Thread | None:
+    """None while Python 3.12 exits, when it starts no thread."""
+    thread = threading.Thread(target=work, name="twinflow flush at SIGTERM", daemon=True)
+    with suppress(RuntimeError):
+        thread.start()
+        return thread
+    return None
 
 
 def _hold_back() -> None:
-    """Until a child has threads of its own, its SIGTERM would be forgotten, or would wake its parent's."""
-    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [SIGTERM])
+    """Python forgets a signal that it caught for a new child before that child's first instruction."""
+    _forking.holds_back = _steps is not None and SIGTERM not in signal.pthread_sigmask(signal.SIG_BLOCK, [SIGTERM])
 
 
 def _let_through() -> None:
-    if SIGTERM not in getattr(_forking, "mask", ()):
+    if getattr(_forking, "holds_back", False):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [SIGTERM])
 
 
-def _restart_in_child() -> None:
-    global _watch
-    assert _watch is not None
-    try:
-        _watch.leave_to_parent()
-        _watch = _Watch(*_watch.steps, _watch.pythons_handler)
-        _install()
-    finally:
-        _let_through()
+def _restore_default_in_child() -> None:
+    """A child has nothing to flush until it records something, and many never do."""
+    global _ending
+    _ending = None
+    main_thread_actions.add(_install)
+    current = signal.getsignal(SIGTERM)
+    if isinstance(current, _Handler) and current.replaced is SIG_DFL:
+        signal.signal(SIGTERM, SIG_DFL)
+    _let_through()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_hold_back, after_in_parent=_let_through, after_in_child=_restore_default_in_child)

@@ -16,6 +16,7 @@ from attrs import frozen
 
 from twinflow._version import __version__
 from twinflow.observability._environment import read_text
+from twinflow.observability._grpc_forks import grpc_request, is_grpc_usable
 from twinflow.observability._otlp import OtlpTarget
 
 _USER_AGENT = f"twinflow/{__version__}"
@@ -120,6 +121,12 @@ class GrpcTransport(Transport):
     packages = ("grpc", "google.rpc.error_details_pb2")
 
     def send(self, body: bytes, seconds: float) -> Reply:
+        if not is_grpc_usable():
+            return Reply("refused", "this process was forked during a slow request, which breaks gRPC. Use HTTP")
+        with grpc_request():
+            return self._send(body, seconds)
+
+    def _send(self, body: bytes, seconds: float) -> Reply:
         import grpc
 
         if self._connection is None:
