@@ -20,6 +20,7 @@ from twinflow import (
     Retry,
     WorkflowBuilder,
     WorkflowContext,
+    WorkflowException,
     WorkflowExecutor,
     handler,
 )
@@ -62,7 +63,47 @@ def closing_over(cart):
     return FunctionExecutor(checkout)
 
 
+class InThread(Checkout):
+    def render(self):
+        return list(self.carts[0].items)
+
+    @handler
+    async def show(self, item: str, ctx: WorkflowContext[None, list]) -> None:
+        await ctx.yield_output(await asyncio.get_running_loop().run_in_executor(None, self.render))
+
+
+class Bill(Executor):
+    def __init__(self, items):
+        super().__init__("bill")
+        self.items = items
+
+    @handler
+    async def show(self, item: str, ctx: WorkflowContext[None, list]) -> None:
+        await ctx.yield_output(list(self.items))
+
+
+def in_a_pool(cart):
+    async def checkout(item: str, ctx: WorkflowContext[None, list]) -> None:
+        await ctx.yield_output(await asyncio.get_running_loop().run_in_executor(None, lambda: list(cart.items)))
+
+    return FunctionExecutor(checkout)
+
+
+async def test_a_pools_job_that_could_be_for_either_of_two_sessions_is_refused():
+    workflow = WorkflowBuilder(start_executor=(cart := Cart())).add_edge(cart, in_a_pool(cart)).build()
+    other = asyncio.create_task(workflow.run(go_on := asyncio.Event()))
+    await asyncio.sleep(0)
+    asking = WorkflowBuilder(start_executor=(job := in_a_pool(cart))).add_edge(job, cart).build()
+    with pytest.raises(WorkflowException, match="to_thread"):
+        await asking.run("milk")
+    go_on.set()
+    await other
+
+
 HOLDERS = {
+    "pool": in_a_pool,
+    "plain thread": lambda cart: InThread([cart]),
+    "its list": lambda cart: Bill(cart.items),
     "list": lambda cart: Checkout([cart]),
     "factory": lambda cart: lambda: Checkout({0: cart}),
     "sub-workflow": lambda cart: WorkflowExecutor(build(Checkout([cart])), "inner", allow_direct_output=True),
@@ -94,6 +135,90 @@ async def test_what_one_executor_does_to_anothers_fields_is_saved_and_undone_wit
 
     await replica().run("gum")
     assert (await replica().run("last")).get_outputs() == [(1, ["gum", "last", "paid"])]
+
+
+async def test_a_failed_turn_does_not_undo_what_its_sibling_did_to_a_third_executor():
+    outages, has_written = [OSError()], asyncio.Event()
+
+    async def split(item: str, ctx: WorkflowContext[str]) -> None:
+        await ctx.send_message(item)
+
+    async def slow(item: str, ctx: WorkflowContext[str]) -> None:
+        rate = cart.rate
+        await has_written.wait()
+        if outages:
+            raise outages.pop()
+        await ctx.send_message(f"at {rate}")
+
+    async def fast(item: str, ctx: WorkflowContext) -> None:
+        cart.items.append(item)
+        has_written.set()
+
+    first, *workers = map(FunctionExecutor, (split, slow, fast))
+    builder = (
+        WorkflowBuilder(start_executor=first).add_fan_out_edges(first, workers).add_edge(workers[0], cart := Cart())
+    )
+    result = await builder.with_policy(retry=Retry(2, delay=0)).build().run("gum")
+    assert result.get_outputs() == [(1, ["gum", "at 1"])]
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+async def test_what_a_parent_does_to_a_sub_workflows_executor_is_the_sessions_and_is_saved(depth):
+    store = InMemoryCheckpointStorage()
+
+    def replica():
+        async def slip_in(item: str, ctx: WorkflowContext[str]) -> None:
+            cart.items.append(item)
+            if item == "last":
+                await ctx.send_message("paid")
+
+        first, inner = FunctionExecutor(slip_in), (cart := Cart())
+        for level in range(depth):
+            inner = WorkflowExecutor(build(inner), f"level {level}", allow_direct_output=True)
+        return WorkflowBuilder(start_executor=first, checkpoint_storage=store).add_edge(first, inner).build()
+
+    await (workflow := replica()).session("ann").run("pills")
+    assert await say(workflow, "bob", "last") == (1, ["last", "paid"])
+    assert await say(replica(), "ann", "last") == (1, ["pills", "last", "paid"])
+
+
+async def test_the_caller_can_signal_the_first_session_as_it_runs():
+    class Poller(Executor):
+        def __init__(self):
+            super().__init__("poller")
+            self.inbox, self.is_running = [], False
+
+        @handler
+        async def poll(self, word: str, ctx: WorkflowContext[None, list]) -> None:
+            self.is_running = True
+            while self.is_running:  # noqa: ASYNC110
+                await asyncio.sleep(0)
+            await ctx.yield_output(self.inbox)
+
+    running = asyncio.create_task(say(build(poller := Poller()), "first", "go"))
+    while not poller.is_running:  # noqa: ASYNC110
+        await asyncio.sleep(0)
+    poller.inbox.append("hello")
+    poller.is_running = False
+    assert await running == ["hello"]
+
+
+class Positive:
+    def __get__(self, instance, owner):
+        return self if instance is None else instance.__dict__["rate"]
+
+    def __set__(self, instance, value):
+        instance.__dict__["rate"] = abs(value)
+
+
+@pytest.mark.parametrize("cls", [Cart, type("Checked", (Cart,), {"rate": Positive()})])
+async def test_a_setting_that_goes_through_the_instances_dictionary_counts(cls):
+    workflow = build(cart := cls())
+    for rate in 2, 3:
+        vars(cart).update(rate=rate)
+        assert await say(workflow, f"updated {rate}", "a") == (rate, ["a"])
+        cart.rate = 10 * rate
+        assert await say(workflow, f"assigned {rate}", "a") == (10 * rate, ["a"])
 
 
 async def say(workflow, who, item):
@@ -133,7 +258,7 @@ class Slotted(Cart):
 async def test_the_instance_still_behaves_as_one_of_its_class(cls):
     workflow = build(cart := cls())
     await workflow.run("a")
-    assert (cart.__class__, repr(cart), vars(cart)["items"]) == (cls, f"{cls.__name__}('cart')", ["a"])
+    assert (cart.__class__, repr(cart), cart.items) == (cls, f"{cls.__name__}('cart')", ["a"])
     for twin in copy.copy(cart), copy.deepcopy(cart), pickle.loads(pickle.dumps(cart)):
         assert (type(twin), twin.items) == (cls, ["a"])
     assert type(type(cart)()) is cls
@@ -145,12 +270,20 @@ async def test_the_instance_still_behaves_as_one_of_its_class(cls):
 async def test_a_registry_of_subclasses_hears_nothing_of_it():
     registered = []
 
-    class Plugin(Cart):
-        def __init_subclass__(cls):
-            registered.append(cls)
+    class Registry:
+        def __init_subclass__(cls, name):
+            super().__init_subclass__()
+            registered.append(name)
+
+    class Plugin(Registry, Slotted, name="cart"):
+        pass
 
     await build(Plugin()).run("a")
-    assert registered == []
+
+    class Later(Plugin, name="later"):
+        pass
+
+    assert registered == ["cart", "later"]
 
 
 def with_a_report(self):

@@ -164,6 +164,24 @@ async def test_a_session_owes_the_outputs_that_its_disposed_run_never_showed(rea
     assert data_of(seen) == ["HI"]
 
 
+async def test_a_stream_that_times_out_while_it_waits_for_its_turn_changes_nothing():
+    heard, go_on, manager = [], asyncio.Event(), dotnet.CheckpointManager.CreateInMemory()
+
+    async def listen(word: str, context):
+        heard.append(word)
+        await go_on.wait()
+
+    workflow = dotnet.WorkflowBuilder(dotnet.BindAsExecutor(listen, "listen")).Build()
+    async with Execution.RunStreamingAsync(workflow, "first", manager, "s") as first:
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(0.01), Execution.RunStreamingAsync(workflow, "second", manager, "s") as second:
+                await second.RunToCompletionAsync()
+        go_on.set()
+        await first.RunToCompletionAsync()
+    await Execution.ResumeSessionAsync(workflow, "s", manager)
+    assert heard == ["first"]
+
+
 async def test_resuming_a_session_that_the_store_lacks_is_refused():
     with pytest.raises(dotnet.InvalidOperationException, match="no session 'typo'"):
         await Execution.ResumeSessionAsync(asking([]), "typo", dotnet.CheckpointManager.CreateInMemory())

@@ -56,9 +56,10 @@ class Fields:
             self._baseline = self.image()
         return self._baseline
 
-    def follow_pattern(self) -> None:
+    def follow_pattern(self, instance: object) -> None:
         """Take what the caller has set on the instance. A stored session would have it too, if it were loaded now."""
         if self._baseline is not None:
+            self.pattern.note_written(instance)
             revision = self.pattern.pass_on(self.executor, self._baseline, self._revision)
             if revision != self._revision:
                 self._revision, self._references = revision, {}

@@ -10,8 +10,10 @@ import logging
 import os
 import threading
 from collections.abc import Container
+from copy import deepcopy
 from functools import wraps
 from inspect import ismemberdescriptor
+from operator import is_
 from typing import Any
 
 from twinflow._core.copying import IMMUTABLE
@@ -27,7 +29,7 @@ from twinflow._core.data import (
 )
 from twinflow._core.relinking import relinked
 from twinflow._core.sharing import named_by_constructors, with_parts
-from twinflow._core.stand_ins import ABSENT, make_stand_in, own_attributes
+from twinflow._core.stand_ins import ABSENT, finders_of, make_stand_in, own_attributes, write_past_stand_in
 
 _LARGE = 10_000
 _IS_LARGE = (
@@ -107,6 +109,8 @@ class Pattern:
         self._class: Any = instance.__class__
         self._given = given
         self._revisions: dict[str, int] = {}
+        self._on_instance: dict[str, Any] = {}
+        """What the instance itself held when that was last looked at."""
         self._hidden: dict[str, FieldsImage] = {}
         """The first session's values of the fields that the caller has set, which show again once they change."""
 
@@ -118,12 +122,21 @@ class Pattern:
         return pattern
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Pattern, (None, self._given)
+        return Pattern, (None,)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Pattern:
+        """The copy of an instance shares the copies of what its constructor was given."""
+        return Pattern(None, deepcopy(self._given, memo))
 
     def __contains__(self, key: object) -> bool:
         if self._shared is None:
             self._shared = {id(each): each for each in (*with_parts(self._given), *named_by_constructors(self._class))}
         return key == self._owner or key in self._shared
+
+    @property
+    def given(self) -> tuple[Any, ...]:
+        """The constructor's arguments."""
+        return self._given
 
     def take(self, instance: Any, may_show: bool) -> tuple[Any, FieldsImage | None, int]:
         """The executor for one more session, its fields' image if it is the first, and the pattern's revision."""
@@ -131,6 +144,7 @@ class Pattern:
         with _LOCK:
             if self._blank is None and may_show:
                 return own, self._hand_over(instance, own), self.revision
+            self.note_written(instance)
             blank = self._brought_up_to_date() or FieldsImage(self._fields_on(instance), self)
             self._fill(own, self._copies(blank, own))
             return own, None, self.revision
@@ -155,36 +169,52 @@ class Pattern:
 
     def shown(self, instance: Any, name: str) -> Any:
         """What the caller reads, or `ABSENT` if that is whatever the instance itself holds."""
-        if name == "__dict__" and self._first is None:
-            return own_attributes(instance)
-        if self._first is None or self._blank is None:
+        if self._first is None:
             return ABSENT
         with _LOCK:
-            first, baseline = self._first
-            fields = fields_of(first)
-            if name == "__dict__":
-                values = {name: self.shown(instance, name) for name in self._blank.values | fields}
-                return {name: value for name, value in values.items() if value is not ABSENT} | {PATTERN: self}
-            is_hidden = name in self._hidden and not self._hidden[name].differs(name, fields)
-            if not is_hidden and baseline.differs(name, fields):
-                return fields.get(name, ABSENT)
-            if name in self._blank.images and not (self._has_own_objects or name in self._revisions):
-                self._brought_up_to_date()
-                values = self._copies(self._blank, instance)
-                assigned = {name: value for name, value in self._blank.values.items() if name in self._revisions}
-                self._start_from(values | assigned)
-                self._has_own_objects = True
-            return self._blank.values.get(name, ABSENT)
+            self.note_written(instance)
+            if name != "__dict__":
+                return self._value_shown(instance, name)
+            # The caller gets the real dictionary, so that what it writes there counts.
+            for each in self._on_instance | fields_of(self._first[0]):
+                if (value := self._value_shown(instance, each)) is not ABSENT:
+                    write_past_stand_in(instance, each, value)
+            self._on_instance = own_attributes(instance)
+            return ABSENT
 
-    def note_set(self, name: str, value: Any) -> None:
-        """The caller has assigned a field, or deleted it."""
+    def note_written(self, instance: Any, name: str | None = None) -> None:
+        """Find what the caller has assigned or deleted. `name` is known to have been, though perhaps to the same."""
         with _LOCK:
-            if self._blank is not None and self._first is not None:
-                self._blank.note(name, value, self)
-                self._note_changed(name)
-                self.pass_on(*self._first, self.revision - 1)
-                own = fields_of(self._first[0])
-                self._hidden[name] = FieldsImage({name: own[name]} if name in own else {}, self)
+            if self._blank is None or self._first is None:
+                return
+            now, before = own_attributes(instance), self._on_instance
+            if name is None and len(now) == len(before) and all(map(is_, now.values(), before.values())):
+                return
+            self._on_instance, (first, baseline) = now, self._first
+            for each in now | before:
+                if each == name or now.get(each, ABSENT) is not before.get(each, ABSENT):
+                    self._blank.note(each, now.get(each, ABSENT), self)
+                    self._note_changed(each)
+                    if finders_of(first):  # As a stop flag needs, a run that is under way gets it in any case.
+                        baseline.note(each, fields_of(first).get(each, ABSENT), self)
+                    self.pass_on(first, baseline, self.revision - 1)
+                    own = fields_of(first)
+                    self._hidden[each] = FieldsImage({each: own[each]} if each in own else {}, self)
+
+    def _value_shown(self, instance: Any, name: str) -> Any:
+        assert self._first is not None
+        assert self._blank is not None
+        first, baseline = self._first
+        fields = fields_of(first)
+        is_hidden = name in self._hidden and not self._hidden[name].differs(name, fields)
+        if (name in fields and finders_of(first)) or (not is_hidden and baseline.differs(name, fields)):
+            return fields.get(name, ABSENT)
+        if name in self._blank.images and not (self._has_own_objects or name in self._revisions):
+            self._brought_up_to_date()
+            assigned = {name: value for name, value in self._blank.values.items() if name in self._revisions}
+            self._start_from(self._copies(self._blank, instance) | assigned)
+            self._has_own_objects = True
+        return self._blank.values.get(name, ABSENT)
 
     def _brought_up_to_date(self) -> FieldsImage | None:
         """Find what the caller has changed in place."""
@@ -211,7 +241,7 @@ class Pattern:
         for name, value in linked.items():
             if value is not blank.values[name]:
                 baseline.note(name, value, self)
-        self._first = first, baseline
+        self._first, self._on_instance = (first, baseline), own_attributes(instance)
         for name, image in blank.images.items():
             if len(image.parts) > _LARGE:
                 logging.getLogger("twinflow").warning(_IS_LARGE, name, self.executor_id, len(image.parts))
@@ -231,7 +261,6 @@ class Pattern:
             set_attributes(own, values)
         else:
             own.__dict__.update(values)
-        own.__dict__[PATTERN] = self
 
     def _copies(self, blank: FieldsImage, own: object) -> dict[str, Any]:
         """The fields' values for `own`."""
@@ -258,6 +287,22 @@ class Pattern:
 _LOCK = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
+
+
+def borrowed_fields(instances: dict[str, Any]) -> dict[str, list[tuple[str, str, str]]]:
+    """By executor, each field that was given another's own data, with that executor and its name for the data."""
+    given = {id(value) for each in instances.values() for value in Pattern.of(each).given if not _is_constant(value)}
+    holders: dict[int, list[tuple[str, str]]] = {}
+    for key, instance in instances.items() if given else ():
+        for name, value in own_attributes(instance).items():
+            if id(value) in given and kind_of(type(value)) is not Kind.RESOURCE:  # type: ignore[arg-type]
+                holders.setdefault(id(value), []).append((key, name))
+    borrowed: dict[str, list[tuple[str, str, str]]] = {}
+    for identity, fields in holders.items():
+        owners = [field for field in fields if len(fields) > 1 and identity not in Pattern.of(instances[field[0]])]
+        for key, name in (field for field in fields if owners and field not in owners):
+            borrowed.setdefault(key, []).append((name, *owners[0]))
+    return borrowed
 
 
 def note_executor_class(cls: Any) -> None:

@@ -76,8 +76,9 @@ def _reached_from(value: Any, names: set[str]) -> Iterator[Any]:
         # A registry of services. Its containers are left out, since they may be a template that each session fills in.
         yield from (each for each in value.values() if _kind(each) is Kind.PLAIN) if len(value) <= _WIDTH else ()
     elif not hasattr(type(value), "_twinflow_slots"):  # An executor's fields are its own.
-        attributes = getattr(value, "__dict__", {})
-        yield from (attributes[name] for name in names if name in attributes and name != "__init__")
+        with suppress(Exception):  # It has no dictionary, or is a proxy for something that is not there yet.
+            attributes = vars(value)
+            yield from (attributes[name] for name in names if name in attributes and name != "__init__")
 
 
 @lru_cache(maxsize=1024)

@@ -5,21 +5,36 @@ that session's own executor. To the caller, it is the pattern. Its class is swap
 the sessions' own executors, which are of the class itself, pay nothing.
 """
 
+import inspect
+import threading
+import traceback
 from collections.abc import Callable
-from contextvars import ContextVar
-from inspect import ismemberdescriptor
+from contextvars import ContextVar, copy_context
 from typing import Any, Final
 
 from twinflow._core.data import PATTERN, set_attributes
+from twinflow._core.errors import WorkflowException
 
 ABSENT: Final[Any] = object()
 Finder = Callable[[Any], Any]
 """Gives a session's executor for a pattern, or None if its graph has no such pattern."""
 FINDERS: ContextVar[tuple[Finder, ...]] = ContextVar("twinflow.finders", default=())
 """Those of the sessions that the code runs in, innermost first."""
+RUNNING: dict[int, tuple[Any, tuple[Finder, ...]]] = {}
+"""The actors and the finders of each run that is under way."""
 
 _NEVER_PASSED_ON = frozenset({PATTERN, "id", "Id"})
+_POOL = "concurrent.futures.thread"
 _read = object.__getattribute__
+
+
+def finders_of(executor: Any) -> tuple[Finder, ...]:
+    """Those of the run that a session's own executor is in now, if any."""
+    key = vars(executor).get("Id") or vars(executor).get("id", "")
+    for actors, finders in list(RUNNING.values()):
+        if (actor := actors.get(key)) is not None and actor.executor is executor and actor.fields is not None:
+            return finders
+    return ()
 
 
 def make_stand_in(instance: Any) -> None:
@@ -33,7 +48,7 @@ def make_stand_in(instance: Any) -> None:
 def own_attributes(instance: Any) -> dict[str, Any]:
     """What the instance itself holds, past its stand-in."""
     attributes = dict(_read(instance, "__dict__"))
-    for name in instance.__class__._twinflow_slots:
+    for name in type(instance)._twinflow_slots:
         try:
             attributes[name] = _read(instance, name)
         except AttributeError:  # It is empty.
@@ -41,30 +56,65 @@ def own_attributes(instance: Any) -> dict[str, Any]:
     return attributes
 
 
+def write_past_stand_in(instance: Any, name: str, value: Any) -> None:
+    if name in type(instance)._twinflow_slots:
+        object.__setattr__(instance, name, value)
+    else:
+        _read(instance, "__dict__")[name] = value
+
+
 def _subclass_of(cls: Any) -> type:
     members = {name: member for name, member in vars(_Members).items() if callable(member)}
     members |= {"__slots__": (), "__module__": cls.__module__, "__qualname__": cls.__qualname__, "__doc__": cls.__doc__}
-    # It is made under the class that added `__dict__` and then moved, so that no `__init_subclass__` registers it.
-    root = cls
-    while root.__base__.__dictoffset__:
-        root = root.__base__
+    # A registry of subclasses, kept by a hook or a metaclass, must not hear of this one.
+    hook = vars(cls).get("__init_subclass__")
+    cls.__init_subclass__ = classmethod(lambda _: None)
     try:
-        subclass: Any = type(cls.__name__, (root,), members)
-        subclass.__bases__ = (cls,)
-    except TypeError:  # The class has slots.
-        subclass = type(cls.__name__, (cls,), members)
-    for name in [name for name in vars(subclass) if name.startswith("_twinflow")]:
-        delattr(subclass, name)
-    subclass._twinflow_stands_for = cls
-    return subclass  # type: ignore[no-any-return]
+        subclass: type = type.__new__(type(cls), cls.__name__, (cls,), members | {"_twinflow_stands_for": cls})
+        return subclass
+    finally:
+        del cls.__init_subclass__
+        if hook is not None:
+            cls.__init_subclass__ = hook
 
 
 def _in_session(instance: Any) -> Any:
     pattern = _read(instance, PATTERN)
-    for find in FINDERS.get():
+    for find in FINDERS.get() or _finders_of_thread(pattern):
         if (own := find(pattern)) is not None:
             return own
     return None
+
+
+def _finders_of_thread(pattern: Any) -> tuple[Finder, ...]:
+    """A thread that `run_in_executor` starts has no context, so its stack must tell which session it works for."""
+    if not RUNNING or threading.current_thread() is threading.main_thread():
+        return ()
+    frames = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    for frame in frames:
+        if "self" in frame.f_code.co_freevars or frame.f_code.co_varnames[:1] == ("self",):
+            cls = type(holder := frame.f_locals.get("self"))
+            is_executor = hasattr(cls, "_twinflow_slots") and not hasattr(cls, "_twinflow_stands_for")
+            if is_executor and (finders := finders_of(holder)):
+                return finders
+    # A pool that was handed the application's own function, and not a server's request or an event loop.
+    modules = [frame.f_globals.get("__name__", "") for frame in frames]
+    job = frames[modules.index(_POOL) - 1] if _POOL in modules else None
+    if job is None or "-packages" in job.f_code.co_filename or "asyncio.runners" in modules or copy_context():
+        return ()
+    sessions = {id(finders[-1]): finders for actors, finders in list(RUNNING.values()) if actors.holds(pattern)}
+    if len(sessions) > 1:
+        raise WorkflowException(
+            f"A pool's thread used the executor {pattern.executor_id!r} while several sessions are running, and there "
+            "is no telling for which. Start it with asyncio.to_thread, or pass it the values that it needs."
+        )
+    return next(iter(sessions.values()), ())
+
+
+def _is_computed(cls: type, name: str) -> bool:
+    """Whether a descriptor, such as a property, comes before the field of that name."""
+    member = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+    return name != "__dict__" and inspect.isdatadescriptor(member) and not inspect.ismemberdescriptor(member)
 
 
 class _Members:
@@ -78,7 +128,7 @@ class _Members:
         if name not in _NEVER_PASSED_ON and not name.startswith("_twinflow"):
             if (own := _in_session(self)) is not None:
                 return getattr(own, name)
-            if (value := _read(self, PATTERN).shown(self, name)) is not ABSENT:
+            if not _is_computed(type(self), name) and (value := _read(self, PATTERN).shown(self, name)) is not ABSENT:
                 return value
         return type(self)._twinflow_stands_for.__getattribute__(self, name)
 
@@ -86,10 +136,8 @@ class _Members:
         if (own := _in_session(self)) is not None:
             setattr(own, name, value)
             return
-        cls = type(self)._twinflow_stands_for
-        cls.__setattr__(self, name, value)
-        if name in _read(self, "__dict__") or ismemberdescriptor(getattr(cls, name, None)):
-            _read(self, PATTERN).note_set(name, _read(self, name))
+        type(self)._twinflow_stands_for.__setattr__(self, name, value)
+        _read(self, PATTERN).note_written(self, name)
 
     def __delattr__(self: Any, name: str) -> None:
         if (own := _in_session(self)) is not None:
@@ -97,12 +145,13 @@ class _Members:
             return
         pattern = _read(self, PATTERN)
         if (value := pattern.shown(self, name)) is not ABSENT:
-            object.__setattr__(self, name, value)
+            write_past_stand_in(self, name, value)
         type(self)._twinflow_stands_for.__delattr__(self, name)
-        pattern.note_set(name, ABSENT)
+        pattern.note_written(self, name)
 
     def __reduce_ex__(self: Any, protocol: Any) -> Any:
         """A copy is of the class itself, with what the instance shows."""
         plain: Any = object.__new__(self.__class__)
-        set_attributes(plain, _read(self, PATTERN).shown(self, "__dict__"))
+        _read(self, PATTERN).shown(self, "__dict__")
+        set_attributes(plain, own_attributes(self))
         return plain.__reduce_ex__(protocol)

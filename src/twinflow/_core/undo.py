@@ -51,6 +51,10 @@ class Undo:
         if fields not in self._fields:
             self._fields[fields] = fields.image()
 
+    def leave_alone(self, fields: Fields) -> None:
+        """Another turn has got hold of that executor too, and its changes must stay."""
+        self._fields.pop(fields, None)
+
     def apply(self) -> None:
         for fields, image in self._fields.items():
             image.put_back(fields.executor)

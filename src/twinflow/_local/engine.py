@@ -9,7 +9,7 @@ from twinflow._core.actor import Actor
 from twinflow._core.graph import Graph, Node
 from twinflow._core.inertness import is_inert
 from twinflow._core.observer import Telemetry
-from twinflow._core.patterns import Pattern
+from twinflow._core.patterns import Pattern, borrowed_fields
 from twinflow._core.shape import lasting_name, outline_of
 from twinflow._core.stand_ins import make_stand_in
 
@@ -38,6 +38,7 @@ class Engine:
         self._inert: dict[str, type] = {}
         self.made_per_session: list[Node] = []
         self.has_policies = bool(graph.policies)
+        stateful = {}
         for node in graph.nodes.values():
             if node.actor is None:
                 self.made_per_session.append(node)
@@ -49,8 +50,10 @@ class Engine:
                     self._inert[node.id] = cls
                 if not self.is_bare(node.id):
                     make_stand_in(node.actor.executor)
+                    stateful[node.id] = node.actor.executor
             else:
                 self.shared_actors[node.id] = node.actor
+        self.borrowed = borrowed_fields(stateful) if len(stateful) > 1 else {}
 
     def is_bare(self, executor_id: str) -> bool:
         """Whether a pattern has no fields and cannot gain any, so that all sessions can share it."""

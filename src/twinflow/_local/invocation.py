@@ -15,7 +15,7 @@ from twinflow._core.findings import Failure, Halt, Loss, Mishap
 from twinflow._core.messages import Origin, Request
 from twinflow._core.observer import RunObserver
 from twinflow._core.stage import Stage
-from twinflow._core.stand_ins import FINDERS
+from twinflow._core.stand_ins import FINDERS, RUNNING
 from twinflow._core.supersteps import run_until_halt
 from twinflow._core.turn import Turn
 from twinflow._core.usage import Counts, Tally, add
@@ -75,7 +75,8 @@ class Invocation(Stage):
         if live.has_run:
             live.actors.follow_patterns()
         live.has_run, self.actors.on_found = True, self._on_found
-        token = FINDERS.set((self.actors.find, *FINDERS.get()))
+        token = FINDERS.set(finders := (self.actors.find, *FINDERS.get()))
+        RUNNING[id(self)] = self.actors, finders
         if self.host is None:
             self._pacer.run_started()
         try:
@@ -98,6 +99,7 @@ class Invocation(Stage):
             if self.is_resumable:
                 self._note_ending()
             self.actors.on_found = None
+            del RUNNING[id(self)]
             with suppress(ValueError):  # Its event loop is gone, and some other task is closing it.
                 FINDERS.reset(token)
             if self.run_observer is not None:
@@ -117,7 +119,7 @@ class Invocation(Stage):
     def has_succeeded(self) -> bool:
         return not self.was_cut_short and self.halt.failure is None
 
-    def _on_found(self, executor_id: str, fields: Fields) -> None:
+    def _on_found(self, path: tuple[str, ...], fields: Fields) -> None:
         """Some code has got hold of the session's executor through the builder's instance."""
 
     async def _run(self, plan: Plan) -> Halt:

@@ -7,6 +7,7 @@ from inspect import isawaitable
 from typing import TYPE_CHECKING, Any
 
 from twinflow._core.actor import Actor
+from twinflow._core.data import set_attributes
 from twinflow._core.fields import Fields
 from twinflow._core.observer import SessionObserver
 from twinflow._core.patterns import Pattern
@@ -30,32 +31,44 @@ class Actors(dict[str, Actor]):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine.shared_actors)
         self.engine = engine
-        self.nested: tuple[Actors, ...] = ()
+        self.nested: dict[str, Actors] = {}
         """Those of its sub-workflows."""
-        self.on_found: Callable[[str, Fields], None] | None = None
+        self.on_found: Callable[[tuple[str, ...], Fields], None] | None = None
 
     def __missing__(self, executor_id: str) -> Actor:
         actor = self.engine.patterns[executor_id]
         own = self[executor_id] = actor if self.engine.is_bare(executor_id) else actor.for_session(may_show=True)
+        for name, lender, lenders_name in self.engine.borrowed.get(executor_id, ()):
+            set_attributes(own.executor, {name: getattr(self[lender].executor, lenders_name)})
         return own
 
     def find(self, pattern: Pattern) -> Any:
         """The session's executor for a builder's instance, or None."""
-        key = pattern.executor_id or ""
-        if key not in self.engine.patterns or self.engine.patterns[key].origin is not pattern:
-            return next((own for actors in self.nested if (own := actors.find(pattern)) is not None), None)
-        if self[key].fields is None:  # It was bare when this run began.
-            del self[key]
-        actor = self[key]
+        if (found := self._search(pattern)) is None:
+            return None
+        path, actor = found
         if self.on_found is not None and actor.fields is not None:
-            self.on_found(key, actor.fields)
+            self.on_found(path, actor.fields)
         return actor.executor
+
+    def holds(self, pattern: Pattern) -> bool:
+        actor = self.engine.patterns.get(pattern.executor_id or "")
+        return (actor is not None and actor.origin is pattern) or any(a.holds(pattern) for a in self.nested.values())
+
+    def _search(self, pattern: Pattern) -> tuple[tuple[str, ...], Actor] | None:
+        key = pattern.executor_id or ""
+        if key in self.engine.patterns and self.engine.patterns[key].origin is pattern:
+            if self[key].fields is None:  # It was bare when this run began.
+                del self[key]
+            return (key,), self[key]
+        inner = ((each, found) for each, actors in self.nested.items() if (found := actors._search(pattern)))
+        return next((((each, *path), actor) for each, (path, actor) in inner), None)
 
     def follow_patterns(self) -> None:
         """Take what the caller has set on the builder's instances since the session last ran."""
         for key, actor in list(self.items()):
-            if actor.fields is not None:
-                actor.fields.follow_pattern()
+            if actor.fields is not None and key in self.engine.patterns:
+                actor.fields.follow_pattern(self.engine.patterns[key].executor)
             elif actor.origin is not None:
                 del self[key]
 
@@ -108,7 +121,9 @@ class LiveSession:
                 self.actors[node.id] = actor
                 if node.child is not None:
                     self.children[node.id] = actor.child  # type: ignore[attr-defined]
-                    self.actors.nested += (self.children[node.id].actors,)
+                    self.actors.nested[node.id] = (child := self.children[node.id]).actors
+                    if any(each.child is not None for each in child.engine.made_per_session):
+                        await child.make_actors()  # Or the executors further down could not be found.
         self.has_actors = True
 
     def describer(self, executor_id: str) -> Actor:

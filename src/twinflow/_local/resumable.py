@@ -65,7 +65,7 @@ class Resumable(Invocation):
         """The turns under way, each with its task."""
         self._undos: dict[Turn, Undo] = {}
         self._readers: dict[int, set[str]] = {}
-        self._reached: set[str] = set()
+        self._reached: set[tuple[str, ...]] = set()
         """The executors that other executors' turns have got hold of in this superstep."""
         self._asking: set[Turn] = set()
         self._saving_step = asyncio.Lock()
@@ -258,7 +258,8 @@ class Resumable(Invocation):
             if self.is_saved and turn.failure is None:
                 await upkeep.save_after(self, turn)
                 if self._reached:
-                    upkeep.save_fields(self, self._reached - {each.executor_id for each in self._playing})
+                    busy = {each.executor_id for each in self._playing} - {turn.executor_id}
+                    upkeep.save_fields(self, [path for path in self._reached if path[0] not in busy])
             turn.is_finished = turn.extras is None or turn.extras.failure is None
         finally:
             del self._playing[turn]
@@ -313,18 +314,20 @@ class Resumable(Invocation):
         if turn in self._playing:
             self._undo_of(turn).note_read(value)
 
-    def _on_found(self, executor_id: str, fields: Fields) -> None:
+    def _on_found(self, path: tuple[str, ...], fields: Fields) -> None:
         """A turn may be about to change another executor's fields."""
         if self.is_saved:
             fields.track()
         playing = list(self._playing)
-        if any(turn.executor_id != executor_id for turn in playing):
-            self._reached.add(executor_id)
+        if len(path) > 1 or any(turn.executor_id != path[0] for turn in playing):
+            self._reached.add(path)
         # If it has a turn of its own in this superstep, the change cannot be told from that turn's.
-        if all(turn.executor_id != executor_id for turn in self.session.turns):
+        if all(turn.executor_id != path[0] for turn in self.session.turns):
             for turn in playing:
                 if len(playing) == 1 or self.is_turns_task(turn):
                     self._undo_of(turn).note_reached(fields)
+                elif turn in self._undos:
+                    self._undos[turn].leave_alone(fields)
 
     def _undo_of(self, turn: Turn) -> Undo:
         if turn not in self._undos:

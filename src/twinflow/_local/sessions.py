@@ -354,3 +354,5 @@ async def see_through(clean_up: Coroutine[Any, Any, None]) -> None:
     except asyncio.CancelledError:
         await asyncio.wait([task], timeout=_CLEAN_UP_SECONDS)
         raise
+    if task.done() and not task.cancelled():
+        task.result()

@@ -36,14 +36,18 @@ async def save_after(run: Invocation, turn: Turn) -> None:
             saved[key] = value
 
 
-def save_fields(run: Invocation, executor_ids: Iterable[str]) -> None:
-    """For executors that have had no turn of their own. Hooks are called for each checkpoint anyway."""
-    for key in executor_ids:
-        actor = run.actors[key]
-        if actor.fields is not None and not actor.has_checkpoint_hooks:
+def save_fields(run: Invocation, paths: Iterable[tuple[str, ...]]) -> None:
+    """For executors that have had no turn of their own. A path leads through sub-workflows to one."""
+    for *outer, key in paths:
+        live = run.live
+        for each in outer:
+            live.session.children[each] = live.children[each].session
+            live = live.children[each]
+        actor = live.actors[key]
+        if actor.fields is not None and not actor.has_checkpoint_hooks:  # Hooks are called for each checkpoint.
             saved = actor.fields.dump(run.open_codec)
-            if key in run.session.fields or any(saved.values()):
-                run.session.fields[key] = saved
+            if key in live.session.fields or any(saved.values()):
+                live.session.fields[key] = saved
 
 
 async def call_save_hooks(run: Invocation, skipped: Container[str] = (), *, nested_too: bool = False) -> None:
@@ -65,7 +69,8 @@ async def call_save_hooks(run: Invocation, skipped: Container[str] = (), *, nest
 async def restore(run: Invocation) -> list[Notice]:
     """Give the executors the fields of a session that has just been loaded."""
     live, session, notices = run.live, run.session, []
-    await live.make_actors()
+    if run.host is None or session.fields or session.snapshots or session.children:
+        await live.make_actors()
     live.initialized.clear()
     for key, actor in live.actors.items():
         if actor.fields is not None:
@@ -80,7 +85,7 @@ async def restore(run: Invocation) -> list[Notice]:
     for key, child in live.children.items():
         if child.session is not (stored := session.children.get(key, child.session)):
             child.replace(stored)
-        if key in session.children:
+        if key in session.children or child.needs_restore:
             notices += await restore(_inside(run, key))
     live.needs_restore = False
     return notices

@@ -125,11 +125,11 @@ class Driver:
 
     async def keep(self, arrivals: list[Arrival], unread: list[Owed]) -> None:
         """Store what the session had not taken when its run was stopped, and the outputs that nobody has read."""
-        commands = [Command([each], only_takes=True) for each in arrivals if not getattr(each, "is_taken", False)]
+        commands = [Command([each], only_takes=True) for each in arrivals]
         commands += [Command(only_takes=True, gives_back=unread)] if unread else []
-        for command in commands if self.store is not None and self.live.state != "closed" else ():
+        for command in commands:
             with suppress(AlreadyAnsweredError):
-                run = await self.sessions.run(self.live, self.store, command, SilentEvents())
+                run = await self.sessions.run(self.live.session.id, self.store, command, SilentEvents())
                 if run.halt.failure is not None:
                     raise run.halt.failure.error
 

@@ -10,8 +10,9 @@ from time import time
 from typing import Any
 
 from twinflow._core.unfinished import Owed
-from twinflow._local.arrivals import Arrival, Command
+from twinflow._local.arrivals import Arrival, Command, Input
 from twinflow._local.feed import Feed
+from twinflow._local.sessions import see_through
 from twinflow.dotnet._context import resolved
 from twinflow.dotnet._errors import InvalidOperationException
 from twinflow.dotnet._events import WorkflowEvent, WorkflowWarningEvent
@@ -115,8 +116,12 @@ class StreamingRun(RunHandle):
         driver, given = self._driver, [*self._first_arrivals, *self._late] if self._feed.is_running else []
         try:
             await self._interrupt()
-            if not end:
-                await driver.keep(given, self._unread_outputs())
+            # As with an awaited call, a time-out withdraws a message that was still waiting for its turn.
+            is_cancelled = (task := asyncio.current_task()) is not None and task.cancelling()
+            given = [each for each in given if not (isinstance(each, Input) and (each.is_taken or is_cancelled))]
+            unread = self._unread_outputs()
+            if (given or unread) and not end and driver.store is not None and driver.live.state != "closed":
+                await see_through(driver.keep(given, unread))
             await super()._let_go(end=end)
         finally:
             self._feed.changed.wake()
