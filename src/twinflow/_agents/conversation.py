@@ -339,8 +339,8 @@ def _from_first_format(data: dict[str, Any]) -> dict[str, Any]:
 def _occasion(call: Call) -> str:
     """Tells one input or answer of the caller from another, and is the same in all the work that follows from it."""
     stage = call.stage
-    while isinstance(stage, Invocation) and stage.host is not None:
-        stage = stage.host.stage
+    while isinstance(stage, Invocation) and stage.parent is not None:
+        stage = stage.parent.stage
     return str(stage.session.last_input_step) if isinstance(stage, Invocation) else stage.work_key()
 
 

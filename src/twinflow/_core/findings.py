@@ -26,8 +26,8 @@ class Loss:
     reason: LossReason
     target: str | None = None
 
-    def inside(self, host: str) -> Loss:
-        return evolve(self, source=f"{host}/{self.source}")
+    def inside(self, child_id: str) -> Loss:
+        return evolve(self, source=f"{child_id}/{self.source}")
 
     def __str__(self) -> str:
         what = (
@@ -44,8 +44,8 @@ class Stall:
     target: str
     missing: tuple[str, ...]
 
-    def inside(self, host: str) -> Stall:
-        return Stall(f"{host}/{self.target}", tuple(f"{host}/{source}" for source in self.missing))
+    def inside(self, child_id: str) -> Stall:
+        return Stall(f"{child_id}/{self.target}", tuple(f"{child_id}/{source}" for source in self.missing))
 
     def __str__(self) -> str:
         if not self.missing:

@@ -16,7 +16,7 @@ def set_back(session: Session) -> None:
 
 
 def owed_by(session: Session, call: int | None = None) -> Iterator[Owed]:
-    """The outputs and requests of finished turns that the caller may not have had. `call` picks a host's message."""
+    """The outputs and requests of finished turns that the caller may not have had. `call` picks a parent's message."""
     if (unfinished := session.unfinished) is not None:
         yield from (item for item in unfinished.owed if call in (None, item.call))
         for turn in session.turns if call in (None, unfinished.calls) else ():

@@ -30,10 +30,10 @@ class RefittingWire(SessionWire):
             session.release(join)
         return session
 
-    def _child(self, host: str) -> SessionWire:
-        if host not in self._graph.nodes or self._graph.nodes[host].child is None:
-            raise NoPlace(f"the sub-workflow {host!r} is gone, and has a session")
-        return super()._child(host)
+    def _child(self, child_id: str) -> SessionWire:
+        if child_id not in self._graph.nodes or self._graph.nodes[child_id].child is None:
+            raise NoPlace(f"the sub-workflow {child_id!r} is gone, and has a session")
+        return super()._child(child_id)
 
     def _load_join(self, data: Json) -> Join:
         arrivals = self._load_boxes(dict(data["arrivals"]))

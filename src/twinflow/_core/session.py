@@ -65,7 +65,7 @@ class Session:
         self.fields: dict[str, Any] = {}
         """The fields that the session has changed, encoded, by executor."""
         self.children: dict[str, Session] = {}
-        """The sessions of its sub-workflows, by host."""
+        """The sessions of its sub-workflows, by their ids in this graph."""
         self.turns: list[Turn] = []
         """The superstep that has been handed out and not committed."""
         self.unfinished: Unfinished | None = None

@@ -73,8 +73,8 @@ class SessionWire(Wire):
         session.nested_stalls = {key: load_stalls(stalls) for key, stalls in data["nested_stalls"].items()}
         session.losses = [Loss(**loss) for loss in data["losses"]]
         # Version 1.0 keeps sub-workflows among the snapshots, and on Temporal their executors' fields too, under "".
-        hosts = [key for key in session.snapshots if key and self._graph.nodes[key].child is not None]
-        children = data.get("children", {}) | {key: session.snapshots.pop(key) for key in hosts}
+        child_ids = [key for key in session.snapshots if key and self._graph.nodes[key].child is not None]
+        children = data.get("children", {}) | {key: session.snapshots.pop(key) for key in child_ids}
         session.children = {key: self._child(key).load_session(child) for key, child in children.items()}
         fields = data.get("fields", {}) | session.snapshots.pop("", {})
         session.fields = {key: saved for key, saved in fields.items() if saved is not None}
@@ -103,11 +103,12 @@ class SessionWire(Wire):
     def apply(self, session: Session, entry: Json) -> Session:
         """The session after one entry of its journal. The entry's `path` leads to a sub-workflow."""
         if entry["path"]:
-            host, *path = entry["path"]
-            child = session.children.get(host) or Session(self._child(host)._graph, session.id)
-            session.children[host] = self._child(host).apply(child, entry | {"path": path})
+            child_id, *path = entry["path"]
+            child = session.children.get(child_id) or Session(self._child(child_id)._graph, session.id)
+            session.children[child_id] = self._child(child_id).apply(child, entry | {"path": path})
             _catch_up(
-                session.usage, {(f"{host}/{key}", model): n for (key, model), n in session.children[host].usage.items()}
+                session.usage,
+                {(f"{child_id}/{key}", model): n for (key, model), n in session.children[child_id].usage.items()},
             )
             return session
         if "session" in entry:
@@ -157,8 +158,8 @@ class SessionWire(Wire):
     def _load_join(self, data: Json) -> Join:
         return Join(self._graph.edges[data["edge"]], self._load_boxes(dict(data["arrivals"])))
 
-    def _child(self, host: str) -> SessionWire:
-        graph = self._graph.nodes[host].child
+    def _child(self, child_id: str) -> SessionWire:
+        graph = self._graph.nodes[child_id].child
         assert graph is not None
         return type(self)(graph, self._codec, self._open_codec)
 

@@ -40,7 +40,7 @@ class Stage(ABC):
     recorder: Any = None
     """Takes the journal entries of sub-workflows, with `note(path, entry)` and `flush()`."""
     path: tuple[str, ...] = ()
-    """The hosts that it is nested in."""
+    """The ids of the sub-workflows that it is nested in."""
     attempt = 1
     failure: Failure | None = None
     """The first in time, which need not be the first in the order of turns."""
@@ -82,7 +82,7 @@ class Stage(ABC):
         """Make what `turn.steps` has under that key last."""
 
     def spend(self, turn: Turn, executor_id: str, model: str, counts: Counts) -> None:
-        """Count the tokens that a model has reported in this turn, or in a sub-workflow that it hosts."""
+        """Count the tokens that a model has reported in this turn, or in a sub-workflow that it runs."""
         turn.usage = turn.usage or {}
         add(turn.usage, (executor_id, model), counts)
 

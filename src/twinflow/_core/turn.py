@@ -29,7 +29,7 @@ class Extras:
     """Ids of this executor's earlier requests that need no answer any more."""
     losses: list[Loss]
     stalls: tuple[Stall, ...] | None = None
-    """Those of the sub-workflow that this executor hosts, as it last halted."""
+    """Those of the sub-workflow that this executor stands for, as it last halted."""
     halts: bool = False
     failure: Failure | None = None
     owed: list[Owed] = Factory(list)

@@ -42,7 +42,7 @@ class Owed:
     designation: Designation | None = None
     request_id: str | None = None
     call: int = 0
-    """In a sub-workflow: which of its host's messages led to it."""
+    """In a sub-workflow: which of its parent's messages led to it."""
     event: object = None
     """The event that told of it, in this process."""
     encoded: Any = None
@@ -75,4 +75,4 @@ class Unfinished:
     owed: list[Owed] = Factory(list)
     setback: Setback | None = None
     calls: int = 0
-    """In a sub-workflow: how many messages of its host's turn it has taken."""
+    """In a sub-workflow: how many messages of its parent's turn it has taken."""

@@ -8,7 +8,7 @@ from typing import Any
 Counts = Mapping[str, int]
 """By the names in upstream's `UsageDetails`, such as `input_token_count`."""
 Tally = dict[tuple[str, str], Counts]
-"""By executor and model. An executor in a sub-workflow is "host/executor"."""
+"""By executor and model. An executor in a sub-workflow is "sub-workflow/executor"."""
 
 
 def summed(one: Counts, other: Counts) -> dict[str, int]:
@@ -60,7 +60,7 @@ class TokenUsage:
 
     @property
     def by_executor(self) -> dict[str, TokenUsage]:
-        """An executor in a sub-workflow is "host/executor"."""
+        """An executor in a sub-workflow is "sub-workflow/executor"."""
         return self._by(0)
 
     @property

@@ -30,13 +30,13 @@ def check_distinct(executor_ids: Sequence[str], role: str) -> None:
         raise ValueError(f"Executor {repeated!r} is listed twice among the {role}. List it once.")
 
 
-def check_nesting(child: Graph, host_id: str) -> None:
+def check_nesting(child: Graph, child_id: str) -> None:
     level, depth = {child}, 0
     while level:
         depth += 1
         level = {node.child for graph in level for node in graph.nodes.values() if node.child is not None}
     if depth > MAX_NESTING:
-        raise ValueError(f"Sub-workflow {host_id!r} would nest workflows over {MAX_NESTING} deep. Flatten some.")
+        raise ValueError(f"Sub-workflow {child_id!r} would nest workflows over {MAX_NESTING} deep. Flatten some.")
 
 
 def distances_from_start(graph: Graph) -> dict[str, int]:

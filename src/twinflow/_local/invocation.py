@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 class Invocation(Stage):
     """A run that leaves nothing to come back to if it fails or is cut short. `Resumable` adds that.
 
-    `host` is the call that it is nested in, if it is a sub-workflow's.
+    `parent` is the call that it is nested in, if it is a sub-workflow's.
     """
 
     actors: Actors
@@ -47,7 +47,12 @@ class Invocation(Stage):
     """What waits until the unfinished work is done."""
 
     def __init__(
-        self, live: LiveSession, command: Command, events: EventSink, feed: Feed | None = None, host: Call | None = None
+        self,
+        live: LiveSession,
+        command: Command,
+        events: EventSink,
+        feed: Feed | None = None,
+        parent: Call | None = None,
     ) -> None:
         session = self.session = live.session
         self.live = live
@@ -60,9 +65,9 @@ class Invocation(Stage):
         self.command = command
         self.events = events
         self.feed = feed
-        self.host = host
+        self.parent = parent
         self.streaming = feed is not None
-        self.run_arguments = session.arguments if host is None else host.stage.run_arguments
+        self.run_arguments = session.arguments if parent is None else parent.stage.run_arguments
         self.usage: Tally = {}
         self._late = command.late
         self._until_rest = REST_EVERY
@@ -77,7 +82,7 @@ class Invocation(Stage):
         live.has_run, self.actors.on_found = True, self._on_found
         token = FINDERS.set(finders := (self.actors.find, *FINDERS.get()))
         RUNNING[id(self)] = self.actors, finders
-        if self.host is None:
+        if self.parent is None:
             self._pacer.run_started()
         try:
             if not self.command.only_takes:
@@ -134,7 +139,7 @@ class Invocation(Stage):
     def _observe(self, arrivals: Sequence[Arrival]) -> None:
         live = self.live
         if live.observer is None:
-            live.observer = live.engine.telemetry.open_session(self.graph, self.session_id, self.host is not None)
+            live.observer = live.engine.telemetry.open_session(self.graph, self.session_id, self.parent is not None)
         if live.observer is not None:
             causes: list[Origin] = list(self.session.origins_in_flight()) if live.needs_restore else []
             for arrival in arrivals:
@@ -233,7 +238,7 @@ class Invocation(Stage):
     def backpressure(self) -> Awaitable[None] | None:
         if self.feed is not None:
             return self.feed.backpressure()
-        return None if self.host is None else self.host.stage.backpressure()
+        return None if self.parent is None else self.parent.stage.backpressure()
 
     def before_request(self, turn: Turn, request: Request) -> None:
         if self.feed is not None:
@@ -252,14 +257,14 @@ class Invocation(Stage):
     def log(self, mishap: Mishap) -> None:
         if self.feed is not None:
             self.feed.has_news = True
-        if self.host is None:
+        if self.parent is None:
             self.live.engine.telemetry.warn(self.graph, self.session_id, mishap)
         elif isinstance(mishap, Loss):
-            self.host.turn.more().losses.append(mishap.inside(self.host.turn.executor_id))
+            self.parent.turn.more().losses.append(mishap.inside(self.parent.turn.executor_id))
 
     def work_key(self) -> str:
-        if self.host is not None:
-            return f"{self.host.stage.work_key()}/{self.host.turn.executor_id}"
+        if self.parent is not None:
+            return f"{self.parent.stage.work_key()}/{self.parent.turn.executor_id}"
         if self.session.unfinished is not None:
             return self.session.unfinished.key
         # A .NET run's id is its caller's to choose, and may be used again.
@@ -271,19 +276,19 @@ class Invocation(Stage):
             add(tally, (executor_id, model), counts)
         if self.run_observer is not None:
             self.run_observer.spent(executor_id, model, counts)
-        if (host := self.host) is not None:
-            host.stage.spend(host.turn, f"{host.turn.executor_id}/{executor_id}", model, counts)
+        if (parent := self.parent) is not None:
+            parent.stage.spend(parent.turn, f"{parent.turn.executor_id}/{executor_id}", model, counts)
 
     def hint(self, call: Call, event: str, detail: str) -> None:
         self.live.engine.telemetry.hint(call, event, detail)
 
     @property
     def codec(self) -> Codec:
-        return self.live.engine.codec if self.host is None else self.host.stage.codec
+        return self.live.engine.codec if self.parent is None else self.parent.stage.codec
 
     @property
     def open_codec(self) -> Codec:
-        return self.live.engine.open_codec if self.host is None else self.host.stage.open_codec
+        return self.live.engine.open_codec if self.parent is None else self.parent.stage.open_codec
 
     def new_id(self) -> str:
         return new_uuid()

@@ -136,8 +136,8 @@ class LiveSession:
         if earlier.arguments_id == session.arguments_id:
             session.arguments |= {k: v for k, v in earlier.arguments.items() if k in session.missing_arguments}
             session.missing_arguments = tuple(k for k in session.missing_arguments if k not in session.arguments)
-        for host, child in self.children.items():
-            child.replace(session.children.get(host) or Session(child.engine.graph, session.id))
+        for child_id, child in self.children.items():
+            child.replace(session.children.get(child_id) or Session(child.engine.graph, session.id))
 
     def own_actors(self) -> Iterator[Actor]:
         """Those that have fields of their own, in sub-workflows too."""

@@ -1,4 +1,4 @@
-"""A workflow as one executor of another. It runs until it halts, inside its host's turn."""
+"""A workflow as one executor of another. It runs until it halts, inside a turn of its parent."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _NESTED = Command()
 class SubWorkflow(Actor):
     """Made for each session of the parent, whose `children` hold this one's session.
 
-    If the host's turn is played again, the child goes on from where it was, and tells again of what it had output.
+    If the parent's turn is played again, the child goes on from where it was, and tells again of what it had output.
     """
 
     has_checkpoint_hooks = True
@@ -42,11 +42,11 @@ class SubWorkflow(Actor):
         is_taken = unfinished is not None and call.number < unfinished.calls
         plan = Plan([] if is_taken else list(arrivals), retells=is_taken)
         if unfinished is not None and call.number < unfinished.calls - 1:
-            Resumable(child, _NESTED, events, host=call).retell(set())
+            Resumable(child, _NESTED, events, parent=call).retell(set())
             return
         kind = Resumable if stage.is_resumable or stage.is_saved else Invocation
         while True:
-            halt = await kind(child, _NESTED, events, host=call).execute(plan)
+            halt = await kind(child, _NESTED, events, parent=call).execute(plan)
             if halt.failure is not None:
                 child.end_observation()
                 raise halt.failure.error

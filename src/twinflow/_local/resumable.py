@@ -3,44 +3,36 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Coroutine, Sequence
-from itertools import count
-from random import random
+from collections.abc import Awaitable, Sequence
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from twinflow._core.call import Call
 from twinflow._core.events import EventSink
-from twinflow._core.execution import play_turn
-from twinflow._core.fields import Fields
 from twinflow._core.findings import Failure, Halt, Notice
 from twinflow._core.messages import Request
-from twinflow._core.observer import Recovery
-from twinflow._core.policy import Policy
 from twinflow._core.recovery import can_reopen, forget_seen, has_effects, has_progressed, owed_by, reopen, set_back
 from twinflow._core.session_wire import SessionWire
 from twinflow._core.supersteps import run_until_halt
 from twinflow._core.turn import Turn
-from twinflow._core.undo import Undo
 from twinflow._core.unfinished import Receipt, Setback, Unfinished
 from twinflow._local import upkeep
 from twinflow._local.admission import Plan, given_values, note_as_left, receipt_for, work_of
 from twinflow._local.arrivals import Arrival, Command, Input, Withdrawal
-from twinflow._local.attempts import HeldEvents, play_attempt
 from twinflow._local.feed import Feed
 from twinflow._local.ids import new_hex_id
 from twinflow._local.invocation import Invocation
 from twinflow._local.live import LiveSession
 from twinflow._local.pacing import pause_for
+from twinflow._local.undoing import UndoingInvocation
 
 if TYPE_CHECKING:
     from twinflow._local.recorder import Recorder
 
 
-class Resumable(Invocation):
+class Resumable(UndoingInvocation):
     """With a `recorder`, what finishes is written to the store too."""
 
-    is_resumable = True
     has_begun = False
     """Whether it has done anything to the session."""
 
@@ -50,23 +42,17 @@ class Resumable(Invocation):
         command: Command,
         events: EventSink,
         feed: Feed | None = None,
-        host: Call | None = None,
+        parent: Call | None = None,
         recorder: Recorder | None = None,
     ) -> None:
-        super().__init__(live, command, events, feed, host)
+        super().__init__(live, command, events, feed, parent)
         self.recorder: Recorder | None = recorder
-        self.is_saved = recorder is not None if host is None else host.stage.is_saved
+        self.is_saved = recorder is not None if parent is None else parent.stage.is_saved
         self.settled: list[str] = []
         """The ids of the requests that it has answered or cancelled."""
-        if host is not None:
-            self.path, self.recorder = (*host.stage.path, host.turn.executor_id), host.stage.recorder
+        if parent is not None:
+            self.path, self.recorder = (*parent.stage.path, parent.turn.executor_id), parent.stage.recorder
         self.checkpoint_id = None if recorder is None else recorder.latest_id
-        self._playing: dict[Turn, object] = {}
-        """The turns under way, each with its task."""
-        self._undos: dict[Turn, Undo] = {}
-        self._readers: dict[int, set[str]] = {}
-        self._reached: set[tuple[str, ...]] = set()
-        """The executors that other executors' turns have got hold of in this superstep."""
         self._asking: set[Turn] = set()
         self._saving_step = asyncio.Lock()
         self._turns_left = 0
@@ -110,7 +96,7 @@ class Resumable(Invocation):
             await self._drop_work()
         if session.unfinished is not None:
             self.has_begun, session.unfinished.setback = True, None
-            if self.host is None and not plan.drops_work:
+            if self.parent is None and not plan.drops_work:
                 self._report("resume", None, f"Work that was left unfinished goes on from superstep {session.step}.")
         for request in plan.overdue:
             fate = "takes its default" if request.default else "is cancelled"
@@ -137,7 +123,7 @@ class Resumable(Invocation):
         """Give the caller what it has not had. After a checkpoint's id, that includes every pending request."""
         session = self.session
         requests, told = session.open_requests(), set(being_settled)
-        for item in owed_by(session, call=None if self.host is None else self.host.number + 1):
+        for item in owed_by(session, call=None if self.parent is None else self.parent.number + 1):
             if item.designation is not None:
                 item.event = self.events.output(item.executor_id, item.value, item.designation)
             elif item.request_id in requests and item.request_id not in told:
@@ -181,8 +167,8 @@ class Resumable(Invocation):
 
     def _warn(self, notice: Notice) -> None:
         run: Any = self
-        while isinstance(run, Invocation) and run.host is not None:
-            run = run.host.stage
+        while isinstance(run, Invocation) and run.parent is not None:
+            run = run.parent.stage
         run.events.warning(notice)
 
     async def _take_deferred(self) -> None:
@@ -204,34 +190,29 @@ class Resumable(Invocation):
         self._take(arrivals)
         unfinished = session.unfinished = session.unfinished or Unfinished(new_hex_id())
         self.has_begun, unfinished.message = True, None
-        unfinished.calls += self.host is not None
+        unfinished.calls += self.parent is not None
         self.settled += [request.id for request in settled]
         for arrival, request in zip(answers, settled, strict=True):
             receipt = unfinished.answers[request.id] = self._receipt_for(given_values(arrival))
             receipt.request, receipt.step = request, session.step
         if not (answers or had_work):
             unfinished.message = self._receipt_for([each.value for each in arrivals if isinstance(each, Input)])
-        if recorder is None or self.host is not None:
+        if recorder is None or self.parent is not None:
             await self._record_session()
             return
         recorder.has_unsaved_arrivals = bool(settled) or self.live.engine.saves_input
         await (self._checkpoint((), settled) if recorder.has_unsaved_arrivals else self._record_session())
 
     def _receipt_for(self, values: list[Any]) -> Receipt:
-        if self.host is not None:
-            return Receipt(None)  # A host gives each message once.
+        if self.parent is not None:
+            return Receipt(None)  # A parent gives each message once.
         return receipt_for(self.live.engine, values, is_saved=self.is_saved)
 
     def play(self, turns: list[Turn]) -> Awaitable[None]:
         if self._is_reopening:
             turns, self._is_reopening = [turn for turn in turns if not turn.is_finished], False
-        self._turns_left, self._readers = len(turns), {}
-        self._reached.clear()
-        return self._scheduler(turns, self)
-
-    def begin_turn(self, turn: Turn) -> Coroutine[Any, Any, None]:
-        policy = self.graph.policies.get(turn.executor_id)
-        return self._play_once(turn) if policy is None else self._play_by_policy(turn, policy)
+        self._turns_left = len(turns)
+        return super().play(turns)
 
     def _note_finished(self, turn: Turn) -> Awaitable[None] | None:
         self._turns_left -= 1
@@ -246,93 +227,15 @@ class Resumable(Invocation):
             return pause_for(self.recorder.flush())
         return None
 
-    async def _play_once(self, turn: Turn, attempt: Coroutine[Any, Any, None] | None = None) -> None:
-        actor = self.actors[turn.executor_id]
-        if self.is_saved and actor.fields is not None:
-            actor.fields.track()
-        if Undo.is_needed(turn, actor):
-            self._undo_of(turn)
-        self._playing[turn], turn.is_finished = asyncio.current_task(), False
-        try:
-            await (attempt or play_turn(turn, self))
-            if self.is_saved and turn.failure is None:
-                await upkeep.save_after(self, turn)
-                if self._reached:
-                    busy = {each.executor_id for each in self._playing} - {turn.executor_id}
-                    upkeep.save_fields(self, [path for path in self._reached if path[0] not in busy])
-            turn.is_finished = turn.extras is None or turn.extras.failure is None
-        finally:
-            del self._playing[turn]
-            if (undo := self._undos.pop(turn, None)) is not None and not turn.is_finished:
-                undo.apply()
-        if attempt is None and turn.is_finished and (saving := self._note_finished(turn)) is not None:
-            await saving
-
-    async def _play_by_policy(self, turn: Turn, policy: Policy) -> None:
-        for number in count(1):
-            held = None if policy.retry is None else HeldEvents()
-            await self._play_once(turn, play_attempt(self, turn, number, policy.timeout, held or self.events))
-            failure, retry = turn.failure, policy.retry
-            if (
-                failure is None
-                or retry is None
-                or (pause := retry.pause_after(number, failure.error, random())) is None
-            ):
-                break
-            detail = f"Attempt {number} failed with {type(failure.error).__name__}. The next follows in {pause:.3g} s."
-            self._report("retry", turn.executor_id, detail)
-            self.state.retract([turn])
-            turn.forget_attempt()
-            await asyncio.sleep(pause)
-        self.failure = self.failure or failure
-        if held is not None:
-            held.release(self.events, turn)
-        if turn.is_finished and (saving := self._note_finished(turn)) is not None:
-            await saving
-
-    def _report(self, kind: Recovery, executor_id: str | None, detail: str) -> None:
-        if self.run_observer is not None:
-            self.run_observer.recovered(kind, executor_id, detail)
-
-    def is_turns_task(self, turn: Turn) -> bool:
-        try:
-            return turn not in self._playing or self._playing[turn] is asyncio.current_task()
-        except RuntimeError:  # It is a thread.
-            return False
-
     async def record_step(self, turn: Turn, key: str) -> None:
         if self.recorder is not None and turn in self._playing and turn.steps is not None:
-            is_early = self.host is None and len(turn.steps) <= self.live.engine.checkpointed_steps
+            is_early = self.parent is None and len(turn.steps) <= self.live.engine.checkpointed_steps
             if is_early or self._saving_step.locked():
                 async with self._saving_step:
                     await self._checkpoint([turn])
                 return
             self.recorder.note(self.path, {"turn": turn.executor_id, "steps": {key: turn.steps[key]}})
             await self.recorder.flush()
-
-    def before_change(self, turn: Turn, value: Any) -> None:
-        if turn in self._playing:
-            self._undo_of(turn).note_read(value)
-
-    def _on_found(self, path: tuple[str, ...], fields: Fields) -> None:
-        """A turn may be about to change another executor's fields."""
-        if self.is_saved:
-            fields.track()
-        playing = list(self._playing)
-        if len(path) > 1 or any(turn.executor_id != path[0] for turn in playing):
-            self._reached.add(path)
-        # If it has a turn of its own in this superstep, the change cannot be told from that turn's.
-        if all(turn.executor_id != path[0] for turn in self.session.turns):
-            for turn in playing:
-                if len(playing) == 1 or self.is_turns_task(turn):
-                    self._undo_of(turn).note_reached(fields)
-                elif turn in self._undos:
-                    self._undos[turn].leave_alone(fields)
-
-    def _undo_of(self, turn: Turn) -> Undo:
-        if turn not in self._undos:
-            self._undos[turn] = Undo(turn, self.actors[turn.executor_id], self.initialized, self._readers)
-        return self._undos[turn]
 
     def before_request(self, turn: Turn, request: Request) -> None:
         super().before_request(turn, request)
@@ -349,7 +252,7 @@ class Resumable(Invocation):
                 self.session.children[turn.executor_id].unfinished = None
         if self.recorder is None:
             return None
-        return self._checkpoint(turns) if self.host is None else pause_for(self._record_step(self.recorder))
+        return self._checkpoint(turns) if self.parent is None else pause_for(self._record_step(self.recorder))
 
     async def _record_step(self, recorder: Recorder) -> None:
         await self._record_session()
@@ -359,7 +262,7 @@ class Resumable(Invocation):
         """Put the whole session in the journal. A sub-workflow's is written with the next entry that needs it."""
         if self.recorder is None:
             return
-        if self.host is not None:
+        if self.parent is not None:
             self.recorder.note(self.path, {"session": self._wire.dump_session(self.session)})
         else:
             self._forget_read()
@@ -395,7 +298,7 @@ class Resumable(Invocation):
                 await wanted.wait()
                 timer.cancel()
         recorder = self.recorder
-        if self.host is None and recorder is not None and halt.failure is None and not recorder.is_released:
+        if self.parent is None and recorder is not None and halt.failure is None and not recorder.is_released:
             try:
                 await recorder.finish(self.session.status())
             except Exception as error:
@@ -411,14 +314,14 @@ class Resumable(Invocation):
         if self.command.told is not None and is_handed_over:
             self.command.told += (item for item in owed_by(session) if item.designation is not None)
         if self.has_succeeded:
-            if self.host is None:
+            if self.parent is None:
                 session.unfinished = None
         elif session.unfinished is not None and self.has_begun:
             set_back(session)
             note_as_left(session.unfinished)
             session.unfinished.setback = None if halt.failure is None else Setback.of(halt.failure)
             if feed is None:
-                if self.host is None and halt.outcome not in self.command.unseen_after:
+                if self.parent is None and halt.outcome not in self.command.unseen_after:
                     forget_seen(session, unseen=())
             elif feed.pace == "ahead" and not self.was_cut_short:
                 forget_seen(session, unseen=())

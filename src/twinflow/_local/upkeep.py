@@ -69,7 +69,7 @@ async def call_save_hooks(run: Invocation, skipped: Container[str] = (), *, nest
 async def restore(run: Invocation) -> list[Notice]:
     """Give the executors the fields of a session that has just been loaded."""
     live, session, notices = run.live, run.session, []
-    if run.host is None or session.fields or session.snapshots or session.children:
+    if run.parent is None or session.fields or session.snapshots or session.children:
         await live.make_actors()
     live.initialized.clear()
     for key, actor in live.actors.items():
@@ -130,7 +130,7 @@ async def _close(call: Call) -> None:
         await call.route(call.sent, call.may_go_nowhere)
 
 
-def _inside(run: Invocation, host: str) -> Invocation:
+def _inside(run: Invocation, child_id: str) -> Invocation:
     """A stage for the hooks of a sub-workflow that is not running."""
-    call = hook_call(run, Turn(host, run.session.step, [], []))
-    return Invocation(run.live.children[host], Command(), SilentEvents(), host=call)
+    call = hook_call(run, Turn(child_id, run.session.step, [], []))
+    return Invocation(run.live.children[child_id], Command(), SilentEvents(), parent=call)

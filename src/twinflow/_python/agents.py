@@ -256,8 +256,8 @@ def _run_arguments(call: Call) -> dict[str, Any]:
 def keywords_for(call: Call, name: str, executor_id: str, hosted_ids: Iterable[str] = ()) -> dict[str, Any]:
     """An executor's share of a run argument. A mapping with an executor's id among its keys has keywords for each."""
     stage, given = call.stage, (call.stage.run_arguments or {}).get(name) or {}
-    while isinstance(stage, Invocation) and stage.host is not None:
-        stage = stage.host.stage
+    while isinstance(stage, Invocation) and stage.parent is not None:
+        stage = stage.parent.stage
     if not isinstance(given, Mapping):
         return {**given.global_kwargs, **given.executor_kwargs.get(executor_id, {})}
     if any(key in given for key in ("__global__", *hosted_ids, *_ids(stage.graph))):

@@ -65,7 +65,7 @@ class WorkflowClient:
         if unknown := [key for key in policies if key not in graph.nodes]:
             raise ValueError(
                 f"policies names {unknown[0]!r}, which is not the id of an executor of this workflow. "
-                "A sub-workflow runs under the policy of the executor that hosts it."
+                "A sub-workflow runs under the policy of its executor in the parent."
             )
         _check_range("max_parallel_turns", max_parallel_turns, 1, _MAX_PARALLEL_TURNS)
         _check_range("continue_after", continue_after, 10, _MAX_CONTINUE_AFTER)

@@ -29,7 +29,7 @@ def dump_graph(graph: Graph) -> Json:
         "start": graph.start,
         "executors": list(graph.nodes),
         "ports": [key for key, node in graph.nodes.items() if node.port is not None],
-        "hosts": [key for key, node in graph.nodes.items() if node.child is not None],
+        "sub_workflows": [key for key, node in graph.nodes.items() if node.child is not None],
         "edges": [[edge.kind, edge.sources, edge.targets, edge.wait] for edge in graph.edges],
         "max_iterations": graph.max_iterations,
         "strict": graph.strict,

@@ -392,8 +392,8 @@ class SessionWorkflow:
             raise ApplicationError("The session has no halted or failed run to resume.")
         if answers and self._has_failed_work and not is_running:
             answers = [answer for answer in _sealed(answers, blobs) if not is_repeat(self._session, answer)]
-            hosts = self._plan["graph"].get("hosts", ())
-            if len(answers) > 1 or not all(can_replace(self._session, a["id"], hosts) for a in answers):
+            sub_workflows = self._plan["graph"].get("sub_workflows", ())
+            if len(answers) > 1 or not all(can_replace(self._session, a["id"], sub_workflows) for a in answers):
                 raise ApplicationError(
                     "Its last run failed. It takes answers again once resume() has got past that, or once the answer "
                     "whose handler failed has been replaced in a call of its own."

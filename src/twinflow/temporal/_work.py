@@ -67,13 +67,13 @@ def _digest(arrival: Json) -> str:
     return digest_of(orjson.loads(arrival["value"])) if arrival.get("value") else ""
 
 
-def can_replace(session: Session, request_id: str, hosts: Container[str]) -> bool:
+def can_replace(session: Session, request_id: str, sub_workflows: Container[str]) -> bool:
     """A turn's recorded steps are one value here, so a turn with several messages cannot be parted from one.
 
     A sub-workflow that a port has passed the answer to may have acted on it.
     """
     inboxes = {turn.executor_id: turn.inbox for turn in session.turns if not turn.is_finished}
-    is_alone = all(len(box) == 1 and (key not in hosts or box[0].answers) for key, box in inboxes.items())
+    is_alone = all(len(box) == 1 and (key not in sub_workflows or box[0].answers) for key, box in inboxes.items())
     return is_alone and can_reopen(session, request_id)
 
 
