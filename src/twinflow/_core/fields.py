@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING, Any
 from twinflow._core.aliases import find_aliases, restore_aliases
 from twinflow._core.data import Image, attributes_of, contents_of, fill, set_attributes
 from twinflow._core.errors import WorkflowException
-from twinflow._core.patterns import FieldsImage, Pattern, fields_of
+from twinflow._core.field_images import FieldsImage, fields_of
+from twinflow._core.patterns import Pattern
 
 if TYPE_CHECKING:
     from twinflow._core.wire import Codec, Json

@@ -9,24 +9,21 @@ from __future__ import annotations
 import logging
 import os
 import threading
-from collections.abc import Container
 from copy import deepcopy
 from functools import wraps
 from inspect import ismemberdescriptor
 from operator import is_
 from typing import Any
 
-from twinflow._core.copying import IMMUTABLE
 from twinflow._core.data import (
     APPLICATION_PACKAGES,
     PATTERN,
-    Image,
     Kind,
-    attributes_of,
     kind_of,
     package_of,
     set_attributes,
 )
+from twinflow._core.field_images import FieldsImage, fields_of, is_constant
 from twinflow._core.relinking import relinked
 from twinflow._core.sharing import named_by_constructors, with_parts
 from twinflow._core.stand_ins import ABSENT, finders_of, make_stand_in, own_attributes, write_past_stand_in
@@ -36,53 +33,6 @@ _IS_LARGE = (
     "The field %r of %r holds %d objects, which each session copies. If sessions only read it, pass it to the "
     "constructor, and they will share it."
 )
-
-
-def fields_of(executor: Any) -> dict[str, Any]:
-    fields = attributes_of(executor) if executor._twinflow_slots else executor.__dict__.copy()
-    fields.pop(PATTERN, None)
-    return fields
-
-
-def _is_constant(value: Any) -> bool:
-    cls: type = type(value)
-    return cls in IMMUTABLE or kind_of(cls) is Kind.CONSTANT
-
-
-class FieldsImage:
-    """Fields as they are now. `shared` holds the ids of the objects that their executor does not own."""
-
-    __slots__ = ("images", "values")
-
-    def __init__(self, values: dict[str, Any], shared: Container[int]) -> None:
-        self.values = values
-        self.images: dict[str, Image] = {}
-        if not IMMUTABLE.issuperset(map(type, values.values())):
-            self.images = {name: Image([value], shared) for name, value in values.items() if not _is_constant(value)}
-
-    def differs(self, name: str, fields: dict[str, Any]) -> bool:
-        """Whether the field was set, deleted or changed in place."""
-        if fields.get(name, ABSENT) is not self.values.get(name, ABSENT):
-            return True
-        return name in self.images and self.images[name].has_changed()
-
-    def note(self, name: str, value: Any, shared: Container[int]) -> None:
-        """Take one field as it is now."""
-        self.values.pop(name, None)
-        self.images.pop(name, None)
-        if value is not ABSENT:
-            self.values[name] = value
-            if not _is_constant(value):
-                self.images[name] = Image([value], shared)
-
-    def put_back(self, executor: object, keep: Container[str] = ()) -> None:
-        for name in fields_of(executor):
-            if name not in self.values and name not in keep:
-                object.__delattr__(executor, name)
-        for name, image in self.images.items():
-            if name not in keep:
-                self.values[name] = image.put_back(self.values[name])
-        set_attributes(executor, {name: value for name, value in self.values.items() if name not in keep})
 
 
 class Pattern:
@@ -291,7 +241,7 @@ if hasattr(os, "register_at_fork"):
 
 def borrowed_fields(instances: dict[str, Any]) -> dict[str, list[tuple[str, str, str]]]:
     """By executor, each field that was given another's own data, with that executor and its name for the data."""
-    given = {id(value) for each in instances.values() for value in Pattern.of(each).given if not _is_constant(value)}
+    given = {id(value) for each in instances.values() for value in Pattern.of(each).given if not is_constant(value)}
     holders: dict[int, list[tuple[str, str]]] = {}
     for key, instance in instances.items() if given else ():
         for name, value in own_attributes(instance).items():
