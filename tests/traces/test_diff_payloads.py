@@ -193,4 +193,6 @@ def test_the_case_of_a_key_that_comes_from_the_data_counts(given, key):
 def test_keys_that_no_convention_explains_are_not_passed_and_assumed_fields_are_named():
     before = original(lambda _: {"EUR": 1}, [1])
     assert "may be a dictionary's key" in diff(before, port(lambda _: {"Eur": 1}, [1])).unchecked[0].reason
-    assert "case does not count: 'EUR'" in str(diff(before, port(lambda _: {"eur": 1}, [1])))
+    assert "may be a dictionary's key" in diff(before, port(lambda _: {"eur": 1}, [1])).unchecked[0].reason
+    before = original(lambda _: {"Gold": 1, "Note": "x"}, [1])
+    assert "case does not count: 'Gold'" in str(diff(before, port(lambda _: {"gold": 1, "note": "x"}, [1])))

@@ -197,3 +197,10 @@ def test_spans_that_all_start_in_one_millisecond_are_ordered_by_links_and_parent
     for seed in range(5):
         tied = random.Random(seed).sample([evolve(span, start_ns=10**6) for span in spans], len(spans))
         assert diff(spans, tied).identical
+
+
+def test_a_warning_of_az_ahead_of_its_output_changes_nothing():
+    paths = [path for path in SAMPLES if "az-" in path.name or "api" in path.name]
+    assert paths
+    for path in paths:
+        assert read(b"WARNING: The command requires an extension.\r\n" + path.read_bytes()) == read_spans(path)

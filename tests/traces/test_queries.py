@@ -194,3 +194,9 @@ def test_a_comment_ends_at_any_line_end(hits):
 def test_alert_rules_are_named(hits):
     rules = "rules:\n  - alert: Slow\n    expr: x{span_name='workflow_invoke'}\n  - alert: Stuck # workflow.session\n"
     assert [hit.query for hit in hits(rules + "    expr: y{edge_group_type='FanInEdgeRunner'}")] == ["Slow", "Stuck"]
+
+
+def test_a_name_in_another_case_counts_where_the_operator_ignores_case(hits):
+    for test in ('=~ "Workflow_Invoke"', 'in~ ("x", "WORKFLOW_INVOKE")', 'startswith "Workflow_Invoke"'):
+        assert [hit.change.new for hit in hits(f"dependencies | where name {test}")] == ["workflow.run"]
+    assert hits('dependencies | where name == "Workflow_Invoke"') == ()

@@ -197,7 +197,7 @@ def test_bad_input_is_named_with_its_place_and_cause(case, tmp_path):
 
 
 def test_missing_file_or_folder(tmp_path):
-    for path, cause in ((tmp_path / "absent.pb", "cannot be read"), (tmp_path, "folder with no files")):
+    for path, cause in ((tmp_path / "absent.pb", "cannot be read"), (tmp_path, "folder with no trace files")):
         with pytest.raises(TraceError, match=cause):
             read_spans(path)
 
@@ -241,3 +241,13 @@ def test_an_export_that_was_pasted_or_edited_names_the_cause(tmp_path, pasted, c
     (path := tmp_path / "spans.json").write_text(pasted.format(export[:-1] if pasted.endswith("]") else export))
     with pytest.raises(TraceError, match=cause):
         read_spans(path)
+
+
+def test_what_lies_beside_the_traces_in_a_folder_is_passed_over(tmp_path):
+    write_otlp_json_lines(spans := real("dotnet-chain-named"), tmp_path / "a.jsonl")
+    for name in ("README.md", "desktop.ini", "Thumbs.db"):
+        (tmp_path / name).write_text("not a trace")
+    assert len(read_spans(tmp_path)) == len(spans)
+    (tmp_path / "b.jsonl").write_text("not a trace")
+    with pytest.raises(TraceError, match=r"b\.jsonl"):
+        read_spans(tmp_path)

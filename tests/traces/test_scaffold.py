@@ -14,7 +14,7 @@ from attrs import evolve
 from docs.examples.migration.orders import ScriptedClient
 from tests.traces.recorded import real, recorded
 from tests.twins import Flow, output
-from twinflow import dotnet
+from twinflow import clr_name, dotnet
 from twinflow.testing import capture_spans, play
 from twinflow.traces import TraceError, extract_facts, read_spans, scaffold
 from twinflow.traces._compare._graphs import graph_differences
@@ -130,3 +130,21 @@ def test_traces_without_one_graph_are_refused():
     with pytest.raises(TraceError, match="Choose one with --workflow"):
         scaffold(both)
     assert scaffold(both, workflow="loan-decision") == scaffold(LOANS)
+
+
+def test_classes_with_one_short_name_or_a_field_in_another_script_are_drafted(built):
+    placed = clr_name("Shop.Orders.Result")(make_dataclass("Placed", ["Id", "Straße"]))
+    paid = clr_name("Shop.Billing.Result")(make_dataclass("Paid", ["Invoice"]))
+    with capture_spans("dotnet-1.17", enable_sensitive_data=True) as capture:
+        a = dotnet.BindAsExecutor(lambda _: paid("i"), "a", messageType=placed, resultType=paid)
+        b = dotnet.BindAsExecutor(lambda _: 1, "b", messageType=paid, resultType=int)
+        builder = dotnet.WorkflowBuilder(a).AddEdge(a, b, lambda _: False, messageType=paid).AddEdge(a, b)
+        asyncio.run(play(builder.Build(), placed(1, "x")))
+    source = scaffold(capture.spans, "dotnet")
+    assert "class Result:\n    id: int\n    straße: str\n" in source
+    assert '"Shop.Billing.Result")\n@dataclass(frozen=True)\nclass Result2:\n    invoice: str\n' in source
+    assert list(graph_differences(capture.facts.builds[-1].graph, built(source), str, ())) == []
+
+
+def test_the_draft_has_the_tools_that_were_called():
+    assert '@tool(name="verify_employer")\ndef verify_employer()' in scaffold(LOANS)

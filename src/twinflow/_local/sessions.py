@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from twinflow._core.errors import AlreadyAnsweredError, SessionBusyError
 from twinflow._core.events import EventSink
-from twinflow._core.findings import Failure
+from twinflow._core.findings import Failure, Halt
 from twinflow._core.recovery import is_blocked, owed_by
 from twinflow._local.admission import NothingDue, NotPending, Plan, admit
 from twinflow._local.arrivals import Command
@@ -134,8 +134,13 @@ class Sessions:
                 recorder = Recorder(live, store, is_new=False)
                 if not await recorder.acquire(self.engine.graph.busy_timeout):
                     raise self._busy(live.session.id, is_time_travel=False)
+                was_waiting = recorder.found.record is not None and recorder.found.record.status == "waiting"
                 await recorder.end()
+                if was_waiting:
+                    _observe_cancellation(live)
             elif end:
+                if live.state == "waiting":
+                    _observe_cancellation(live)
                 self.lookup.note_settled(live, live.session.requests)
             self.close(live, has_ended=end)
         finally:
@@ -312,6 +317,15 @@ class Sessions:
             self.close(live)
         elif failure is not None or (live.state == "interrupted" and not (session.requests or live.is_named)):
             live.end_observation()
+
+
+def _observe_cancellation(live: LiveSession) -> None:
+    """Ending a waiting session shows as cancelling its requests does: as a run that is cancelled."""
+    session = live.session
+    live.observer = live.observer or live.engine.telemetry.open_session(session.graph, session.id, False)
+    if live.observer is not None:
+        causes = [request.origin for request in session.requests.values() if request.origin is not None]
+        live.observer.run_started(session, causes).halted(Halt("cancelled"), None)
 
 
 def _is_due(live: LiveSession, recorder: Recorder | None) -> bool:

@@ -13,7 +13,7 @@ import twinflow
 from twinflow import dotnet
 from twinflow.profiles import get_profile
 from twinflow.testing._capture import capture_spans
-from twinflow.testing._live import ALL_SPANS, as_recorded, everything, marked
+from twinflow.testing._live import ALL_SPANS, Marker, as_recorded, everything
 from twinflow.testing._play import Answerer, AnyWorkflow, Played, converse
 from twinflow.testing._search import Case, Finding, Search, SearchArguments, Verdict
 from twinflow.traces import Span, diff, extract_facts
@@ -157,7 +157,7 @@ class _Forms:
         if kind in ("input", "content"):
             with suppress(Exception):  # It need not know the messages that stay inside the workflow.
                 self._forms[repr(as_recorded(value))] = as_recorded(self._translate(deepcopy(value)))
-        return marked(value)
+        return Marker()(value)
 
     def translated(self, recorded: Any) -> Any:
         return self._forms.get(repr(recorded), recorded)

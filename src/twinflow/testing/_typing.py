@@ -79,7 +79,8 @@ def typed(
     if type_name:
         takes_any = Any in options or object in options
         family = [*options, *(sub for option in options for sub in _subclasses(option)), *(known if takes_any else ())]
-        options = tuple(o for o in members_of_all(family) if _is_called(o, type_name)) or options
+        called = tuple(o for o in members_of_all(family) if _is_called(o, type_name))
+        options = tuple(o for o in called if clr_name_of(o) == type_name) or called or options
     return _first_fit(value, options, (), _Reading(number_of, strict))
 
 
@@ -199,8 +200,11 @@ def _as_key(key: str, annotation: Any) -> Any:
 def fields_of(cls: Any) -> dict[str, Field]:
     """What the constructor takes, by the key of each field's name."""
     if hasattr(cls, "model_fields"):  # Pydantic's, without importing it.
-        fields = cls.model_fields.items()
-        return {field_key(name): Field(f.alias or name, f.annotation, f.is_required()) for name, f in fields}
+        return {
+            field_key(name): Field(alias if isinstance(alias, str) else name, f.annotation, f.is_required())
+            for name, f in cls.model_fields.items()
+            for alias in [f.validation_alias or f.alias]
+        }
     hints = get_type_hints(cls)
     if hasattr(cls, "__required_keys__"):
         return {field_key(name): Field(name, hint, name in cls.__required_keys__) for name, hint in hints.items()}
@@ -220,7 +224,11 @@ def _member(value: Any, enum: type[Enum], path: FieldPath, how: _Reading) -> Enu
     if type(value) is not int or issubclass(enum, Flag):
         return enum(plain(value))
     field = next((part for part in reversed(path) if isinstance(part, str)), "")
-    return next((member for member in enum if how.number_of(field, member) == value), None)
+    numbers = {how.number_of(field, member): member for member in reversed(enum)}
+    if None in numbers:
+        advice = f"Give its names in C#'s order: --enum {field}=NAME,NAME"
+        raise MisfitError(path, f"is {value}, and nothing shows whether {enum.__name__} counts from 0 or 1. {advice}")
+    return numbers.get(value)
 
 
 def _chat(value: Any, option: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypedDict, Unpack
 
@@ -10,7 +11,7 @@ from attrs import frozen
 import twinflow
 from twinflow import dotnet
 from twinflow.testing._capture import capture_spans
-from twinflow.testing._live import everything
+from twinflow.testing._live import Marker, everything
 from twinflow.testing._play import AnyWorkflow
 from twinflow.testing._replay._coverage import Unreached
 from twinflow.testing._replay._engine import Graph, graph_of, graphs_in
@@ -18,6 +19,8 @@ from twinflow.testing._replay._recording import Cast
 from twinflow.testing._replay._replayer import Replayer
 from twinflow.traces import Comparison, Facts, Session, Span, TraceError, extract_facts, read_spans
 from twinflow.traces._compare import Comparer
+from twinflow.traces._compare._losses import cut_short
+from twinflow.traces._values._chat import field_key
 from twinflow.traces._values._equality import Enums, Equality
 from twinflow.traces._values._payloads import HOW_TO_RECORD
 from twinflow.traces._values._replies import RecordedReplies
@@ -27,6 +30,7 @@ __all__ = ["Replay", "Unreached", "replay", "replay_async"]
 
 Traces = str | os.PathLike[str] | Iterable[str | os.PathLike[str] | Span]
 _SHOWN = 30
+_FIELD = re.compile(r'"(\w+)"\s*:')
 
 
 class ReplayOptions(TypedDict, total=False):
@@ -117,16 +121,17 @@ async def replay_async(
     comparer = Comparer(("the recording", "the replay"), equality, allow_unseen=unseen, allow_failure=failing)
     comparer.survey(facts, None)
     in_csharp = any(session.engine == "dotnet" for session in facts.sessions)
-    with capture_spans("python", spans_only=True, **everything(in_csharp=in_csharp)) as capture:
+    marker = Marker(in_csharp, _recorded_fields(facts))
+    with capture_spans("python", spans_only=True, **everything(marker)) as capture:
         built = workflow() if callable(workflow) else workflow
         if not isinstance(built, twinflow.Workflow | dotnet.Workflow):
             raise TypeError(f"Pass a built workflow, or a function that returns one, not a {type(built).__name__}.")
         spelled = {n.dotnet_id: n.id for _, g in graphs_in(graph_of(built)) for n in g.nodes.values() if n.dotnet_id}
         rename = {**spelled, **rename}
-        cast = await _cast(built, options.get("stub", ()), RecordedReplies(spans, facts), equality, in_csharp)
+        cast = await _cast(built, options.get("stub", ()), RecordedReplies(spans, facts), equality, marker)
         comparer.allowed_unseen |= cast.stubs  # They are listed as unproven.
         replayer = Replayer(built, cast, comparer, capture, options.get("timeout", 60))
-        sessions = _own_sessions(facts, graph_of(built).start, rename)
+        sessions = _own_sessions(facts, graph_of(built), rename)
         if others := len(facts.sessions) - len(sessions):
             comparer.leave_out(f"{counted(others, 'session')} of other workflows, which start at other executors.")
         for done, (number, session) in enumerate(sessions.items(), 1):
@@ -141,15 +146,22 @@ def _spans_of(traces: Traces) -> list[Span]:
     return [*(item for item in given if isinstance(item, Span)), *read_spans(*files)]
 
 
+def _recorded_fields(facts: Facts) -> frozenset[str]:
+    runs = [run for session in facts.sessions for run in session.all_runs()]
+    texts = {text for run in runs for handling in run.handlings for text in (handling.input, handling.output)}
+    texts |= {message.content for run in runs for message in run.messages}
+    return frozenset(map(field_key, {name for text in texts if text for name in _FIELD.findall(text)}))
+
+
 async def _cast(
-    workflow: AnyWorkflow, stub: Iterable[str], replies: RecordedReplies, equality: Equality, in_csharp: bool
+    workflow: AnyWorkflow, stub: Iterable[str], replies: RecordedReplies, equality: Equality, marker: Marker
 ) -> Cast:
     graph = graph_of(workflow)
     stubs, declared = _checked_stubs(graph, stub), list(dict.fromkeys(graph.declared_types()))
     if isinstance(workflow, dotnet.Workflow):
         accepted = list((await workflow.DescribeProtocolAsync()).Accepts)
-        return Cast("dotnet", accepted, declared, stubs, replies, equality, in_csharp)
-    return Cast("python", workflow.input_types, declared, stubs, replies, equality, in_csharp)
+        return Cast("dotnet", accepted, declared, stubs, replies, equality, marker)
+    return Cast("python", workflow.input_types, declared, stubs, replies, equality, marker)
 
 
 def _checked_stubs(workflow: Graph, stub: Iterable[str]) -> frozenset[str]:
@@ -167,12 +179,16 @@ def _checked_stubs(workflow: Graph, stub: Iterable[str]) -> frozenset[str]:
     return frozenset(name for name in names if nodes[name].port is None)
 
 
-def _own_sessions(facts: Facts, start: str, rename: Mapping[str, str]) -> dict[int, Session]:
+def _own_sessions(facts: Facts, graph: Graph, rename: Mapping[str, str]) -> dict[int, Session]:
     """By number. An export may hold a service's other workflows too. If none starts as this one does, all are tried."""
+
+    own = {name for _, nested in graphs_in(graph) for name in nested.nodes}
 
     def is_others(session: Session) -> bool:
         first = next((h.executor for h in session.runs[0].handlings if h.trigger == "input"), None)
-        return first is not None and rename.get(first, first) != start
+        if first is None or (first := rename.get(first, first)) == graph.start:
+            return False
+        return not (first in own and cut_short(session, facts.operations))  # It may have lost its beginning.
 
     numbered = dict(enumerate(facts.sessions, 1))
     return {number: session for number, session in numbered.items() if not is_others(session)} or numbered

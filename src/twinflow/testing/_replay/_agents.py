@@ -14,8 +14,8 @@ from twinflow._agents import is_agent
 from twinflow.testing._typing import plain
 from twinflow.traces._values._replies import RecordedReply
 
-Speaker = Callable[[Any, list[Any]], RecordedReply]
-"""Given an agent and the messages for it, says what it replies."""
+Speaker = Callable[[Any, list[Any], dict[str, Any]], RecordedReply]
+"""Given an agent, the messages for it and the call's other arguments, says what it replies."""
 
 _SPEAKER: ContextVar[Speaker | None] = ContextVar("twinflow.replay.speaker", default=None)
 
@@ -79,7 +79,8 @@ def _diverted(original: Callable[..., Any]) -> Callable[..., Any]:
         if (speaker := _SPEAKER.get()) is None:
             return original(agent, *given, **keywords)
         prompt = given[0] if given else keywords.get("messages")
-        reply = speaker(agent, list(prompt) if isinstance(prompt, list | tuple) else [prompt] if prompt else [])
+        messages = list(prompt) if isinstance(prompt, list | tuple) else [prompt] if prompt else []
+        reply = speaker(agent, messages, keywords)
         options = {**(getattr(agent, "default_options", None) or {}), **(keywords.get("options") or {})}
         return (_stream if keywords.get("stream") else _respond)(plain(reply.messages), options.get("response_format"))
 

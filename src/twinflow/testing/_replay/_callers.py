@@ -28,11 +28,15 @@ class Caller:
     error: BaseException | None = field(default=None, init=False)
 
     async def run(self, message: Any, answers: list[tuple[MadeRequest, Any]]) -> None:
-        """Go on with the answers if there are any, and else with the message."""
+        """Go on with the answers if there are any, and else with the message. With neither, try failed work again."""
         raise NotImplementedError
 
     async def cancel(self, requests: list[MadeRequest]) -> None:
         """Give up on these requests. Only the Python API can."""
+        raise NotImplementedError
+
+    async def end(self) -> None:
+        """End the session for good."""
         raise NotImplementedError
 
     async def close(self) -> None:
@@ -47,7 +51,13 @@ class PythonCaller(Caller):
 
     async def run(self, message: Any, answers: list[tuple[MadeRequest, Any]]) -> None:
         responses = {request.handle: value for request, value in answers} or None
-        await self._follow(self._session.run(message, responses=responses, checkpoint_storage=self._store))
+        if message is None and responses is None:
+            await self._follow(self._session.resume(checkpoint_storage=self._store))
+        else:
+            await self._follow(self._session.run(message, responses=responses, checkpoint_storage=self._store))
+
+    async def end(self) -> None:
+        await self._session.end(checkpoint_storage=self._store)
 
     async def cancel(self, requests: list[MadeRequest]) -> None:
         ids = [request.handle for request in requests]
@@ -80,7 +90,7 @@ class DotnetCaller(Caller):
         try:
             if self._run is None:
                 self._run = await dotnet.InProcessExecution.RunAsync(self._workflow, message)
-            elif answers:
+            elif answers or message is None:
                 await self._run.ResumeAsync([request.handle.CreateResponse(value) for request, value in answers])
             else:
                 await self._run.ResumeAsync([message, *[dotnet.TurnToken(emitEvents=True)] * self._takes_turns])
@@ -94,6 +104,10 @@ class DotnetCaller(Caller):
                 self.outputs.append((event.ExecutorId, event.Data))
             elif isinstance(event, dotnet.WorkflowErrorEvent):
                 self.error = self.error or getattr(event.Exception, "InnerException", None) or event.Exception
+
+    async def end(self) -> None:
+        if self._run is not None:
+            await self._run.EndAsync()
 
     async def close(self) -> None:
         if self._run is not None:

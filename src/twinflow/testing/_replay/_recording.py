@@ -6,7 +6,7 @@ from typing import Any
 
 from attrs import frozen
 
-from twinflow.testing._live import as_recorded
+from twinflow.testing._live import Marker, as_recorded
 from twinflow.testing._typing import MisfitError, typed
 from twinflow.traces import Handling
 from twinflow.traces._compare._stories import Story
@@ -33,11 +33,10 @@ class Cast:
     stubs: frozenset[str]
     replies: RecordedReplies
     equality: Equality
-    in_csharp: bool
-    """Whether real .NET made the recording."""
+    marker: Marker
 
     def as_recorded(self, value: Any) -> Any:
-        return as_recorded(value, in_csharp=self.in_csharp)
+        return as_recorded(value, self.marker)
 
     def number_of(self, field: str, member: Enum) -> int | None:
         """What the recording has for this member, in that field."""

@@ -35,6 +35,9 @@ class Replayer:
 
     async def replay(self, recorded: Session, number: int | None, rename: Mapping[str, str]) -> None:
         story = Story([recorded], rename)
+        if not self._begins_at_start(story) and (loss := self._comparer.loss_in(story)):
+            self._comparer.skip(story, number, loss)
+            return
         session, caller = SessionReplay(story, self._cast), self._caller()
         self._capture.clear()
         try:
@@ -55,6 +58,8 @@ class Replayer:
             words = f"the workflow did not start: {_described(caller.error)}"
             self._comparer.add_difference(story, number, Difference("behaviour", "outcome", None, words))
             return
+        for gap in session.gaps:
+            self._comparer.leave_out(gap)
         live = Story([replayed], {}, self._cast.api)
         self._add_what_spans_lack(live, caller)
         error = _described(caller.error) if caller.error else ""
@@ -62,6 +67,9 @@ class Replayer:
             self.coverage.add(
                 replayed, [*(e.executor for e in live.transcript.of("output")), *(name for name, _ in caller.outputs)]
             )
+
+    def _begins_at_start(self, story: Story) -> bool:
+        return {story.name(entry.executor) for entry in story.transcript.of("input")} == {self._graph.start}
 
     def _caller(self) -> Caller:
         if isinstance(self._workflow, dotnet.Workflow):

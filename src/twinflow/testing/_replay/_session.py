@@ -32,6 +32,7 @@ class SessionReplay:
         self._cancellations = set(_cancellations(story.sessions[0]))
         self._turns_left = 3 * sum(map(len, self._handlings.values())) + _SPARE_TURNS
         self.speak, self.differences = self._agents.speak, self._agents.differences
+        self.gaps = self._agents.gaps
 
     async def play(self, caller: Caller) -> None:
         """Raises `CannotReplayError` if the recording turns out not to hold all that is needed."""
@@ -41,15 +42,29 @@ class SessionReplay:
         for entry in self._story.transcript.entries:
             if entry.role in ("input", "answer") and entry.handling:
                 arrivals[entry.handling.run].append(entry)
+        before = None
         for run, entries in arrivals.items():
-            if run in self._cancellations:
+            has_failed = before is not None and before.outcome == "failed"
+            if caller.error and not has_failed:
+                return
+            if before and has_failed and not caller.error and _gets_past(before, run):
+                raise CannotReplayError("a run failed, and got past that when tried again, so the cause lay outside it")
+            before, caller.error = run, None
+            if self._is_ending(run):
+                await caller.end()
+            elif run in self._cancellations:
                 await self._cancel(run, entries, caller, answered)
+            elif has_failed and not entries:
+                await caller.run(None, [])
             else:
                 await self._give(entries, caller, answered)
             if self._recording.obstacle:  # A handler may have caught the exception.
                 raise CannotReplayError(self._recording.obstacle)
-            if caller.error:
-                return
+
+    def _is_ending(self, run: Run) -> bool:
+        """Whether with this run the caller ended the session while it waited."""
+        is_empty = run.outcome == "cancelled" and not (run.handlings or run.routings)
+        return is_empty and run in self._cancellations and run is self._story.sessions[0].runs[-1]
 
     async def _give(self, entries: list[Payload], caller: Caller, answered: set[MadeRequest]) -> None:
         """Inputs are given one by one, and answers that came in one run together."""
@@ -85,7 +100,8 @@ class SessionReplay:
             raise CannotReplayError("the trace begins after its input")
         if any(run.outcome == "cancelled" and run not in self._cancellations for run in session.runs):
             raise CannotReplayError("a run was cancelled, or its trace is cut short")
-        if self._cast.api == "dotnet" and any(run.handlings or run.outcome != "waiting" for run in self._cancellations):
+        cancellations = (run for run in self._cancellations if not self._is_ending(run))
+        if self._cast.api == "dotnet" and any(run.handlings or run.outcome != "waiting" for run in cancellations):
             raise CannotReplayError("a request was cancelled, which the .NET API cannot do")
         lacks_sends = not any(run.messages for run in session.all_runs())
         changes_api = self._cast.api == "python" and self._story.transcript.api == "dotnet"
@@ -154,6 +170,12 @@ class SessionReplay:
 
 async def _end_loop(scene: Scene) -> None:
     raise NotRecordedError(f"The run is over {_SPARE_TURNS:,} turns longer than the recording. A loop has no way out.")
+
+
+def _gets_past(failed: Run, following: Run) -> bool:
+    """Whether a call that failed in one run is made again in the next, and succeeds."""
+    calls = {(h.executor, h.input) for run in failed.with_nested() for h in run.handlings if h.failed}
+    return any(not h.failed and (h.executor, h.input) in calls for r in following.with_nested() for h in r.handlings)
 
 
 def _requests_of(handling: Handling) -> tuple[str | None, ...]:

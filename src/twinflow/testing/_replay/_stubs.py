@@ -31,8 +31,9 @@ class Stubs:
     async def play(self, scene: Scene) -> None:
         recording, name = self._recording, f"the stub {quoted(scene.executor)}"
         for handling in self._take(scene):
-            if handling.asked:
-                raise recording.stop(f"{name} asked a question, which a stub cannot do")
+            if handling.asked or (handling.is_port and not handling.is_ignored_by_port):
+                advice = "Do not stub it, since its answers come from the recording anyway"
+                raise recording.stop(f"{name} asked a question, which a stub cannot do. {advice}")
             if handling.input is None or any(message.content is None for message in handling.sent):
                 raise recording.stop(f"the payloads of {name} are left out of the trace")
             for message in handling.sent:

@@ -6,13 +6,14 @@ from typing import get_args
 from attrs import evolve
 
 from twinflow.traces._compare._graphs import graph_differences
+from twinflow.traces._compare._losses import cut_short, lacks_run_span
 from twinflow.traces._compare._paths import Paths
 from twinflow.traces._compare._statements import Topic
 from twinflow.traces._compare._stories import Story
 from twinflow.traces._compare._values import Values
 from twinflow.traces._compare._verdict import Comparison, Difference, Unchecked
 from twinflow.traces._facts._graph import RecordedGraph
-from twinflow.traces._facts._model import Facts
+from twinflow.traces._facts._model import Facts, Session
 from twinflow.traces._facts._type_names import bare
 from twinflow.traces._values._equality import Equality
 from twinflow.traces._values._payloads import HOW_TO_RECORD
@@ -70,6 +71,7 @@ class Comparer:
         self.equality, self._names, self._roles = equality, names, frozenset(roles)
         self.pooled = False
         self._absent: set[Topic] = set()
+        self._operations: dict[Session, frozenset[str]] = {}
         self._of_traces: list[Difference] = []
         self._of_sessions: list[Difference] = []
         self._of_graphs: dict[Difference, None] = {}
@@ -83,6 +85,7 @@ class Comparer:
         """Note what holds for the traces as a whole. `b` is None for runs that are yet to come, with all spans on."""
         sides = [a] if b is None else [a, b]
         seen = [facts.operations for facts in sides]
+        self._operations = {session: facts.operations for facts in sides for session in facts.sessions}
         self._types = {bare(m.type) for s in a.sessions for run in s.all_runs() for m in run.messages if m.type}
         self.pooled = not all("run" in operations for operations in seen)
         self._absent = {topic for facts in sides for topic in _absent_topics(facts, self.pooled)}
@@ -110,8 +113,23 @@ class Comparer:
         label = (ours.label or theirs.label) if found else None
         found = _with_failure_explained(_without_echoes(sorted(found, key=_position)), their_error)
         found = self._with_hidden_failure_settled(found, (ours, theirs), number, their_error)
+        differs = any(difference.cause == "behaviour" for difference in found)
+        if (differs or self.lacks_run_span(ours, theirs)) and (loss := self.loss_in(ours, theirs)):
+            self._unchecked[unchecked:] = [Unchecked(number, ours.label or theirs.label, loss)]
+            return False
+        if differs and ours.sessions[0].is_resumed != theirs.sessions[0].is_resumed:
+            self._unchecked[unchecked:] = [Unchecked(number, label, "one of the traces begins after its input")]
+            return False
         self._of_sessions += [evolve(difference, session=number, input=label) for difference in found]
         return len(self._unchecked) == unchecked
+
+    def loss_in(self, *stories: Story) -> str | None:
+        """Why one of these is not whole in its trace, if that shows. A live run always is."""
+        sessions = (session for story in stories for session in story.sessions if session in self._operations)
+        return next(filter(None, (cut_short(session, self._operations[session]) for session in sessions)), None)
+
+    def lacks_run_span(self, *stories: Story) -> bool:
+        return any(lacks_run_span(s, self._operations.get(s, frozenset())) for story in stories for s in story.sessions)
 
     def _with_hidden_failure_settled(
         self, found: list[Difference], stories: tuple[Story, Story], number: int | None, error: str
@@ -138,6 +156,9 @@ class Comparer:
 
     def add_difference(self, story: Story, number: int | None, difference: Difference) -> None:
         """Count a session that has nothing to be compared with."""
+        if loss := self.loss_in(story):
+            self.skip(story, number, loss)
+            return
         self._sessions += 1
         self._of_sessions.append(evolve(difference, session=number, input=story.label))
 

@@ -86,12 +86,13 @@ class Story:
 
     @property
     def depends_on_timing(self) -> bool:
-        """Whether an answer came while the run that asked went on, or a turn token in a run of its own.
+        """Whether an answer came while a run went on, or a turn token in a run of its own.
 
         The runs and supersteps then depend on the caller's timing.
         """
         return any(
             (handling.trigger == "response" and handling.asker and handling.asker.run is run)
+            or (handling.trigger == "response" and (handling.step or 1) > 1)
             or (handling is run.handlings[0] and bare(handling.message_type or "") == TURN_TOKEN)
             for session in self.sessions
             for run in session.runs

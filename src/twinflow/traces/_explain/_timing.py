@@ -1,6 +1,6 @@
 """Where the time went: the critical path of each run, and the waits for people."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -13,10 +13,17 @@ _HOPS = 8
 
 def waits_for_people(session: Session) -> Iterator[str]:
     waits: dict[str, list[float | None]] = defaultdict(list)
+    expired: Counter[str] = Counter()
     for run in session.all_runs():
-        for handling in run.handlings:
-            if handling.trigger == "response":
-                waits[f"'{handling.executor}'{inside(run.path)}"].append(handling.waited_seconds)
+        for handling in (handling for handling in run.handlings if handling.trigger == "response"):
+            who = f"'{handling.executor}'{inside(run.path)}"
+            if _is_past_deadline(handling):
+                expired[who] += 1
+            else:
+                waits[who].append(handling.waited_seconds)
+    for who, count in expired.items():
+        requests = "its request" if count == 1 else f"{count:,} of its requests"
+        yield f"Nobody answered {who} by the deadline of {requests}, so it went on with the default."
     for who, seconds in waits.items():
         known = [wait * 1e9 for wait in seconds if wait is not None]
         if not known:
@@ -26,6 +33,17 @@ def waits_for_people(session: Session) -> Iterator[str]:
         else:
             total, longest = format_duration(sum(known)), format_duration(max(known))
             yield f"{who} waited {total} for {len(known):,} answers from people, and {longest} for the slowest."
+
+
+def _is_past_deadline(answer: Handling) -> bool:
+    """The run's span has an event for each such request. Inside a sub-workflow, the request has another id."""
+    span = answer.run.top.span
+    details = [
+        str(event.attributes.get("twinflow.recovery.detail"))
+        for event in (span.events if span else ())
+        if event.attributes.get("twinflow.recovery.kind") == "deadline"
+    ]
+    return any(answer.run.outer or not answer.request_id or repr(answer.request_id) in text for text in details)
 
 
 def critical_paths(status: SessionStatus) -> Iterator[str]:

@@ -15,6 +15,9 @@ _STATUS_KEY = "edge_group.delivery_status"
 _OUR_OWN = frozenset({"outcome", "attempt", "requests_asked", "request_id", "request_wait"})
 _RESPONSE = frozenset({"response"})
 _NO_MESSAGES: list[Message] = []
+_LOOK_BACK = 50
+_COARSE_NS = 1_000_000
+"""Some formats keep only milliseconds."""
 MAX_NESTING = 200
 GENERATED_NAME = "WorkflowBuilder-"
 Node = Build | Run | Handling | Message | Routing
@@ -29,6 +32,7 @@ class Assembly:
         self.linked: dict[Routing, list[Message]] = {}
         self._by_key = by_key
         self._routes: dict[int, _RouteFacts] = {}
+        self._by_trace: dict[str, list[Run]] = defaultdict(list)
         self._spanless: dict[str, Run] = {}
         self._latest_spanless: Run | None = None
         self._under_absent: dict[SpanKey | None, Run] = {}
@@ -167,6 +171,9 @@ class Assembly:
         if cause and cause.span is None:
             return cause
         parent = reading.span.parent_key
+        if reading.operation != "handle" and not begins and (home := self._home_of_orphan(reading)):
+            home.has_orphans = True
+            return home
         run = self._under_absent.get(parent) or self._spanless.get(reading.span.trace_id) or self._latest_spanless
         if run and after_input and not run.handlings:
             begins = False
@@ -177,10 +184,19 @@ class Assembly:
             self._under_absent[parent] = run
         return run
 
+    def _home_of_orphan(self, reading: Reading) -> Run | None:
+        """The run that had begun and not ended, unless the span may belong to one that is still in flight."""
+        span = reading.span
+        if reading.above or not span.parent_key or span.trace_id in self._spanless:
+            return None
+        recent = reversed(self._by_trace.get(span.trace_id, [])[-_LOOK_BACK:])
+        return next((run for run in recent if run.span and span.end_ns <= run.span.end_ns + _COARSE_NS), None)
+
     def _add_run(self, reading: Reading, run: Run) -> Run:
         if len(run.path) > MAX_NESTING:
             raise TraceError(f"Span {reading.span.span_id} is in workflows nested over {MAX_NESTING} deep, the limit.")
         self.runs[run] = reading
+        self._by_trace[reading.span.trace_id].append(run)
         return run
 
     def _above(self, reading: Reading) -> Node | None:

@@ -188,6 +188,8 @@ class Run:
     host: Handling | None = None
     is_flat: bool = False
     """Whether it is a nested run whose spans lie beside its host's, as real .NET puts them."""
+    has_orphans: bool = False
+    """Whether it holds a send or a routing whose parent span is lost."""
     workflow_id: str | None = None
     name: str | None = None
     build: Build | None = None

@@ -18,6 +18,10 @@ _PREFIX_TEST = re.compile(
     r"""(?:starts_?with(?:_cs)?|has(?:prefix|_any)?(?:_cs)?|contains(?:_cs)?|matches\s+regex)[\s(@]*\\*["'`][\^(]*\Z""",
     re.IGNORECASE,
 )
+_IGNORES_CASE = re.compile(
+    r"""(?:[=!]~|\b(?:in~|has(?:_any|_all|prefix|suffix)?|contains|(?:starts|ends)with))"""
+    r"""[\s(@]*(?:\\*["'][^"']*["']\s*,\s*)*\\*["']\Z"""
+)
 _WILDCARD = re.compile(r"\)?(?:\.[*+]|[*%]|\(\s|\s?\.\*)")
 _SUFFIX = re.compile(r"""(?: |\\+s|\\+ )[^\s"'`\\|),}\]=]|\\+s| \\*["'`]""")
 _QUOTES = ('"', "'", "`", "^", "|", "(", ": ", "- ")
@@ -77,7 +81,7 @@ def _names(profile: Profile) -> Iterator[tuple[str, bool]]:
             yield from ((value, False) for value in attribute.fixed_values if isinstance(value, str))
 
 
-def _pattern(*, as_labels: bool) -> re.Pattern[str]:
+def _pattern(*, as_labels: bool, flags: int = 0) -> re.Pattern[str]:
     """The names of every profile, longest first, so that one is not found inside another.
 
     A dot may be escaped for a regular expression, and Prometheus makes it an underscore in a label's name.
@@ -87,13 +91,15 @@ def _pattern(*, as_labels: bool) -> re.Pattern[str]:
         (r"(?:\\{0,4}\.|\[\.\]" + "|_" * (names[name] and as_labels) + ")").join(map(re.escape, name.split(".")))
         for name in sorted(names, key=len, reverse=True)
     )
-    return re.compile(rf"(?:(?<!\w)|(?<=\\[nt]))(?:{'|'.join(spellings)})(?!\w|\\*\.(?!keyword\b)[A-Za-z])")
+    return re.compile(rf"(?:(?<!\w)|(?<=\\[nt]))(?:{'|'.join(spellings)})(?!\w|\\*\.(?!keyword\b)[A-Za-z])", flags)
 
 
 def _plain(written: str) -> str:
     return re.sub(r"[\\\[\]]", "", written).replace("_", ".")
 
 
+_NAMES = {_plain(name) for profile in PROFILES.values() for name, _ in _names(profile)}
+_BY_LOWER = {name.lower(): name for name in sorted(_NAMES)}
 _SPAN_NAMES = {_plain(shape.name): shape.name for profile in PROFILES.values() for shape in profile.spans.values()}
 
 
@@ -106,11 +112,17 @@ class Scanner:
         for change in profile_changes(source, target):
             if change.old and change.part != "tree":
                 self._changes[_plain(change.old.partition(" {")[0])].append(change)
-        self._patterns = [_pattern(as_labels=True), _pattern(as_labels=False)]
+        self._patterns = _pattern(as_labels=True), _pattern(as_labels=False, flags=re.IGNORECASE)
 
     def mentions(self, text: str) -> list[Mention]:
-        """In KQL, a name with underscores is a column of the query's own."""
-        return [Mention(_plain(found[0]), found) for found in self._patterns[bool(_KQL.search(text))].finditer(text)]
+        """In KQL, a name with underscores is a column of the query's own, and many operators ignore case."""
+        mentions = []
+        for found in self._patterns[bool(_KQL.search(text))].finditer(text):
+            if (name := _plain(found[0])) in _NAMES:
+                mentions.append(Mention(name, found))
+            elif name.lower() in _BY_LOWER and _IGNORES_CASE.search(text, max(0, found.start() - 400), found.start()):
+                mentions.append(Mention(_BY_LOWER[name.lower()], found))
+        return mentions
 
     @staticmethod
     def is_about_workflows(mentions: list[Mention]) -> bool:

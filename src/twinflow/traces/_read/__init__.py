@@ -11,7 +11,7 @@ from twinflow.traces._errors import TraceError
 from twinflow.traces._read import _documents, _dotnet_console, _portal, _protobuf
 from twinflow.traces._read._common import MAX_SPANS, BadInputError
 from twinflow.traces._read._layouts import Layouts
-from twinflow.traces._read._packing import Budget, unpacked
+from twinflow.traces._read._packing import Budget, is_companion, unpacked
 from twinflow.traces._spans._span import Span
 
 __all__ = ["Source", "read_spans"]
@@ -23,6 +23,8 @@ _BINARY = re.compile(r"[\x00-\x06\x10-\x19]")
 # What `docker compose logs` and `kubectl logs --timestamps` put before each line.
 _LOG_PREFIX = re.compile(r"^(?:[\w.-]+ +\| ?|\d{4}-\d\d-\d\dT[\d:.]+Z ){1,2}", re.MULTILINE)
 _PREFIXED_SPAN = re.compile(r'[|Z] (?:Activity\.TraceId:|    "context": \{)')
+# What `az` writes to standard error, which `2>&1` puts ahead of its output.
+_AZ_WARNINGS = re.compile(r"(?:WARNING: [^{\n]*\n)+")
 _FORMATS = (
     "OTLP, an SDK's console output, or an export of Application Insights, Aspire, Jaeger, MLflow, Tempo or Zipkin"
 )
@@ -68,8 +70,8 @@ def _files(source: Source) -> Sequence[Source]:
     if not isinstance(source, str | os.PathLike) or not (folder := Path(source)).is_dir():
         return [source]
     shown = (path for path in folder.rglob("*") if not any(part[0] == "." for part in path.relative_to(folder).parts))
-    if not (files := sorted(path for path in shown if path.is_file())):
-        raise TraceError(f"{folder}: is a folder with no files in it.")
+    if not (files := sorted(path for path in shown if path.is_file() and not is_companion(path.name))):
+        raise TraceError(f"{folder}: is a folder with no trace files in it.")
     return files
 
 
@@ -98,6 +100,8 @@ def _parse(data: bytes, layouts: Layouts) -> Iterator[list[Span]]:
     if _BINARY.search(text, 0, 1024) and not _TRACE_ID.search(text):
         redirected = " PowerShell's `>` damages protobuf: save it with -OutFile." * (encoding != "utf-8")
         raise BadInputError(f"is not a trace file. Expected {_FORMATS}.{redirected}")
+    if warnings := _AZ_WARNINGS.match(text):
+        text = "\n" * warnings[0].count("\n") + text[warnings.end() :]
     if _portal.looks_like(text):
         yield _portal.read(text, layouts.tables)
         return

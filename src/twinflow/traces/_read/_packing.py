@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import sys
 import zipfile
 import zlib
@@ -17,6 +18,17 @@ _RATIO_FROM = 64 << 20
 _ZSTD = b"\x28\xb5\x2f\xfd"
 # The other folders of an Aspire export, and what the Finder adds to any zip.
 _NOT_TRACES = {"resources", "consolelogs", "structuredlogs", "metrics", "__MACOSX"}
+# What people and file managers keep beside traces. Any other file is read, so that a damaged trace is not passed over.
+_COMPANION = re.compile(
+    r"(?:readme|license|notes)(?:\.txt)?|thumbs\.db|~\$.*"
+    r"|.*\.(?:md|rst|ini|html|pdf|png|jpe?g|svg|kql|py|cs|sh|ps1|ya?ml)",
+    re.IGNORECASE,
+)
+
+
+def is_companion(name: str) -> bool:
+    """Whether a file of this name, in a folder or a zip, is no trace."""
+    return name.startswith(".") or _COMPANION.fullmatch(name) is not None
 
 
 class Budget:
@@ -89,7 +101,7 @@ def _entries(packed: io.BytesIO, budget: Budget) -> Iterator[tuple[str, bytes]]:
                 raise BadInputError("is a spreadsheet's workbook. Export the query's results to CSV.")
             for entry in archive.infolist():
                 path = PurePosixPath(entry.filename.replace("\\", "/"))
-                if entry.is_dir() or not entry.file_size or path.name.startswith(".") or _NOT_TRACES & {*path.parts}:
+                if entry.is_dir() or not entry.file_size or is_companion(path.name) or _NOT_TRACES & {*path.parts}:
                     continue
                 if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                     raise NotImplementedError("only deflate can be unpacked within the limits")

@@ -37,6 +37,8 @@ class ExecutorPlan:
     """Whether it is the port at which a sub-workflow asks."""
     forwards: bool | None = None
     reply: RecordedReply | None = None
+    tools: dict[str, bool] = field(factory=dict)
+    """The name of each that its agent called, and whether that needed approval."""
     child: "WorkflowPlan | None" = None
 
 
@@ -138,7 +140,9 @@ class Planner:
     ) -> None:
         step, is_python = plan.steps[handling.executor], self._api == "python"
         step.asks |= bool(handling.asked) or handling.trigger == "response"
-        step.reply = step.reply or next(iter(self._replies.of([handling])), None)
+        for reply in self._replies.of([handling]):
+            step.reply = step.reply or reply
+            step.tools |= {name: asks or step.tools.get(name, False) for name, asks in reply.tools.items()}
         if handling.is_agent and len(handling.sent) > 1:
             step.forwards = step.forwards or any(message.is_forwarded for message in handling.sent)
         for routing in (routing for message in handling.sent for routing in message.routings):

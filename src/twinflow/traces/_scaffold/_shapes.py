@@ -8,7 +8,7 @@ from typing import Any
 from attrs import define, field
 
 from twinflow.traces._facts._type_names import bare
-from twinflow.traces._scaffold._source import Names, field_name, literal
+from twinflow.traces._scaffold._source import Names, can_be_field, field_name, literal
 from twinflow.traces._values._chat import ChatMessage, field_key
 from twinflow.traces._values._keys import has_one_type
 from twinflow.traces._values._payloads import flaw_of
@@ -30,7 +30,6 @@ _NOT_RECORDS = re.compile(
     r"System\.|Microsoft\.(Agents|Extensions)\.AI\.|MessageType\."
     r"|(list|dict|set|tuple|object|bytes|NoneType|WorkflowMessage)$|(datetime|uuid)\."
 )
-_FIELD = re.compile(r"_*[A-Za-z][A-Za-z\d_]{0,60}")
 _UUID = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
@@ -106,8 +105,11 @@ class Shapes:
             return None
         if not (value is None or value == {} or _is_record(value)):
             return None
-        if (key := bare(type_name)) not in self._by_name:
-            self._by_name[key] = self._new(key, type_name if "." in type_name and "`" not in type_name else None)
+        if (key := type_name.partition("`")[0]) not in self._by_name:
+            # One profile names a class in full, and another gives only its short name.
+            same = (record for name, record in self._by_name.items() if key == bare(name) or name == bare(key))
+            clr_name = type_name if "." in type_name and "`" not in type_name else None
+            self._by_name[key] = next(same, None) or self._new(bare(key), clr_name)
         return self._by_name[key]
 
     def _new(self, name: str, clr_name: str | None = None) -> Record:
@@ -213,4 +215,4 @@ def _keys(value: dict[str, Any]) -> frozenset[str]:
 def _is_record(value: Any) -> bool:
     if not isinstance(value, dict) or isinstance(value, ChatMessage) or not 0 < len(_keys(value)) == len(value):
         return False
-    return all(name == "$type" or _FIELD.fullmatch(name) for name in value)
+    return all(name == "$type" or can_be_field(name) for name in value)

@@ -1,4 +1,4 @@
-"""Python source text. What comes from a trace gets into it only through `literal` and `Names`."""
+"""Python source text. What comes from a trace gets into it only through `literal`, `field_name` and `Names`."""
 
 import builtins
 import keyword
@@ -41,6 +41,13 @@ def words(name: str) -> list[str]:
     """Its runs of ASCII letters and digits, split where the case changes."""
     plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
     return re.findall(r"[A-Z]+\d*(?![a-z])|[A-Z]?[a-z]+\d*|\d+", plain)[:6]
+
+
+def can_be_field(name: str) -> bool:
+    """Whether it is a name, in any script, that Python reads as it is written."""
+    field = field_name(name)
+    is_stable = unicodedata.is_normalized("NFKC", field) and field.isprintable()
+    return len(name) <= 64 and name.isidentifier() and field.isidentifier() and is_stable
 
 
 def field_name(name: str) -> str:

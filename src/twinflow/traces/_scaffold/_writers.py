@@ -22,7 +22,7 @@ class Writer(ABC):
 
     module: str
     repeats_edges = False
-    """Whether the API allows two conditional edges between the same executors."""
+    """Whether the API allows several edges between two executors, if at most one is direct and has no condition."""
 
     def __init__(self, names: Names, shapes: Shapes) -> None:
         self._names, self._shapes = names, shapes
@@ -58,7 +58,17 @@ class Writer(ABC):
         function, reply = self._names.for_function(f"make {step.id}"), step.reply
         arguments = ["UnsetClient()", *([literal(reply.instructions, _IN * 2)] if reply and reply.instructions else [])]
         arguments.append(f"name={literal(str((reply and reply.agent) or step.id), _IN * 2)}")
+        if tools := [self._tool(name, needs_approval) for name, needs_approval in step.tools.items()]:
+            arguments.append(call("tools=", tools, indent=_IN * 2, brackets="[]").lstrip())
         self.blocks.append(f"def {function}() -> Agent:\n{call('return Agent', arguments, indent=_IN)}")
+        return function
+
+    def _tool(self, name: str, needs_approval: bool) -> str:
+        function = self._names.for_function(name)
+        arguments = [f"name={literal(name, _IN)}", *(['approval_mode="always_require"'] * needs_approval)]
+        decorator = call(f"@{self._names.use('agent_framework', 'tool')}", arguments)
+        note = '"""The traces show a call of this tool. Give it its parameters."""'
+        self.blocks.append(f"{decorator}\ndef {function}() -> str:\n{_IN}{note}\n{_IN}{_RAISING}")
         return function
 
     def _class(self, step: ExecutorPlan, decorators: list[str], methods: list[str]) -> str:
@@ -92,7 +102,8 @@ class Writer(ABC):
                 source, target = variables[edge.sources[0]], variables[edge.targets[0]]
                 yield f"{_IN}# A second edge led from {source} to {target}. Join it with the first."
                 continue
-            added.add(ends)
+            if not self.repeats_edges or (edge.kind == "direct" and not edge.conditional):
+                added.add(ends)
             if plan.is_switch(edge):
                 doubt = ", which could be a selector" * (plan.graph.runtime == "dotnet")
                 yield f"{_IN}# Check the default of this switch{doubt}."

@@ -7,12 +7,12 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from twinflow.traces._values._chat import ChatMessage, as_chat, field_key, is_chat
-from twinflow.traces._values._keys import Live, judge_keys, may_be_data
-from twinflow.traces._values._payloads import Member, Unordered, Unreadable, flaw_of, shown
-from twinflow.traces._values._times import duration, instant
+from twinflow.traces._values._keys import Live, judge_keys, judge_null, may_be_data
+from twinflow.traces._values._payloads import LiveObject, LiveTime, Member, Unordered, Unreadable, flaw_of, shown
+from twinflow.traces._values._times import duration, instant, is_printed
 
 Path = tuple[str | int, ...]
 Enums = Mapping[str, Sequence[str] | Mapping[str, int]]
@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 MISSING: Any = object()
 _NAME = re.compile(r"[^\W\d][\w -]{0,63}")
+_MAY_BE_COMPUTED = "If it is a Python property, or has an alias, no span shows that. Replay does."
+_CSHARP_PLACES = 28
 _MAX_SEARCH = 200
 """How many values that are out of order are tried against each other."""
 
@@ -126,7 +128,7 @@ class Equality:
 
     def _walk(self, ours: Any, theirs: Any, path: Path, field: str, owner: Hashable) -> Mismatch | None:
         if isinstance(ours, dict) and isinstance(theirs, dict):
-            return self._walk_fields(ours, theirs, path)
+            return self._walk_fields(ours, theirs.named_as(ours) if isinstance(theirs, LiveObject) else theirs, path)
         if isinstance(ours, list) and isinstance(theirs, list):
             if isinstance(ours, Unordered) or isinstance(theirs, Unordered):
                 ours, theirs = (sorted(items, key=self._rank(field, theirs, ours)) for items in (ours, theirs))
@@ -140,9 +142,25 @@ class Equality:
             if not (is_equal and self._live != "neither" and flaw == "was redacted" and isinstance(ours, str)):
                 self._flaw = self._flaw or Mismatch(path, ours, theirs, flaw)
             return None
-        if is_equal or _same_scalar(ours, theirs):
+        if is_equal or _same_number(ours, theirs):
             return None
+        if _same_time(ours, theirs):
+            return self._as_times(ours, theirs, path)
         return self._as_enums(ours, theirs, path, field, owner)
+
+    def _as_times(self, ours: str, theirs: str, path: Path) -> Mismatch | None:
+        """The spelling of a time does not count, but that of a text does."""
+        if isinstance(ours, LiveTime) or isinstance(theirs, LiveTime):
+            return None
+        if self._live == "both":
+            return Mismatch(path, ours, theirs)
+        if self._live == "theirs" or is_printed(ours) or is_printed(theirs):
+            flaw = (
+                f"is {shown(ours)} and {shown(theirs)}, which is one time but another text. "
+                "Spell it alike or, if it is a time, give it that type"
+            )
+            self._flaw = self._flaw or Mismatch(path, ours, theirs, flaw)
+        return None
 
     def _walk_fields(self, ours: dict[str, Any], theirs: dict[str, Any], path: Path) -> Mismatch | None:
         owner = tuple(ours)
@@ -154,12 +172,25 @@ class Equality:
             if self._ignored and self.ignores(here):
                 continue
             one, other = ours.get(name, MISSING), theirs.get(their_name, MISSING)
-            # A serializer may leave out what is null.
-            if (one is None or one is MISSING) and (other is None or other is MISSING):
-                continue
-            if found := self._walk(one, other, here, field, owner):
+            if (one is None and other is MISSING) or (one is MISSING and other is None):
+                found = self._by_null(ours, theirs, Mismatch(here, one, other))
+            elif other is MISSING and self._live == "neither" and name.isidentifier() and not flaw_of(one):
+                found = Mismatch(here, one, other, hint=_MAY_BE_COMPUTED)
+            else:
+                found = self._walk(one, other, here, field, owner)
+            if found:
                 return found
         return None
+
+    def _by_null(self, ours: dict[str, Any], theirs: dict[str, Any], found: Mismatch) -> Mismatch | None:
+        keys = judge_null(str(found.path[-1]), ours, theirs, self.shared_texts(), self._live)
+        if keys == "unknown":
+            flaw = (
+                "is null in one and missing in the other, and may be a dictionary's entry. "
+                "Make them alike or, if it is a field, give the value a class"
+            )
+            self._flaw = self._flaw or evolve(found, flaw=flaw)
+        return found if keys == "data" else None
 
     def _by_keys(self, ours: dict[str, Any], respelled: list[tuple[str, str]], path: Path) -> Mismatch | None:
         """The spelling of a field does not count, but that of a dictionary's key does."""
@@ -335,18 +366,30 @@ def _paired_names(
     return pairs, [(name, their_name) for name, their_name, _ in pairs if name != their_name]
 
 
-def _same_scalar(ours: Any, theirs: Any) -> bool:
-    if type(ours) in (int, Decimal) and type(theirs) in (int, Decimal):
-        return bool(ours == theirs) or _agree_in_all_digits(ours, theirs)
-    if type(ours) is not str or type(theirs) is not str:
+def _same_time(ours: Any, theirs: Any) -> bool:
+    if type(ours) not in (str, LiveTime) or type(theirs) not in (str, LiveTime):
         return False
     if (one := instant(ours)) and (other := instant(theirs)):
         return one[0] == other[0] and (one[1] == other[1] or not (one[1] and other[1]))
     return (length := duration(ours)) is not None and length == duration(theirs)
 
 
-def _agree_in_all_digits(ours: int | Decimal, theirs: int | Decimal) -> bool:
-    """C#'s decimal keeps 28 or 29 digits and Python's 28, so a quotient that never ends is cut at another place."""
-    if not all(isinstance(number, Decimal) and len(number.as_tuple().digits) > 24 for number in (ours, theirs)):
+def _same_number(ours: Any, theirs: Any) -> bool:
+    if type(ours) not in (int, Decimal) or type(theirs) not in (int, Decimal):
         return False
-    return f"{ours:.23e}" == f"{theirs:.23e}"
+    if ours == theirs:
+        return True
+    one, other = _rounding_of(ours), _rounding_of(theirs)
+    return bool(one and other and abs(ours - theirs) <= max(one, other))
+
+
+def _rounding_of(number: int | Decimal) -> Decimal | None:
+    """How far off a quotient that never ends may be. Python keeps 28 digits, and C# 28 or 29 but at most 28 places."""
+    if not isinstance(number, Decimal) or abs(number.adjusted()) > 100:
+        return None
+    _, digits, exponent = number.as_tuple()
+    slack = Decimal(1).scaleb(number.adjusted() - 23)
+    if exponent == -_CSHARP_PLACES and number:
+        kept = number.normalize().as_tuple()  # Multiplying it has put zeros where its lost digits would be.
+        return max(slack, Decimal(1).scaleb(int(kept.exponent) if len(kept.digits) > 17 else exponent))
+    return slack if len(digits) > 24 else None

@@ -32,11 +32,19 @@ def judge_keys(ours: dict[str, Any], respelled: Sequence[tuple[str, str]], texts
         return "unknown"
     if any(one.lower() != other.lower() for one, other in respelled):  # Only a field is put into snake case.
         return "fields"
-    if not has_one_type(ours):
-        return "fields"
     if live == "both":
         return "data"
-    return "unknown" if live == "theirs" or any(in_data) else "assumed fields"
+    has_capitals = any(one[1:] != other[1:] for one, other in respelled)  # As in EUR, and in few properties.
+    return "unknown" if live == "theirs" or has_capitals or (any(in_data) and has_one_type(ours)) else "assumed fields"
+
+
+def judge_null(name: str, ours: dict[str, Any], theirs: dict[str, Any], texts: Set[str], live: Live) -> Keys:
+    """For a key that is null in one and missing in the other. A serializer may leave out a field, but no entry."""
+    if not may_be_data(ours, theirs, live):
+        return "fields"
+    if live == "both" or name in texts or not name.lstrip("$@").isidentifier():
+        return "data"
+    return "unknown" if live == "theirs" else "fields"
 
 
 def has_one_type(entries: dict[str, Any]) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from attrs import frozen
 
-from twinflow.traces._values._chat import chat_of
+from twinflow.traces._values._chat import chat_of, field_key
 
 MAX_DEPTH = 100
 HOW_TO_RECORD = (
@@ -16,16 +16,18 @@ HOW_TO_RECORD = (
     "same option or enable_sensitive_data=True. Upstream's Python runtime records none."
 )
 
-ENUM_MARK, SET_MARK = "$twinflow.enum", "$twinflow.set"
-"""The only key of an object that stands for an enum's member, or for a set, in the spans of a replay or a check."""
+ENUM_MARK, SET_MARK, TIME_MARK = "$twinflow.enum", "$twinflow.set", "$twinflow.time"
+"""The only key of an object that stands for an enum's member, a set or a time, in the spans of a replay or a check."""
 MAPPING_MARK = "$twinflow.mapping"
 """A further key of an object that stands for a mapping, and not for an instance of a class, in the same spans."""
+OBJECT_MARK = "$twinflow.object"
+"""A further key of an instance of a class, which holds its fields' aliases and its computed properties."""
 
 _UNWRITTEN = "[Unserializable"
 _REDACTED = re.compile(r"(?i:[\[<](?:redacted|withheld|masked|filtered)[^]>]{0,40}[]>])|\bREDACTED\b|^\*{3,}$")
 _MAY_BE_MARKED = re.compile(r"(?i:redacted|withheld|masked|filtered)|\*\*\*|Unserializable")
 _WRAPPED = re.compile(r'"(?:[Cc]ontents|PortInfo|source_event|function_call|(?:Tool|Function)Call|\$twinflow\.\w+)"')
-_SUB_WORKFLOW_KEYS = frozenset({"source_event", "data", "executor_id", MAPPING_MARK})
+_SUB_WORKFLOW_KEYS = frozenset({"source_event", "data", "executor_id", MAPPING_MARK, OBJECT_MARK})
 _DECODER = json.JSONDecoder(parse_float=Decimal, parse_constant=str)
 
 
@@ -40,7 +42,11 @@ class Member(str):
     """A member of a live enum. As text it is its value if that is text, and else its name."""
 
     name: str
-    number: int
+    number: int | None
+
+
+class LiveTime(str):
+    """The text of a live date, time or duration."""
 
 
 class Unordered(list[Any]):
@@ -49,6 +55,21 @@ class Unordered(list[Any]):
 
 class LiveMapping(dict[str, Any]):
     """The entries of a live mapping."""
+
+
+class LiveObject(dict[str, Any]):
+    """The fields of a live object that has aliases or computed properties."""
+
+    aliases: dict[str, str]
+    properties: dict[str, Any]
+
+    def named_as(self, other: dict[str, Any]) -> dict[str, Any]:
+        """With the aliases and the properties that the other value has."""
+        wanted = set(map(field_key, other))
+        aliases = {n: a for n, a in self.aliases.items() if field_key(a) in wanted and field_key(n) not in wanted}
+        fields = {aliases.get(name, name): item for name, item in self.items()}
+        lacking = wanted - set(map(field_key, fields))
+        return fields | {name: item for name, item in self.properties.items() if field_key(name) in lacking}
 
 
 @lru_cache(maxsize=4096)
@@ -73,17 +94,23 @@ def _unwrapped(value: Any, depth: int) -> Any:
     if not isinstance(value, dict):
         return value
     match value.get(ENUM_MARK), value.get(SET_MARK):
-        case [str(name), int(number), str() | None as text], _:
+        case [str(name), int() | None as number, str() | None as text], _:
             member = Member(text or name or number)
             member.name, member.number = name, number
             return member
         case _, list(items):
             return Unordered(_unwrapped(items, depth))
+    if isinstance(time := value.get(TIME_MARK), str):
+        return LiveTime(time)
     if "PortInfo" in value and "RequestId" in value and isinstance(data := value.get("Data"), dict):
         return _unwrapped(data.get("Value"), depth + 1)
     if isinstance(event := value.get("source_event"), dict) and value.keys() <= _SUB_WORKFLOW_KEYS:
         return _unwrapped(value.get("data", event.get("data")), depth + 1)  # A Python sub-workflow's request or answer.
     entries = {key: _unwrapped(item, depth + 1) for key, item in value.items() if key != MAPPING_MARK}
+    match entries.pop(OBJECT_MARK, None):
+        case [dict(aliases), dict(properties)]:
+            entries = live = LiveObject(entries)
+            live.aliases, live.properties = aliases, properties
     return chat_of(LiveMapping(entries) if MAPPING_MARK in value else entries)
 
 

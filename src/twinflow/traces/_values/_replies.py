@@ -21,6 +21,13 @@ class RecordedReply:
     prompt: list[ChatMessage] | None = None
     instructions: str | None = None
 
+    @property
+    def tools(self) -> dict[str, bool]:
+        """The name of each that the agent called, and whether it asked for approval."""
+        parts = [part for message in self.messages for part in message.parts] if is_chat(self.messages) else []
+        called = {part.name: False for part in parts if part.kind in ("call", "request") and part.name}
+        return called | {part.name: True for part in parts if part.kind == "approval" and part.name}
+
 
 class RecordedReplies:
     """Finds replies in what an agent's executor sent, or else in the `gen_ai` spans below a handler."""

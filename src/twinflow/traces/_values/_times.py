@@ -18,6 +18,11 @@ def instant(text: str) -> tuple[datetime, str] | None:
     return None
 
 
+def is_printed(text: str) -> bool:
+    """Whether an instant has a space for its `T`. No serializer writes that, so the value was a text."""
+    return text[10:11] == " " and instant(text) is not None
+
+
 def duration(text: str) -> timedelta | None:
     """A `TimeSpan` or a `timedelta`, to the microsecond. A time of day reads as the time since midnight."""
     if not (found := _DURATION.fullmatch(text)):
