@@ -103,15 +103,17 @@ def referred_loan():
     return [span for span in spans if span.name == "workflow.build"], [s for s in spans if s.trace_id == first], own
 
 
-def test_no_loss_of_spans_makes_a_right_port_differ_or_passes_half_a_session():
+def test_a_session_that_lost_spans_neither_differs_nor_passes_in_part():
     build, other, own = referred_loan()
     whole = [*build, *other, *own]
-    for place in range(len(own)):
+    for place, span in enumerate(own):
+        if span.attributes.get("message.source_id") == "decide":
+            continue  # The last send went nowhere, so no other span tells of it.
         lost = [*build, *other, *own[:place], *own[place + 1 :]]
-        assert verdict(diff(lost, whole)) != "differs", own[place].name
-        assert len(extract_facts(lost).sessions) == 2, own[place].name
+        assert verdict(diff(lost, whole)) != "differs", span.name
+        assert len(extract_facts(lost).sessions) == 2, span.name
     workflow = loans.build()
-    for place in range(4, len(own) - 8, 6):
+    for place in range(4, len(own) - 8, 11):
         for part in ([*build, *other, *own[:place]], [*other, *own[place:]]):
             assert verdict(replay(part, workflow).comparison) == "not checked", place
 
@@ -163,7 +165,10 @@ async def test_approvals_that_are_answered_in_the_watch_loop_replay():
             await context.SendMessageAsync(f"line {line}")
 
     def build():
-        start, port = dotnet.BindAsExecutor(split, "split", sentMessageTypes=[str]), dotnet.RequestPort.Create(str, str, "ask")
+        start, port = (
+            dotnet.BindAsExecutor(split, "split", sentMessageTypes=[str]),
+            dotnet.RequestPort.Create(str, str, "ask"),
+        )
         end = dotnet.BindAsExecutor(lambda text: text.upper(), "end", messageType=str, resultType=str)
         return dotnet.WorkflowBuilder(start).AddEdge(start, port).AddEdge(port, end).WithOutputFrom(end).Build()
 

@@ -23,7 +23,8 @@ def command(
     """Draft a port from the traces of the original.
 
     Writes a module whose build() gives the recorded graph, with dataclasses inferred from the payloads. Its handlers
-    and conditions raise until you fill them in. The traces must include the workflow.build span.
+    and conditions, and its agents' tools, raise until you fill them in.
+    The traces must include the workflow.build span.
     """
     if output != STDIO and Path(output).is_file() and not force:
         raise BadInput(f"{output} exists, and may hold your work. Write to another file, or pass --force.")
@@ -38,4 +39,4 @@ def command(
         click.echo(source, nl=False)
         return
     gaps = sum(line.strip() == "raise NotImplementedError" for line in source.splitlines())
-    report([f"Wrote {output}, with {gaps:,} handlers and conditions to fill in."])
+    report([f"Wrote {output}, with {gaps:,} handlers, conditions and tools to fill in."])

@@ -58,8 +58,8 @@ def _unrouted(run: Run) -> Iterator[str]:
 
 def _unhandled(runs: list[Run]) -> Iterator[str]:
     delivered = [routing for run in runs for routing in run.routings if routing.verdicts == {"delivered"}]
-    given = Counter(t for r in delivered for t in r.reached or [r.target] if t for _ in r.released or [r.message])
-    handled = Counter(h.executor for run in runs for h in run.handlings for _ in h.inputs or [None])
+    given = Counter(t for r in delivered for t in r.reached or [r.target] if t for _ in range(len(r.released) or 1))
+    handled = Counter(h.executor for run in runs for h in run.handlings for _ in range(len(h.inputs) or 1))
     yield from map(quoted, given - handled)
     for routing in delivered:
         if not (routing.target or routing.is_join) and (sent := routing.message) and sent.span and not sent.receivers:

@@ -9,7 +9,7 @@ from twinflow.traces._facts._assemble import Assembly
 from twinflow.traces._facts._causes import Joins, number_steps, set_aside_retries, settle_causes, settle_routings
 from twinflow.traces._facts._graph import RecordedGraph
 from twinflow.traces._facts._model import Build, Facts, Handling, Run, Session
-from twinflow.traces._facts._orphans import answered_executor, nest_orphans, resumed_session
+from twinflow.traces._facts._orphans import answered_executor, nest_orphans, resumed_session, unnamed_session
 from twinflow.traces._facts._outcomes import settle_outcome, settle_requests
 from twinflow.traces._facts._protocols import mark_forwarded, mark_wrappers
 from twinflow.traces._facts._readings import each_once, read_workflow_spans
@@ -122,6 +122,8 @@ def _sessions(runs: dict[Run, Reading], supersteps: dict[Handling, int], *, gues
             session = resumed_session(run, sessions[-_LOOK_BACK:])
             if session and not run.graph:
                 run.build, run.graph, run.name = session.runs[-1].build, session.runs[-1].graph, session.runs[-1].name
+        if guesses and session_id and not session and (session := unnamed_session(run, sessions[-_LOOK_BACK:])):
+            session.id = session_id
         if session is None:
             is_upstream = reading.origin.gaps and not _is_ours(run, reading, supersteps)
             session = Session(session_id, reading.origin.runtime if is_upstream else "twinflow")

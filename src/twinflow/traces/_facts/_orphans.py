@@ -62,6 +62,15 @@ def resumed_session(run: Run, sessions: Sequence[Session]) -> Session | None:
     return next((found[0] for found in (in_trace, asking) if len(found) == 1), None)
 
 
+def unnamed_session(run: Run, sessions: Sequence[Session]) -> Session | None:
+    """The session that an answer continues, where the run that asked has lost the span that would name it."""
+    if not (executor := answered_executor(run)):
+        return None
+    unnamed = (s for s in sessions if s.id is None and s.runs[-1].span is None and s.runs[-1].trace_id == run.trace_id)
+    asking = [session for session in unnamed if _has_asked(session.runs[-1], executor)]
+    return asking[0] if len(asking) == 1 else None
+
+
 def answered_executor(run: Run) -> str | None:
     """Who the answer is for, if the run begins with one."""
     if run.handlings:
