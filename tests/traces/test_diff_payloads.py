@@ -1,6 +1,7 @@
 """What `diff` makes of values: which spellings are the same, and that a wrong port never passes."""
 
 import asyncio
+from enum import Enum, IntEnum, auto
 from typing import Any, Never
 
 import pytest
@@ -196,3 +197,19 @@ def test_keys_that_no_convention_explains_are_not_passed_and_assumed_fields_are_
     assert "may be a dictionary's key" in diff(before, port(lambda _: {"eur": 1}, [1])).unchecked[0].reason
     before = original(lambda _: {"Gold": 1, "Note": "x"}, [1])
     assert "case does not count: 'Gold'" in str(diff(before, port(lambda _: {"gold": 1, "note": "x"}, [1])))
+
+
+class Counted(IntEnum):
+    UNKNOWN = auto()
+    APPROVED = auto()
+
+
+@pytest.mark.parametrize("profile", ["python", "dotnet"])
+@pytest.mark.parametrize("status", [Counted, Enum("Status", "UNKNOWN APPROVED")])
+def test_a_number_that_python_counted_is_not_taken_for_csharps(status, profile):
+    before = original(lambda _: {"Status": 1}, [1])
+    wrong, right = (port(lambda _, member=member: {"status": member}, [1], profile) for member in status)
+    assert [len(diff(before, after).unchecked) for after in (wrong, right)] == [1, 1]
+    names = {"Status": ["Unknown", "Approved"]}
+    assert diff(before, wrong, enums=names).divergences
+    assert diff(before, right, enums=names).behaved_alike

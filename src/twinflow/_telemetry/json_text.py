@@ -17,6 +17,7 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
+from twinflow._telemetry.enum_numbers import is_written_by_name
 from twinflow._telemetry.fields import reader_of
 from twinflow._telemetry.plain_json import plain_json, time_text
 from twinflow._telemetry.type_names import clr_name_of
@@ -85,6 +86,8 @@ class _Writer:
             self._put(before + self._quote(value[: self._room + 1] if len(value) > self._room else value))
         elif value is None or isinstance(value, bool):
             self._put(before + ("null" if value is None else "true" if value else "false"))
+        elif isinstance(value, enum.Enum) and is_written_by_name(value):
+            self._put(before + self._quote(value.name))
         elif isinstance(value, int):
             self._put(before + int.__repr__(value))
         elif isinstance(value, float):

@@ -9,6 +9,7 @@ from uuid import UUID
 
 import orjson
 
+from twinflow._telemetry.enum_numbers import is_written_by_name
 from twinflow._telemetry.fields import reader_of
 
 _OURS_TO_WRITE = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
@@ -102,4 +103,5 @@ def _survey(value: Any, room: int, as_dotnet: bool) -> tuple[dict[int, Any], int
 
 def _is_plain_member(part: Any) -> bool:
     """Whether it is an enumeration's member, whose value orjson writes as we do."""
-    return isinstance(part, Enum) and type(part.value) in (str, int) and not hasattr(part, "__twinflow_json__")
+    is_plain = isinstance(part, Enum) and type(part.value) in (str, int) and not hasattr(part, "__twinflow_json__")
+    return is_plain and not is_written_by_name(part)
