@@ -17,11 +17,13 @@ from docs.examples.loans import loans
 from tests.orchestrations.teams import OPTIONS
 from tests.orchestrations.test_everywhere import builder_of, run
 from tests.testing.test_replay_loans import EXAMPLE
-from tests.testing.test_replay_mistakes import chain_of, giving, in_csharp, record
+from tests.testing.test_replay_mistakes import chain_of, giving, in_csharp, record, returning
 from twinflow import Executor, WorkflowBuilder, WorkflowContext, dotnet, executor, handler, response_handler
 from twinflow.checkpoints import InMemoryCheckpointStorage
 from twinflow.testing import capture_spans, replay, replay_async, scripted_agent, scripted_manager
 from twinflow.traces import diff, explain, extract_facts, read_spans
+from twinflow.traces._status._agents import hosts_agent
+from twinflow.traces._status._states import Survey
 
 
 def verdict(comparison):
@@ -208,6 +210,15 @@ async def test_a_session_goes_on_after_a_failed_run():
     ]
 
 
+async def test_a_dotnet_port_of_a_session_that_went_on_after_a_failure_is_not_checked():
+    with capture_spans(enable_sensitive_data=True) as capture:
+        session = giving(lambda n: 10 // n).session("chat")
+        with pytest.raises(ZeroDivisionError):
+            await session.run(0)
+        await session.run(5)
+    assert verdict((await replay_async(capture.spans, returning(lambda n: 10 // n))).comparison) == "not checked"
+
+
 async def test_an_outage_that_a_resume_got_past_is_no_difference():
     with capture_spans(enable_sensitive_data=True) as capture:
         session = dividing(10, [True]).session("chat")
@@ -262,16 +273,19 @@ async def test_a_session_that_was_ended_no_longer_waits(how):
     assert result.passed, str(result)
 
 
-@pytest.mark.parametrize("api", ["python", "dotnet"])
+@pytest.mark.parametrize(("api", "profile"), [("python", "python"), ("dotnet", "python"), ("dotnet", "dotnet")])
 @pytest.mark.parametrize("pattern", OPTIONS)
-async def test_a_team_never_differs_from_its_own_recording(pattern, api):
+async def test_a_teams_members_are_known_for_agents_and_it_never_differs_from_itself(pattern, api, profile):
     def build():
         replies = {"first": {"text": "One.", "handoff": "second" if pattern == "handoff" else None}, "second": "Two."}
         team = [scripted_agent(name, reply) for name, reply in replies.items()]
         builder = builder_of(pattern, api, *team, scripted_manager("first", "second"))
         return builder.build() if api == "python" else builder.Build()
 
-    with capture_spans(api, enable_sensitive_data=True) as capture:
+    with capture_spans(profile, enable_sensitive_data=True) as capture:
         await run(build(), "Go.")
+    (status,) = Survey(capture.spans).statuses
+    members = [own[0] for name, own in status.scopes[0].handlings.items() if name.startswith(("first", "second"))]
+    assert [hosts_agent(handling) for handling in members] == [True, True]
     result = await replay_async(capture.spans, build())
     assert not result.comparison.divergences, str(result)

@@ -90,7 +90,7 @@ class DotnetCaller(Caller):
         try:
             if self._run is None:
                 self._run = await dotnet.InProcessExecution.RunAsync(self._workflow, message)
-            elif answers or message is None:
+            elif answers:
                 await self._run.ResumeAsync([request.handle.CreateResponse(value) for request, value in answers])
             else:
                 await self._run.ResumeAsync([message, *[dotnet.TurnToken(emitEvents=True)] * self._takes_turns])

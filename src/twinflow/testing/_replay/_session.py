@@ -49,6 +49,8 @@ class SessionReplay:
                 return
             if before and has_failed and not caller.error and _gets_past(before, run):
                 raise CannotReplayError("a run failed, and got past that when tried again, so the cause lay outside it")
+            if caller.error and self._cast.api == "dotnet":
+                raise CannotReplayError("it went on after a failed run, which under the .NET API takes a checkpoint")
             before, caller.error = run, None
             if self._is_ending(run):
                 await caller.end()

@@ -22,6 +22,7 @@ _ROLES: dict[object, Role] = {
 _PARTS: dict[str, Part] = {
     **dict.fromkeys(("AgentExecutor", "MagenticAgentExecutor", "AIAgentHostExecutor"), "agent"),
     **dict.fromkeys(("GroupChatOrchestrator", "AgentBasedGroupChatOrchestrator"), "hub"),
+    "_Listener": "agent",  # A member of a team in our .NET API, under a profile that has Python's names.
     "HandoffAgentExecutor": "handoff",
     "MagenticOrchestrator": "planner",
     "AgentRequestInfoExecutor": "reviewer",
