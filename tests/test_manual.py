@@ -13,28 +13,21 @@ from twinflow._local import lifecycle
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 MANUAL = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
-PACKAGES = [
-    "",
-    ".dotnet",
-    ".orchestrations",
-    ".observability",
-    ".exceptions",
-    ".testing",
-    ".temporal",
-    ".traces",
-    ".checkpoints",
-    ".profiles",
-]
+MODULES = re.findall(r"^\| `(twinflow[\w.]*)` \|", (ROOT / "docs" / "reference.md").read_text("utf-8"), re.MULTILINE)
 
 
-@pytest.mark.parametrize("package", [f"twinflow{suffix}" for suffix in PACKAGES])
-def test_every_export_exists_and_is_in_the_manual(package):
-    module = import_module(package)
-    for name in module.__all__:
-        getattr(module, name)
+@pytest.mark.parametrize("name", MODULES)
+def test_every_export_exists(name):
+    module = import_module(name)
+    assert [each for each in module.__all__ if not hasattr(module, each)] == []
+
+
+def test_every_page_is_in_the_readme_and_the_navigation():
+    readme, navigation = (ROOT / "README.md").read_text("utf-8"), (ROOT / "zensical.toml").read_text("utf-8")
     assert [
-        name for name in module.__all__ if not name.startswith("__") and not re.search(rf"\b{name}\b", MANUAL)
+        page.name for page in PAGES[1:] if f"{page.name})" not in readme or f'"{page.name}"' not in navigation
     ] == []
+    assert [name for name in MODULES if f'"api/{name}.md"' not in navigation] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
