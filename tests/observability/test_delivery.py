@@ -188,3 +188,13 @@ def test_what_is_unsent_at_exit_is_reported_with_its_cause(monkeypatch, caplog):
         make_spans(5)
         flush_until(lambda: receiver.attempts > 1)
     assert "(5 unsent at shutdown). The cause: 'HTTP 503 Service Unavailable'" in caplog.text
+
+
+def test_a_queue_that_has_gone_idle_does_not_wait_out_its_delay(monkeypatch):
+    monkeypatch.setattr(_queue, "_LOOKS_PER_DELAY", 60_000)
+    exported = threading.Event()
+    limits = _queue.Limits(delay_seconds=600)
+    queue = _queue.ExportQueue(lambda _: exported.set() or True, bool, "spans", "a test", limits)
+    queue.put("span", 1)
+    assert exported.wait(30)
+    queue.close()
