@@ -1,5 +1,6 @@
 """The public names are deliberate and documented, and the manual's links lead somewhere."""
 
+import inspect
 import re
 import subprocess
 import sys
@@ -16,10 +17,39 @@ MANUAL = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
 MODULES = re.findall(r"^\| `(twinflow[\w.]*)` \|", (ROOT / "docs" / "reference.md").read_text("utf-8"), re.MULTILINE)
 
 
-@pytest.mark.parametrize("name", MODULES)
-def test_every_export_exists(name):
-    module = import_module(name)
-    assert [each for each in module.__all__ if not hasattr(module, each)] == []
+def public_objects(module):
+    """Names that need an extra are not in `__all__`, but in the table of those that are imported on first use."""
+    return {name: getattr(module, name) for name in {*module.__all__, *getattr(module, "_LAZY", ())}}
+
+
+def is_ours(value):
+    return (inspect.isclass(value) or inspect.isfunction(value)) and value.__module__.startswith("twinflow")
+
+
+def undocumented(name, value):
+    if not value.__doc__:
+        yield name
+    for base in filter(is_ours, getattr(value, "__mro__", ())):
+        for member, found in vars(base).items():
+            is_code = inspect.isfunction(found) or isinstance(found, property | classmethod | staticmethod)
+            if is_code and not member.startswith("_") and not inspect.getdoc(getattr(base, member)):
+                yield f"{name}.{member}"
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_every_public_class_function_and_member_has_a_docstring(module):
+    objects = public_objects(import_module(module))
+    assert [each for name, value in objects.items() if is_ours(value) for each in undocumented(name, value)] == []
+
+
+def test_a_missing_docstring_is_seen():
+    class Bare:
+        __module__ = "twinflow.bare"
+
+        def method(self): ...
+        def _private(self): ...
+
+    assert list(undocumented("Bare", Bare)) == ["Bare", "Bare.method"]
 
 
 def test_every_page_is_in_the_readme_and_the_navigation():

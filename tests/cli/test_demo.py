@@ -5,16 +5,16 @@ import pytest
 from tests.cli.running import python, twinflow
 from tests.observability.receiver import Receiver
 from twinflow.cli._demo import dotnet_api, python_api
-from twinflow.cli._demo.orders import Order
+from twinflow.cli._demo.orders import PurchaseOrder
 
 
 @pytest.mark.parametrize("side", [dotnet_api, python_api])
 @pytest.mark.parametrize(
     ("order", "answer", "result"),
     [
-        (Order("A", 50, 20), None, "A shipped"),
-        (Order("B", 51, 1), True, "B approved by the manager"),
-        (Order("C", 1, 1001), False, "C declined by the manager"),
+        (PurchaseOrder("A", 50, 20), None, "A shipped"),
+        (PurchaseOrder("B", 51, 1), True, "B approved by the manager"),
+        (PurchaseOrder("C", 1, 1001), False, "C declined by the manager"),
     ],
 )
 async def test_only_an_order_that_fails_a_check_goes_to_the_manager(side, order, answer, result):

@@ -38,7 +38,7 @@ def test_json_is_all_that_standard_output_holds(run):
     assert report["unreached"][0] == {
         "kind": "executor",
         "executors": ["decline"],
-        "hosts": [],
+        "inside": [],
         "text": "The executor 'decline' never ran.",
     }
 

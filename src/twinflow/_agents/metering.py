@@ -33,7 +33,7 @@ CURRENT_METER: ContextVar[Meter | None] = ContextVar("twinflow.meter", default=N
 class Meter(ChatMiddleware):
     """It counts each reply of the model as it comes, since an agent that fails later on gives no response to count.
 
-    `inner_id` names the executor of a hosted workflow that the tokens belong to.
+    `inner_id` names the executor of an inner workflow that the tokens belong to.
     """
 
     def __init__(self, agent: AgentLike | None, call: Call, inner_id: str | None = None) -> None:
@@ -104,8 +104,10 @@ class TokenCounter(ChatMiddleware):
             that is a tool of another: its tokens then go to whichever step is using the tool.
 
     Example:
+        ```python
         reply = await agent.run(text, middleware=[TokenCounter(ctx)])
         helper = Agent(client, name="helper", middleware=[TokenCounter()]).as_tool()
+        ```
     """
 
     def __init__(self, context: Any = None) -> None:

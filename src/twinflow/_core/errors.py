@@ -49,6 +49,8 @@ class StateConflictError(WorkflowRunnerException):
 
 
 class ValidationTypeEnum(Enum):
+    """Which check of a graph has failed. It is a `WorkflowValidationError`'s `validation_type`."""
+
     EDGE_DUPLICATION = "EDGE_DUPLICATION"
     EXECUTOR_DUPLICATION = "EXECUTOR_DUPLICATION"
     TYPE_COMPATIBILITY = "TYPE_COMPATIBILITY"
@@ -58,7 +60,7 @@ class ValidationTypeEnum(Enum):
 
 
 class WorkflowValidationError(WorkflowException):
-    """The graph cannot be built."""
+    """The graph cannot be built. `message` says why, and `validation_type` is a `ValidationTypeEnum`."""
 
     def __init__(self, message: str, validation_type: ValidationTypeEnum) -> None:
         super().__init__(message)
@@ -70,6 +72,8 @@ class WorkflowValidationError(WorkflowException):
 
 
 class EdgeDuplicationError(WorkflowValidationError):
+    """Two edges join the same pair of executors. `edge_id` names the pair."""
+
     def __init__(self, edge_id: str) -> None:
         super().__init__(
             f"The edge {edge_id} was added twice, so its messages would arrive twice. Keep one of the two, "
@@ -80,6 +84,8 @@ class EdgeDuplicationError(WorkflowValidationError):
 
 
 class TypeCompatibilityError(WorkflowValidationError):
+    """An edge can deliver nothing: none of the `source_types` is among the `target_types`."""
+
     def __init__(
         self, source_executor_id: str, target_executor_id: str, source_types: list[object], target_types: list[object]
     ) -> None:
@@ -96,5 +102,7 @@ class TypeCompatibilityError(WorkflowValidationError):
 
 
 class GraphConnectivityError(WorkflowValidationError):
+    """No path leads from the start executor to some other executor."""
+
     def __init__(self, message: str) -> None:
         super().__init__(message, ValidationTypeEnum.GRAPH_CONNECTIVITY)

@@ -28,7 +28,12 @@ from twinflow._telemetry.type_names import FRAMEWORK, clr_name
 
 @dataclass
 class AgentExecutorRequest:
-    """With `should_respond=False`, the agent keeps the messages for its next turn."""
+    """Messages for an agent to hear, and whether it is to respond.
+
+    Attributes:
+        messages: What it is given.
+        should_respond: If false, it keeps them for its next turn.
+    """
 
     messages: list[Message]
     should_respond: bool = True
@@ -36,7 +41,13 @@ class AgentExecutorRequest:
 
 @dataclass
 class AgentExecutorResponse:
-    """`full_conversation` is what the agent was given in this turn, and then what it said."""
+    """What an agent's executor sends on when its turn has ended.
+
+    Attributes:
+        executor_id: The id of that executor.
+        agent_response: The agent's reply.
+        full_conversation: What the agent was given in this turn, and then what it said.
+    """
 
     executor_id: str
     agent_response: AgentResponse[Any]

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from twinflow.checkpoints import CheckpointStorage
 
 DEFAULT_MAX_ITERATIONS = 100
+"""The most supersteps that may follow one message or answer, unless the builder is given another number."""
 
 EdgeCondition = Callable[[Any], bool | Awaitable[bool]]
 
@@ -57,8 +58,9 @@ class WorkflowBuilder:
         description: What the workflow does.
         start_executor: The one that gets the input.
         checkpoint_storage: Where sessions are saved. With none, they live in memory.
-        output_from: Whose yields are outputs. If this and the next are left out, all are.
-        intermediate_output_from: Whose yields are intermediate outputs.
+        output_from: Whose yields are outputs. If this and the next are left out, all are. Otherwise the yields of
+            an executor in neither list are not shown. `"all"` is every executor that declares a type to yield.
+        intermediate_output_from: Whose yields are intermediate outputs. `"all_other"` is all that are no outputs.
         output_executors: Upstream's other name for `output_from`.
         strict: A lost message or a stalled join fails the run, where it would only warn.
         busy_timeout: How many seconds a call waits for a session that another call is running.
@@ -66,7 +68,9 @@ class WorkflowBuilder:
             messages still have a place.
 
     Example:
+        ```python
         workflow = WorkflowBuilder(start_executor=parse).add_edge(parse, check).build()
+        ```
     """
 
     def __init__(
@@ -142,7 +146,14 @@ class WorkflowBuilder:
         targets: Sequence[Participant],
         selection_func: Callable[[Any, list[str]], Iterable[str] | Awaitable[Iterable[str]]],
     ) -> Self:
-        """`selection_func(message, target_ids)` returns the ids that get the message."""
+        """Deliver each message of `source` to those of the `targets` that a function picks.
+
+        Args:
+            source: The sender.
+            targets: All the possible receivers.
+            selection_func: Called as `selection_func(message, target_ids)`, and returns the ids that get the message.
+                It may be async.
+        """
         return self._fan_out("multi_select", source, targets, check_callable(selection_func, "selection_func"))
 
     def add_switch_case_edge_group(self, source: Participant, cases: Sequence[Case | Default]) -> Self:

@@ -131,7 +131,9 @@ class WorkflowContext(Generic[SendT, YieldT]):
         them in the same order each time. A plain `def` runs in a worker thread. See `current_step_key` too.
 
         Example:
+            ```python
             receipt = await ctx.step("charge", bank.charge, order.card, order.total)
+            ```
         """
         return run_step(self._call, name, function, args, kwargs, threaded=True)
 

@@ -105,9 +105,11 @@ def executor(
     """Turn a function of `(message)` or `(message, ctx)` into an executor. The arguments are `FunctionExecutor`'s.
 
     Example:
+        ```python
         @executor
         async def shout(text: str, ctx: WorkflowContext[str]) -> None:
             await ctx.send_message(text.upper())
+        ```
     """
 
     def wrap(function: Callable[..., Any]) -> FunctionExecutor:

@@ -127,9 +127,11 @@ def handler(func: Any = None, /, *, input: Any = None, output: Any = None, workf
         ValueError: The method is not async, has other parameters, or does not say what it takes.
 
     Example:
+        ```python
         @handler
         async def count(self, text: str, ctx: WorkflowContext[int]) -> None:
             await ctx.send_message(len(text))
+        ```
     """
     return _mark(func, (input,), output, workflow_output)
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class SubWorkflowResponseMessage:
-    """The answer to a sub-workflow's request. Send it to the executor that hosts the sub-workflow."""
+    """The answer to a sub-workflow's request. Send it to that sub-workflow's `WorkflowExecutor`."""
 
     data: Any
     source_event: WorkflowEvent[Any]

@@ -35,7 +35,16 @@ class WorkflowViz:
         filename: str | Path | None = None,
         include_internal_executors: bool = False,
     ) -> str:
-        """Write the file, a temporary one if none is named, and return its path."""
+        """Write the graph to a file, and return its path.
+
+        Args:
+            format: `svg`, `png`, `pdf` or `dot`.
+            filename: By default, a temporary file. A name with no suffix gets that of the format.
+            include_internal_executors: Draw the edges by which inputs and answers come in.
+
+        Raises:
+            ImportError: The format is not `dot`, and Graphviz is not installed.
+        """
         if format not in _FORMATS:
             raise ValueError(f"Cannot export as {format!r}. Choose one of: {', '.join(_FORMATS)}.")
         content = self.to_digraph(include_internal_executors).encode()

@@ -25,7 +25,11 @@ if TYPE_CHECKING:
 
 
 class Workflow(Runnable):
-    """Made by `WorkflowBuilder.build`. Each `run(message)` is a new session, which shares no state with another."""
+    """A built graph of executors, which `WorkflowBuilder.build` makes. Build it once, and let every caller run it.
+
+    Each `run(message)` is a new session, which shares no state with another. For one that lasts from message to
+    message, use `session(id)`.
+    """
 
     def __init__(self, graph: Graph, executors: dict[str, Executor], storage: CheckpointStorage | None) -> None:
         self._graph = graph
@@ -58,9 +62,11 @@ class Workflow(Runnable):
             ValueError: The start executor does not take `list[Message]`.
 
         Example:
+            ```python
             agent = workflow.as_agent("team")
             session = agent.create_session()
             reply = await agent.run("Plan a picnic.", session=session)
+            ```
         """
         from twinflow._python.workflow_agent import WorkflowAgent
 

@@ -43,7 +43,7 @@ class Gateway:
         return observer
 
     def shows_sensitive_data(self, graph: Graph | None, executor_id: str | None) -> bool:
-        """Whether it is on for the workflow and, if the executor hosts a sub-workflow, for that too."""
+        """Whether it is on for the workflow and, if the executor is a sub-workflow, for that too."""
         settings = settings_for(None if graph is None else graph.settings)
         if settings is None or not settings.options.enable_sensitive_data:
             return False

@@ -5,12 +5,12 @@ from twinflow._telemetry.settings import Redactor, settings_for
 
 
 def private_executors(graph: Graph) -> frozenset[str]:
-    """The executors whose inputs, outputs and errors belong to such a sub-workflow: its host and its ports."""
+    """The executors whose inputs, outputs and errors belong to such a sub-workflow: its own, and its ports."""
     settings = settings_for(graph.settings)
     redact = None if settings is None else settings.options.redact
-    hosts = [node.id for node in graph.nodes.values() if node.child is not None and _is_private(node.child, redact)]
-    successors = (target for host in hosts for edge in graph.outgoing[host] for target in edge.targets)
-    return frozenset([*hosts, *(target for target in successors if graph.nodes[target].port is not None)])
+    private = [node.id for node in graph.nodes.values() if node.child is not None and _is_private(node.child, redact)]
+    successors = (target for each in private for edge in graph.outgoing[each] for target in edge.targets)
+    return frozenset([*private, *(target for target in successors if graph.nodes[target].port is not None)])
 
 
 def _is_private(graph: Graph, parents_redact: Redactor | None) -> bool:

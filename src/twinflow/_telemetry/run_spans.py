@@ -138,7 +138,7 @@ class RunSpans:
             self._token = context.attach(self.context)
 
     def recovered(self, kind: Recovery, executor_id: str | None, detail: str) -> None:
-        """A nested run that has no span of its own tells its host's."""
+        """A nested run that has no span of its own puts the event on the span of its executor."""
         session = self._session
         if self._span is not None or (session.nested and not session.has_spans):
             note_recovery(session.emitter, trace.get_current_span(self.context), kind, executor_id, detail)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ._checkpoint import WorkflowCheckpoint
 
 SessionStatus = Literal["running", "waiting", "interrupted", "failed", "stalled", "completed"]
+"""How a stored session stands. `interrupted` means that its runner died, or that its caller cancelled."""
 STATUSES: tuple[SessionStatus, ...] = get_args(SessionStatus)
 
 SessionKey = tuple[str, str]

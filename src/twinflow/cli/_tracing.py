@@ -13,7 +13,7 @@ WHY_NO_SPANS = "OTEL_SDK_DISABLED and OTEL_TRACES_SAMPLER can turn spans off."
 _RECENT, _BATCH = 4096, 64
 
 
-class Recorder:
+class SpanKeeper:
     """Turns tracing on, and keeps every span of the process.
 
     An SDK span takes several times the memory of a plain one, and the garbage collector's pauses over many of them

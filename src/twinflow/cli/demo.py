@@ -7,14 +7,14 @@ from pathlib import Path
 import click
 
 from twinflow.cli._demo import dotnet_api, python_api
-from twinflow.cli._demo.orders import Order, Review
+from twinflow.cli._demo.orders import PurchaseOrder, Review
 from twinflow.cli._terminal import echo
 from twinflow.cli._trace_options import BadInput
-from twinflow.cli._tracing import WHY_NO_SPANS, Recorder
+from twinflow.cli._tracing import WHY_NO_SPANS, SpanKeeper
 from twinflow.cli._tree import print_tree
 from twinflow.traces import NoWorkflowSpansError
 
-_ORDER = Order("A-1042", quantity=3, unit_price=800)
+_ORDER = PurchaseOrder("A-1042", quantity=3, unit_price=800)
 _EXAMPLES = 20
 _INTRODUCTION = """\
 An order-approval workflow, written once in each API and run on one engine:
@@ -36,13 +36,13 @@ def command() -> None:
         echo(line)
     # Before tracing starts, so that the checks' many runs are not exported.
     verdicts = _check_parity()
-    recorder = Recorder()
+    keeper = SpanKeeper()
     for title, api in (("The .NET API", dotnet_api), ("The Python API", python_api)):
         _heading(title)
         outputs = asyncio.run(api.process(_ORDER, _approve))
         echo(f"Result: {', '.join(outputs)}.")
         echo()
-        spans, _ = recorder.take()
+        spans, _ = keeper.take()
         if not spans:
             raise BadInput(f"There is no trace to show. {WHY_NO_SPANS}")
         print_tree(spans)
@@ -74,7 +74,10 @@ def _check_parity() -> list[str]:
         configuration.set_hypothesis_home_dir(home)  # Or it would leave a cache in the working directory.
         from twinflow.testing import ParityError, assert_alike, assert_same_facts
 
-        orders, answers = st.builds(Order, st.just("A-1"), st.integers(1, 80), st.integers(1, 50)), st.booleans()
+        orders, answers = (
+            st.builds(PurchaseOrder, st.just("A-1"), st.integers(1, 80), st.integers(1, 50)),
+            st.booleans(),
+        )
         try:
             verdicts = [
                 assert_same_facts(dotnet_api.build, inputs=orders, answers=answers, max_examples=_EXAMPLES),

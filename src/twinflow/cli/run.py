@@ -13,7 +13,7 @@ import click
 from twinflow.cli._script import run_as_main
 from twinflow.cli._terminal import echo
 from twinflow.cli._trace_options import PROFILE, BadInput, writing
-from twinflow.cli._tracing import WHY_NO_SPANS, Recorder
+from twinflow.cli._tracing import WHY_NO_SPANS, SpanKeeper
 from twinflow.cli._tree import MAX_WHOLE, print_tree
 from twinflow.traces import Span, write_otlp_json_lines
 
@@ -44,7 +44,7 @@ def command(profile: str | None, out: str | None, in_full: bool, script: str, ar
         with suppress(OSError, ValueError, AttributeError):  # The script may have closed it.
             sys.stdout.flush()
         sys.stderr = stderr
-        spans, unended = recorder.take()
+        spans, unended = keeper.take()
         failure = None if destination is None else _save(spans, destination)
         with suppress(BrokenPipeError):
             echo(err=True)
@@ -52,7 +52,7 @@ def command(profile: str | None, out: str | None, in_full: bool, script: str, ar
                 print_tree(spans, unended=unended, in_full=in_full, err=True)
             else:
                 echo(f"No spans: the script built and ran no traced workflow. {WHY_NO_SPANS}", err=True)
-            if recorder.tap.left_export_to_application:
+            if keeper.tap.left_export_to_application:
                 echo("The script installed its own tracer provider, so exporting its spans was left to it.", err=True)
             if failure is not None:
                 failure.show()
@@ -64,7 +64,7 @@ def command(profile: str | None, out: str | None, in_full: bool, script: str, ar
     # The first hook runs last: after the script's threads and hooks, and after unfinished runs have ended their spans.
     atexit.register(report)
     try:
-        recorder = Recorder()
+        keeper = SpanKeeper()
     except BadInput:
         atexit.unregister(report)
         raise

@@ -41,6 +41,7 @@ class AgentResponseEvent(_AgentEvent):
 
     @property
     def Response(self) -> AgentResponse[Any]:
+        """The reply, which is also the event's `Data`."""
         response: AgentResponse[Any] = self.Data
         return response
 
@@ -50,6 +51,7 @@ class AgentResponseUpdateEvent(_AgentEvent):
 
     @property
     def Update(self) -> AgentResponseUpdate:
+        """The piece, which is also the event's `Data`."""
         update: AgentResponseUpdate = self.Data
         return update
 
@@ -60,12 +62,16 @@ OUTPUT_EVENT_CLASSES[AgentResponseUpdate] = lambda data, source, tags: AgentResp
 
 @frozen(kw_only=True)
 class AIAgentHostOptions:
+    """How an agent behaves as an executor. Give these to `BindAsExecutor(agent, options=...)`."""
+
     EmitAgentUpdateEvents: bool = False
     """Stream, unless the turn token says otherwise."""
     EmitAgentResponseEvents: bool = False
     """Show each whole reply, even if the agent is not named in `WithOutputFrom`."""
     ReassignOtherAgentsAsUsers: bool = True
+    """Put what other agents said as a user's messages."""
     ForwardIncomingMessages: bool = True
+    """Send the gathered messages on, before the reply."""
     InterceptUserInputRequests: bool = False
     """Send each approval request along the edges, and not to the caller. An executor sends the answer back."""
     InterceptUnterminatedFunctionCalls: bool = False

@@ -18,12 +18,12 @@ from twinflow._local.ids import new_uuid
 from twinflow._telemetry.gateway import TELEMETRY
 from twinflow._telemetry.settings import Settings, own_settings
 from twinflow.dotnet._bind import Bindable
+from twinflow.dotnet._bound_nodes import BoundNodes
 from twinflow.dotnet._errors import InvalidOperationException
 from twinflow.dotnet._events import OutputTag
 from twinflow.dotnet._options import WorkflowTelemetryOptions, translate_options
 from twinflow.dotnet._ports import RequestPort
 from twinflow.dotnet._predicates import by_index, typed
-from twinflow.dotnet._roster import Roster
 from twinflow.dotnet._workflow import Workflow
 
 if TYPE_CHECKING:
@@ -36,8 +36,8 @@ Nodes = Bindable | Iterable[Bindable]
 class SwitchBuilder:
     """The first case that holds gets the message, or else the default, if there is one."""
 
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, nodes: BoundNodes) -> None:
+        self._nodes = nodes
         self._cases: list[Arm] = []
         self._default: tuple[str, ...] = ()
         self._targets: dict[str, None] = {}
@@ -53,18 +53,30 @@ class SwitchBuilder:
         return self
 
     def _add(self, executors: Iterable[Nodes]) -> tuple[str, ...]:
-        targets = dict.fromkeys(self._roster.add_all(executors))
+        targets = dict.fromkeys(self._nodes.add_all(executors))
         self._targets |= targets
         return tuple(targets)
 
 
 class WorkflowBuilder:
-    """A generic argument of the C#, such as `AddEdge<T>`, is the predicate's annotation or `messageType`."""
+    """Joins nodes with edges, and builds the `Workflow`. Each method but `Build` returns the builder.
+
+    A node is an executor, a port, an agent, an `ExecutorBinding`, or an id that `BindExecutor` binds later. A generic
+    argument of the C#, such as that of `AddEdge<T>`, is the predicate's annotation or `messageType`.
+
+    Args:
+        start: The node that gets the input.
+
+    Example:
+        ```python
+        workflow = WorkflowBuilder(parse).AddEdge(parse, check).WithOutputFrom(check).Build()
+        ```
+    """
 
     def __init__(self, start: Bindable) -> None:
-        self._roster = Roster()
+        self._nodes = BoundNodes()
         self._policies = Policies()
-        self._start = self._roster.add(start)
+        self._start = self._nodes.add(start)
         self._edges: list[Edge] = []
         self._unconditional: set[tuple[str, str]] = set()
         self._repeated: tuple[str, str] | None = None
@@ -97,7 +109,7 @@ class WorkflowBuilder:
             condition, label = None, condition
         if condition is not None:
             condition = typed(condition, messageType, "An edge's condition")
-        return self._connect(self._roster.add(source), self._roster.add(target), condition, label, idempotent)
+        return self._connect(self._nodes.add(source), self._nodes.add(target), condition, label, idempotent)
 
     def AddFanOutEdge(
         self,
@@ -108,11 +120,22 @@ class WorkflowBuilder:
         *,
         messageType: Any = None,
     ) -> Self:
-        """`targetSelector(message, count)` returns the indexes of the targets that get the message."""
+        """Deliver each message of `source` to all the `targets`, or to those that a function picks.
+
+        Args:
+            source: The sender.
+            targets: The receivers, which run at the same time.
+            targetSelector: Called as `targetSelector(message, count)`, and returns the indexes of those that get it.
+            label: What diagrams write on the edge.
+            messageType: The type that `targetSelector` is for, if it has no annotation.
+
+        Raises:
+            ValueError: A target is listed twice.
+        """
         if isinstance(targetSelector, str):  # C#'s overload with no selector.
             targetSelector, label = None, targetSelector
         target_ids = self._add_some(targets, "targets of a fan-out")
-        edge = Edge(len(self._edges), "fan_out", (self._roster.add(source),), target_ids, label=label)
+        edge = Edge(len(self._edges), "fan_out", (self._nodes.add(source),), target_ids, label=label)
         if targetSelector is not None:
             edge.kind, edge.selector = "multi_select", by_index(typed(targetSelector, messageType, "targetSelector"))
         self._edges.append(edge)
@@ -121,9 +144,16 @@ class WorkflowBuilder:
     def AddFanInBarrierEdge(
         self, sources: Iterable[Bindable], target: Bindable, label: str | None = None, *, wait: Wait = "all"
     ) -> Self:
-        """Hold messages until every source has sent, or with `wait="taken"` every one that still can."""
+        """Hold the sources' messages until each has sent one, and then hand them to `target` one by one.
+
+        Args:
+            sources: The senders.
+            target: The receiver.
+            label: What diagrams write on the edge.
+            wait: With `"taken"`, it does not wait for a source that no message can reach any more.
+        """
         source_ids = self._add_some(sources, "sources of a barrier")
-        targets = (self._roster.add(target),)
+        targets = (self._nodes.add(target),)
         self._edges.append(Edge(len(self._edges), "fan_in", source_ids, targets, wait=check_wait(wait), label=label))
         return self
 
@@ -133,12 +163,12 @@ class WorkflowBuilder:
         Raises:
             ValueError: It added no target.
         """
-        switch = SwitchBuilder(self._roster)
+        switch = SwitchBuilder(self._nodes)
         check_callable(configureSwitch, "configureSwitch")(switch)
         if not switch._targets:
             raise ValueError("A switch needs a target. Call AddCase or WithDefault on the builder that it is given.")
         arms = (*switch._cases, *([Arm(None, switch._default)] if switch._default else ()))
-        self._edges.append(Edge(len(self._edges), "switch", (self._roster.add(source),), tuple(switch._targets), arms))
+        self._edges.append(Edge(len(self._edges), "switch", (self._nodes.add(source),), tuple(switch._targets), arms))
         return self
 
     def AddChain(self, source: Bindable, executors: Iterable[Bindable], allowRepetition: bool = False) -> Self:
@@ -147,7 +177,7 @@ class WorkflowBuilder:
         Raises:
             ValueError: One comes twice, and `allowRepetition` is false.
         """
-        ids = self._roster.add_all([source, executors])
+        ids = self._nodes.add_all([source, executors])
         if not allowRepetition:
             check_distinct(ids, "members of a chain")
         for source_id, target_id in pairwise(ids):
@@ -173,13 +203,16 @@ class WorkflowBuilder:
 
     def BindExecutor(self, executor: Bindable) -> Self:
         """Say what runs under an id that was used as a placeholder."""
-        self._roster.add(executor)
+        self._nodes.add(executor)
         return self
 
     def WithOutputFrom(self, *executors: Nodes | OutputTag) -> Self:
-        """Name the executors whose yields reach the caller. An `OutputTag` among them marks those yields."""
+        """Name the executors whose yields reach the caller. Without this, nobody's do.
+
+        An `OutputTag` among them marks those yields.
+        """
         designation: Designation = "intermediate" if any(isinstance(e, OutputTag) for e in executors) else "output"
-        ids = self._roster.add_all(executor for executor in executors if not isinstance(executor, OutputTag))
+        ids = self._nodes.add_all(executor for executor in executors if not isinstance(executor, OutputTag))
         self._outputs |= dict.fromkeys(ids, designation)
         return self
 
@@ -204,7 +237,13 @@ class WorkflowBuilder:
         *,
         profile: str | None = None,
     ) -> Self:
-        """Trace this workflow, under the `dotnet` profile by default. Pass options, or a callback that edits them."""
+        """Trace this workflow, whatever the global switch says.
+
+        Args:
+            configure: A `WorkflowTelemetryOptions`, or a function that edits the default one.
+            activitySource: A tracer or a provider in place of the global one.
+            profile: The vocabulary of its spans, and by default `dotnet`.
+        """
         options = configure if isinstance(configure, WorkflowTelemetryOptions) else WorkflowTelemetryOptions()
         if configure is not None and configure is not options:
             check_callable(configure, "What is not a twinflow.dotnet.WorkflowTelemetryOptions")(options)
@@ -222,7 +261,7 @@ class WorkflowBuilder:
             timeout: Seconds for one attempt, which then fails with `TimeoutError`.
             retry: How to try again. By default a failure fails the run.
         """
-        self._policies.add(self._roster.add_all(executors), timeout, retry)
+        self._policies.add(self._nodes.add_all(executors), timeout, retry)
         return self
 
     def Build(
@@ -241,6 +280,9 @@ class WorkflowBuilder:
             busyTimeout: How many seconds a call waits for a session that another call is running.
             allowChangedGraph: A session that another graph has stored goes on, if its executors, barriers and queued
                 messages still have a place.
+
+        Raises:
+            InvalidOperationException: An id is unbound, an edge is repeated, or no edge leads to some executor.
         """
         wait = check_seconds(busyTimeout, "busyTimeout")
         make_graph = partial(self._validated_graph, validateOrphans, strict, wait, allowChangedGraph)
@@ -254,7 +296,7 @@ class WorkflowBuilder:
                 f"The edge from {self._repeated[0]!r} to {self._repeated[1]!r} was added twice, so its messages "
                 "would arrive twice. Remove the duplicate, or pass idempotent=True."
             )
-        nodes = self._roster.bound_nodes()
+        nodes = self._nodes.bound()
         graph = Graph(
             id=new_uuid(),
             rules=DOTNET_RULES,
@@ -292,13 +334,13 @@ class WorkflowBuilder:
         return self
 
     def _forward(self, source: Bindable, targets: Nodes, passes: Predicate) -> Self:
-        ids = self._roster.add_all([targets])
+        ids = self._nodes.add_all([targets])
         if len(ids) == 1:
             return self.AddEdge(source, ids[0], passes)
         return self.AddFanOutEdge(source, ids, lambda message, count: range(count) if passes(message) else ())
 
     def _add_some(self, participants: Iterable[Bindable], role: str) -> tuple[str, ...]:
-        ids = self._roster.add_all([participants])
+        ids = self._nodes.add_all([participants])
         if not ids:
             raise ValueError(f"The list of {role} is empty. Name at least one executor.")
         check_distinct(ids, role)

@@ -40,7 +40,10 @@ def _checked_name(name: object) -> str:
 
 
 class IWorkflowContext:
-    """State with no `scopeName` is private to the executor. Others see a write in the next superstep."""
+    """What a handler is given, to send messages, yield outputs and use the session's state.
+
+    State with no `scopeName` is private to the executor. Others see a write in the next superstep.
+    """
 
     __slots__ = ("_call", "_protocol")
 
@@ -64,7 +67,11 @@ class IWorkflowContext:
         return self._call.send_and_route(message, targetId, None if declared is object else declared)
 
     async def YieldOutputAsync(self, output: object) -> None:
-        """The caller sees it if the builder named this executor in `WithOutputFrom`."""
+        """Give the caller an output, if the builder named this executor in `WithOutputFrom`.
+
+        Raises:
+            InvalidOperationException: The type is not declared, with `@YieldsOutput` or as a return type.
+        """
         if self._protocol.declared_yield(output) is None:
             raise self._undeclared("yield", output, "YieldsOutput")
         call = self._call
@@ -99,7 +106,10 @@ class IWorkflowContext:
         self._call.turn.more().halts = True
 
     async def ReadStateAsync(self, key: str, scopeName: str | None = None, *, default: Any = None) -> Any:
-        """`default` is for a key that has no value: `ReadStateAsync<int>("n")` is `ReadStateAsync("n", default=0)`."""
+        """The value under `key` in that scope, or in this executor's own.
+
+        `default` is for a key that has no value: C#'s `ReadStateAsync<int>("n")` is `ReadStateAsync("n", default=0)`.
+        """
         return self._call.read(self._scope(scopeName), _checked_name(key), default)
 
     async def ReadOrInitStateAsync(
@@ -117,7 +127,7 @@ class IWorkflowContext:
         return set(self._call.keys(self._scope(scopeName)))
 
     async def QueueStateUpdateAsync(self, key: str, value: object, scopeName: str | None = None) -> None:
-        """A value of None removes the key."""
+        """Keep `value` under `key`, in that scope or in this executor's own. None removes the key."""
         self._call.write(self._scope(scopeName), _checked_name(key), DELETED if value is None else value)
 
     async def QueueClearScopeAsync(self, scopeName: str | None = None) -> None:

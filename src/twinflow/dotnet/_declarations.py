@@ -62,7 +62,13 @@ def MessageHandler(method: T, /) -> T: ...
 @overload
 def MessageHandler(*, Send: Any = (), Yield: Any = ()) -> Callable[[T], T]: ...
 def MessageHandler(method: Any = None, /, *, Send: Any = (), Yield: Any = ()) -> Any:
-    """Mark `name(self, message, context)`, async or not, as the handler for the type of `message`."""
+    """Mark `name(self, message, context)`, async or not, as the handler for the type of `message`.
+
+    Args:
+        method: The method. Its return type counts as declared, for sends and for yields.
+        Send: The other types that it sends through its context.
+        Yield: The other types that it yields through its context.
+    """
 
     namespace = inspect.currentframe().f_back.f_locals  # type: ignore[union-attr]
 

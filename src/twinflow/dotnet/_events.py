@@ -108,15 +108,15 @@ class ExecutorEvent(WorkflowEvent):
 
 
 class ExecutorInvokedEvent(ExecutorEvent):
-    """`Data` is the message."""
+    """A handler has been called. `Data` is the message."""
 
 
 class ExecutorCompletedEvent(ExecutorEvent):
-    """`Data` is the handler's return value."""
+    """A handler has returned. `Data` is its return value."""
 
 
 class ExecutorFailedEvent(ExecutorEvent):
-    """`Data` is the exception."""
+    """A handler has raised. `Data` is the exception."""
 
 
 class WorkflowOutputEvent(WorkflowEvent):
@@ -185,7 +185,7 @@ class SubworkflowErrorEvent(WorkflowErrorEvent):
 
 
 class WorkflowWarningEvent(WorkflowEvent):
-    """`Data` names a lost message or a stalled join."""
+    """Something went amiss, and the run goes on. `Data` names it, such as a lost message or a stalled barrier."""
 
 
 class SubworkflowWarningEvent(WorkflowWarningEvent):

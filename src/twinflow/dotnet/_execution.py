@@ -207,7 +207,10 @@ def _sessions_of(workflow: Workflow) -> Sessions:
 
 
 class InProcessExecution:
-    """The environments, and the methods of the default one. Runs may overlap in any of them."""
+    """Runs workflows in this process. Its methods are those of the `InProcessExecutionEnvironment` `Default`.
+
+    `OffThread` and `Concurrent` are that same environment. Runs may overlap in it, and in `Lockstep`.
+    """
 
     Default: ClassVar = InProcessExecutionEnvironment()
     OffThread: ClassVar = Default

@@ -48,10 +48,25 @@ class IResettableExecutor:
 
 @clr_name(f"{FRAMEWORK}.Executor")
 class Executor(Generic[TInput, TOutput]):
-    """A step of a workflow. Give it `HandleAsync(self, message, context)`, or `@MessageHandler` methods.
+    """A step of a workflow. Give it `HandleAsync(self, message, context)`, or `@MessageHandler` methods, async or not.
+
+    A handler's return value is sent on and yielded. To send or yield another type through the context, declare it with
+    `@SendsMessage` or `@YieldsOutput`.
 
     Each run works on its own copy of the instance. What the constructor was given, and what is not data, such as a
-    client, is shared. With `declareCrossRunShareable`, all runs use this very instance, which is never copied or saved.
+    client, is shared.
+
+    Args:
+        id: Its name in the workflow.
+        options: What happens to a handler's return value.
+        declareCrossRunShareable: All runs use this very instance, which is never copied or saved.
+
+    Example:
+        ```python
+        class Shout(Executor[str, str]):
+            async def HandleAsync(self, message: str, context: IWorkflowContext) -> str:
+                return message.upper()
+        ```
     """
 
     _twinflow_class_protocol: ClassVar[Protocol | None] = None
@@ -94,7 +109,10 @@ class Executor(Generic[TInput, TOutput]):
         """Called after this executor's messages of each superstep."""
 
     async def OnCheckpointingAsync(self, context: IWorkflowContext) -> None:
-        """Write into state the fields that a checkpoint should hold. Without this, those that changed are saved."""
+        """Write into state the fields that a checkpoint should hold. Without this, those that changed are saved.
+
+        It is called only in a run with a checkpoint manager, and once the executor has had a message.
+        """
 
     async def OnCheckpointRestoredAsync(self, context: IWorkflowContext) -> None:
         """Read back what `OnCheckpointingAsync` wrote."""

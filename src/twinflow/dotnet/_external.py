@@ -115,7 +115,7 @@ def _type_json(annotation: Any) -> dict[str, str]:
 @clr_name(f"{FRAMEWORK}.ExternalResponse")
 @frozen
 class ExternalResponse(_Envelope):
-    """Made by `ExternalRequest.CreateResponse`."""
+    """The answer to an `ExternalRequest`, which that request's `CreateResponse` makes."""
 
 
 @clr_name(f"{FRAMEWORK}.ExternalRequest")
@@ -133,7 +133,11 @@ class ExternalRequest(_Envelope):
         return ExternalRequest(RequestPortInfo(port.Request, port.Response, port.Id), requestId or new_hex_id(), data)
 
     def CreateResponse(self, value: object) -> ExternalResponse:
-        """The value may be the JSON form of the port's response type. Raises InvalidOperationException if it is not."""
+        """The response that answers this request with `value`, which may be the JSON form of the port's response type.
+
+        Raises:
+            InvalidOperationException: The value is not of that type.
+        """
         wanted = self.PortInfo.ResponseType
         try:
             value = coerced(value, wanted)

@@ -19,7 +19,10 @@ TState = TypeVar("TState")
 
 @clr_name(f"{FRAMEWORK}.FunctionExecutor")
 class FunctionExecutor(Executor):
-    """Runs a function of `(message)` or `(message, context)`, async or not."""
+    """Runs a function of `(message)` or `(message, context)`. A plain `def` runs on the event loop.
+
+    `BindAsExecutor` makes one, and has the same arguments.
+    """
 
     def __init__(
         self,

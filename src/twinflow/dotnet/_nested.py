@@ -22,14 +22,14 @@ from twinflow.dotnet._options import ExecutorOptions
 from twinflow.dotnet._ports import external_request
 
 
-def host_node(engine: Engine, id: str, options: ExecutorOptions) -> Node:
+def sub_workflow_node(engine: Engine, id: str, options: ExecutorOptions) -> Node:
     check_executor_id(id)
     check_nesting(engine.graph, id)
 
     async def make(session_id: str) -> WorkflowHostExecutor:
-        host = WorkflowHostExecutor(engine, session_id, id, options)
-        await host.child.make_actors()
-        return host
+        executor = WorkflowHostExecutor(engine, session_id, id, options)
+        await executor.child.make_actors()
+        return executor
 
     return Node(id, WorkflowHostExecutor, None, factory=make, child=engine.graph)
 
@@ -67,7 +67,7 @@ class _ChildEvents(SilentEvents):
 
 @clr_name(f"{FRAMEWORK}.Specialized.WorkflowHostExecutor")
 class WorkflowHostExecutor(SubWorkflow):
-    """A request leaves it under the port id `host.port`, which is how the response finds its way back."""
+    """A request leaves it under the port id `executor.port`, which is how the response finds its way back."""
 
     def __init__(self, engine: Engine, session_id: str, id: str, options: ExecutorOptions) -> None:
         super().__init__(engine, session_id)

@@ -7,7 +7,7 @@ from twinflow._telemetry import settings
 
 @frozen(kw_only=True)
 class ExecutorOptions:
-    """What happens to a handler's return value."""
+    """Whether a handler's return value is sent on, and whether it is yielded. By default it is both."""
 
     AutoSendMessageHandlerResultObject: bool = True
     AutoYieldOutputHandlerResultObject: bool = True

@@ -99,8 +99,8 @@ class DotnetEvents:
             self.emit(events.WorkflowWarningEvent(str(mishap)))
             return
         path = mishap.source if isinstance(mishap, Loss) else mishap.target
-        host = self._graph.nodes.get(path.partition("/")[0])
-        if path not in self._graph.nodes and host is not None:
-            self.emit(events.SubworkflowWarningEvent(str(mishap), host.id))
+        outermost = self._graph.nodes.get(path.partition("/")[0])
+        if path not in self._graph.nodes and outermost is not None:
+            self.emit(events.SubworkflowWarningEvent(str(mishap), outermost.id))
         else:
             self.emit(events.WorkflowWarningEvent(str(mishap)))

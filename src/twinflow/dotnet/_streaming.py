@@ -90,7 +90,10 @@ class StreamingRun(RunHandle):
         await self._go_on(Command([self._driver.check(response)]))
 
     async def TrySendMessageAsync(self, message: object) -> bool:
-        """False if the run has ended, or if the start executor cannot take the message, which a warning explains."""
+        """Give the start executor a message, and say whether it was taken.
+
+        It is not if the run has ended, or if the start executor cannot take it, which a warning event explains.
+        """
         if self._driver.live.state == "closed":
             return False
         try:

@@ -21,7 +21,7 @@ from twinflow.dotnet._descriptions import EdgeInfo, ProtocolDescriptor
 from twinflow.dotnet._executor import ExecutorActor
 from twinflow.dotnet._external import ExternalRequest, RequestPortInfo
 from twinflow.dotnet._handle import Driver
-from twinflow.dotnet._nested import host_node
+from twinflow.dotnet._nested import sub_workflow_node
 from twinflow.dotnet._options import DEFAULT_OPTIONS, ExecutorOptions
 from twinflow.dotnet._ports import external_request
 from twinflow.dotnet._run import Run
@@ -50,7 +50,7 @@ class SessionInfo:
 
 
 class Workflow:
-    """Made by `WorkflowBuilder.Build`, and run by `InProcessExecution`."""
+    """A built graph of executors. `WorkflowBuilder.Build` makes it, and `InProcessExecution` runs it."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -136,8 +136,11 @@ class Workflow:
         return await sweep(self._sessions, checkpointManager._searchable_storage(), sweep_one)
 
     def BindAsExecutor(self, id: str, options: ExecutorOptions | None = None) -> ExecutorBinding:
-        """This workflow as one node of another. Its outputs are passed on as a handler's return value is."""
-        return ExecutorBinding(id, host_node(self._engine, id, options or DEFAULT_OPTIONS), self)
+        """This workflow as one node of another. Its outputs are passed on as a handler's return value is.
+
+        To answer its requests, add edges from it to a port and back.
+        """
+        return ExecutorBinding(id, sub_workflow_node(self._engine, id, options or DEFAULT_OPTIONS), self)
 
     def AsAIAgent(
         self,

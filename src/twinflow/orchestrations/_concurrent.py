@@ -90,7 +90,9 @@ class ConcurrentBuilder(ReviewableBuilder):
         TypeError: A participant is neither an agent nor an executor.
 
     Example:
+        ```python
         workflow = ConcurrentBuilder(participants=[lawyer, engineer]).build()
+        ```
     """
 
     def __init__(

@@ -229,7 +229,9 @@ class GroupChatBuilder(ReviewableBuilder):
         ValueError: There are no participants, two have one name, or there is more than one orchestrator.
 
     Example:
+        ```python
         workflow = GroupChatBuilder(participants=[writer, critic], orchestrator_agent=editor, max_rounds=6).build()
+        ```
     """
 
     DEFAULT_ORCHESTRATOR_ID: ClassVar[str] = "group_chat_orchestrator"

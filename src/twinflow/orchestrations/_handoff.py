@@ -242,7 +242,9 @@ class HandoffBuilder(OrchestrationBuilder):
         options: `strict`, `busy_timeout` and `allow_changed_graph`, as for `WorkflowBuilder`.
 
     Example:
+        ```python
         workflow = HandoffBuilder(participants=[triage, billing]).with_start_agent(triage).build()
+        ```
     """
 
     def __init__(

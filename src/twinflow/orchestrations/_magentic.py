@@ -34,9 +34,13 @@ from twinflow.orchestrations._hub import BaseGroupChatOrchestrator, HubContext, 
 
 # Upstream exports these labels for kinds of message, for programs to use. It sets none of them itself.
 ORCH_MSG_KIND_USER_TASK = "user_task"
+"""A label for a message that holds the user's task. It is for your own use."""
 ORCH_MSG_KIND_TASK_LEDGER = "task_ledger"
+"""A label for a message that holds the facts and the plan. It is for your own use."""
 ORCH_MSG_KIND_INSTRUCTION = "instruction"
+"""A label for a message that holds an instruction to a member. It is for your own use."""
 ORCH_MSG_KIND_NOTICE = "notice"
+"""A label for a message that holds a notice. It is for your own use."""
 
 
 @dataclass
@@ -246,7 +250,9 @@ class MagenticBuilder(OrchestrationBuilder):
         ValueError: There are no participants, two have one name, or there is more than one manager.
 
     Example:
+        ```python
         workflow = MagenticBuilder(participants=[researcher, coder], manager_agent=lead, max_round_count=10).build()
+        ```
     """
 
     def __init__(

@@ -51,7 +51,9 @@ class SequentialBuilder(ReviewableBuilder):
         TypeError: A participant is neither an agent nor an executor.
 
     Example:
+        ```python
         workflow = SequentialBuilder(participants=[writer, reviewer]).build()
+        ```
     """
 
     def __init__(

@@ -15,7 +15,7 @@ from twinflow.profiles import get_profile
 from twinflow.testing._capture import capture_spans
 from twinflow.testing._live import ALL_SPANS, Marker, as_recorded, everything
 from twinflow.testing._play import Answerer, AnyWorkflow, Played, converse
-from twinflow.testing._search import Case, Finding, Search, SearchArguments, Verdict
+from twinflow.testing._search import Mismatch, Search, SearchArguments, Trial, Verdict
 from twinflow.traces import Span, diff, extract_facts
 from twinflow.traces._compare import Comparer, compare_sessions
 from twinflow.traces._values._equality import Equality
@@ -82,7 +82,9 @@ def assert_alike(original: Source, rewrite: Source, **arguments: Unpack[PortArgu
         ParityError: They differ. The message gives the smallest such input that was found.
 
     Example:
+        ```python
         assert_alike(build_original, build_rewrite, inputs=strategies.integers())
+        ```
     """
     return _port_search(original, rewrite, arguments).run()
 
@@ -97,7 +99,7 @@ def _facts_search(workflow: Source, arguments: FactsArguments) -> Search:
     first, second = (get_profile(name).name for name in arguments.get("profiles", ("dotnet", "python")))
     names = (f"the {first} profile", f"the {second} profile")
 
-    async def compare(case: Case) -> Finding:
+    async def compare(case: Trial) -> Mismatch:
         answers, equality = case.answer_sheet(), Equality(live="both")
         options = {**ALL_SPANS, "enable_sensitive_data": False}
         one, one_spans = await _observe(workflow, first, case.input, answers.fill_in, options)
@@ -105,10 +107,10 @@ def _facts_search(workflow: Source, arguments: FactsArguments) -> Search:
         one.custom_events = other.custom_events = []  # They are the workflow's own, whatever the profile.
         lines = list(_differences(one, other, names, _same, equality))
         if not one.events:
-            return Finding(lines, 0, one.error, answers.given)
+            return Mismatch(lines, 0, one.error, answers.given)
         comparison = diff(one_spans, other_spans, names=names)
         lines += [] if comparison.identical else comparison.lines()
-        return Finding(lines, comparison.facts_compared, one.error, answers.given)
+        return Mismatch(lines, comparison.facts_compared, one.error, answers.given)
 
     agreed = f"The workflow tells the same facts under {first} and {second}"
     return Search(compare, agreed, f"The workflow differs under {first} and {second}", arguments["inputs"], arguments)
@@ -119,7 +121,7 @@ def _port_search(original: Source, rewrite: Source, arguments: PortArguments) ->
     names, translate = ("the .NET workflow", "the Python workflow"), arguments.get("translate", _same)
     roles: tuple[Role, ...] = ("received", "prompt", "sent") if arguments.get("compare_payloads", True) else ()
 
-    async def compare(case: Case) -> Finding:
+    async def compare(case: Trial) -> Mismatch:
         # One profile for both, so that a difference in the traces is one of behaviour.
         answers, equality, forms = (
             case.answer_sheet(),
@@ -132,7 +134,7 @@ def _port_search(original: Source, rewrite: Source, arguments: PortArguments) ->
         other, other_spans = await _observe(rewrite, "python", message, answer, everything())
         lines = list(_differences(one, other, names, translate, equality))
         if not (arguments.get("compare_traces", True) and one.events and other.events):
-            return Finding(lines, 0, one.error, answers.given)
+            return Mismatch(lines, 0, one.error, answers.given)
         equality.other_form = None if translate is _same else forms.translated
         facts = extract_facts(one_spans, "python"), extract_facts(other_spans, "python")
         comparison = compare_sessions(
@@ -140,7 +142,7 @@ def _port_search(original: Source, rewrite: Source, arguments: PortArguments) ->
         )
         if comparison.divergences:
             lines += list(evolve(comparison, not_compared=(), unchecked=()).lines(asides=False))[1:]
-        return Finding(lines, comparison.facts_compared, one.error, answers.given)
+        return Mismatch(lines, comparison.facts_compared, one.error, answers.given)
 
     subject = "The .NET workflow and the Python workflow"
     return Search(compare, f"{subject} behave alike", f"{subject} differ", arguments["inputs"], arguments)

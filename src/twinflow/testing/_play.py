@@ -34,6 +34,7 @@ class Played:
     """The data of each event that a handler added, and each intermediate output that is not an agent's."""
 
     def note_python(self, event: twinflow.WorkflowEvent[Any]) -> None:
+        """Add an event of the Python API."""
         asks = event.type == "request_info"
         self.events.append((event.type, event.source_executor_id if asks else event.executor_id))
         if asks:
@@ -44,6 +45,7 @@ class Played:
             self._note_custom(event.data, event, _PYTHON_FIELDS)
 
     def note_dotnet(self, event: dotnet.WorkflowEvent) -> None:
+        """Add an event of the .NET API."""
         executor = getattr(event, "ExecutorId", None) or getattr(event, "SubworkflowId", None)
         if isinstance(event, dotnet.RequestInfoEvent):
             executor = event.Request.PortInfo.PortId
@@ -63,6 +65,7 @@ class Played:
             self.custom_events.append(data if not own else own if data is None else {**own, "data": data})
 
     def fail(self, error: Exception) -> None:
+        """Mark the run as failed. The first error is kept."""
         self.error, self.outcome = self.error or error, "failed"
 
 

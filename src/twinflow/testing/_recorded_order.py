@@ -12,7 +12,7 @@ from twinflow.testing._host import Entry
 
 
 def recorded_order(recording: Json) -> list[Entry]:
-    """For `ordered_turns`."""
+    """The order in which a recording's executors handled their messages, as `ordered_turns` takes it."""
     if recording["runtime"] == "dotnet":
         # Its executor spans may be disabled, and each of its inboxes is in the order of the sends.
         return [event["executor"] for event in recording["events"] if event["type"] == "ExecutorInvokedEvent"]
@@ -21,15 +21,15 @@ def recorded_order(recording: Json) -> list[Entry]:
 
 def _python_order(recording: Json) -> list[Entry]:
     """Upstream's handlers overlap when one suspends, as a nested workflow always does. What counts is when they act."""
-    hosts: dict[int | None, int | None] = {}  # For each span, the nearest executor span at or above it.
+    enclosing: dict[int | None, int | None] = {}  # For each span, the nearest executor span at or above it.
     handlers: dict[int | None, Json] = {}
     nested = defaultdict[int | None, list[Json]](list)
     first_sends: dict[int, int] = {}
     for span in recording["spans"]:
-        hosts[span["id"]] = hosts.get(span["parent"])
+        enclosing[span["id"]] = enclosing.get(span["parent"])
         if "executor.id" in span["attributes"]:
-            nested[hosts[span["id"]]].append(span)
-            hosts[span["id"]], handlers[span["id"]] = span["id"], span
+            nested[enclosing[span["id"]]].append(span)
+            enclosing[span["id"]], handlers[span["id"]] = span["id"], span
         elif span["kind"] == "PRODUCER":
             first_sends.setdefault(span["parent"], span["id"])
 
@@ -40,14 +40,14 @@ def _python_order(recording: Json) -> list[Entry]:
             endings[event["executor"]].append(place)
 
     def moment(span: Json) -> float:
-        if hosts.get(span["parent"]) is not None:
+        if enclosing.get(span["parent"]) is not None:
             return first_sends.get(span["id"]) or float(span["id"])
         ends = endings[span["attributes"]["executor.id"]]
         return ends.popleft() if ends else inf
 
-    def entries(host: int | None) -> Iterator[Entry]:
-        for span in sorted(nested[host], key=moment):
-            sender = handlers.get(hosts.get(span["links"][0])) if len(span["links"]) == 1 else None
+    def entries(executor_span: int | None) -> Iterator[Entry]:
+        for span in sorted(nested[executor_span], key=moment):
+            sender = handlers.get(enclosing.get(span["links"][0])) if len(span["links"]) == 1 else None
             yield span["attributes"]["executor.id"], sender["attributes"]["executor.id"] if sender else None
             yield from entries(span["id"])
 

@@ -53,13 +53,17 @@ class Visit:
 
 @define(eq=False)
 class Journal:
-    """What a scenario's handlers saw, which owes nothing to the engine's own telemetry."""
+    """What a scenario's handlers saw, which owes nothing to the engine's own telemetry.
+
+    Give one to `build_workflow` or `record`. It has nothing to do with the journal that a store keeps for a session.
+    """
 
     visits: list[Visit] = Factory(list)
     messages: int = 0
 
     @contextmanager
     def visit(self, executor: str, received: list[Value]) -> Iterator[Visit]:
+        """Note one call of a handler, and how the block ends. Raises as `check_limit` does."""
         self.messages += len(received)
         self.check_limit()
         visit = Visit(executor, received, f"{trace.get_current_span().get_span_context().span_id:016x}")
@@ -72,6 +76,7 @@ class Journal:
         visit.ending = "returned"
 
     def check_limit(self) -> None:
+        """Raise `ScenarioError` if the handlers have had so many messages that a loop must be endless."""
         if self.messages > MAX_MESSAGES:
             raise ScenarioError(f"It handles more than {MAX_MESSAGES:,} messages. Give its loop a way out.")
 

@@ -111,7 +111,9 @@ class ScriptedChatClient(FunctionInvocationLayer[Any], ChatMiddlewareLayer[Any],
         calls: Each `ModelCall` so far.
 
     Example:
+        ```python
         client = ScriptedChatClient([{"calls": [("refund", {"order": 7})]}, "It is refunded."])
+        ```
     """
 
     def __init__(self, replies: Sequence[Reply], name: str = "model", **kwargs: Any) -> None:
@@ -127,7 +129,9 @@ def scripted_agent(name: str, *replies: Reply, **options: Any) -> Agent[Any]:
         options: For `Agent`, such as `tools`, `instructions` and `description`.
 
     Example:
+        ```python
         triage = scripted_agent("triage", {"handoff": "billing"}, "Anything else?")
+        ```
     """
     options = {"id": name, "require_per_service_call_history_persistence": True, **options}
     return Agent(ScriptedChatClient(replies, name), name=name, **options)
@@ -145,7 +149,9 @@ def scripted_manager(*steps: str | Mapping[str, Any], name: str = "manager") -> 
         name: The agent's name.
 
     Example:
+        ```python
         manager = scripted_manager("researcher", {"stall": True, "speaker": "coder"}, {"done": True})
+        ```
     """
     plan = [{"speaker": step} if isinstance(step, str) else step for step in steps]
     plan += [{"done": True}] if not steps or isinstance(steps[-1], str) else []

@@ -81,7 +81,7 @@ class AnswerSheet:
 
 
 @frozen
-class Case:
+class Trial:
     input: Any
     answers: Sequence[Any] | Callable[[Any], Any] | None
     """Drawn answers are given in turn, over and over."""
@@ -94,14 +94,14 @@ class Case:
 
 
 @frozen
-class Finding:
+class Mismatch:
     differences: list[str]
     facts: int
     error: Exception | None
     answers: list[tuple[Any, Any]]
 
 
-Comparing = Coroutine[Any, Any, Finding]
+Comparing = Coroutine[Any, Any, Mismatch]
 
 
 def _loop_is_running() -> bool:
@@ -114,7 +114,7 @@ def _loop_is_running() -> bool:
 
 @frozen
 class Search:
-    compare: Callable[[Case], Comparing]
+    compare: Callable[[Trial], Comparing]
     agreed: str
     disagreed: str
     inputs: st.SearchStrategy[Any] | Iterable[Any]
@@ -135,10 +135,10 @@ class Search:
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
             return self._search(runner.run)
 
-    def _search(self, wait_for: Callable[[Comparing], Finding]) -> Verdict:
-        tried: list[tuple[Case, Finding]] = []
+    def _search(self, wait_for: Callable[[Comparing], Mismatch]) -> Verdict:
+        tried: list[tuple[Trial, Mismatch]] = []
 
-        def differs(case: Case) -> bool:
+        def differs(case: Trial) -> bool:
             tried.append((case, wait_for(self.compare(case))))
             return bool(tried[-1][1].differences)
 
@@ -162,7 +162,7 @@ class Search:
         answers, facts = sum(len(finding.answers) for finding in findings), sum(finding.facts for finding in findings)
         return Verdict(self.agreed, len({repr(case.input) for case, _ in tried}), answers, facts, len(errors))
 
-    def _explore(self, differs: Callable[[Case], bool]) -> None:
+    def _explore(self, differs: Callable[[Trial], bool]) -> None:
         """Call `differs` until it holds for no smaller case, or the cases run out."""
         inputs, answers = self.inputs, self.arguments.get("answers")
         if not (answers is None or callable(answers) or isinstance(answers, st.SearchStrategy)):
@@ -174,17 +174,17 @@ class Search:
         def differs_on(value: Any) -> bool:
             if isinstance(answers, st.SearchStrategy):
                 return self._find(cases(st.just(value)), differs)
-            return differs(Case(value, answers))
+            return differs(Trial(value, answers))
 
-        def cases(values: st.SearchStrategy[Any]) -> st.SearchStrategy[Case]:
-            return st.builds(Case, values, st.just(answers) if drawn is None else drawn)
+        def cases(values: st.SearchStrategy[Any]) -> st.SearchStrategy[Trial]:
+            return st.builds(Trial, values, st.just(answers) if drawn is None else drawn)
 
         if isinstance(inputs, st.SearchStrategy):
             self._find(cases(inputs), differs)
         else:
             any(map(differs_on, inputs))
 
-    def _find(self, cases: st.SearchStrategy[Case], differs: Callable[[Case], bool]) -> bool:
+    def _find(self, cases: st.SearchStrategy[Trial], differs: Callable[[Trial], bool]) -> bool:
         chosen = settings(
             max_examples=self.arguments.get("max_examples", 50),
             database=None,

@@ -76,6 +76,7 @@ class SessionStorageTests(ABC):
 
     @_case
     async def test_a_checkpoint_comes_back_as_it_was(self, store: SessionStorage, other: SessionStorage) -> None:
+        """Large values, odd characters and the order of keys all survive."""
         saved = _checkpoint("a", state={"z": [1, 2.5, None], "a": "é\0'\"", "long": ["x" * 900] * 100})
         for name in "abc":
             saved.checkpoint_id = name
@@ -87,6 +88,7 @@ class SessionStorageTests(ABC):
 
     @_case
     async def test_the_latest_is_the_last_saved(self, store: SessionStorage, other: SessionStorage) -> None:
+        """The order of saving counts, and not that of the ids."""
         for each in _checkpoint("c"), _checkpoint("a", "two"), _checkpoint("b"), _checkpoint("d", workflow="v"):
             await store.save(each)
         _expect(sorted(await other.list_checkpoint_ids(workflow_name="w")), ["a", "b", "c"], "a workflow's ids")
@@ -99,6 +101,7 @@ class SessionStorageTests(ABC):
 
     @_case
     async def test_a_session_has_one_runner(self, store: SessionStorage, other: SessionStorage) -> None:
+        """Of several leases that are tried at once, exactly one is given the session."""
         leases = [Lease("w", "s") for _ in range(8)]
         found = await asyncio.gather(*((store, other)[at % 2].acquire(each) for at, each in enumerate(leases)))
         _expect([each for each in found if each is not None], [StoredSession()], "what eight runners at once acquire")
@@ -115,6 +118,7 @@ class SessionStorageTests(ABC):
     async def test_only_the_lease_that_holds_a_session_writes(
         self, store: SessionStorage, other: SessionStorage
     ) -> None:
+        """Any other gets `LeaseLostError`, and changes nothing."""
         await store.acquire(former := Lease("w", "s"))
         await store.save(_checkpoint("a", update=SessionUpdate(former, "waiting", ("r",), releases=True)))
         await other.acquire(holder := Lease("w", "s"))
@@ -131,6 +135,7 @@ class SessionStorageTests(ABC):
 
     @_case
     async def test_an_update_can_open_a_session(self, store: SessionStorage, other: SessionStorage) -> None:
+        """With `opens`, a write takes a new session with no `acquire` before it."""
         await store.save(_checkpoint("a", update=SessionUpdate(lease := Lease("w", "s"), "running", opens=True)))
         _expect(await other.acquire(Lease("w", "s")), None, "a session that an update has opened")
         await store.update(SessionUpdate(lease, "failed", ("q", "r"), "it broke", 12.5, 0, ("x",), releases=True))
@@ -147,6 +152,7 @@ class SessionStorageTests(ABC):
 
     @_case
     async def test_a_journal_is_replaced_from_its_start(self, store: SessionStorage, other: SessionStorage) -> None:
+        """An update's entries take the place of those from `journal_start` on."""
         await store.acquire(lease := Lease("w", "s"))
         twelve = tuple("abcdefghijkl")
         for start, entries, whole in [
@@ -167,6 +173,8 @@ class SessionStorageTests(ABC):
 
     @_case
     async def test_sessions_are_found_by_their_requests(self, store: SessionStorage, other: SessionStorage) -> None:
+        """`find_sessions` follows the `request_ids` of the latest update."""
+
         async def holders(request_id: str, workflow_name: str | None) -> list[tuple[str, str]]:
             return sorted(each.key for each in await other.find_sessions(request_id, workflow_name=workflow_name))
 
@@ -181,6 +189,8 @@ class SessionStorageTests(ABC):
 
     @_case
     async def test_answers_last_as_long_as_their_session(self, store: SessionStorage, other: SessionStorage) -> None:
+        """`find_answers` knows an answer while its session has any checkpoint."""
+
         async def answers(workflow_name: str, session_id: str | None) -> list[str]:
             return sorted(await other.find_answers("r:1", workflow_name=workflow_name, session_id=session_id))
 
@@ -195,6 +205,8 @@ class SessionStorageTests(ABC):
 
     @_case
     async def test_sessions_are_listed_in_pages(self, store: SessionStorage, other: SessionStorage) -> None:
+        """`list_sessions` keeps to its order, its filters, `limit` and `after`."""
+
         async def listed(**options: Any) -> list[str]:
             ids: list[str] = []
             page = await other.list_sessions(limit=2, **options)
@@ -218,6 +230,7 @@ class SessionStorageTests(ABC):
 
     @_case
     async def test_only_waiting_sessions_fall_due(self, store: SessionStorage, other: SessionStorage) -> None:
+        """`find_due` gives the waiting sessions whose deadline is now or earlier."""
         for session_id, due_at in ("early", 10.0), ("just", 20.0), ("late", 20.5), ("never", None):
             await _leave(store, session_id, "waiting", due_at=due_at)
         await _leave(store, "failed", "failed", due_at=10.0)
@@ -247,6 +260,7 @@ class SessionStorageTests(ABC):
 
     @_case
     async def test_prune_deletes_only_what_is_over(self, store: SessionStorage, other: SessionStorage) -> None:
+        """`prune` leaves every session that has not completed."""
         statuses: list[SessionStatus] = ["failed", "interrupted", "stalled", "waiting"]
         for status in statuses:
             await _leave(store, status, status)
@@ -268,6 +282,7 @@ class SessionStorageTests(ABC):
 
     @_case
     async def test_any_text_stays_data_or_is_refused(self, store: SessionStorage, other: SessionStorage) -> None:
+        """An odd name or id comes back as it was, or is a clear error."""
         kept = []
         for text in "a", "A", "a ", "a\0", "a\0b", "a\1\1", "'; --", '"\\%s_?$1', "../é🙂\n", "n" * 1000:
             lease = Lease(text, text)
@@ -286,6 +301,7 @@ class SessionStorageTests(ABC):
 
     @_case
     async def test_two_replicas_take_an_answer_once(self, store: SessionStorage, other: SessionStorage) -> None:
+        """A whole workflow runs on two stores, and both are given one answer."""
         replicas = [
             WorkflowBuilder(name="w", start_executor=_Approval("approval"), checkpoint_storage=each).build()
             for each in (store, other)

@@ -181,10 +181,10 @@ class _Plan:
         # The APIs pass a nested workflow's requests up in different ways.
         asks = self.requests and self.races and self.api is not None
         inner, most = evolve(self, nesting=self.nesting - 1, max_executors=3, requests=asks).workflow(name, received)
-        host: Json = {"id": name, "kind": "workflow", "workflow": inner}
+        executor: Json = {"id": name, "kind": "workflow", "workflow": inner}
         if self.api == "python" and _asks(inner) and not self.chance(4):
-            host["propagate_request"] = True
-        return host, most
+            executor["propagate_request"] = True
+        return executor, most
 
     def step(
         self, name: str, targets: list[str], received: float, *, is_start: bool, is_tail: bool, is_joined: bool

@@ -81,9 +81,11 @@ def step(func: Any = None, *, name: str | None = None, replay_key: Callable[...,
         TypeError: The function is not async.
 
     Example:
+        ```python
         @step
         async def charge(order_id: str) -> str:
             return await bank.charge(order_id, idempotency_key=current_step_key())
+        ```
     """
     decorate: Callable[[Any], StepWrapper[Any]] = partial(StepWrapper, name=name, replay_key=replay_key)
     return decorate if func is None else decorate(func)

@@ -202,12 +202,14 @@ def workflow(
         ValueError: It takes more than one message.
 
     Example:
+        ```python
         @workflow
         async def refund(order_id: str, ctx: RunContext) -> str:
             approved = await ctx.request_info(await look_up(order_id), bool)
             return await pay_back(order_id) if approved else "refused"
 
         result = await refund.build().run("order-7")
+        ```
     """
     define = partial(
         FunctionalWorkflowDefinition, name=name, description=description, checkpoint_storage=checkpoint_storage

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from twinflow.cli._demo import orders
-from twinflow.cli._demo.orders import Check, Order, Review
+from twinflow.cli._demo.orders import Check, PurchaseOrder, Review
 from twinflow.dotnet import (
     BindAsExecutor,
     Executor,
@@ -20,8 +20,8 @@ from twinflow.dotnet import (
 SHARED = "shared"
 
 
-class Receive(Executor[Order, Order]):
-    async def HandleAsync(self, order: Order, context: IWorkflowContext) -> Order:
+class Receive(Executor[PurchaseOrder, PurchaseOrder]):
+    async def HandleAsync(self, order: PurchaseOrder, context: IWorkflowContext) -> PurchaseOrder:
         await context.QueueStateUpdateAsync("order", order, SHARED)
         return order
 
@@ -42,7 +42,7 @@ class Ship(Executor[Review, str]):
 
 class Settle(Executor[bool, str]):
     async def HandleAsync(self, approved: bool, context: IWorkflowContext) -> str:
-        order: Order = await context.ReadStateAsync("order", SHARED)
+        order: PurchaseOrder = await context.ReadStateAsync("order", SHARED)
         return f"{order.id} {'approved' if approved else 'declined'} by the manager"
 
 
@@ -63,7 +63,7 @@ def build() -> Workflow:
     )
 
 
-async def process(order: Order, ask_manager: Callable[[Review], bool]) -> list[str]:
+async def process(order: PurchaseOrder, ask_manager: Callable[[Review], bool]) -> list[str]:
     outputs = []
     async with InProcessExecution.RunAsync(build(), order) as run:
         while events := run.NewEvents:

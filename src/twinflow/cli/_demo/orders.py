@@ -7,7 +7,7 @@ SPENDING_LIMIT = 1_000
 
 
 @dataclass(frozen=True)
-class Order:
+class PurchaseOrder:
     id: str
     quantity: int
     unit_price: int
@@ -19,13 +19,13 @@ class Order:
 
 @dataclass(frozen=True)
 class Check:
-    order: Order
+    order: PurchaseOrder
     passed: bool
 
 
 @dataclass(frozen=True)
 class Review:
-    order: Order
+    order: PurchaseOrder
     failed_checks: int
 
     @property
@@ -33,11 +33,11 @@ class Review:
         return self.failed_checks == 0
 
 
-def check_stock(order: Order) -> Check:
+def check_stock(order: PurchaseOrder) -> Check:
     return Check(order, passed=order.quantity <= IN_STOCK)
 
 
-def check_credit(order: Order) -> Check:
+def check_credit(order: PurchaseOrder) -> Check:
     return Check(order, passed=order.total <= SPENDING_LIMIT)
 
 

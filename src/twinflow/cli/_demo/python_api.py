@@ -15,22 +15,22 @@ from twinflow import (
     response_handler,
 )
 from twinflow.cli._demo import orders
-from twinflow.cli._demo.orders import Check, Order, Review
+from twinflow.cli._demo.orders import Check, PurchaseOrder, Review
 
 
 @executor
-async def receive(order: Order, ctx: WorkflowContext[Order]) -> None:
+async def receive(order: PurchaseOrder, ctx: WorkflowContext[PurchaseOrder]) -> None:
     ctx.set_state("order", order)
     await ctx.send_message(order)
 
 
 @executor
-async def stock(order: Order, ctx: WorkflowContext[Check]) -> None:
+async def stock(order: PurchaseOrder, ctx: WorkflowContext[Check]) -> None:
     await ctx.send_message(orders.check_stock(order))
 
 
 @executor
-async def credit(order: Order, ctx: WorkflowContext[Check]) -> None:
+async def credit(order: PurchaseOrder, ctx: WorkflowContext[Check]) -> None:
     await ctx.send_message(orders.check_credit(order))
 
 
@@ -57,7 +57,7 @@ class Manager(Executor):
 
 @executor
 async def settle(approved: bool, ctx: WorkflowContext[Never, str]) -> None:
-    order: Order = ctx.get_state("order")
+    order: PurchaseOrder = ctx.get_state("order")
     await ctx.yield_output(f"{order.id} {'approved' if approved else 'declined'} by the manager")
 
 
@@ -73,7 +73,7 @@ def build() -> Workflow:
     )
 
 
-async def process(order: Order, ask_manager: Callable[[Review], bool]) -> list[str]:
+async def process(order: PurchaseOrder, ask_manager: Callable[[Review], bool]) -> list[str]:
     workflow = build()
     result = await workflow.run(order)
     while requests := result.get_request_info_events():

@@ -98,8 +98,10 @@ def replay(
         TraceError: The traces cannot be read or hold no payloads, or `stub` names no executor that can be one.
 
     Example:
+        ```python
         result = replay("traces/", build, stub=["charge"], ignore=["CreatedAt"])
         assert result.passed, str(result)
+        ```
     """
     return asyncio.run(replay_async(traces, workflow, **options))
 

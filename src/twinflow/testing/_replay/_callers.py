@@ -20,7 +20,7 @@ class MadeRequest:
 
 
 @define
-class Caller:
+class ReplayCaller:
     requests: list[MadeRequest] = field(factory=list, init=False)
     """All that were made, answered or not."""
     outputs: list[tuple[str, Any]] = field(factory=list, init=False)
@@ -43,7 +43,7 @@ class Caller:
         raise NotImplementedError
 
 
-class PythonCaller(Caller):
+class PythonReplayCaller(ReplayCaller):
     def __init__(self, workflow: twinflow.Workflow) -> None:
         super().__init__()
         self._session = workflow.session()
@@ -80,7 +80,7 @@ class PythonCaller(Caller):
         await self._session.close()
 
 
-class DotnetCaller(Caller):
+class DotnetReplayCaller(ReplayCaller):
     def __init__(self, workflow: dotnet.Workflow, takes_turns: bool) -> None:
         super().__init__()
         self._workflow, self._takes_turns = workflow, takes_turns

@@ -17,16 +17,16 @@ Path = tuple[str, ...]
 class Unreached:
     """A part of the workflow that a replay leaves unproven. `str()` of it is a sentence.
 
-    `executors` holds the executor, or an edge's source and target. `hosts` leads to the sub-workflow that it is in.
+    `executors` holds the executor, or an edge's source and target. `inside` leads to the sub-workflow that it is in.
     """
 
     kind: Literal["executor", "stub", "output", "edge", "case", "condition"]
     executors: tuple[str, ...]
-    hosts: tuple[str, ...]
+    inside: tuple[str, ...]
     text: str
 
     def __str__(self) -> str:
-        return f"In {quoted('/'.join(self.hosts))}: {self.text}" if self.hosts else self.text
+        return f"In {quoted('/'.join(self.inside))}: {self.text}" if self.inside else self.text
 
 
 class Coverage:

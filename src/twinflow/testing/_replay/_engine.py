@@ -32,7 +32,7 @@ def has_store(workflow: twinflow.Workflow) -> bool:
 
 
 def graphs_in(graph: Graph, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Graph]]:
-    """The graph and all that are nested in it, each with the ids of its hosts."""
+    """The graph and all that are nested in it, each with the path that leads to it."""
     yield path, graph
     for node in graph.nodes.values():
         if node.child is not None:

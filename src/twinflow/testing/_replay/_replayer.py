@@ -10,7 +10,7 @@ from twinflow import dotnet
 from twinflow.testing._capture import SpanCapture
 from twinflow.testing._play import AnyWorkflow
 from twinflow.testing._replay._agents import AGENT_INTERCEPTOR
-from twinflow.testing._replay._callers import Caller, DotnetCaller, PythonCaller
+from twinflow.testing._replay._callers import DotnetReplayCaller, PythonReplayCaller, ReplayCaller
 from twinflow.testing._replay._coverage import Coverage
 from twinflow.testing._replay._engine import build_span, directing, graph_of
 from twinflow.testing._replay._recording import CannotReplayError, Cast
@@ -71,16 +71,16 @@ class Replayer:
     def _begins_at_start(self, story: Story) -> bool:
         return {story.name(entry.executor) for entry in story.transcript.of("input")} == {self._graph.start}
 
-    def _caller(self) -> Caller:
+    def _caller(self) -> ReplayCaller:
         if isinstance(self._workflow, dotnet.Workflow):
-            return DotnetCaller(self._workflow, dotnet.TurnToken in self._cast.input_types)
-        return PythonCaller(self._workflow)
+            return DotnetReplayCaller(self._workflow, dotnet.TurnToken in self._cast.input_types)
+        return PythonReplayCaller(self._workflow)
 
     def _replayed(self) -> Session | None:
         """A handler may run workflows of its own, and those begin later."""
         return next(iter(extract_facts([self._build, *self._capture.spans], "python").sessions), None)
 
-    def _add_what_spans_lack(self, live: Story, caller: Caller) -> None:
+    def _add_what_spans_lack(self, live: Story, caller: ReplayCaller) -> None:
         """The Python API's requests and the .NET API's yields are in no span, but the caller sees them."""
         transcript, as_recorded = live.transcript, self._cast.as_recorded
         if self._cast.api == "python":

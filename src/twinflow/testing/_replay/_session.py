@@ -5,7 +5,7 @@ from itertools import groupby, pairwise, takewhile
 from typing import Any
 
 from twinflow.testing._replay._agents import AGENT_INTERCEPTOR
-from twinflow.testing._replay._callers import Caller, MadeRequest
+from twinflow.testing._replay._callers import MadeRequest, ReplayCaller
 from twinflow.testing._replay._engine import Scene
 from twinflow.testing._replay._recording import CannotReplayError, Cast, NotRecordedError, Recording
 from twinflow.testing._replay._speakers import Speakers
@@ -34,7 +34,7 @@ class SessionReplay:
         self.speak, self.differences = self._agents.speak, self._agents.differences
         self.gaps = self._agents.gaps
 
-    async def play(self, caller: Caller) -> None:
+    async def play(self, caller: ReplayCaller) -> None:
         """Raises `CannotReplayError` if the recording turns out not to hold all that is needed."""
         self._check_whole()
         answered: set[MadeRequest] = set()
@@ -68,7 +68,7 @@ class SessionReplay:
         is_empty = run.outcome == "cancelled" and not (run.handlings or run.routings)
         return is_empty and run in self._cancellations and run is self._story.sessions[0].runs[-1]
 
-    async def _give(self, entries: list[Payload], caller: Caller, answered: set[MadeRequest]) -> None:
+    async def _give(self, entries: list[Payload], caller: ReplayCaller, answered: set[MadeRequest]) -> None:
         """Inputs are given one by one, and answers that came in one run together."""
         for are_answers, group in groupby(entries, lambda entry: entry.role == "answer"):
             if are_answers:
@@ -77,7 +77,7 @@ class SessionReplay:
             for entry in takewhile(lambda _: not (caller.error or self._recording.obstacle), group):
                 await caller.run(self._recording.typed(entry, self._cast.input_types, "the input"), [])
 
-    async def _cancel(self, run: Run, entries: list[Payload], caller: Caller, answered: set[MadeRequest]) -> None:
+    async def _cancel(self, run: Run, entries: list[Payload], caller: ReplayCaller, answered: set[MadeRequest]) -> None:
         """Only an agent or a sub-workflow has a span for a cancelled request. Any other just gets no answer."""
         cancelled = {request for entry in entries if (request := self._request_for(entry, caller.requests, answered))}
         if self._story.sessions[0].runs[-1].outcome != "waiting" and not (entries and run.outcome == "waiting"):
@@ -112,7 +112,7 @@ class SessionReplay:
                 # Nothing then tells the messages that only .NET's ports and agents send from the rest.
                 raise CannotReplayError(f"the trace has no message.send spans, which {quoted(executor)} needs")
 
-    async def _answer(self, entries: list[Payload], caller: Caller, answered: set[MadeRequest]) -> None:
+    async def _answer(self, entries: list[Payload], caller: ReplayCaller, answered: set[MadeRequest]) -> None:
         while entries and not caller.error:
             answers, later = [], []
             for entry in entries:

@@ -27,8 +27,10 @@ def check(spans: Iterable[Span], profile: Profile | str | None = None) -> CheckR
         NoWorkflowSpansError: None of the spans is a workflow's.
 
     Example:
+        ```python
         report = check(read_spans("today.pb"), "dotnet")
         assert report.clean, str(report)
+        ```
     """
     chosen = as_profile(profile) if profile else None
     findings = Findings()

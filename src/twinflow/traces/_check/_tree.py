@@ -65,7 +65,7 @@ class Tree:
             return expected is None
         if not self._is_in_trace(expected, span):
             return not (alike.operation == "handle" and above and self._is_sender(above, span))
-        if expected == "run":  # A nested run may have no span of its own, and then sits under its host.
+        if expected == "run":  # A nested run may have no span of its own, and then sits under its executor.
             spanless = not alike.profile.traces_nested_runs
             return spanless and found == "handle" and not (above and self._is_sender(above, span))
         if expected == "send":  # After a resume, the send is in an earlier trace or was never traced.

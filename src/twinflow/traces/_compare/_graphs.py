@@ -13,16 +13,16 @@ Namer = Callable[[str], str]
 def graph_differences(
     ours: RecordedGraph, theirs: RecordedGraph, name: Namer, path: tuple[str, ...]
 ) -> Iterator[Difference]:
-    """`name` gives their id for one of our executors. `path` holds the hosts of a nested workflow."""
+    """`name` gives their id for one of our executors. `path` leads to a sub-workflow."""
     subject = f"the graph in {quoted('/'.join(path))}" if path else "the graph"
     # Where everybody's yields are outputs, as in Python by default, only the payloads show who gives any.
     outputs = not (_names_no_outputs(ours) or _names_no_outputs(theirs))
     one, other = Counter(_features(ours, name, outputs)), Counter(_features(theirs, str, outputs))
     yield from (Difference("behaviour", "graph", f"{subject} {has}", None, count=n) for has, n in (one - other).items())
     yield from (Difference("behaviour", "graph", None, f"{subject} {has}", count=n) for has, n in (other - one).items())
-    for host, nested in ours.nested.items():
-        if name(host) in theirs.nested:
-            yield from graph_differences(nested, theirs.nested[name(host)], name, (*path, name(host)))
+    for parent, nested in ours.nested.items():
+        if name(parent) in theirs.nested:
+            yield from graph_differences(nested, theirs.nested[name(parent)], name, (*path, name(parent)))
 
 
 def _names_no_outputs(graph: RecordedGraph) -> bool:

@@ -130,11 +130,11 @@ def _aside(message: Message | None) -> Literal["", "wrapper", "turn", "forwarded
 
 
 def outermost_step(run: Run, step: int | None) -> int | None:
-    """A nested workflow counts as one step of its host."""
+    """A nested workflow counts as one step of its parent."""
     while run.outer is not None:
-        if run.host is None or run.is_flat:
+        if run.parent is None or run.is_flat:
             return None
-        step, run = run.host.step, run.outer
+        step, run = run.parent.step, run.outer
     return step
 
 

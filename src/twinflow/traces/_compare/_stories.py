@@ -101,7 +101,7 @@ class Story:
 
     @property
     def graphs(self) -> dict[tuple[str, ...], RecordedGraph | None]:
-        """The graph of each workflow that ran, by the ids of the executors that host it."""
+        """The graph of each workflow that ran, by the ids of the executors that it is nested in."""
         graphs: dict[tuple[str, ...], RecordedGraph | None] = {}
         for session in self.sessions:
             for run in session.all_runs():

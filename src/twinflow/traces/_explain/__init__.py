@@ -28,7 +28,7 @@ Topic = Literal["outcome", "agents", "reply", "join", "not_run", "dropped", "cri
 
 @frozen
 class Sentence:
-    """One statement. Where it is about one executor, `executor` is its id and `inside` lists the hosts above it."""
+    """One statement. Where it is about one executor, `executor` is its id and `inside` names its sub-workflows."""
 
     topic: Topic
     text: str
@@ -107,7 +107,9 @@ def explain(
         TraceError: There is no workflow span, no executor of that name, or no such outcome.
 
     Example:
+        ```python
         print(explain(read_spans("today.pb"), outcome="failed"))
+        ```
     """
     survey = Survey(spans, profile)
     chosen = choose(survey, outcome, search)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from twinflow.traces._facts._outcomes import error_type
-from twinflow.traces._status._agents import AgentCall, hosts_agent, role_of, tool_name
+from twinflow.traces._status._agents import TracedAgentCall, hosts_agent, role_of, tool_name
 from twinflow.traces._status._states import SessionStatus
 from twinflow.traces._words import counted, format_duration, inside, listed, quoted
 
@@ -24,7 +24,7 @@ def agent_totals(status: SessionStatus) -> Iterator[str]:
             yield f"{listed(listeners)} only listened{inside(scope.path)}."
 
 
-def describe_reply(status: SessionStatus, reply: AgentCall) -> str:
+def describe_reply(status: SessionStatus, reply: TracedAgentCall) -> str:
     first, span = status.session.runs[0], reply.span
     began = min(origin.start_ns for origin in (first.span, status.replies[0].span) if origin)
     took = format_duration(span.end_ns - span.start_ns)
@@ -42,7 +42,7 @@ def describe_reply(status: SessionStatus, reply: AgentCall) -> str:
     return f"At {format_duration(span.start_ns - began)}, {who} {done}{_tokens([reply])}."
 
 
-def handoff_after(status: SessionStatus, reply: AgentCall) -> str | None:
+def handoff_after(status: SessionStatus, reply: TracedAgentCall) -> str | None:
     """Whom the agent handed off to with this reply, by the name that the target speaks under."""
     handling = reply.handling
     if handling is None or not (target := status.handoff(handling)):
@@ -53,6 +53,6 @@ def handoff_after(status: SessionStatus, reply: AgentCall) -> str | None:
     return next((answer.speaker for receiver in receivers for answer in status.replies_in(receiver)), target)
 
 
-def _tokens(replies: Sequence[AgentCall]) -> str:
+def _tokens(replies: Sequence[TracedAgentCall]) -> str:
     taken, given = sum(reply.input_tokens for reply in replies), sum(reply.output_tokens for reply in replies)
     return f" ({taken:,} tokens in, {given:,} out)" if taken or given else ""

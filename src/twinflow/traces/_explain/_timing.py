@@ -99,7 +99,7 @@ def _lost_at_barriers(run: Run, path: list[Handling]) -> dict[str, int]:
 
 
 def end_of(handling: Handling) -> int:
-    """Real .NET ends a host's span before the workflow inside it has begun."""
+    """Real .NET ends the span of a sub-workflow's executor before that workflow has begun."""
     if not handling.nested:
         return handling.span.end_ns
     ends = (inner.span.end_ns for nested in handling.nested if nested.is_flat for inner in nested.handlings)

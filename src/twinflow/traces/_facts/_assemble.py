@@ -37,7 +37,7 @@ class Assembly:
         self._latest_spanless: Run | None = None
         self._under_absent: dict[SpanKey | None, Run] = {}
         """The latest run with no span, by the parent of its steps, which may be its own span that has yet to end."""
-        self._idle_hosts: dict[Run, deque[Handling]] = defaultdict(deque)
+        self._idle_parents: dict[Run, deque[Handling]] = defaultdict(deque)
         self._expecting: dict[tuple[Run, str | None], Run] = {}
         add = {"build": self._build, "run": self._run, "handle": self._handle, "send": self._send, "route": self._route}
         for reading in readings:
@@ -59,7 +59,7 @@ class Assembly:
             Run(
                 reading.span,
                 outer=above if isinstance(above, Run) else getattr(above, "run", None),
-                host=above if isinstance(above, Handling) else None,
+                parent=above if isinstance(above, Handling) else None,
                 workflow_id=_workflow_id(reading),
                 name=_name(reading) or (_name(session) if session else None),
             ),
@@ -81,7 +81,7 @@ class Assembly:
             message.receivers.append(handling)
             cause = cause or message.run
         run = self.nodes[reading.above] if reading.above else None
-        if not isinstance(run, Run) or self._idle_hosts:
+        if not isinstance(run, Run) or self._idle_parents:
             begins = told.get("superstep") == 1 and not handling.inputs
             run = self._container(reading, cause, begins=begins, after_input=handling.executor)
             if cause is None and not run.outer:
@@ -89,7 +89,7 @@ class Assembly:
         handling.run = run
         run.handlings.append(handling)
         if bare(handling.executor_type or "") == FLAT_HOST and "superstep" not in told and not handling.nested:
-            self._idle_hosts[run.top].append(handling)
+            self._idle_parents[run.top].append(handling)
 
     def _inputs(self, reading: Reading) -> list[Message]:
         linked, sources = self._linked_messages(reading), reading.told.get("sources")
@@ -109,9 +109,9 @@ class Assembly:
         assert isinstance(message, Message)
         if isinstance(above, Handling):
             sender: Handling | None = above
-            # Real .NET puts a nested workflow's output under the inner executor, though the host sends it.
+            # Real .NET puts a nested workflow's output under the inner executor, though the outer one sends it.
             while sender and message.source not in (None, sender.executor):
-                sender = sender.run.host
+                sender = sender.run.parent
             if sender:
                 message.sender, message.source, message.run = sender, sender.executor, sender.run
                 sender.sent.append(message)
@@ -132,14 +132,14 @@ class Assembly:
             own = Message(None, above.executor, above, run=getattr(above, "run", None))
         if own and own.run:
             run = own.run
-        elif isinstance(above, Run) and not self._idle_hosts:
+        elif isinstance(above, Run) and not self._idle_parents:
             run = above
         else:
             cause = next((message.run for message in linked if message.run), None)
             run = self._container(reading, cause, begins=external and ("input" in kinds or self._opens_run(reading)))
-        if self._idle_hosts:
-            if kinds == {"input"} and (host := self._idle_host(run.top)):
-                run = self._add_run(reading, Run(None, outer=host.run, host=host, is_flat=True))
+        if self._idle_parents:
+            if kinds == {"input"} and (parent := self._idle_parent(run.top)):
+                run = self._add_run(reading, Run(None, outer=parent.run, parent=parent, is_flat=True))
             if target:
                 self._expecting[run.top, target] = run
         routing = Routing(span, run, kinds, verdicts, source or (own.source if own else None), target, own, *details)
@@ -150,11 +150,11 @@ class Assembly:
         """Whether an answer comes under another parent than the steps so far of a trace that lacks its run spans."""
         return reading.span.trace_id in self._spanless and reading.span.parent_key not in self._under_absent
 
-    def _idle_host(self, top: Run) -> Handling | None:
-        hosts = self._idle_hosts.get(top, deque())
-        while hosts:
-            if not (host := hosts.popleft()).nested:
-                return host
+    def _idle_parent(self, top: Run) -> Handling | None:
+        parents = self._idle_parents.get(top, deque())
+        while parents:
+            if not (parent := parents.popleft()).nested:
+                return parent
         return None
 
     def _container(
@@ -165,7 +165,9 @@ class Assembly:
         if isinstance(above, Run):
             return cause if cause and cause.is_flat and cause.top is above else above
         if isinstance(above, Handling):
-            return above.nested[-1] if above.nested else self._add_run(reading, Run(None, outer=above.run, host=above))
+            return (
+                above.nested[-1] if above.nested else self._add_run(reading, Run(None, outer=above.run, parent=above))
+            )
         if isinstance(above, Message | Routing) and above.run:
             return above.run
         if cause and cause.span is None:
@@ -177,7 +179,7 @@ class Assembly:
         run = self._under_absent.get(parent) or self._spanless.get(reading.span.trace_id) or self._latest_spanless
         if run and after_input and not run.handlings:
             begins = False
-        if run is None or (begins and not self._idle_hosts.get(run.top)):
+        if run is None or (begins and not self._idle_parents.get(run.top)):
             run = self._latest_spanless = self._add_run(reading, Run(None))
         self._spanless[reading.span.trace_id] = run
         if parent:

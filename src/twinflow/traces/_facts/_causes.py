@@ -27,7 +27,7 @@ def set_aside_retries(run: Run, supersteps: Mapping[Handling, int]) -> None:
     run.handlings = [handling for handling in run.handlings if handling not in replaced]
     run.messages = [message for message in run.messages if message.sender not in replaced]
     run.routings = [r for r in run.routings if not (r.message and r.message.sender in replaced)]
-    run.nested = [nested for nested in run.nested if nested.host not in replaced]
+    run.nested = [nested for nested in run.nested if nested.parent not in replaced]
     for message in {message for handling in replaced for message in handling.inputs}:
         message.receivers = [handling for handling in message.receivers if handling not in replaced]
 

@@ -180,8 +180,8 @@ class _Catalogue:
             run.build = _latest(self._by_executor.get(first or "", []), start_ns, run, insist=True, but=outer)
         if run.build:
             run.graph, run.name = run.build.graph, run.name or run.build.name
-        if run.host and run.host.run.graph and not run.graph:
-            run.graph = run.host.run.graph.nested.get(run.host.executor)
+        if run.parent and run.parent.run.graph and not run.graph:
+            run.graph = run.parent.run.graph.nested.get(run.parent.executor)
 
 
 def _latest(

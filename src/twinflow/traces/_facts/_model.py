@@ -185,9 +185,10 @@ class Run:
     span: Span | None
     session: "Session" = field(init=False)
     outer: "Run | None" = None
-    host: Handling | None = None
+    parent: Handling | None = None
+    """In a sub-workflow, the call of the executor in `outer` that it ran in."""
     is_flat: bool = False
-    """Whether it is a nested run whose spans lie beside its host's, as real .NET puts them."""
+    """Whether it is a nested run whose spans lie beside its parent executor's, as real .NET puts them."""
     has_orphans: bool = False
     """Whether it holds a send or a routing whose parent span is lost."""
     workflow_id: str | None = None
@@ -210,15 +211,15 @@ class Run:
     """The executors that are known to have a request open when it ends."""
     top: "Run" = field(init=False)
     path: tuple[str, ...] = field(init=False)
-    """The ids of the hosts that it is nested in, outermost first."""
+    """The ids of the executors that it is nested in, outermost first."""
 
     def __attrs_post_init__(self) -> None:
         self.top = self.outer.top if self.outer else self
-        self.path = (*self.outer.path, self.host.executor if self.host else self.name or "") if self.outer else ()
+        self.path = (*self.outer.path, self.parent.executor if self.parent else self.name or "") if self.outer else ()
         if self.outer:
             self.outer.nested.append(self)
-        if self.host:
-            self.host.nested.append(self)
+        if self.parent:
+            self.parent.nested.append(self)
 
     @property
     def may_have_ignored_input(self) -> bool:

@@ -44,23 +44,23 @@ def _constraints(tied: list[Reading]) -> Iterator[tuple[Reading | None, Reading]
     """Pairs of what comes first and what then."""
     by_key = {reading.span.key: reading for reading in tied}
     deliveries: dict[tuple[str, str | None], list[Reading]] = defaultdict(list)
-    hosts: dict[Reading | None, Reading] = {}
+    parents: dict[Reading | None, Reading] = {}
     for reading in tied:
         yield reading.above, reading
         yield from ((by_key.get(link.key), reading) for link in reading.span.links)
         if _is_external(reading) or _releases(reading):
             deliveries[reading.span.trace_id, reading.told.get("target_id")].append(reading)
         elif str(reading.told.get("executor_type")).endswith(".WorkflowHostExecutor"):
-            hosts.setdefault(reading.above, reading)
+            parents.setdefault(reading.above, reading)
     for reading in tied:
         told = reading.told
         if reading.operation == "handle" and not reading.span.links:
             due = deliveries.get((reading.span.trace_id, told.get("executor_id")), [])
             yield from ((route, reading) for route in due[:_MAX_DELIVERIES])
-        # Real .NET puts a nested workflow's input beside its host's span, and after it.
+        # Real .NET puts a nested workflow's input beside its parent executor's span, and after it.
         start = reading.above.told.get("start_id") if reading.above else None
         if told.get("edge_kind") == {"input"} and start not in (None, told.get("target_id")):
-            yield hosts.get(reading.above), reading
+            yield parents.get(reading.above), reading
 
 
 def _is_external(reading: Reading) -> bool:

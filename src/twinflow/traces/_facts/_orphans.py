@@ -18,36 +18,44 @@ def nest_orphans(runs: Mapping[Run, Reading], known: Container[SpanKey]) -> None
     for run, reading in runs.items():
         parent, earlier = reading.span.parent_key, unfinished[reading.span.trace_id]
         if earlier and not run.outer and parent and parent not in known:
-            homes = ((outer, host) for outer in earlier[: -_LOOK_BACK - 1 : -1] for host in _hosts_of(run, outer))
+            homes = (
+                (outer, executor)
+                for outer in earlier[: -_LOOK_BACK - 1 : -1]
+                for executor in _executors_holding(run, outer)
+            )
             if home := next(homes, None):
                 _nest(run, *home)
         if run.span is None:
             earlier.append(run)
 
 
-def _hosts_of(run: Run, outer: Run) -> Iterator[str]:
+def _executors_holding(run: Run, outer: Run) -> Iterator[str]:
     """The one executor of `outer` that can be at work on this run. A .NET definition holds no nested graphs."""
     if (graph := outer.graph) is None or run.graph is graph:
         return
     inner = run.workflow_id or (run.graph and run.graph.id)
-    hosts = [host for host, nested in graph.nested.items() if inner and nested.id == inner]
-    if len(hosts) != 1:
+    executors = [executor for executor, nested in graph.nested.items() if inner and nested.id == inner]
+    if len(executors) != 1:
         given = Counter(t for r in outer.routings if r.verdicts == {"delivered"} for t in r.reached or [r.target or ""])
         busy = given - Counter(handling.executor for handling in outer.handlings)
-        hosts = [host for host in busy if host in hosts or (not graph.nested and _is_host(graph.executors.get(host)))]
-    if len(hosts) == 1:
-        yield hosts[0]
+        executors = [
+            executor
+            for executor in busy
+            if executor in executors or (not graph.nested and _is_sub_workflow(graph.executors.get(executor)))
+        ]
+    if len(executors) == 1:
+        yield executors[0]
 
 
-def _is_host(executor_type: str | None) -> bool:
+def _is_sub_workflow(executor_type: str | None) -> bool:
     return bare(executor_type or "") in (FLAT_HOST, "WorkflowExecutor")
 
 
-def _nest(run: Run, outer: Run, host: str) -> None:
+def _nest(run: Run, outer: Run, executor: str) -> None:
     run.outer = outer
     outer.nested.append(run)
     for moved in run.with_nested():
-        moved.top, moved.path = outer.top, (*outer.path, host, *moved.path)
+        moved.top, moved.path = outer.top, (*outer.path, executor, *moved.path)
 
 
 def resumed_session(run: Run, sessions: Sequence[Session]) -> Session | None:

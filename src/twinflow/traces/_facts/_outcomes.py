@@ -50,7 +50,7 @@ def _failure(run: Run) -> Failure | None:
             else Failure("executor", handling.executor, error_type(handling.span), handling.span)
         )
     for nested in run.nested:
-        if nested.failure and (nested.is_flat or nested.host is None):
+        if nested.failure and (nested.is_flat or nested.parent is None):
             return nested.failure
     return Failure("run", None, error_type(run.span), run.span) if run.span and run.span.status == "ERROR" else None
 

@@ -24,7 +24,7 @@ _MAX_SESSIONS = 2000
 class ExecutorPlan:
     id: str
     type_name: str
-    kind: Literal["executor", "port", "agent", "host"]
+    kind: Literal["executor", "port", "agent", "workflow"]
     takes: Slot = field(factory=Slot)
     gathers: Slot = field(factory=Slot)
     """What a join hands it, under the Python API."""
@@ -118,7 +118,7 @@ class Planner:
             if child is None and bare(type_name) == FLAT_HOST:
                 child = self._only_other_build(graphs, plans)
             if child:
-                step.kind, step.child = "host", self._outline(child, None, (*path, executor), graphs, plans)
+                step.kind, step.child = "workflow", self._outline(child, None, (*path, executor), graphs, plans)
             elif executor in graph.ports:
                 step.kind = "port"
             elif bare(type_name) in AGENT_HOSTS:
@@ -130,7 +130,7 @@ class Planner:
     def _only_other_build(
         self, graphs: dict[Path, RecordedGraph], plans: dict[Path, WorkflowPlan]
     ) -> RecordedGraph | None:
-        """.NET does not say which workflow a host holds. If that never ran, it can only be the one build left."""
+        """.NET does not say which sub-workflow an executor holds. If that never ran, it is the one build left."""
         placed = {*graphs.values(), *(plan.graph for plan in plans.values())}
         others = {build.graph for build in self._facts.builds if build.graph and build.graph not in placed}
         return others.pop() if len(others) == 1 else None
@@ -198,7 +198,11 @@ class Planner:
                 step.sends, step.takes = Slot({"AgentExecutorResponse": None}), Slot({"Message": None})
         for edge in plan.graph.edges:
             for source, target in ((plan.steps[s], plan.steps[t]) for s in edge.sources for t in edge.targets):
-                if self._api == "python" and "host" in (source.kind, target.kind) and (source.relays or target.relays):
+                if (
+                    self._api == "python"
+                    and "workflow" in (source.kind, target.kind)
+                    and (source.relays or target.relays)
+                ):
                     continue
                 into = target.gathers if edge.kind == "fan_in" and self._api == "python" else target.takes
                 if not into:
@@ -211,8 +215,8 @@ class Planner:
                     widened.add(by)
 
     @staticmethod
-    def _asks_through(host: ExecutorPlan, port: ExecutorPlan, plan: WorkflowPlan) -> bool:
-        return bool(host.child and host.child.graph.ports) and port.id in _sources(plan.graph, host.id)
+    def _asks_through(parent: ExecutorPlan, port: ExecutorPlan, plan: WorkflowPlan) -> bool:
+        return bool(parent.child and parent.child.graph.ports) and port.id in _sources(plan.graph, parent.id)
 
     def _overlap(self, sent: Slot, taken: Slot) -> bool:
         one, other = ({*self._shapes.options(slot, imports=False)} for slot in (sent, taken))

@@ -39,7 +39,7 @@ class Totals:
 class ExecutorStats:
     """One executor of one workflow. `count` and the times leave out the messages that an agent only listened to.
 
-    In a sub-workflow, `executor` is `host/id`.
+    In a sub-workflow, `executor` is `sub-workflow/id`.
     """
 
     workflow: str

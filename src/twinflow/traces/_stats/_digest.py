@@ -142,7 +142,7 @@ def _of_session(key: str, status: SessionStatus, spans: list[Span]) -> Digest:
 def _outline(graph: RecordedGraph) -> Outline:
     last = next((name for name in reversed(list(graph.executors)) if name != graph.start), None)
     lines = ((source, target) for edge in graph.edges for source in edge.sources for target in edge.targets)
-    inner = ((host, "", *part) for host, nested in graph.nested.items() for part in _outline(nested).parts)
+    inner = ((parent, "", *part) for parent, nested in graph.nested.items() for part in _outline(nested).parts)
     return Outline(f"{graph.start} to {last}" if last else graph.start, frozenset([(graph.start,), *lines, *inner]))
 
 

@@ -30,7 +30,7 @@ _PARTS: dict[str, Part] = {
 
 
 @define(eq=False)
-class AgentCall:
+class TracedAgentCall:
     """One call of an agent, or a call of a model that a handler made without an agent."""
 
     span: Span
@@ -77,14 +77,14 @@ def hosts_agent(handling: Handling) -> bool:
     return part_of(handling) in ("agent", "handoff")
 
 
-def find_replies(spans: Sequence[Span], facts: Facts) -> dict[Session, list[AgentCall]]:
+def find_replies(spans: Sequence[Span], facts: Facts) -> dict[Session, list[TracedAgentCall]]:
     """The replies of each session that has any, in the order in which they began."""
     found = {span.key: span for span in spans if "gen_ai.operation.name" in span.attributes and role_of(span)}
     if not found:
         return {}
     by_key = {span.key: span for span in spans}
     nodes = {reading.span.key: node for reading, node in facts.readings.items() if isinstance(node, Run | Handling)}
-    replies: dict[SpanKey, AgentCall] = {}
+    replies: dict[SpanKey, TracedAgentCall] = {}
     callers: list[tuple[Span, Span | None]] = []
     for key, span in found.items():
         *between, top = [span, *_ancestors(span, by_key, nodes)]
@@ -98,7 +98,7 @@ def find_replies(spans: Sequence[Span], facts: Facts) -> dict[Session, list[Agen
             handling = node if isinstance(node, Handling) else None
             name = span.attributes.get("gen_ai.agent.name") or (handling.executor if handling else span.name)
             run = node.run if isinstance(node, Handling) else node
-            replies[key] = AgentCall(span, str(name), run, handling, is_nested=agent is not None)
+            replies[key] = TracedAgentCall(span, str(name), run, handling, is_nested=agent is not None)
         callers.append((span, agent))
     _add_tools_and_tokens(replies, sorted(callers, key=lambda pair: pair[0].start_ns))
     by_session = defaultdict(list)
@@ -115,9 +115,9 @@ def _ancestors(span: Span, spans: dict[SpanKey, Span], nodes: dict[SpanKey, Run 
         yield (span := spans[span.parent_key])
 
 
-def _add_tools_and_tokens(replies: dict[SpanKey, AgentCall], callers: list[tuple[Span, Span | None]]) -> None:
+def _add_tools_and_tokens(replies: dict[SpanKey, TracedAgentCall], callers: list[tuple[Span, Span | None]]) -> None:
     """An agent's span repeats the sum of its model calls, so it counts only where nothing below it does."""
-    itemised: set[AgentCall] = set()
+    itemised: set[TracedAgentCall] = set()
     for span, agent in callers:
         if agent is None or (reply := replies.get(agent.key)) is None:
             continue
@@ -133,7 +133,7 @@ def _add_tools_and_tokens(replies: dict[SpanKey, AgentCall], callers: list[tuple
             _count(reply, reply.span)
 
 
-def _count(reply: AgentCall, span: Span) -> None:
+def _count(reply: TracedAgentCall, span: Span) -> None:
     taken, given = _usage(span)
     reply.input_tokens += taken
     reply.output_tokens += given

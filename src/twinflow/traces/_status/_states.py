@@ -10,14 +10,14 @@ from twinflow.traces._facts._model import Build, Failure, Handling, Run, Session
 from twinflow.traces._facts._outcomes import error_type
 from twinflow.traces._spans._span import Span, SpanKey
 from twinflow.traces._spans._tree_order import in_tree_order
-from twinflow.traces._status._agents import AgentCall, find_replies, hosts_agent, part_of
+from twinflow.traces._status._agents import TracedAgentCall, find_replies, hosts_agent, part_of
 from twinflow.traces._status._routes import fate_of
 from twinflow.traces._status._scopes import Scope, scopes_of
 from twinflow.traces._status._unfinished import under_way
 from twinflow.traces._words import counted
 
 Path = tuple[str, ...]
-"""The hosts that a sub-workflow is nested in, outermost first."""
+"""The ids of the executors that a sub-workflow is nested in, outermost first."""
 
 Ending = Literal["failed", "stalled", "cancelled", "waiting", "unfinished", "unknown", "halted", "completed"]
 ENDINGS: tuple[Ending, ...] = get_args(Ending)
@@ -88,11 +88,11 @@ class Survey:
 class SessionStatus:
     """How one session stands at the end of its trace."""
 
-    def __init__(self, session: Session, replies: Sequence[AgentCall], survey: Survey) -> None:
+    def __init__(self, session: Session, replies: Sequence[TracedAgentCall], survey: Survey) -> None:
         self.session, self.replies, self._survey = session, replies, survey
         self.last = last = session.runs[-1]
         self.scopes = scopes_of(session)
-        self._replies: dict[Handling | None, list[AgentCall]] = {}
+        self._replies: dict[Handling | None, list[TracedAgentCall]] = {}
         for reply in replies:
             self._replies.setdefault(reply.handling, []).append(reply)
         self.listenings = self._find_listenings()
@@ -127,7 +127,7 @@ class SessionStatus:
                 return Failure("executor", reply.handling.executor, error_type(reply.span), reply.span)
         return None
 
-    def replies_in(self, handling: Handling) -> Sequence[AgentCall]:
+    def replies_in(self, handling: Handling) -> Sequence[TracedAgentCall]:
         return self._replies.get(handling, ())
 
     def failed(self, handling: Handling) -> bool:
@@ -200,9 +200,9 @@ class SessionStatus:
         if last.outcome != "completed":
             latest = {run.path: run for run in self.session.all_runs()}
             self.waits = {(path, executor): "an answer" for path, run in latest.items() for executor in run.waiting_on}
-            # A host only passes on the request of the workflow inside it.
-            for host in {(path[:depth], path[depth]) for path, _ in self.waits for depth in range(len(path))}:
-                self.waits.pop(host, None)
+            # A sub-workflow's executor only passes on the request of the workflow inside it.
+            for parent in {(path[:depth], path[depth]) for path, _ in self.waits for depth in range(len(path))}:
+                self.waits.pop(parent, None)
         if not self.replies:
             return
         is_recorded = self.session.engine == "twinflow"
@@ -270,7 +270,7 @@ class SessionStatus:
         ]
 
     def _place_joins(self) -> dict[Path, dict[str | None, StalledJoin]]:
-        """A run lists the joins of its sub-workflows too: ours as `host/target`, and upstream's by target alone."""
+        """A run lists its sub-workflows' joins too: ours as `sub-workflow/target`, and upstream's by target."""
         held = {scope.path: _held(scope) for scope in self.scopes}
         joins: dict[Path, dict[str | None, StalledJoin]] = {}
         for join in self.last.stalled:
@@ -290,7 +290,7 @@ class SessionStatus:
         for path, targets in held.items():
             if join.target in targets and join.target not in placed.get(path, ()):
                 return path, ""
-        prefixes = {path: "".join(f"{host}/" for host in path) for path in held}
+        prefixes = {path: "".join(f"{parent}/" for parent in path) for path in held}
         path = max((path for path in held if (join.target or "").startswith(prefixes[path])), key=len)
         return path, prefixes[path]
 

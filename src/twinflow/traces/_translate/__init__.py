@@ -231,7 +231,7 @@ class Translator:
         return top.span.trace_id, top.span.parent_id
 
     def _inside(self, run: Run) -> Place | None:
-        span = run.span or self._made_runs.get(run) or (run.host.span if run.host else None)
+        span = run.span or self._made_runs.get(run) or (run.parent.span if run.parent else None)
         return span.key if span else None
 
     def _make_nested_runs(self) -> None:
@@ -240,25 +240,25 @@ class Translator:
         if runs := [run for top in self._facts.runs if top.nested for run in top.with_nested()]:
             self._by_node.update(zip(self._facts.readings.values(), self._facts.readings, strict=True))
         for run in runs:
-            if run.span or not run.host or not run.top.span or self._by_node[run.host] not in self._readings:
+            if run.span or not run.parent or not run.top.span or self._by_node[run.parent] not in self._readings:
                 continue
             inside = [handling.span for handling in run.handlings] + [routing.span for routing in run.routings]
-            host = run.host.span
-            span_id = made_up_hex(host.key, "run")[:16]
+            parent = run.parent.span
+            span_id = made_up_hex(parent.key, "run")[:16]
             start, end = (
-                min((s.start_ns for s in inside), default=host.start_ns),
-                max((s.end_ns for s in inside), default=host.end_ns),
+                min((s.start_ns for s in inside), default=parent.start_ns),
+                max((s.end_ns for s in inside), default=parent.end_ns),
             )
             span = Span(
-                host.trace_id, span_id, host.span_id, start, end, flags=host.flags, trace_state=host.trace_state
+                parent.trace_id, span_id, parent.span_id, start, end, flags=parent.flags, trace_state=parent.trace_state
             )
-            draft = self._draft(span, "run", self._by_node[run.host])
+            draft = self._draft(span, "run", self._by_node[run.parent])
             draft.provenances["span"] = "inferred"
             if run.failure and run.failure.span.status == "ERROR":
                 span.status, draft.facts["error_type"] = "ERROR", run.failure.error_type
             self._gatherer.gather_run(draft, run)
             self._made_runs[run] = span
-            self._added[id(host)].append(draft.finish(self._forms))
+            self._added[id(parent)].append(draft.finish(self._forms))
 
     def _make_sessions(self, session: Session, drafts: dict[SpanKey, Draft]) -> None:
         """One session span for the runs that share a trace and a caller."""

@@ -50,7 +50,9 @@ class TranslatingExporter(SpanExporter):
         ValueError: There is no such profile, or a limit is out of range.
 
     Example:
+        ```python
         provider.add_span_processor(BatchSpanProcessor(TranslatingExporter(OTLPSpanExporter(), "dotnet")))
+        ```
     """
 
     def __init__(

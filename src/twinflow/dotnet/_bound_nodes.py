@@ -8,7 +8,7 @@ from twinflow.dotnet._errors import InvalidOperationException
 from twinflow.dotnet._executor import Executor, node_of
 
 
-class Roster:
+class BoundNodes:
     def __init__(self) -> None:
         self._nodes: dict[str, Node | None] = {}
         self._sources: dict[str, object] = {}
@@ -37,7 +37,7 @@ class Roster:
         groups = ([item] if isinstance(item, str) or not isinstance(item, Iterable) else item for item in participants)
         return tuple(self.add(participant) for group in groups for participant in group)
 
-    def bound_nodes(self) -> dict[str, Node]:
+    def bound(self) -> dict[str, Node]:
         nodes = {executor_id: node for executor_id, node in self._nodes.items() if node is not None}
         if len(nodes) < len(self._nodes):
             unbound = ", ".join(repr(executor_id) for executor_id in self._nodes if executor_id not in nodes)
