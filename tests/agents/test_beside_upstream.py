@@ -95,6 +95,14 @@ def test_one_call_sets_the_switches_of_workflows_and_agents():
     assert switches() == (True, False)
 
 
+@pytest.mark.parametrize("was_on", [False, True])
+def test_redaction_keeps_prompts_out_of_agents_own_spans(was_on):
+    observability.enable_instrumentation(enable_sensitive_data=was_on, force=True)
+    observability.enable_instrumentation(enable_sensitive_data=None if was_on else True, redact=lambda *_: "[hidden]")
+    assert observability.OBSERVABILITY_SETTINGS.SENSITIVE_DATA_ENABLED
+    assert not OBSERVABILITY_SETTINGS.SENSITIVE_DATA_ENABLED
+
+
 async def test_tokens_are_on_the_runs_span():
     with capture_spans() as capture:
         await WorkflowBuilder(start_executor=scripted_agent(model="m")).build().run("hi")

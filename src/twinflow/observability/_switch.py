@@ -32,7 +32,8 @@ def enable_instrumentation(
     """Trace every workflow that has no setting of its own, through the global OpenTelemetry providers.
 
     It installs no provider: use `configure_otel_providers` for that. What a call leaves out stays as an earlier call
-    set it. Agent Framework's own switches, which agents follow, are set to match.
+    set it. Agent Framework's own switches, which agents follow, are set to match. With `redact`, which cannot see
+    agents' own spans, those hold no prompts.
 
     Args:
         enable_sensitive_data: Whether messages and exception texts are exported. The default is the variable
@@ -50,13 +51,17 @@ def enable_instrumentation(
         log_notice("telemetry.stays_off", "disable_instrumentation() was called earlier. Pass force=True to undo it.")
         return
     GLOBAL.enable(enable_sensitive_data=enable_sensitive_data, profile=profile, **options)
-    is_sensitive = OBSERVABILITY_SETTINGS.SENSITIVE_DATA_ENABLED
+    settings = GLOBAL.current()
+    assert settings is not None
+    is_sensitive, redacts = settings.options.enable_sensitive_data, settings.options.redact is not None
 
     def enable(upstream: Any) -> None:
         # What the program has asked of upstream itself stays, unless this call says otherwise.
         stays = enable_sensitive_data is None and upstream.OBSERVABILITY_SETTINGS.enable_sensitive_data
+        # Upstream writes agents' spans itself, so their prompts would get past `redact`.
+        shows_prompts = (is_sensitive or stays) and not redacts
         upstream.enable_instrumentation(
-            enable_sensitive_data=is_sensitive or stays, enable_message_events=enable_message_events, force=force
+            enable_sensitive_data=shows_prompts, enable_message_events=enable_message_events, force=force
         )
 
     GLOBAL.tell_agents(enable)

@@ -1,0 +1,193 @@
+"""Members that the Python API has because upstream's has them, and that no other test reaches."""
+
+import os
+import sys
+from typing import Never
+
+import pytest
+from agent_framework import AgentResponse, Message
+
+import twinflow
+from twinflow import (
+    Executor,
+    WorkflowBuilder,
+    WorkflowContext,
+    WorkflowEventSource,
+    WorkflowRunState,
+    executor,
+    handler,
+)
+from twinflow import orchestrations as teams
+from twinflow.orchestrations import HandoffAgentExecutor, HandoffConfiguration
+from twinflow.testing import scripted_agent, scripted_manager
+
+
+@executor
+async def first(text: str, ctx: WorkflowContext[str, str]) -> None:
+    await ctx.send_message(text)
+    await ctx.yield_output("half")
+
+
+@executor
+async def last(text: str, ctx: WorkflowContext[Never, str]) -> None:
+    await ctx.yield_output(text)
+
+
+@executor
+async def count(number: int, ctx: WorkflowContext[str]) -> None: ...
+
+
+def chain():
+    builder = WorkflowBuilder(start_executor=first, output_from=[last], intermediate_output_from=[first])
+    return builder.add_edge(first, last).build()
+
+
+def test_a_workflow_says_what_each_executor_is_for():
+    workflow = chain()
+    assert (workflow.get_start_executor(), workflow.get_intermediate_executors()) == (first, [first])
+    assert [workflow.is_terminal_executor(each) for each in ("first", "last")] == [False, True]
+    assert [workflow.is_intermediate_executor(each) for each in ("first", "last")] == [True, False]
+    assert workflow.max_iterations == twinflow.DEFAULT_MAX_ITERATIONS == 100
+
+
+async def test_a_context_says_who_sent_and_what_the_handler_has_done():
+    seen = []
+
+    class Middle(Executor):
+        @handler
+        async def on_text(self, text: str, ctx: WorkflowContext[str, int]) -> None:
+            await ctx.send_message("on")
+            await ctx.yield_output(7)
+            seen.append((ctx.get_source_executor_id(), ctx.get_sent_messages(), ctx.get_yielded_outputs()))
+
+    @executor
+    async def join(texts: list[str], ctx: WorkflowContext) -> None:
+        seen.append(ctx.source_executor_ids)
+        with pytest.raises(RuntimeError):
+            ctx.get_source_executor_id()
+
+    middle = Middle("middle", type_="Relay")
+    builder = WorkflowBuilder(start_executor=first).add_edge(first, middle)
+    await builder.add_fan_in_edges([first, middle], join).build().run("go")
+    assert seen == [("first", ["on"], [7]), ["first", "middle"]]
+    assert middle.type == middle.type_ == "Relay"
+
+
+async def test_events_say_who_made_them():
+    @executor
+    async def report(text: str, ctx: WorkflowContext) -> None:
+        await ctx.add_event(twinflow.WorkflowEvent("news", text))
+
+    result = await WorkflowBuilder(start_executor=report).build().run("go")
+    origins = {event.type: event.origin for event in result}
+    assert origins["news"] is WorkflowEventSource.EXECUTOR
+    assert origins["superstep_started"] is WorkflowEventSource.FRAMEWORK
+    assert twinflow.WorkflowEvent.status(WorkflowRunState.STARTED).state == "STARTED"
+
+
+@pytest.mark.parametrize("is_sensitive", [False, True])
+def test_error_details_hold_the_text_only_when_asked(is_sensitive):
+    details = twinflow.WorkflowErrorDetails.from_exception(ValueError("secret"), include_sensitive_data=is_sensitive)
+    assert (details.error_type, "secret" in repr(details)) == ("ValueError", is_sensitive)
+
+
+def test_a_validation_error_names_its_check_and_its_edge():
+    with pytest.raises(twinflow.TypeCompatibilityError) as raised:
+        WorkflowBuilder(start_executor=first).add_edge(first, count).build()
+    error = raised.value
+    assert error.validation_type is twinflow.ValidationTypeEnum.TYPE_COMPATIBILITY
+    assert (error.target_executor_id, error.source_types, error.target_types) == ("count", [str], [int])
+
+
+def test_with_text_replaces_only_the_reply():
+    asked, said = Message("user", ["Hello"]), Message("assistant", ["Hi"])
+    response = twinflow.AgentExecutorResponse("writer", AgentResponse(messages=[said]), [asked, said])
+    edited = response.with_text("Good day")
+    assert [message.text for message in edited.full_conversation] == ["Hello", "Good day"]
+    assert (edited.agent_response.text, response.agent_response.text) == ("Good day", "Hi")
+
+
+@pytest.mark.parametrize(
+    ("save", "kind"), [(twinflow.WorkflowViz.save_png, "png"), (twinflow.WorkflowViz.save_pdf, "pdf")]
+)
+def test_a_picture_is_what_graphviz_makes_of_the_graph(save, kind, tmp_path, monkeypatch):
+    dot = tmp_path / "dot"
+    dot.write_text(f"#!{sys.executable}\nimport sys; sys.stdout.write(sys.argv[1] + sys.stdin.read())")
+    dot.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    viz = twinflow.WorkflowViz(chain())
+    assert save(viz, tmp_path / "graph") == str(tmp_path / f"graph.{kind}")
+    assert (tmp_path / f"graph.{kind}").read_text() == f"-T{kind}{viz.to_digraph()}"
+
+
+async def test_two_handoff_executors_can_be_wired_by_hand():
+    billing = HandoffAgentExecutor(scripted_agent("billing", "Refunded."), [])
+    triage = HandoffAgentExecutor(
+        scripted_agent("triage", {"handoff": "billing"}), [HandoffConfiguration(target="billing")]
+    )
+    workflow = WorkflowBuilder(start_executor=triage).add_edge(triage, billing).add_edge(billing, triage).build()
+    assert (await workflow.run("Help")).get_outputs()[-1].text == "Refunded."
+
+
+async def test_a_group_chat_tells_its_rounds_and_lets_an_executor_listen():
+    heard = []
+
+    class Scribe(Executor):
+        @handler
+        async def listen(self, said: teams.GroupChatParticipantMessage, ctx: WorkflowContext) -> None:
+            heard.extend(message.text for message in said.messages)
+
+        @handler
+        async def speak(self, _: teams.GroupChatRequestMessage, ctx: WorkflowContext[teams.GroupChatResponseMessage]):
+            await ctx.send_message(teams.GroupChatResponseMessage(Message("assistant", ["Noted."])))
+
+    members = [scripted_agent("ann", "One."), Scribe("scribe", shareable=True)]
+    builder = teams.GroupChatBuilder(
+        participants=members, selection_func=lambda state: ["ann", "scribe"][state.current_round], max_rounds=2
+    )
+    workflow = builder.build()
+    told = [event.data for event in await workflow.run("Go.") if event.type == "group_chat"]
+    asked = [each for each in told if isinstance(each, teams.GroupChatRequestSentEvent)]
+    assert [(each.round_index, each.participant_name) for each in asked] == [(0, "ann"), (1, "scribe")]
+    assert heard == ["Go.", "One."]
+    assert workflow.start_executor_id == builder.DEFAULT_ORCHESTRATOR_ID
+    registry = teams.ParticipantRegistry([twinflow.AgentExecutor(members[0]), members[1]])
+    assert [registry.is_agent(name) for name in ("ann", "scribe")] == [True, False]
+
+
+async def test_a_magentic_manager_uses_each_prompt_that_is_given():
+    lead = scripted_manager("ann")
+    workflow = teams.MagenticBuilder(
+        participants=[scripted_agent("ann", "One.")],
+        manager_agent=lead,
+        enable_plan_review=True,
+        task_ledger_facts_prompt="facts?",
+        task_ledger_plan_prompt="plan?",
+        task_ledger_full_prompt="{facts} {plan}",
+        task_ledger_facts_update_prompt="new facts?",
+        task_ledger_plan_update_prompt="new plan?",
+        final_answer_prompt="answer?",
+    ).build()
+    [request] = (await workflow.run("Go.")).get_request_info_events()
+    review = request.data
+    assert (review.plan.text, review.plan.author_name) == (
+        "Manager note 1. Manager note 2.",
+        teams.MAGENTIC_MANAGER_NAME,
+    )
+    assert (review.current_progress, review.is_stalled) == (None, False)
+    [request] = (
+        await workflow.run(responses={request.request_id: review.revise("Shorter.")})
+    ).get_request_info_events()
+    await workflow.run(responses={request.request_id: request.data.approve()})
+    asked = [call.messages[-1].text for call in lead.client.calls]
+    assert [*asked[:4], asked[-1]] == ["facts?", "plan?", "new facts?", "new plan?", "answer?"]
+
+
+def test_upstreams_labels_and_states_keep_their_values():
+    labels = teams.ORCH_MSG_KIND_USER_TASK, teams.ORCH_MSG_KIND_TASK_LEDGER
+    assert labels == ("user_task", "task_ledger")
+    assert (teams.ORCH_MSG_KIND_INSTRUCTION, teams.ORCH_MSG_KIND_NOTICE) == ("instruction", "notice")
+    state = teams.OrchestrationState.from_dict(
+        teams.OrchestrationState(round_index=3, orchestrator_name="hub").to_dict()
+    )
+    assert (state.round_index, state.orchestrator_name) == (3, "hub")
