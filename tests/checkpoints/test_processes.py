@@ -31,6 +31,7 @@ def play(*arguments):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork and SIGKILL")
 @pytest.mark.parametrize("kind", ON_DISK)
+@pytest.mark.load
 async def test_after_a_kill_at_any_of_50_moments_a_resume_gives_the_right_result(kind, tmp_path):
     play("kill", kind, tmp_path, 50)
     steps_reached = set()

@@ -101,6 +101,7 @@ async def test_an_executor_runs_on_its_own_queue_and_a_queue_with_no_worker_is_n
             assert (await cluster.client(build("")).get(run.session_id).result()).outputs == ["special"]
 
 
+@pytest.mark.load
 async def test_no_worker_is_reported_and_nothing_is_lost(cluster):
     workflow = Flow("python").ask("ask").step("end", output).chain("a", "ask", "end").build()
     waiting = cluster.client(workflow, patience=0.5).get((await cluster.run(workflow)).session_id)

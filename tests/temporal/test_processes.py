@@ -44,6 +44,7 @@ async def start_worker(address, cluster, api, tmp_path):
         await worker.communicate()
 
 
+@pytest.mark.load
 async def test_a_run_outlives_a_killed_worker_and_an_approval_outlives_them_all(cluster, api, start_worker, tmp_path):
     local = SpanCapture()
     expected = await play(shop.build(api, local.tracer_provider), 6, ["yes"])

@@ -48,6 +48,7 @@ async def played_with(player, scenario, api):
 
 
 @pytest.mark.parametrize(("name", "count"), [("named", None), ("graphs", GRAPHS)])
+@pytest.mark.load
 async def test_scenarios_without_races_play_as_they_do_locally(address, api, name, count):
     slots = asyncio.Semaphore(6)
 
