@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -375,3 +376,32 @@ async def test_a_thousand_sessions_at_once(api):
         return (await ask(agent, f"b{number}", stream=number % 2, session=session)).text
 
     assert await asyncio.gather(*map(talk, range(1000))) == [f"a{n}|b{n}" for n in range(1000)]
+
+
+@either_way
+@pytest.mark.parametrize("mishap", ["error", "cancellation", "kill"])
+async def test_as_a_step_a_retry_has_each_earlier_word_and_token_once(api, stream, mishap, tmp_path):
+    ann, reader, is_stuck, mishaps = counting("ann"), counting("last"), asyncio.Event(), [mishap]
+
+    @agent_framework.agent_middleware
+    async def stumble(context, call_next):
+        if mishaps and mishaps.pop() == "error":
+            raise ConnectionError
+        if mishap != "error" and not is_stuck.is_set():
+            is_stuck.set()
+            await asyncio.Future()
+        await call_next()
+
+    def session(folder):
+        inner = chain(api, ann, counting("bob", middleware=[stumble]))
+        return outer(inner, twinflow.FileCheckpointStorage(tmp_path / folder), reader).session("s")
+
+    first = asyncio.create_task(go(session("first"), stream, message="go"))
+    if mishap != "error":
+        await is_stuck.wait()
+        shutil.copytree(tmp_path / "first", tmp_path / "kill")  # What a killed process would leave.
+        first.cancel()
+    await asyncio.gather(first, return_exceptions=True)
+    result = await go(session("kill" if mishap == "kill" else "first"), stream, message="go")
+    assert (texts(reader.client.calls[-1]), len(ann.client.calls)) == (["go", "ann 1", "bob 2"], 1)
+    assert {key: each.input_tokens for key, each in result.usage.by_executor.items()} == {"team/bob": 10, "last": 10}

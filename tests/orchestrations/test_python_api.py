@@ -4,7 +4,7 @@ import json
 import threading
 
 import pytest
-from agent_framework import AgentResponse, Content, Message, MiddlewareTermination, function_middleware
+from agent_framework import AgentResponse, Content, Message, MiddlewareTermination, function_middleware, tool
 
 import twinflow
 from twinflow import AgentExecutor, Executor, WorkflowContext, WorkflowConvergenceException, handler
@@ -358,3 +358,54 @@ async def test_each_session_has_its_own_manager_whose_fields_outlive_the_process
     results = [await build().run(responses={each.request_id: each.data.approve()}) for each in (again, asked[1])]
     assert ([texts(result.get_outputs()) for result in results], log) == ([["A A"], ["B"]], ["A", "B", "A"])
     assert isinstance(workflow.executors["magentic_orchestrator"], teams.MagenticOrchestrator)
+
+
+async def test_a_manager_shows_what_its_first_session_changed_and_later_sessions_start_afresh(ann):
+    class Noting(teams.StandardMagenticManager):
+        def __init__(self, agent):
+            super().__init__(agent)
+            self.tasks = []
+
+        async def prepare_final_answer(self, magentic_context):
+            self.tasks.append(magentic_context.task)
+            return Message("assistant", [" ".join(self.tasks)])
+
+    manager = Noting(scripted_manager())
+    workflow = teams.MagenticBuilder(participants=[ann], manager=manager).build()
+    assert [texts((await workflow.run(task)).get_outputs()) for task in ("One.", "Two.")] == [["One."], ["Two."]]
+    assert (manager.tasks, manager.task_ledger.plan.text) == (["One."], "Manager note 2.")
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+async def test_an_input_that_comes_while_a_chat_waits_for_an_approval_gets_the_next_turn(bob, is_stored):
+    refund = tool(lambda: "refunded", name="refund", approval_mode="always_require")
+    payer = scripted_agent("payer", {"calls": ["refund"]}, "Paid.", "Paid again.", tools=[refund])
+    store = twinflow.InMemoryCheckpointStorage() if is_stored else None
+    builder = teams.GroupChatBuilder(
+        participants=[payer, bob], selection_func=in_order, max_rounds=2, output_from="all", checkpoint_storage=store
+    )
+    kept = builder.build()
+
+    def session():
+        return (builder.build() if is_stored else kept).session("s")
+
+    [request] = (await session().run("One.")).get_request_info_events()
+    assert ((await session().run("Two.")).get_outputs(), bob.client.calls) == ([], [])
+    result = await session().run(responses={request.request_id: request.data.to_function_approval_response(True)})
+    over = teams.BaseGroupChatOrchestrator.MAX_ROUNDS_MET_MESSAGE
+    assert texts(result.get_outputs()) == ["Paid.", "Bob one.", over, "Paid again.", "Bob two.", over]
+    assert heard(bob) == ["One.", "Paid.", "Bob one.", "Two.", "Paid again."]
+
+
+async def test_a_task_that_comes_while_a_plan_waits_for_review_follows_the_first(ann):
+    session = teams.MagenticBuilder(participants=[ann], manager_agent=scripted_manager()).with_plan_review().build()
+    session = session.session("s")
+    [first] = (await session.run("One.")).get_request_info_events()
+    await session.run("Two.")
+    result = await session.run(responses={first.request_id: first.data.approve()})
+    [second] = result.get_request_info_events()
+    assert (len(result.get_outputs()), "One." in first.data.plan.text, "Two." in second.data.plan.text) == (
+        1,
+        True,
+        True,
+    )

@@ -555,3 +555,23 @@ async def test_a_thousand_sessions_at_once(write, ran):
 
     assert await asyncio.gather(*map(one, range(1000))) == [[f"on {n} {n}"] for n in range(1000)]
     assert len(ran) == 1000
+
+
+@pytest.mark.parametrize("limit", [600, 0])
+async def test_the_pause_waits_for_a_long_call_that_is_in_no_step_up_to_its_limit(limit, monkeypatch, caplog):
+    monkeypatch.setattr(pausing, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(pausing, "LAST_SECONDS", 0)
+    monkeypatch.setattr(pausing, "LONG_CALL_SECONDS", limit)
+
+    @workflow
+    async def slow(_: str, ctx: RunContext) -> list:
+        async def call_then_ask():
+            reply = asyncio.get_running_loop().create_future()
+            if limit:
+                asyncio.get_running_loop().call_later(0.02, reply.set_result, "late")
+            return await ctx.request_info(await asyncio.wait_for(reply, 600), str)
+
+        return await asyncio.gather(ctx.request_info("early", str), call_then_ask())
+
+    assert list(asked(await slow.run("go")).values()) == (["early", "late"] if limit else ["early"])
+    assert ("A branch was cancelled" in caplog.text) == (not limit)

@@ -12,6 +12,7 @@ from twinflow._core.patterns import Pattern
 if TYPE_CHECKING:
     from twinflow._core.call import Call
     from twinflow._core.messages import Request
+    from twinflow._core.turn import Turn
 
 
 class Actor(ABC):
@@ -90,6 +91,10 @@ class Actor(ABC):
 
     async def reset(self) -> None:
         """The caller has disposed of the session."""
+
+    def only_listened(self, turn: Turn) -> bool:
+        """Whether the turn ran no user code, so that playing it again after a crash is cheaper than journaling it."""
+        return False
 
     def is_own_failure(self, request_id: str) -> bool:
         """Whether a failure in handling this answer was that of the answer's own handler."""

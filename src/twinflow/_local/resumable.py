@@ -222,7 +222,8 @@ class Resumable(UndoingInvocation):
                 self.feed.publish()
         elif self._turns_left and self._reached:
             return pause_for(self._record_step(self.recorder))
-        elif self._turns_left:  # The last turn is saved with its superstep.
+        elif self._turns_left and not self.actors[turn.executor_id].only_listened(turn):
+            # The last turn is saved with its superstep.
             self.recorder.note(self.path, self._wire.dump_finished_turn(self.session, turn))
             return pause_for(self.recorder.flush())
         return None

@@ -16,7 +16,9 @@ from twinflow._agents.transcript import as_messages
 from twinflow._agents.upstream import AgentResponse, AgentResponseUpdate, AgentSession, Content, Message
 from twinflow._core.actor import Actor
 from twinflow._core.call import Call
+from twinflow._core.data import package_of
 from twinflow._core.graph import Graph, Node
+from twinflow._core.turn import Turn
 from twinflow._local.invocation import Invocation
 from twinflow._python.context import WorkflowContext
 from twinflow._python.executor import Executor, ExecutorActor
@@ -234,6 +236,10 @@ class _AgentActor(ExecutorActor):
         if call.message.withdraws and call.message.answers is not None:
             return self.executor._settle(call.message.answers.id, None, WorkflowContext(call))
         return super().handle(value, call)
+
+    def only_listened(self, turn: Turn) -> bool:
+        is_news = (type(m.value) is AgentExecutorRequest and not m.value.should_respond for m in turn.inbox)
+        return not turn.sends and all(is_news) and package_of(type(self.executor)) == "twinflow"
 
     def is_own_failure(self, request_id: str) -> bool:
         return not self.executor._conversation.has_run_tools

@@ -118,10 +118,10 @@ class WorkflowAgent(BaseWorkflowAgent):
         arguments = self.RequestInfoFunctionArgs(request.id, request_event(request)).to_dict()
         return Content.from_function_call(request.id, self.REQUEST_INFO_FUNCTION_NAME, arguments=arguments)
 
-    def _show(self, event: Any, reply: Reply, call: AgentCall) -> list[AgentResponseUpdate]:
-        if not isinstance(event, Output) and event.type != "data":
-            return []
-        source, value = event.executor_id, event.value if isinstance(event, Output) else event.data
+    def _as_output(self, event: Any) -> Output | None:
+        return Output(event.executor_id, event.data) if event.type == "data" else None
+
+    def _show(self, source: str, value: Any, reply: Reply, call: AgentCall) -> list[AgentResponseUpdate]:
         if isinstance(value, AgentResponseUpdate):
             if not call.stream:
                 raise AgentInvalidRequestException(

@@ -15,6 +15,7 @@ from twinflow._agents.sealed import Sealed, unsealed
 from twinflow._agents.upstream import AgentResponse, AgentResponseUpdate, Content, Message
 from twinflow._core.actor import Actor
 from twinflow._core.call import Call
+from twinflow._core.turn import Turn
 from twinflow._telemetry.dotnet_ids import dotnet_id
 from twinflow._telemetry.gateway import TELEMETRY
 from twinflow._telemetry.type_names import FRAMEWORK, clr_name
@@ -214,6 +215,9 @@ class _AgentActor(ExecutorActor):
         if isinstance(value, str | Message | list | TurnToken) and self.executor._expects_token:
             self._awaits_token = None if isinstance(value, TurnToken) else call
         return super().handle(value, call)
+
+    def only_listened(self, turn: Turn) -> bool:
+        return all(isinstance(message.value, Message | list) and message.answers is None for message in turn.inbox)
 
     def is_own_failure(self, request_id: str) -> bool:
         return not self.executor._conversation.has_run_tools

@@ -27,8 +27,6 @@ if TYPE_CHECKING:
 class WorkflowHostAgent(BaseWorkflowAgent):
     """Made by `Workflow.AsAIAgent`. It is run as any `agent_framework` agent is."""
 
-    _agents_always_stream = True
-
     def __init__(
         self,
         sessions: Sessions,
@@ -83,12 +81,10 @@ class WorkflowHostAgent(BaseWorkflowAgent):
         shown = external_request(self._sessions.engine.graph, request)
         return Content.from_function_call(request.id, shown.PortInfo.PortId, arguments={"data": shown.Data})
 
-    def _show(self, event: Any, reply: Reply, call: AgentCall) -> list[AgentResponseUpdate]:
-        if not isinstance(event, Output | WorkflowOutputEvent):
-            return []
-        source, value = (
-            (event.executor_id, event.value) if isinstance(event, Output) else (event.ExecutorId, event.Data)
-        )
+    def _as_output(self, event: Any) -> Output | None:
+        return Output(event.ExecutorId, event.Data) if isinstance(event, WorkflowOutputEvent) else None
+
+    def _show(self, source: str, value: Any, reply: Reply, call: AgentCall) -> list[AgentResponseUpdate]:
         if isinstance(value, AgentResponseUpdate):
             return reply.add_update(source, reply.placed(source, value))
         messages = value.messages if isinstance(value, AgentResponse) else value if isinstance(value, list) else [value]

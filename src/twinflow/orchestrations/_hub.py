@@ -172,18 +172,35 @@ class BaseGroupChatOrchestrator(Executor, ABC):
 
     @handler
     async def handle_messages(self, task: list[Message], ctx: HubContext) -> None:
-        """Start a turn, whose rounds count from 0. Raises ValueError if the list is empty."""
+        """Start a turn, whose rounds count from 0. If the last one waits for an answer, this one follows it.
+
+        Raises:
+            ValueError: The list is empty.
+        """
         if not task:
             raise ValueError("At least one Message is required, and the list that this chat was given is empty.")
-        self._chat.begin_turn()
-        await self._handle_messages(task, ctx)
+        self._chat.inputs = [*self._chat.inputs, task]
+        pending = ctx._call.stage.pending.values()
+        if not any(self._chat.speaker is not None or request.executor_id == self.id for request in pending):
+            self._chat.speaker = None
+            await self._start_next_turns(ctx)
+
+    async def _start_next_turns(self, ctx: HubContext) -> None:
+        """Take the inputs that have waited, unless this handler has asked a member or the caller for something."""
+        chat, turn = self._chat, ctx._call.turn
+        while chat.inputs and chat.speaker is None and not (turn.extras and turn.extras.requests):
+            task, *chat.inputs = chat.inputs
+            chat.begin_turn()
+            await self._handle_messages(task, ctx)
 
     @handler
     async def handle_participant_response(self, response: Reply, ctx: HubContext) -> None:
         """Report a member's reply, and go on."""
         received = GroupChatResponseReceivedEvent(self._round_index, ctx.source_executor_ids[0])
         await ctx.add_event(WorkflowEvent("group_chat", received))
+        self._chat.speaker = None
         await self._handle_response(response, ctx)
+        await self._start_next_turns(ctx)
 
     async def _handle_messages(self, messages: list[Message], ctx: HubContext) -> None:
         raise NotImplementedError(f"{type(self).__name__} needs _handle_messages(self, messages, ctx).")

@@ -172,6 +172,7 @@ class MagenticOrchestrator(BaseGroupChatOrchestrator):
     ) -> None:
         """Follow the plan, or plan again."""
         await _Loop(self, ctx).take_review(response.review, original_request.is_stalled)
+        await self._start_next_turns(ctx)
 
     async def on_checkpoint_save(self) -> dict[str, Any]:
         """The task, and the manager's state."""
@@ -318,6 +319,7 @@ class MagenticBuilder(OrchestrationBuilder):
             manager = self._new_manager()
         elif self._new_agent is not None:
             manager = StandardMagenticManager(self._new_agent(), **self._settings)
+            manager._is_builders_own = True
         else:
             raise ValueError("No manager configured. Give manager_agent, or a manager of your own.")
         members = [m if isinstance(m, Executor) else MagenticAgentExecutor(m) for m in self._participants]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, overload
 from attrs import Factory, define
 
 from twinflow._agents.as_agent.carried import CarriedStorage
-from twinflow._agents.as_agent.events import Events, TurnEdge, events_of
+from twinflow._agents.as_agent.events import Events, Output, TurnStart, events_of
 from twinflow._agents.as_agent.incoming import (
     WITHDRAWN,
     answer_key,
@@ -78,7 +78,6 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
     _sessions: Sessions
     _request_names: Container[str]
     """The names of the function calls that stand for requests."""
-    _agents_always_stream = False
     _outer: tuple[Meter, Callable[[], None] | None] | None = None
     _is_tool = False
 
@@ -104,8 +103,12 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
         """A request that is not a tool's, as the caller is shown it."""
 
     @abstractmethod
-    def _show(self, event: Any, reply: Reply, call: AgentCall) -> list[AgentResponseUpdate]:
-        """Add an `Output`, or an event that a handler made, to the reply."""
+    def _as_output(self, event: Any) -> Output | None:
+        """An event that a handler has made, if it is part of the reply."""
+
+    @abstractmethod
+    def _show(self, source: str, value: Any, reply: Reply, call: AgentCall) -> list[AgentResponseUpdate]:
+        """Add an executor's output to the reply."""
 
     def _data_of(self, request: Request) -> Any:
         return request.data
@@ -213,24 +216,27 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
         providers, state = ProviderContext(self, session, given), session.state.setdefault(_STATE_KEY, {})
         await providers.before()
         command = Command(arguments={name: value for name, value in call.arguments.items() if value is not None})
-        command.compose = lambda loaded: self._arrivals(call, loaded, providers, state)
         carried = None if self._outer is None else CarriedStorage(state, *self._outer)
         session_id, store = (carried.session_id, carried) if carried else await self._locate(call, given, command)
         outer = CURRENT_METER.get() if self._is_tool else None if self._outer is None else self._outer[0]
         reply = Reply(session_id, outer, is_streamed=call.stream)
 
         async def run(events: Events, feed: Feed | None) -> None:
-            token = LISTENER.set(reply)
+            def compose(loaded: Session) -> Sequence[Arrival]:
+                if carried is not None:
+                    carried.follow(loaded, events, self._output_in)
+                return self._arrivals(call, loaded, providers, state)
+
+            command.compose, token = compose, LISTENER.set(reply)
+            sink = events if carried is None else carried.events
             try:
                 named = call.session is not None
-                call.invocation = await self._sessions.run(session_id, store, command, events, feed, named=named)
+                call.invocation = await self._sessions.run(session_id, store, command, sink, feed, named=named)
             finally:
                 LISTENER.reset(token)
             call.invocation.live.end_observation()  # Nothing else would end a session's span.
             self._note_halt(call.invocation)
 
-        for update in reply.add_messages(None, carried.said_before()) if carried else ():
-            yield update
         async with aclosing(events_of(run, stream=call.stream)) as events:
             async for event in events:
                 for update in self._updates_for(event, reply, call):
@@ -238,8 +244,6 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
         assert call.invocation is not None
         failure = call.invocation.halt.failure
         if failure is not None and carried is not None:
-            if call.stream or self._agents_always_stream:  # An awaited run would tell of its outputs again.
-                await carried.keep_said(reply.messages(finished_only=True))
             raise failure.error
         for update in [*(() if failure is None else self._show_failure(failure.error, reply)), *reply.last_updates()]:
             yield update
@@ -307,12 +311,16 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
             call.heard += value
         return Withdrawal(key) if value is WITHDRAWN else Answer(key, self._answer(request, value))
 
+    def _output_in(self, event: Any) -> Output | None:
+        return event if isinstance(event, Output) else None if isinstance(event, Request) else self._as_output(event)
+
     def _updates_for(self, event: Any, reply: Reply, call: AgentCall) -> list[AgentResponseUpdate]:
-        if isinstance(event, TurnEdge):
-            (reply.begin_turn if event.is_start else reply.end_turn)(event.executor_id)
+        if isinstance(event, TurnStart):
+            reply.begin_turn(event.executor_id)
             return []
         if not isinstance(event, Request):
-            return self._show(event, reply, call)
+            output = self._output_in(event)
+            return [] if output is None else self._show(output.executor_id, output.value, reply, call)
         content = self._data_of(event)
         if not (isinstance(content, Content) and content.user_input_request and content.type != "text"):
             content = self._request_call(event)

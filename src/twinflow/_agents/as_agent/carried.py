@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any, cast
 
 import orjson
 
+from twinflow._agents.as_agent.events import Events, Output, TurnStart
 from twinflow._agents.metering import Meter
-from twinflow._agents.upstream import Message
+from twinflow._agents.transcript import with_contents
+from twinflow._agents.upstream import AgentResponse, AgentResponseUpdate
+from twinflow._core.errors import WorkflowException
+from twinflow._core.session import Session
 from twinflow._local.ids import new_hex_id
 from twinflow._local.stored import AT_REST
 from twinflow.checkpoints import CheckpointStorage, SessionUpdate, WorkflowCheckpoint
 from twinflow.checkpoints._listed import ListedStorage
+
+_WHERE = "an output of a workflow that is a step"
 
 
 class _Latest:
@@ -35,6 +42,7 @@ class _Latest:
 class CarriedStorage(ListedStorage):
     """The store of one call. Work in progress is a recorded step of the outer turn, so a retry goes on from it.
 
+    The record has the outputs so far too, since the turns that made them are not played again.
     `state` is the agent session's own, and `on_progress` is called once the inner session has taken the call.
     """
 
@@ -43,7 +51,12 @@ class CarriedStorage(ListedStorage):
         turn, answers = self._call.turn, self._call.message.answers
         self._records = turn.steps = {} if turn.steps is None else turn.steps
         self._key = f"{self._call.number if answers is None else answers.id}\0workflow {state.get('turns', 0)}"
-        [text] = self._records.get(self._key) or [state.get("checkpoint")]
+        [(text, said)] = self._records.get(self._key) or [(state.get("checkpoint"), [])]
+        self._said: list[list[Any]] = said
+        """Each has a superstep, an executor's id and its encoded output. One with no output is the start of a turn."""
+        self._is_retried = self._call.stage.is_resumable or self._call.stage.is_saved
+        self.events = Events()
+        """The sink for the inner run."""
         self._latest = _Latest(text)
         self.session_id = new_hex_id() if self._latest.checkpoint is None else self._latest.checkpoint.session_id
         super().__init__(cast("CheckpointStorage", self._latest))
@@ -59,23 +72,46 @@ class CarriedStorage(ListedStorage):
 
     async def _record_progress(self, update: SessionUpdate | None) -> None:
         """A finished call is not recorded: repeating it would start a new one."""
-        stage = self._call.stage
-        if update is None or update.status in (None, *AT_REST) or not (stage.is_resumable or stage.is_saved):
+        if update is None or update.status in (None, *AT_REST) or not self._is_retried:
             return
-        self._records[self._key] = [self._text()]
+        self._records[self._key] = [[self._text(), list(self._said)]]
         if self._on_progress is not None:
             self._on_progress()
-        await stage.record_step(self._call.turn, self._key)
+        await self._call.stage.record_step(self._call.turn, self._key)
 
-    def said_before(self) -> list[Message]:
-        """What executors said in an attempt that failed, in turns that will not be played again."""
-        record = self._records.get(f"{self._key} said")
-        return [] if record is None else list(self._call.stage.open_codec.decode(record[0], "an agent's reply"))
+    def follow(self, session: Session, reader: Events, as_output: Callable[[Any], Output | None]) -> None:
+        """Give the reader what the session's finished turns have said, and from now on all of `events`."""
+        finished, codec = {turn.executor_id for turn in session.turns if turn.is_finished}, self._call.stage.open_codec
+        last_whole_step = session.step - bool(session.turns)
+        said = self._said = [each for each in self._said if each[0] <= last_whole_step or each[1] in finished]
+        for _, source, *output in said:
+            reader.emit(Output(source, codec.decode(output[0], _WHERE)) if output else TurnStart(source))
+        has_begun = False
 
-    async def keep_said(self, messages: list[Message]) -> None:
-        stage, key = self._call.stage, f"{self._key} said"
-        self._records[key] = [stage.open_codec.encode(messages, "an agent's reply")]
-        await stage.record_step(self._call.turn, key)
+        def emit(event: Any) -> None:
+            nonlocal has_begun
+            if isinstance(event, TurnStart):
+                has_begun = True
+                said.append([session.step, event.executor_id])
+            elif isinstance(event, Output) and not has_begun:
+                return  # The session repeats those of the earlier outputs that it has no proof were read.
+            elif self._is_retried and (output := as_output(event)) is not None:
+                said.append([session.step, output.executor_id, self._encoded(output.value)])
+            reader.emit(event)
+
+        self.events.emit = emit
+
+    def _encoded(self, value: Any) -> Any:
+        """Without its tokens, which have been counted by the time that this is read."""
+        if isinstance(value, AgentResponse):
+            value = copy(value)
+            value.usage_details = None
+        elif isinstance(value, AgentResponseUpdate):
+            value = with_contents(value, [content for content in value.contents if content.type != "usage"])
+        try:
+            return self._call.stage.open_codec.encode(value, _WHERE)
+        except WorkflowException:  # A reply would show it as text too.
+            return self._call.stage.open_codec.encode(str(value), _WHERE)
 
     def keep(self) -> None:
         """Put the session in the agent's, now that the call has succeeded."""

@@ -7,7 +7,6 @@ from typing import Any
 
 from attrs import frozen
 
-from twinflow._core.call import Call
 from twinflow._core.events import SilentEvents
 from twinflow._core.graph import Designation
 from twinflow._core.messages import Request
@@ -21,21 +20,17 @@ class Output:
 
 
 @frozen
-class TurnEdge:
+class TurnStart:
     executor_id: str
-    is_start: bool
 
 
 class Events(SilentEvents):
-    """Passes on `Output`s, `TurnEdge`s, `Request`s and the events that handlers make themselves."""
+    """Passes on `Output`s, `TurnStart`s, `Request`s and the events that handlers make themselves."""
 
     emit: Callable[[Any], None]
 
     def invoked(self, executor_id: str, value: Any) -> None:
-        self.emit(TurnEdge(executor_id, is_start=True))
-
-    def completed(self, call: Call, result: Any) -> None:
-        self.emit(TurnEdge(call.turn.executor_id, is_start=False))
+        self.emit(TurnStart(executor_id))
 
     def output(self, executor_id: str, value: Any, designation: Designation) -> object:
         self.emit(event := Output(executor_id, value))

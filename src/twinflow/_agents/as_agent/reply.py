@@ -33,7 +33,6 @@ class Reply:
         self._speaking: dict[str | None, tuple[str | None, str]] = {}
         """By executor, the role and the id of the message that it is streaming."""
         self._roles: dict[_Key, str] = {}
-        self._open_turns: dict[str | None, list[_Key]] = {}
         self._responses: list[AgentResponse[Any]] = []
         self._metered: Counts = {}
         self._shown: Counts = {}
@@ -46,10 +45,6 @@ class Reply:
 
     def begin_turn(self, source: str) -> None:
         self._speaking.pop(source, None)
-        self._open_turns[source] = []
-
-    def end_turn(self, source: str) -> None:
-        self._open_turns.pop(source, None)
 
     def placed(self, source: str | None, update: AgentResponseUpdate) -> AgentResponseUpdate:
         """A copy with an author and a message's id. Some models give no ids, and a change of role starts a message."""
@@ -78,8 +73,6 @@ class Reply:
             part = self._parts.setdefault(key := (source, update.message_id), [])
             if not isinstance(part, list):
                 part = self._parts[key] = []
-            if not part:
-                self._open_turns.get(source, []).append(key)
             part.append(with_contents(update, said))
         return [update]
 
@@ -92,8 +85,7 @@ class Reply:
             if self._is_streamed and message.author_name is None:
                 message = copy(message)
                 message.author_name = source
-            self._parts[key := (source, message.message_id)] = message
-            self._open_turns.get(source, []).append(key)
+            self._parts[source, message.message_id] = message
             update = AgentResponseUpdate(
                 contents=message.contents,
                 role=message.role,
@@ -146,9 +138,8 @@ class Reply:
         rest = {name: min(n, self._metered.get(name, 0) - self._shown.get(name, 0)) for name, n in counts.items()}
         return {name: count for name, count in rest.items() if count > 0}
 
-    def messages(self, *, finished_only: bool = False) -> list[Message]:
-        unfinished = {key for keys in self._open_turns.values() for key in keys} if finished_only else ()
-        parts = [part for key, part in self._parts.items() if key not in unfinished]
+    def messages(self) -> list[Message]:
+        parts = self._parts.values()
         return [m for p in parts for m in (AgentResponse.from_updates(p).messages if isinstance(p, list) else [p])]
 
     def response(self, only: list[Message] | None = None) -> AgentResponse[Any]:

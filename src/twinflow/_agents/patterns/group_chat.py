@@ -27,6 +27,8 @@ class Chat:
         self.history: Sealed[list[Message]] = Sealed([])
         self.rounds = 0
         self.speaker: str | None = None
+        self.inputs: list[list[Message]] = []
+        """Under the Python API, those that came while a turn waited for an answer. Each gets a turn after it."""
         self._news: list[tuple[str | None, list[Message]]] = []
         """Messages that have not been passed on, with the member who said them, or None for the user."""
 
@@ -61,8 +63,10 @@ class Chat:
 
     def dump(self) -> dict[str, Any]:
         news = [list(entry) for entry in self._news]
-        return {"conversation": self.history, "round_index": self.rounds, "speaker": self.speaker, "news": news}
+        turn = {"conversation": self.history, "round_index": self.rounds, "speaker": self.speaker}
+        return turn | {"news": news, "inputs": self.inputs}
 
     def load(self, data: dict[str, Any]) -> None:
         self.history, self.rounds = sealed(data["conversation"]), data["round_index"]
+        self.inputs = data.get("inputs", [])
         self.speaker, self._news = data.get("speaker"), [(who, said) for who, said in data.get("news", ())]

@@ -1,7 +1,7 @@
 """Handoff: the tools by which an agent passes the conversation on, what the next one is shown, and the limits."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from copy import copy
 from typing import Any
 
@@ -11,7 +11,7 @@ from twinflow._agents import AgentLike
 from twinflow._agents.patterns import prompts
 from twinflow._agents.patterns.team import check_limit, id_of
 from twinflow._agents.transcript import with_contents
-from twinflow._agents.upstream import Agent, Content, FunctionTool, Message, MiddlewareTermination
+from twinflow._agents.upstream import Agent, Content, FunctionMiddleware, FunctionTool, Message, MiddlewareTermination
 from twinflow._core.call import Call
 from twinflow._core.errors import WorkflowConvergenceException
 
@@ -43,6 +43,13 @@ class HandoffTool(FunctionTool):
         raise MiddlewareTermination(result=[Content.from_text(self.result)])
 
 
+class _LetsToolsEndTurn(FunctionMiddleware):
+    """Under agent-framework-core 1.26, an agent with no function middleware takes the end of its turn for an error."""
+
+    async def process(self, context: Any, call_next: Callable[[], Awaitable[None]]) -> None:
+        await call_next()
+
+
 def complete_routes(declared: Routes, agents: Mapping[str, AgentLike]) -> Routes:
     """With none declared, all may hand off to all. A target's description stands in for a missing reason."""
     routes = declared or {source: {key: None for key in agents if key != source} for source in agents}
@@ -67,6 +74,7 @@ def with_tools(agent: Any, tools: Sequence[HandoffTool], *, first: bool, **optio
         names.add(tool.name)
     clone: Any = copy(agent)
     clone.context_providers = list(agent.context_providers)
+    clone.middleware = [*(agent.middleware or ()), _LetsToolsEndTurn()]
     clone.default_options = {**agent.default_options, **options, "tools": [*tools, *own] if first else [*own, *tools]}
     return clone
 

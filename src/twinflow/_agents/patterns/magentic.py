@@ -9,7 +9,6 @@ from twinflow._agents.patterns import prompts
 from twinflow._agents.patterns.group_chat import check_not_runaway
 from twinflow._agents.patterns.ledgers import MagenticContext, MagenticProgressLedger
 from twinflow._agents.patterns.manager import MANAGING, MagenticManagerBase
-from twinflow._agents.patterns.own_fields import Owned
 from twinflow._agents.sealed import Sealed, sealed
 from twinflow._agents.upstream import Message
 from twinflow._core.call import Call
@@ -27,7 +26,7 @@ class Task:
     _twinflow_is_data = True
 
     def __init__(self, manager: MagenticManagerBase) -> None:
-        self.owned = Owned(manager, manager._given)
+        self.owned = manager._for_session()
         self.earlier: list[Message] = []
         """The session's finished tasks and their answers, which a later task may refer to."""
         self.begin("", [])

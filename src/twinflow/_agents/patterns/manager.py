@@ -5,16 +5,19 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from contextvars import ContextVar
-from typing import Any, ClassVar, Self
+from copy import copy
+from typing import Any, ClassVar
 
 from twinflow._agents import AgentLike, is_agent
 from twinflow._agents.metering import Meter
 from twinflow._agents.patterns import prompts
 from twinflow._agents.patterns.ledgers import MagenticContext, MagenticProgressLedger, MagenticTaskLedger, read_ledger
+from twinflow._agents.patterns.own_fields import Owned
 from twinflow._agents.patterns.team import check_limit, describe_team, id_of, read_json
 from twinflow._agents.running import new_session, run_agent
 from twinflow._agents.upstream import Message
 from twinflow._core.call import Call
+from twinflow._core.patterns import Pattern, note_executor_class
 
 MAGENTIC_MANAGER_NAME = "magentic_manager"
 """The author of the plans, instructions and notices of a Magentic workflow."""
@@ -32,9 +35,9 @@ class UnreadableLedgerError(RuntimeError):
 class MagenticManagerBase(ABC):
     """Subclass this to lead a Magentic team in your own way.
 
-    Each session works on its own copy of the manager, which shares only what the constructor was given and what is
-    not data, such as a client. A checkpoint holds the fields that the session has changed if they are plain values or
-    messages. Save any others in `on_checkpoint_save`.
+    Each session works on its own copy of the manager, as it does of an executor, and the instance shows what the first
+    session has changed. A checkpoint holds the changed fields if they are plain values or messages. Save any others in
+    `on_checkpoint_save`.
 
     Args:
         max_stall_count: When the count of stalls goes above this, the team starts again with a new plan.
@@ -45,12 +48,12 @@ class MagenticManagerBase(ABC):
         ValueError: A limit is not a whole number, or is negative.
     """
 
-    _given: tuple[Any, ...]
+    _is_builders_own = False
+    """No caller has it, and none of its fields is changed in place."""
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        manager = super().__new__(cls)
-        manager._given = (*args, *kwargs.values())
-        return manager
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        note_executor_class(cls)
 
     def __init__(
         self, *, max_stall_count: int = 3, max_reset_count: int | None = None, max_round_count: int | None = None
@@ -82,6 +85,12 @@ class MagenticManagerBase(ABC):
 
     def on_checkpoint_restore(self, state: dict[str, Any]) -> None:
         """Take back what `on_checkpoint_save` returned."""
+
+    def _for_session(self) -> Owned[MagenticManagerBase]:
+        if self._is_builders_own:
+            return Owned(copy(self))
+        pattern = Pattern.of(self)
+        return Owned(pattern.take(self, may_show=True)[0], pattern)
 
 
 class StandardMagenticManager(MagenticManagerBase):

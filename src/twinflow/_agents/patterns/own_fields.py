@@ -1,7 +1,6 @@
-"""A user's manager belongs to one session, as an executor does. This copies it, and saves what the session changed."""
+"""A user's manager belongs to one session, as an executor does. This saves what the session has changed in it."""
 
-from collections.abc import Collection
-from copy import copy
+from collections.abc import Container
 from typing import Any, Generic, TypeVar
 
 from twinflow._agents.sealed import Sealed
@@ -13,30 +12,21 @@ M = TypeVar("M")
 
 
 class Owned(Generic[M]):
-    """One session's manager: a copy of the one given, unless that `is_new`.
-
-    The objects in `shared`, and what is not data, such as an agent, are neither copied nor saved.
-    """
+    """One session's manager. The objects whose ids are in `shared`, and what is not data, are not saved."""
 
     _twinflow_is_data = True
 
-    def __init__(self, given: M, shared: Collection[object] = (), *, is_new: bool = False) -> None:
-        self._shared = {id(value) for value in shared if type(value) not in IMMUTABLE}
-        twin = copy(given)
-        vars(twin).update(Image([vars(given)], self._shared).copy(vars(given), {id(given): twin}))
-        self.manager = given if is_new else twin
-        self._at_first = Sealed(vars(twin if is_new else given))
+    def __init__(self, manager: M, shared: Container[int] = ()) -> None:
+        self.manager, self._shared = manager, shared
+        self._at_first = Sealed(Image([vars(manager)], shared).copy(vars(manager), {id(manager): manager}))
         self._fields = vars(self.manager)
         """Through this, the engine undoes what a failed turn did to the manager."""
 
     def changes(self) -> dict[str, Any]:
         """The fields that this session has changed, as far as they hold plain values and messages."""
-        before = self._at_first.value
-        return {
-            name: value
-            for name, value in self._fields.items()
-            if id(value) not in self._shared and _is_plain(value) and (name not in before or before[name] != value)
-        }
+        before, shared = self._at_first.value, self._shared
+        own = {name: v for name, v in self._fields.items() if type(v) in IMMUTABLE or id(v) not in shared}
+        return {name: v for name, v in own.items() if _is_plain(v) and (name not in before or before[name] != v)}
 
     def restore(self, changes: dict[str, Any]) -> None:
         self._fields.update(changes)

@@ -74,6 +74,9 @@ class WorkflowFunction(Executor):
         replay = Replay(call, progress)
         replay.refuse_changed(f"the workflow {self.id!r}", progress.code, self._function.code)
         result = await replay.branches.run(self._body(replay, message))
+        if replay.branches.has_cut_short:
+            detail = "A branch was cancelled so that the function could pause. Put long work in a @step."
+            call.stage.hint(call, "branch.cancelled", detail)
         if replay.branches.requests or call.stage.is_saved:
             progress.state = packed(call, replay.state, "the workflow's state")
         if replay.branches.requests:

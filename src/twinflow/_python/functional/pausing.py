@@ -22,6 +22,8 @@ PATIENCE_SECONDS = 1.0
 """A branch may be waiting for a lock that a blocked task holds. After this long, the blocked tasks are cancelled."""
 LAST_SECONDS = 30.0
 """How much longer a branch that is in no step gets. It may be waiting for something that only the answer brings."""
+LONG_CALL_SECONDS = 600.0
+"""The same for one that is in a long call, which seldom depends on the answer. It is a model client's usual limit."""
 
 
 @define(eq=False)
@@ -58,6 +60,8 @@ class Branches:
         self._changed = Signal()
         self._changes = 0
         self._is_unwinding = self._is_over = False
+        self.has_cut_short = False
+        """Whether the pause has given up on a branch."""
 
     async def run(self, body: Coroutine[Any, Any, Any]) -> Any:
         """What the body returns, or None if it has paused, in which case `requests` is not empty."""
@@ -84,7 +88,8 @@ class Branches:
                     self._is_unwinding = True
                     self._blocks.wake()
             elif self._is_busy():
-                if not await self._changes_within(None if self._working else LAST_SECONDS):
+                if not await (self._changes_within(None) if self._working else self._changes_outside_steps()):
+                    self.has_cut_short = True
                     return
             else:
                 before = self._changes
@@ -95,6 +100,14 @@ class Branches:
 
     def _is_busy(self) -> bool:
         return bool(self._working) or self._tree.has_busy_branch(self._askers.values())
+
+    async def _changes_outside_steps(self) -> bool:
+        loop = asyncio.get_running_loop()
+        deadline, before = loop.time() + LONG_CALL_SECONDS, self._changes
+        while not await self._changes_within(LAST_SECONDS) and self._changes == before:
+            if loop.time() >= deadline or not self._tree.has_long_call(LAST_SECONDS):
+                return False
+        return True
 
     async def _changes_within(self, seconds: float | None) -> bool:
         done, _ = await asyncio.wait([self._changed.wait()], timeout=seconds)

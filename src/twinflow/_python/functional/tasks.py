@@ -5,11 +5,14 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import Callable, Collection, Coroutine, Generator
+from math import inf
+from types import FrameType
 from typing import Any
 
 Task = asyncio.Future[Any]
 _JOINERS = (asyncio.gather.__code__, asyncio.TaskGroup.create_task.__code__)
 _FRAMES_TO_JOINER = 5
+_SIGNALS = (asyncio.locks.__file__, asyncio.queues.__file__)
 
 
 class TaskTree:
@@ -44,6 +47,25 @@ class TaskTree:
                 waiting.add(task)
                 task = self._parents[task]
         return any(task not in waiting and self._parents[task] in waiting for task in self.branches)
+
+    def has_long_call(self, seconds: float) -> bool:
+        """Whether a branch is in a library's call, such as a model's, or in one sleep that is at least this long.
+
+        Any other may be waiting for a sibling: on a lock, a queue, an event or a future, or by polling.
+        """
+        for branch in self.branches:
+            awaited = branch.get_coro() if isinstance(branch, asyncio.Task) else None
+            while (frame := getattr(awaited, "cr_frame", None)) is not None and not _is_librarys(frame):
+                awaited = getattr(awaited, "cr_await", None)
+            if frame is None or frame.f_code.co_filename in _SIGNALS:
+                continue
+            if frame.f_code is not asyncio.sleep.__code__ or seconds <= frame.f_locals["delay"] < inf:
+                return True
+        return False
+
+
+def _is_librarys(frame: FrameType) -> bool:
+    return "-packages" in frame.f_code.co_filename or frame.f_globals.get("__package__") == "asyncio"
 
 
 class _Watched(Coroutine[Any, Any, Any]):

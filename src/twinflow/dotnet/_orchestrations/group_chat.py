@@ -117,7 +117,7 @@ class GroupChatHost(Hub):
         self._owned: Owned[GroupChatManager] | None = None
 
     async def _start(self, messages: list[Message], context: IWorkflowContext) -> None:
-        self._owned = Owned(self._new_manager(), is_new=True)
+        self._owned = Owned(self._new_manager())
         self._chat.history = Sealed(messages)
         self._chat.add_news(messages, None)
         await self._go_on(context)
@@ -157,7 +157,7 @@ class GroupChatHost(Hub):
     async def OnCheckpointRestoredAsync(self, context: IWorkflowContext) -> None:
         await super().OnCheckpointRestoredAsync(context)
         changes = await context.ReadStateAsync("Manager")
-        self._owned = None if changes is None else Owned(self._new_manager(), is_new=True)
+        self._owned = None if changes is None else Owned(self._new_manager())
         if self._owned is not None:
             self._owned.restore(changes)
             await called(self._owned.manager.OnCheckpointRestoredAsync, context)

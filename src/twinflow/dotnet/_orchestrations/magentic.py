@@ -121,6 +121,7 @@ class _Manager(StandardMagenticManager):
     """As .NET's: a plan is a user's message, no speaker means the first, and a stranger gets no second try."""
 
     language: str | None = None
+    _is_builders_own = True
 
     async def _draw_up(self, context: ledgers.MagenticContext, facts_prompt: str, plan_prompt: str) -> Message:
         return Message("user", (await super()._draw_up(context, facts_prompt, plan_prompt)).contents)
