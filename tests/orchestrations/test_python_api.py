@@ -2,12 +2,13 @@
 
 import json
 import threading
+from functools import partial
 
 import pytest
 from agent_framework import AgentResponse, Content, Message, MiddlewareTermination, function_middleware, tool
 
 import twinflow
-from twinflow import AgentExecutor, Executor, WorkflowContext, WorkflowConvergenceException, handler
+from twinflow import AgentExecutor, Executor, WorkflowContext, WorkflowConvergenceException, dotnet, handler
 from twinflow import orchestrations as teams
 from twinflow.testing import scripted_agent, scripted_manager
 
@@ -409,3 +410,50 @@ async def test_a_task_that_comes_while_a_plan_waits_for_review_follows_the_first
         True,
         True,
     )
+
+
+async def test_an_orchestrator_may_change_its_conversation_in_place(ann):
+    class Hub(teams.BaseGroupChatOrchestrator):
+        async def _handle_messages(self, messages, ctx):
+            self._full_conversation.extend(messages)
+            await self._close(" ".join(texts(self._full_conversation)), ctx)
+            self._full_conversation.pop()
+
+    store = twinflow.InMemoryCheckpointStorage()
+    for text in "One.", "Two.":
+        hub = Hub("hub", teams.ParticipantRegistry([AgentExecutor(ann)]))
+        workflow = teams.GroupChatBuilder(participants=[ann], orchestrator=hub, checkpoint_storage=store).build()
+        result = await workflow.session("s").run(text)
+    assert texts(result.get_outputs()) == ["One. Two."]
+
+
+async def test_agents_whose_names_are_not_ascii_get_handoff_tools_of_their_own():
+    desk, *others = team = [scripted_agent(name, "Hello.") for name in ("前台", "账单", "退款")]
+    await teams.HandoffBuilder(participants=team).with_start_agent(desk).build().run("Go.")
+    names = {each.name for each in desk.client.calls[0].tools}
+    assert (len(names), all(map(str.isascii, names))) == (len(others), True)
+
+
+@pytest.mark.parametrize("api", ["python", "dotnet"])
+async def test_a_member_that_only_listens_costs_no_write_of_its_own(api):
+    class Counting(twinflow.InMemoryCheckpointStorage):
+        entries = 0
+
+        async def update(self, update):
+            self.entries += len(update.journal)
+            await super().update(update)
+
+    async def entries(size):
+        team, store = [scripted_agent(f"a{number}", "Hello.") for number in range(size)], Counting()
+        if api == "python":
+            builder = teams.GroupChatBuilder(participants=team, selection_func=in_order, max_rounds=3)
+            await builder.with_checkpointing(store).build().run("Go.")
+        else:
+            manager = partial(dotnet.RoundRobinGroupChatManager, MaximumIterationCount=3)
+            workflow = dotnet.AgentWorkflowBuilder.CreateGroupChatBuilderWith(manager).AddParticipants(team).Build()
+            async with dotnet.InProcessExecution.RunAsync(workflow, "Go.", dotnet.CheckpointManager(store)):
+                pass
+        assert [len(agent.client.calls) for agent in team[:3]] == [1, 1, 1]
+        return store.entries
+
+    assert await entries(8) == await entries(4)

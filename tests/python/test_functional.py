@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 import pytest
@@ -15,6 +16,7 @@ from twinflow import (
     RunContext,
     WorkflowBuilder,
     WorkflowEvent,
+    WorkflowException,
     WorkflowExecutor,
     current_step_key,
     get_run_context,
@@ -575,3 +577,79 @@ async def test_the_pause_waits_for_a_long_call_that_is_in_no_step_up_to_its_limi
 
     assert list(asked(await slow.run("go")).values()) == (["early", "late"] if limit else ["early"])
     assert ("A branch was cancelled" in caplog.text) == (not limit)
+
+
+@pytest.mark.parametrize("trouble", [TimeoutError, ConnectionError])
+@pytest.mark.parametrize("pauses", [True, False], ids=["request", "failure"])
+async def test_a_replay_takes_the_fallback_that_a_timeout_led_to(built, trouble, pauses, ran):
+    @step
+    async def fetch() -> str:
+        ran.append("fetch")
+        if ran.count("fetch") == 1 and trouble is TimeoutError:
+            await asyncio.Future()
+        if ran.count("fetch") == 1:
+            raise trouble
+        return "fresh"
+
+    @step
+    async def file(text: str) -> str:
+        ran.append(text)
+        return text
+
+    @workflow
+    async def report(_: str, ctx: RunContext) -> str:
+        try:
+            # A timeout of 0 on the step's own task leaves nothing to the clock.
+            if trouble is TimeoutError:
+                async with asyncio.timeout(0):
+                    text = await fetch()
+            else:
+                text = await asyncio.wait_for(fetch(), 600)
+        except trouble:
+            text = "cached"
+        await file(text)
+        if failures:
+            raise failures.pop()
+        return text + (await ctx.request_info(text, str, request_id="r") if pauses else "!")
+
+    failures = [] if pauses else [LookupError()]
+    with nullcontext() if pauses else pytest.raises(LookupError):
+        await built(report).session("s").run("go")
+    result = await built(report).session("s").run(**{"responses": {"r": "!"}} if pauses else {"message": "go"})
+    assert (result.get_outputs(), ran) == (["cached!"], ["fetch", "cached"])
+
+
+async def test_a_timeout_that_fails_the_function_gives_the_step_another_chance(built, ran):
+    @step
+    async def fetch() -> str:
+        ran.append("fetch")
+        return await asyncio.Future() if len(ran) == 1 else "fresh"
+
+    @workflow
+    async def report(_: str) -> str:
+        async with asyncio.timeout(600 if ran else 0):
+            return await fetch()
+
+    with pytest.raises(TimeoutError):
+        await built(report).session("s").run("go")
+    assert (await built(report).session("s").run("go")).get_outputs() == ["fresh"]
+
+
+async def test_a_replay_that_does_not_cancel_the_same_step_is_refused(monkeypatch, ran):
+    monkeypatch.setattr("twinflow._python.functional.replay.SLACK_SECONDS", 0)
+
+    @step
+    async def fetch() -> None:
+        ran.append("fetch")
+        await asyncio.Future()
+
+    @workflow
+    async def report(_: str, ctx: RunContext) -> str:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None if ran else 0):
+                await fetch()
+        return await ctx.request_info("cached", str, request_id="r")
+
+    await (flow := report.build()).run("go")
+    with pytest.raises(WorkflowException, match="cancelled the step 'fetch' before"):
+        await flow.run(responses={"r": "ok"})

@@ -41,6 +41,7 @@ from twinflow._core.copying import IMMUTABLE
 from twinflow._core.data import Image
 from twinflow._local.ids import new_uuid
 from twinflow._local.invocation import Invocation
+from twinflow._local.steps import run_step
 
 T = TypeVar("T")
 
@@ -195,6 +196,27 @@ class Conversation:
         self._unsent = Sealed(unsent[taken:]) if self._owed else _NOTHING
         self._owed = self._owed and [count - taken for count in self._owed[1:]]
         return reply
+
+    async def respond_once(self, call: Call, on_update: OnUpdate | None, arguments: Mapping[str, Any]) -> Reply | None:
+        """`respond` as a recorded step, so that a handler with many replies is retried from the one that failed."""
+        if self.is_waiting or not (call.stage.is_resumable or call.stage.is_saved):
+            return await self.respond(call, on_update, arguments)
+        replies: list[Reply] = []
+
+        async def take_turn() -> list[Any]:
+            reply = await self.respond(call, on_update, arguments)
+            assert reply is not None
+            replies.append(reply)
+            return [self.dump(), reply.given, reply.response, reply.requests]
+
+        after, *fields = await run_step(call, "reply", take_turn, (), {}, threaded=False, by_name=True)
+        if not replies:
+            self.load(after)
+            replies.append(Reply(*fields))
+            for message in replies[0].response.messages:
+                if on_update is not None:
+                    await on_update(_as_update(message))
+        return replies[0]
 
     async def resume(self, call: Call, on_update: OnUpdate | None, arguments: Mapping[str, Any]) -> Reply:
         """Go on with the paused turn, whose requests are all settled."""

@@ -17,6 +17,8 @@ _TOOL_TRAFFIC = frozenset((*CALLS, *RESULTS))
 
 CANCELLED = "cancelled"
 """The `exception` of the result that stands in for a cancelled call's."""
+ASKS_FOR_CHAT = "twinflow_asks_for_chat"
+"""Marks the call by which a workflow that is an agent asks for the user's next message."""
 _ECHO = "twinflow_echo"
 _APPROVALS = frozenset({"function_approval_request", "function_approval_response"})
 
@@ -27,6 +29,10 @@ def as_messages(given: str | Message | Iterable[str | Message]) -> list[Message]
     """A string is a user's message."""
     items = [given] if isinstance(given, str | Message) else given
     return [Message("user", [item]) if isinstance(item, str) else item for item in items]
+
+
+def asks_for_chat(request: object) -> bool:
+    return isinstance(request, Content) and ASKS_FOR_CHAT in request.additional_properties
 
 
 def with_contents(holder: _Holder, contents: list[Content]) -> _Holder:

@@ -25,6 +25,7 @@ class Session:
     """All of a session's state. A checkpoint is this object."""
 
     __slots__ = (
+        "agent_calls",
         "arguments",
         "arguments_id",
         "children",
@@ -77,6 +78,8 @@ class Session:
         """Those that were passed in another process, and could not be saved."""
         self.spent: tuple[str, ...] = ()
         """After time travel: pending requests that the abandoned timeline has answered."""
+        self.agent_calls: Sequence[list[str]] = ()
+        """If the workflow is an agent, for each call of it: the key of its work, and what was said, as JSON."""
         self.nested_stalls: dict[str, tuple[Stall, ...]] = {}
         self.losses: list[Loss] = []
         """Not yet announced."""

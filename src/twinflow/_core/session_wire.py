@@ -54,6 +54,8 @@ class SessionWire(Wire):
             data["arguments"] = {name: self.try_encode(value) for name, value in session.arguments.items()}
             data["arguments"] |= {name: [] for name in session.missing_arguments}
             data["arguments_id"] = session.arguments_id
+        if session.agent_calls:
+            data["agent_calls"] = list(session.agent_calls)
         if session.spent:
             data["spent"] = list(session.spent)
         if session.usage:
@@ -84,6 +86,7 @@ class SessionWire(Wire):
         session.arguments = {name: self._open_codec.decode(v[0], name) for name, v in arguments.items() if v}
         session.missing_arguments = tuple(name for name, value in arguments.items() if not value)
         session.arguments_id = data.get("arguments_id", "")
+        session.agent_calls = data.get("agent_calls", ())
         session.spent = tuple(data.get("spent", ()))
         session.usage = load_tally(data.get("usage", []))
         return session

@@ -49,6 +49,8 @@ class Command:
     """Where to go on from, in place of the session's latest state."""
     compose: Callable[[Session], Sequence[Arrival]] | None = None
     """For a call whose meaning depends on what the session waits for: gives `arrivals`, once it is loaded."""
+    on_rest: Callable[[Session], None] | None = None
+    """Called when the work is done, before the checkpoint of that."""
     replay: bool = False
     arguments: Mapping[str, Any] | None = None
     convert: Callable[[Request, Any], Any] | None = None

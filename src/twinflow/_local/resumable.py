@@ -251,6 +251,8 @@ class Resumable(UndoingInvocation):
         for turn in turns if self.session.children else ():
             if turn.executor_id in self.session.children:
                 self.session.children[turn.executor_id].unfinished = None
+        if self.command.on_rest is not None and (self.session.halt_requested or not self.session.has_work):
+            self.command.on_rest(self.session)
         if self.recorder is None:
             return None
         return self._checkpoint(turns) if self.parent is None else pause_for(self._record_step(self.recorder))

@@ -140,6 +140,11 @@ class Steps:
             await stage.record_step(self._call.turn, each)
         return self._recorded(key, where) if isinstance(records[key], str) else result
 
+    def pass_errors(self, ended: str, lane: str) -> None:
+        """What the steps of a lane that has ended raised, this one has caught."""
+        if ended != lane and ended in self._caught:
+            self._caught.setdefault(lane, []).extend(self._caught.pop(ended))
+
     def forget_escaped(self, failure: BaseException | None) -> None:
         """An error that the turn fails with was only noted on its way out, so its step is to run again."""
         causes, pending = set(), [failure]

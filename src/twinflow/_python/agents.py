@@ -12,7 +12,7 @@ from attrs import evolve
 from twinflow._agents import AgentLike, is_agent
 from twinflow._agents.conversation import Conversation, Reply, saved_types
 from twinflow._agents.running import OnUpdate
-from twinflow._agents.transcript import as_messages
+from twinflow._agents.transcript import as_messages, asks_for_chat
 from twinflow._agents.upstream import AgentResponse, AgentResponseUpdate, AgentSession, Content, Message
 from twinflow._core.actor import Actor
 from twinflow._core.call import Call
@@ -204,6 +204,8 @@ class AgentExecutor(Executor):
             await self._pass_on(reply, ctx)
 
     async def _pass_on(self, reply: Reply, ctx: _Context) -> None:
+        if reply.requests and not ctx.is_streaming() and any(map(asks_for_chat, reply.requests.values())):
+            await yield_as_is(ctx, AgentResponse(messages=_latest_words(reply.response.messages)))
         for request_id, request in reply.requests.items():
             await ctx.request_info(request, Content, request_id=request_id)
         if reply.requests:
@@ -246,6 +248,12 @@ class _AgentActor(ExecutorActor):
 
     def forget(self, request_id: str) -> None:
         self.executor._conversation.settle(request_id, None)
+
+
+def _latest_words(messages: list[Message]) -> list[Message]:
+    """What a workflow that is an agent has said since its last answer. The user needs that in order to reply."""
+    start = max((place for place, message in enumerate(messages, 1) if message.role == "tool"), default=0)
+    return [message for message in messages[start:] if message.text]
 
 
 def _on_update(ctx: _Context) -> OnUpdate | None:

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 class WorkflowHostAgent(BaseWorkflowAgent):
     """Made by `Workflow.AsAIAgent`. It is run as any `agent_framework` agent is."""
 
+    _gives_history = False
+
     def __init__(
         self,
         sessions: Sessions,

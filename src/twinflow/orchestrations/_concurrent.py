@@ -9,6 +9,7 @@ from typing import Any, Never, Self, Unpack
 
 from twinflow._agents.transcript import as_messages
 from twinflow._agents.upstream import AgentResponse, Message
+from twinflow._core.errors import WorkflowException
 from twinflow._python.agents import AgentExecutorRequest, AgentExecutorResponse, yield_as_is
 from twinflow._python.context import WorkflowContext
 from twinflow._python.executor import Executor
@@ -26,19 +27,26 @@ class _DispatchToAllParticipants(Executor):
 
     @handler
     async def from_request(self, request: AgentExecutorRequest, ctx: _Dispatching) -> None:
+        call = ctx._call
+        for waiting in call.stage.pending.values():
+            if any(waiting.executor_id in edge.targets for edge in call.stage.graph.outgoing[self.id]):
+                raise WorkflowException(
+                    f"{waiting.executor_id!r} still waits for an answer to {waiting.id!r}, so the replies to two "
+                    "inputs would be mixed. Answer or cancel that request, and then send this input again."
+                )
         await ctx.send_message(request)
 
     @handler
     async def from_str(self, text: str, ctx: _Dispatching) -> None:
-        await ctx.send_message(AgentExecutorRequest(as_messages(text)))
+        await self.from_messages([text], ctx)
 
     @handler
     async def from_message(self, message: Message, ctx: _Dispatching) -> None:
-        await ctx.send_message(AgentExecutorRequest([message]))
+        await self.from_messages([message], ctx)
 
     @handler
     async def from_messages(self, messages: list[str | Message], ctx: _Dispatching) -> None:
-        await ctx.send_message(AgentExecutorRequest(as_messages(messages)))
+        await self.from_request(AgentExecutorRequest(as_messages(messages)), ctx)
 
 
 class _AggregateAgentConversations(Executor):

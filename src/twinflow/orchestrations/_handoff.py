@@ -14,6 +14,7 @@ from twinflow._agents.patterns.team import called, check_limit, check_names, id_
 from twinflow._agents.sealed import Sealed, sealed
 from twinflow._agents.transcript import as_messages, unheard
 from twinflow._agents.upstream import Agent, AgentResponse, AgentResponseUpdate, AgentSession, Message
+from twinflow._core.digests import digest_of
 from twinflow._python.agents import (
     AgentExecutor,
     AgentExecutorRequest,
@@ -173,8 +174,9 @@ class HandoffAgentExecutor(AgentExecutor):
             await ctx.send_message(AgentExecutorRequest(messages, should_respond=False))
 
     async def _respond(self, ctx: WorkflowContext[Any, Any], nudge: Sequence[Message] = ()) -> None:
+        respond = self._conversation.respond if self._autonomy is None else self._conversation.respond_once
         while not await self._is_over():
-            reply = await self._conversation.respond(ctx._call, _on_update(ctx), _run_arguments(ctx._call))
+            reply = await respond(ctx._call, _on_update(ctx), _run_arguments(ctx._call))
             if reply is None or not await self._goes_on_after(reply, ctx):
                 return
 
@@ -221,7 +223,11 @@ class HandoffAgentExecutor(AgentExecutor):
 
 
 def _tool_name(target: str) -> str:
-    return (handoff.TOOL_PREFIX + re.sub("[^A-Za-z0-9_-]", "_", target))[:_LONGEST_TOOL_NAME]
+    """Providers take only short names in ASCII. A digest stands for whatever that loses, so that names stay apart."""
+    name = handoff.TOOL_PREFIX + re.sub("[^A-Za-z0-9_-]", "_", target)
+    if target.isascii() and len(name) <= _LONGEST_TOOL_NAME:
+        return name
+    return f"{name[: _LONGEST_TOOL_NAME - 9]}_{digest_of(target)[:8]}"
 
 
 class HandoffBuilder(OrchestrationBuilder):

@@ -217,8 +217,14 @@ class BaseGroupChatOrchestrator(Executor, ABC):
         self._chat.rounds = rounds
 
     @property
-    def _full_conversation(self) -> Sequence[Message]:
-        return tuple(self._chat.history.value)
+    def _full_conversation(self) -> list[Message]:
+        # A subclass may change it in place, which must not reach a list that a checkpoint or an undo still holds.
+        self._chat.history = Sealed(self._get_conversation())
+        return self._chat.history.value
+
+    @_full_conversation.setter
+    def _full_conversation(self, messages: list[Message]) -> None:
+        self._chat.history = Sealed(list(messages))
 
     def _get_conversation(self) -> list[Message]:
         return list(self._chat.history.value)

@@ -190,7 +190,6 @@ class _Loop(Loop):
     author = MAGENTIC_MANAGER_NAME
     keeps_planning = False
     least_rounds = 1
-    resets_on = Exception
 
     def __init__(self, hub: MagenticOrchestrator, ctx: WorkflowContext[Any, Any]) -> None:
         super().__init__(hub._own_task(), hub._participant_registry.participants, hub._require_plan_signoff, ctx._call)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Container, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from copy import copy
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 from attrs import Factory, define
@@ -14,17 +15,20 @@ from twinflow._agents.as_agent.carried import CarriedStorage
 from twinflow._agents.as_agent.events import Events, Output, TurnStart, events_of
 from twinflow._agents.as_agent.incoming import (
     WITHDRAWN,
+    EarlierAnswerUnfinished,
     answer_key,
     answerable,
     as_input,
     count_resent,
     read_answers,
+    takes_chat,
     words_only,
 )
+from twinflow._agents.as_agent.past_calls import conversation_of, finished_calls, note_call
 from twinflow._agents.as_agent.providers import ProviderContext
 from twinflow._agents.as_agent.reply import Reply
 from twinflow._agents.metering import CURRENT_METER, LISTENER, Meter
-from twinflow._agents.transcript import Key, as_echo, identified, key_of
+from twinflow._agents.transcript import ASKS_FOR_CHAT, Key, as_echo, identified, key_of
 from twinflow._agents.upstream import (
     AgentInvalidRequestException,
     AgentResponse,
@@ -35,6 +39,7 @@ from twinflow._agents.upstream import (
     Message,
     agent_framework,
 )
+from twinflow._core.errors import AlreadyAnsweredError
 from twinflow._core.messages import Request
 from twinflow._core.session import Session
 from twinflow._core.validation import check_session_id
@@ -51,6 +56,8 @@ if TYPE_CHECKING:
 
 _STATE_KEY = "twinflow"
 """Of the dict in an `AgentSession`'s state that holds our own notes on it."""
+_MAX_REFUSALS = 5
+"""How often a call may cancel the requests of an earlier one, whose model may ask again each time."""
 
 
 @define
@@ -64,8 +71,12 @@ class AgentCall:
     storage: CheckpointStorage | None
     arguments: Mapping[str, Any]
     responses: Mapping[str, Any] = Factory(dict)
-    heard: list[Message] = Factory(list)
+    earlier: list[Message] = Factory(list)
+    """The conversation before it, if the agent's history providers lack that."""
+    new: list[Message] = Factory(list)
     """What the caller has said that is new."""
+    has_new_words: bool = False
+    """Whether it brings words, and not answers that name their requests."""
     outputs: list[Message] = Factory(list)
     """Under the .NET API, the messages of the workflow's own outputs."""
     invocation: Invocation | None = None
@@ -78,6 +89,8 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
     _sessions: Sessions
     _request_names: Container[str]
     """The names of the function calls that stand for requests."""
+    _gives_history = True
+    """Whether the start executor is sent the conversation so far with each turn."""
     _outer: tuple[Meter, Callable[[], None] | None] | None = None
     _is_tool = False
 
@@ -225,13 +238,22 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
             def compose(loaded: Session) -> Sequence[Arrival]:
                 if carried is not None:
                     carried.follow(loaded, events, self._output_in)
+                # A request of the attempt that failed could not be answered then, so the caller needs it again.
+                command.shows_requests = loaded.unfinished is not None and loaded.unfinished.setback is not None
                 return self._arrivals(call, loaded, providers, state)
 
+            sink = self._remembering(call, command, events) if carried is None else carried.events
+            play = partial(self._sessions.run, session_id, store, feed=feed, named=call.session is not None)
             command.compose, token = compose, LISTENER.set(reply)
-            sink = events if carried is None else carried.events
             try:
-                named = call.session is not None
-                call.invocation = await self._sessions.run(session_id, store, command, sink, feed, named=named)
+                try:
+                    call.invocation = await play(command, sink)
+                except (AlreadyAnsweredError, EarlierAnswerUnfinished):
+                    if not call.has_new_words:
+                        raise
+                    call.invocation = await _finish_earlier(play, command, sink)
+                    if call.invocation.has_succeeded:
+                        call.invocation = await play(command, sink)
             finally:
                 LISTENER.reset(token)
             call.invocation.live.end_observation()  # Nothing else would end a session's span.
@@ -251,10 +273,31 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
         if failure is None:
             if carried is not None:
                 carried.keep()
-            state["turns"], _ = state.get("turns", 0) + 1, state.pop("occasion", None)
+            state["turns"] = state.get("turns", 0) + 1
             remembered = copy(call.response)
             remembered.messages = words_only(remembered.messages)
-            await providers.after(call.heard, remembered)
+            await providers.after([*call.earlier, *call.new], remembered)
+
+    def _remembering(self, call: AgentCall, command: Command, events: Events) -> Events:
+        """A sink that passes its events on, and has the call noted in the session before its last checkpoint."""
+        sink, shown = Events(), list[Any]()
+        is_kept = self._gives_history and call.session is not None
+
+        def emit(event: Any) -> None:
+            if is_kept and not isinstance(event, Request):
+                shown.append(event)
+            events.emit(event)
+
+        def note(session: Session) -> None:
+            reply = Reply(session.id, None, is_streamed=call.stream)  # The caller's own may lag behind.
+            with suppress(AgentInvalidRequestException):  # The caller gets it from its own.
+                for event in shown:
+                    self._updates_for(event, reply, call)
+            said = [*call.new, *words_only(reply.messages())] if is_kept else []
+            note_call(session, said, self._sessions.engine.open_codec)
+
+        sink.emit, command.on_rest = emit, note
+        return sink
 
     async def _locate(
         self, call: AgentCall, given: list[Message], command: Command
@@ -287,18 +330,22 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
         has_spoken = not is_first and not state.get("turns")
         old = 0 if self._outer else count_resent(given, history, has_spoken=has_spoken, asks_by=self._request_names)
         earlier = history or [m for m in words_only(given[:old]) if m.message_id is not None or is_first]
+        if not earlier and self._gives_history:
+            earlier = conversation_of(session, self._sessions.engine.open_codec)
         # The ids stay the same until a call succeeds, so that the session knows a repeated call for what it is.
-        occasion = str(state.get("turns", 0)) if self._outer else state.setdefault("occasion", new_hex_id())
+        occasion = str(state.get("turns", 0)) if self._outer else f"{session.id} {len(finished_calls(session))}"
+        call.earlier, call.new = [] if history else list(earlier), []
         new, requests = _with_ids(given[old:], occasion), answerable(session)
         # As upstream's callers must, one may give the earlier answers again along with the new.
         answers = {key: value for key, value in call.responses.items() if key in requests} or dict(call.responses)
         if not answers and (given or call.given is None):
-            answers = read_answers(new, requests, is_waiting=bool(session.open_requests()))
+            call.has_new_words = bool(words_only(new))
+            answers = read_answers(new, session)
         if answers:
             return [self._settling(key, value, requests.get(key), call, occasion) for key, value in answers.items()]
         if not call.given and (call.checkpoint_id is not None or session.has_work or requests):
             return ()
-        call.heard = [*(() if history else earlier), *new]
+        call.new = new
         inputs = self._inputs(call, list(map(as_echo, earlier)), [*providers.context, *new], is_first=is_first)
         return list(map(Input, inputs))
 
@@ -308,7 +355,7 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
         self._request_ids.pop(getattr(request.data, "call_id", None) or "", None)
         if isinstance(value, list) and value and all(isinstance(item, Message) for item in value):
             value = _with_ids(value, occasion)
-            call.heard += value
+            call.new += value
         return Withdrawal(key) if value is WITHDRAWN else Answer(key, self._answer(request, value))
 
     def _output_in(self, event: Any) -> Output | None:
@@ -325,9 +372,23 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
         if not (isinstance(content, Content) and content.user_input_request and content.type != "text"):
             content = self._request_call(event)
             content.user_input_request = True  # So that a workflow which has this agent as a step asks in turn.
+            if self._outer is not None and takes_chat(event):
+                content.additional_properties[ASKS_FOR_CHAT] = True
         elif call.session is None and content.call_id not in (None, event.id):
             self._request_ids[str(content.call_id)] = event.id
         return reply.add_messages(event.executor_id, [Message("assistant", [content], author_name=event.executor_id)])
+
+
+async def _finish_earlier(play: Callable[..., Awaitable[Invocation]], later: Command, events: Events) -> Invocation:
+    """Finish the work of an earlier call, whose caller has moved on. What it asks for, but for words, is cancelled."""
+    sink, arrivals = Events(), list[Arrival]()
+    sink.emit = lambda event: None if isinstance(event, Request) else events.emit(event)
+    for _ in range(1 + _MAX_REFUSALS):
+        invocation = await play(Command(arrivals, arguments=later.arguments), sink)
+        arrivals = [Withdrawal(key) for key, each in invocation.session.requests.items() if not takes_chat(each)]
+        if not (arrivals and invocation.has_succeeded):
+            break
+    return invocation
 
 
 async def _awaited(updates: AsyncGenerator[AgentResponseUpdate, None], call: AgentCall) -> AgentResponse[Any]:

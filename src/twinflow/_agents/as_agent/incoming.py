@@ -1,19 +1,33 @@
 """What the messages of one call mean to a session: old news, answers to its requests, or a new turn."""
 
 import json
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from typing import Any
 
-from twinflow._agents.transcript import CALLS, CANCELLED, RESULTS, as_echo, is_known, keys_of, with_contents
+from twinflow._agents.transcript import (
+    CALLS,
+    CANCELLED,
+    RESULTS,
+    as_echo,
+    asks_for_chat,
+    is_known,
+    keys_of,
+    with_contents,
+)
 from twinflow._agents.upstream import AgentInvalidResponseException, Content, Message
 from twinflow._core.annotations import is_compatible, matcher
 from twinflow._core.messages import Request
+from twinflow._core.recovery import can_reopen, is_blocked, owed_by
 from twinflow._core.session import Session
 from twinflow._local.coercion import checked_response
 
 WITHDRAWN: Any = object()
 """In place of an answer, for a request that the caller has cancelled."""
+
+
+class EarlierAnswerUnfinished(Exception):
+    """New words have come, and the work that an earlier answer began must end before it is clear what they mean."""
 
 
 def as_input(given: Any) -> list[Message]:
@@ -73,12 +87,20 @@ def answerable(session: Session) -> dict[str, Request]:
     return {key: each.request for key, each in receipts.items() if each.request} | session.open_requests()
 
 
-def read_answers(new: list[Message], requests: Mapping[str, Request], *, is_waiting: bool) -> dict[str, Any]:
+def waiting_requests(session: Session) -> list[Request]:
+    """Without those that the caller has not seen, or may not answer yet. They come again when the call is repeated."""
+    unseen = {item.request_id for item in owed_by(session)}
+    return [r for r in session.open_requests().values() if r.id not in unseen and not is_blocked(session, r)]
+
+
+def read_answers(new: list[Message], session: Session) -> dict[str, Any]:
     """The answers among the messages, by request id. With none, the messages begin a new turn.
 
     Raises:
         AgentInvalidResponseException: The session waits, and some of this answers nothing.
+        EarlierAnswerUnfinished: As that says.
     """
+    requests = answerable(session)
     by_call = {r.data.call_id: key for key, r in requests.items() if isinstance(r.data, Content) and r.data.call_id}
     own_calls = {content.call_id for message in new for content in message.contents if content.type in CALLS}
     answers, plain = {}, words_only(new)
@@ -86,9 +108,15 @@ def read_answers(new: list[Message], requests: Mapping[str, Request], *, is_wait
         if (key := answer_key(content)) is not None and (key in requests or key not in own_calls):
             key = key if key in requests else by_call.get(key, key)
             answers[key] = _value_of(content, requests[key]) if key in requests else content
-    if plain and len(requests) == 1 and _takes_chat(request := next(iter(requests.values()))):
-        return {request.id: plain}
-    if plain and (answers or is_waiting):
+    if not plain:
+        return answers
+    waiting = waiting_requests(session)
+    answered = [each.request for each in session.unfinished.answers.values()] if session.unfinished else []
+    if len(asking := waiting or answered) == 1 and (request := asking[0]) is not None and takes_chat(request):
+        return {request.id: _as_chat_answer(plain, request)}
+    if not (answers or waiting) and answered and not any(r and can_reopen(session, r.id) for r in answered):
+        raise EarlierAnswerUnfinished
+    if answers or waiting:
         raise AgentInvalidResponseException(
             f"Unexpected content while the workflow waits for answers to {', '.join(map(repr, requests or answers))}. "
             "Send only approval responses and function results, or end the session."
@@ -96,9 +124,16 @@ def read_answers(new: list[Message], requests: Mapping[str, Request], *, is_wait
     return answers
 
 
-def _takes_chat(request: Request) -> bool:
-    """As a handoff's request for the user's next message does."""
-    return not matcher(request.response_type)("") and is_compatible(list[Message], request.response_type)
+def takes_chat(request: Request) -> bool:
+    """As a handoff's request for the user's next message does, also when it comes from a workflow that is a step."""
+    is_chat_type = not matcher(request.response_type)("") and is_compatible(list[Message], request.response_type)
+    return is_chat_type or asks_for_chat(request.data)
+
+
+def _as_chat_answer(messages: list[Message], request: Request) -> list[Message] | Content:
+    if not asks_for_chat(request.data):
+        return messages
+    return Content.from_function_result(request.data.call_id, result=json.dumps([m.to_dict() for m in messages]))
 
 
 def _value_of(answer: Content, request: Request) -> Any:
@@ -112,6 +147,6 @@ def _value_of(answer: Content, request: Request) -> Any:
     if isinstance(text := answer.result, str) and not fits(text):
         with suppress(ValueError):  # `Content.from_function_result` turns any value into JSON text.
             return checked_response(request.id, request.response_type, json.loads(text))
-        if _takes_chat(request):
+        if takes_chat(request):
             return [Message("user", [text])]
     return answer.result

@@ -1,6 +1,7 @@
 """The agent's context providers, around one call."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
 from twinflow._agents.upstream import AgentResponse, AgentSession, HistoryProvider, Message, SessionContext
@@ -28,7 +29,7 @@ class ProviderContext(SessionContext):
         for provider in self._providers:
             if provider.source_id not in histories or provider.load_messages:
                 await provider.before_run(**self._arguments_for(provider))
-        self.history = self.get_messages(sources=histories) if histories else []
+        self.history = list(map(_as_input, self.get_messages(sources=histories))) if histories else []
         self.context = self.get_messages(exclude_sources=histories)
 
     async def after(self, heard: list[Message], response: AgentResponse[Any]) -> None:
@@ -39,3 +40,10 @@ class ProviderContext(SessionContext):
     def _arguments_for(self, provider: Any) -> dict[str, Any]:
         state = self._session.state.setdefault(provider.source_id, {})
         return {"agent": self._agent, "session": self._session, "context": self, "state": state}
+
+
+def _as_input(message: Message) -> Message:
+    """An agent leaves out of its own history any message that is marked as coming from a provider."""
+    message = copy(message)
+    message.additional_properties = {k: v for k, v in message.additional_properties.items() if k != "_attribution"}
+    return message

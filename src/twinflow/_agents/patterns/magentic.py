@@ -66,8 +66,6 @@ class Loop(ABC):
     """Whether the history keeps the planning exchanges and every plan, or only the plan that is followed."""
     least_rounds: ClassVar[int]
     """A lower limit on rounds counts as this."""
-    resets_on: ClassVar[type[Exception]]
-    """The failures of a progress check that make the team start again. Any other fails the run."""
 
     def __init__(self, task: Task, team: dict[str, str], needs_review: bool, call: Call) -> None:
         self._task, self._team, self._needs_review = task, team, needs_review
@@ -138,7 +136,7 @@ class Loop(ABC):
         task = self._task
         try:
             ledger = task.ledger = await self._manager.create_progress_ledger(self._context())
-        except self.resets_on as error:
+        except self._manager._unusable_ledger as error:
             # The error's text may quote the conversation, and front ends pass warnings on.
             await self.warn(f"The manager gave no progress ledger ({type(error).__name__}), so the team starts again.")
             return None

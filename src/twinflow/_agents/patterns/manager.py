@@ -48,6 +48,8 @@ class MagenticManagerBase(ABC):
         ValueError: A limit is not a whole number, or is negative.
     """
 
+    _unusable_ledger: ClassVar[tuple[type[Exception], ...]] = (ValueError, RuntimeError, LookupError, TypeError)
+    """The failures of a progress check that make the team start again. Any other, such as an outage, fails the turn."""
     _is_builders_own = False
     """No caller has it, and none of its fields is changed in place."""
 
@@ -73,7 +75,11 @@ class MagenticManagerBase(ABC):
 
     @abstractmethod
     async def create_progress_ledger(self, magentic_context: MagenticContext) -> MagenticProgressLedger:
-        """Judge the progress, and say who does what next. If this raises, the team starts again."""
+        """Judge the progress, and say who does what next.
+
+        A `ValueError`, `RuntimeError`, `LookupError` or `TypeError` counts as an unusable ledger, and the team starts
+        again. Any other error, such as a lost connection, fails the turn, which can then be retried.
+        """
 
     @abstractmethod
     async def prepare_final_answer(self, magentic_context: MagenticContext) -> Message:
@@ -118,6 +124,7 @@ class StandardMagenticManager(MagenticManagerBase):
     """
 
     MANAGER_NAME: ClassVar[str] = "StandardMagenticManager"
+    _unusable_ledger = (UnreadableLedgerError,)
 
     def __init__(
         self,

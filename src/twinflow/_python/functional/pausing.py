@@ -145,9 +145,14 @@ class Branches:
         if self._is_unwinding and not self._is_busy():
             self._root.cancel()  # It may be about to take a cancelled request for a result of `gather`.
 
+    @property
+    def is_stopping(self) -> bool:
+        """Whether a cancellation may now be the pause's or the run's, and not the function's own."""
+        return self._is_unwinding or self._is_over
+
     def check_answered(self, scope: Scope) -> None:
         """A step that has swallowed the cancellation of its request has no true result."""
-        if scope.blocked and (self._is_unwinding or self._is_over):
+        if scope.blocked and self.is_stopping:
             raise asyncio.CancelledError
 
     async def block(self, scope: Scope, key: str, request: Any) -> NoReturn:
@@ -161,7 +166,7 @@ class Branches:
                 await self._blocks.wait()
             raise asyncio.CancelledError
         finally:
-            if not (self._is_unwinding or self._is_over):  # The function itself has given up on it.
+            if not self.is_stopping:  # The function itself has given up on it.
                 del self.requests[key], self._askers[key]
                 for each in scope.chain():
                     each.blocked -= 1

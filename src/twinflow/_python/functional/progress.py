@@ -25,6 +25,8 @@ class Progress:
     asked: dict[str, str] = Factory(dict)
     """By request: its id, while it is pending."""
     answers: dict[str, Any] = Factory(dict)
+    cancelled: dict[str, float] = Factory(dict)
+    """By step: after how many seconds the function cancelled it, as a timeout does, if it went on past that."""
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # The state copies what it is given, and `read` has made its own copy.
@@ -37,7 +39,7 @@ class Progress:
         kept = call.read("", key)
         if not isinstance(kept, Progress):
             return None if kept is None else Progress(**orjson.loads(kept))
-        tables = map(dict, (kept.results, kept.errors, kept.asked, kept.answers))
+        tables = map(dict, (kept.results, kept.errors, kept.asked, kept.answers, kept.cancelled))
         return Progress(kept.code, kept.message, kept.state, *tables)
 
 

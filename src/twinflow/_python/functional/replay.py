@@ -8,7 +8,8 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from time import monotonic
+from typing import Any, NamedTuple, NoReturn
 
 from twinflow._core.call import Call
 from twinflow._core.copying import IMMUTABLE, duplicate
@@ -21,6 +22,8 @@ from twinflow._python.sink import error_details
 
 CURRENT: ContextVar[tuple[Any, Scope]] = ContextVar("twinflow.function_scope")
 """The `RunContext` of the running function, and the part of it that is running."""
+SLACK_SECONDS = 10.0
+"""How much later than before a replay may cancel a step."""
 
 
 class Question(NamedTuple):
@@ -46,8 +49,13 @@ class Replay:
         self._steps = call.steps = Steps(call)
         self._occurrences: Counter[str] = Counter()
         self._first_callers: dict[str, tuple[object, list[Any]]] = {}
-        self._raised: dict[object, list[tuple[str, Exception]]] = {}
-        """By task, the steps that have failed since it last began a step or a request."""
+        self._raised: dict[asyncio.Task[Any] | None, list[tuple[str, str, Exception]]] = {}
+        """By task, the lanes and keys of the steps that have failed since it last began a step or a request."""
+        self._cancelled: dict[str, float] = {}
+        """The steps that the function has cancelled since it last began a step or a request."""
+        self._cancelled_key = f"{self._steps.message}\0cancelled"
+        self._records = call.turn.steps if call.turn.steps is not None else {}
+        progress.cancelled |= self._records.get(self._cancelled_key, [{}])[0]
         self._spans: Any = None
 
     def refuse_changed(self, what: str, before: str, now: str) -> None:
@@ -85,8 +93,10 @@ class Replay:
         return f"{digest} {self._occurrences[digest]}"
 
     async def step(self, context: Any, outer: Scope, key: str, step: StepCall) -> Any:
-        self._go_on(outer)
         call, progress, task = self.call, self.progress, asyncio.current_task()
+        if self._go_on(outer):
+            self._records[self._cancelled_key] = [dict(progress.cancelled)]
+            await call.stage.record_step(call.turn, self._cancelled_key)
         if key in progress.errors:
             await self.emit(WorkflowEvent.executor_bypassed(step.name))
             raise unpacked(call, progress.errors[key])
@@ -96,7 +106,7 @@ class Replay:
             result = unpacked(call, kept)
             await self.emit(WorkflowEvent.executor_bypassed(step.name, duplicate(result)))
             return result
-        scope, has_run = Scope(key, task, outer), False
+        scope, has_run, began = Scope(key, task, outer), False, monotonic()
 
         async def perform() -> list[Any]:
             nonlocal has_run
@@ -105,11 +115,17 @@ class Replay:
             return [progress.code + step.code, result, {k: self.state[k] for k in scope.touched if k in self.state}]
 
         with self.branches.running(scope):
-            lane, record_key = f"{outer.key} {id(task)}", f"{self._steps.message}\0{key}"
+            if key in progress.cancelled:
+                await self._await_cancellation(step.name, progress.cancelled[key])
+            lane, record_key = _lane(outer, task), f"{self._steps.message}\0{key}"
             try:
                 code, result, written = await self._steps.run(lane, record_key, step.name, perform, threaded=False)
+            except asyncio.CancelledError:
+                if not self.branches.is_stopping:
+                    self._cancelled[key] = monotonic() - began
+                raise
             except Exception as error:
-                self._raised.setdefault(task, []).append((key, error))
+                self._raised.setdefault(task, []).append((lane, key, error))
                 raise
             if not has_run:
                 self.refuse_changed(f"the step {step.name!r} or its workflow", code, progress.code + step.code)
@@ -119,6 +135,18 @@ class Replay:
             ended = WorkflowEvent.executor_completed if has_run else WorkflowEvent.executor_bypassed
             await self.emit(ended(step.name, duplicate(result)))
         return result
+
+    async def _await_cancellation(self, name: str, seconds: float) -> NoReturn:
+        """If the step ran again it might finish in time, and the function would take another path with old answers."""
+        await asyncio.sleep(2 * seconds + SLACK_SECONDS)
+        raise WorkflowException(
+            f"The function cancelled the step {name!r} before, and has not in this replay, so it would take another "
+            "path. Put whatever decides to cancel it inside a step."
+        )
+
+    def forget_cancellations(self) -> None:
+        """A timeout has failed the function after all, so a retry must give its steps another chance."""
+        self._records.pop(self._cancelled_key, None)
 
     async def _perform(self, context: Any, scope: Scope, step: StepCall) -> Any:
         await self.emit(WorkflowEvent.executor_invoked(step.name, duplicate(step.arguments)))
@@ -152,12 +180,22 @@ class Replay:
             return unpacked(self.call, self.progress.answers[key])
         return await self.branches.block(scope, key, question._replace(data=duplicate(question.data)))
 
-    def _go_on(self, scope: Scope) -> None:
-        """The task has caught what its steps raised, so a replay must meet the same errors to get here again."""
+    def _go_on(self, scope: Scope) -> bool:
+        """The function has got past these errors and cancellations, so a replay must meet them too to get here again.
+
+        True if there are new cancellations.
+        """
         self.branches.enter(scope)
-        for key, error in self._raised.pop(asyncio.current_task(), ()):
-            with suppress(WorkflowException):
-                self.progress.errors[key] = packed(self.call, error, "an error")
+        current = asyncio.current_task()
+        # `wait_for` and `gather` run a step in a task of its own, which ends with the error.
+        for task in [task for task in self._raised if task is None or task is current or task.done()]:
+            for lane, key, error in self._raised.pop(task):
+                self._steps.pass_errors(lane, _lane(scope, current))
+                with suppress(WorkflowException):
+                    self.progress.errors[key] = packed(self.call, error, "an error")
+        cancelled, self._cancelled = self._cancelled, {}
+        self.progress.cancelled |= cancelled
+        return bool(cancelled)
 
     async def emit(self, event: WorkflowEvent[Any]) -> None:
         event.origin = WorkflowEventSource.FRAMEWORK
@@ -168,6 +206,10 @@ class Replay:
             pause = self.call.emit(event)
         if pause is not None:
             await pause
+
+
+def _lane(scope: Scope, task: object) -> str:
+    return f"{scope.key} {id(task)}"
 
 
 def _plain_form(value: Any, depth: int = 0) -> Any:

@@ -10,7 +10,7 @@ from attrs import Factory, frozen
 from twinflow._agents import AgentLike
 from twinflow._agents.patterns import ledgers, prompts
 from twinflow._agents.patterns.magentic import Loop, Task
-from twinflow._agents.patterns.manager import StandardMagenticManager, UnreadableLedgerError
+from twinflow._agents.patterns.manager import StandardMagenticManager
 from twinflow._agents.patterns.team import users_messages
 from twinflow._agents.sealed import Sealed, unsealed
 from twinflow._agents.upstream import Message
@@ -189,7 +189,6 @@ class _Loop(Loop):
     author = None
     keeps_planning = True
     least_rounds = 0
-    resets_on = UnreadableLedgerError
 
     def __init__(self, hub: MagenticOrchestrator, context: IWorkflowContext) -> None:
         super().__init__(hub._own_task(), hub._team, hub._needs_review, context._call)
