@@ -43,11 +43,16 @@ class HandoffTool(FunctionTool):
         raise MiddlewareTermination(result=[Content.from_text(self.result)])
 
 
-class _LetsToolsEndTurn(FunctionMiddleware):
-    """Under agent-framework-core 1.26, an agent with no function middleware takes the end of its turn for an error."""
+class _EndsTurn(FunctionMiddleware):
+    """In agent-framework-core 1.26, only a middleware can end a turn with a result."""
 
     async def process(self, context: Any, call_next: Callable[[], Awaitable[None]]) -> None:
-        await call_next()
+        try:
+            await call_next()
+        except MiddlewareTermination as ending:
+            if isinstance(context.function, HandoffTool) and ending.result is not None:
+                context.result = ending.result
+            raise
 
 
 def complete_routes(declared: Routes, agents: Mapping[str, AgentLike]) -> Routes:
@@ -74,7 +79,7 @@ def with_tools(agent: Any, tools: Sequence[HandoffTool], *, first: bool, **optio
         names.add(tool.name)
     clone: Any = copy(agent)
     clone.context_providers = list(agent.context_providers)
-    clone.middleware = [*(agent.middleware or ()), _LetsToolsEndTurn()]
+    clone.middleware = [*(agent.middleware or ()), _EndsTurn()]
     clone.default_options = {**agent.default_options, **options, "tools": [*tools, *own] if first else [*own, *tools]}
     return clone
 
