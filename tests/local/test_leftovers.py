@@ -117,6 +117,37 @@ async def test_another_call_never_undoes_a_failed_answer_that_has_paid_or_that_b
     assert ((await session.resume()).get_outputs(), paid) == ([True], ["a"] if what == "step" else [])
 
 
+@pytest.mark.parametrize("pays", [False, True])
+async def test_a_message_that_keeps_failing_holds_up_an_answer_only_if_it_has_run_a_step(pays):
+    @executor
+    async def first(word: str, ctx: WorkflowContext[str]) -> None:
+        if pays:
+            await ctx.step("pay", len, word)
+        await ctx.send_message(word)
+
+    def session():
+        asker = Holder(lambda self: None, lambda self, word: None, lambda self: "answered")
+        return (
+            WorkflowBuilder(start_executor=first, checkpoint_storage=store).add_edge(first, asker).build().session("s")
+        )
+
+    store = InMemoryCheckpointStorage()
+    await session().run("q")
+    with pytest.raises(ValueError, match="already pending"):
+        await session().run("q")
+    if pays:
+        with pytest.raises(ValueError, match="earlier call's unfinished work"):
+            await session().run(responses={"q": True})
+    else:
+        assert (await session().run(responses={"q": True})).get_outputs() == ["answered"]
+
+
+async def test_an_answer_to_a_session_that_does_not_exist_says_so():
+    workflow = build(Holder(lambda self: None, None, None), InMemoryCheckpointStorage())
+    with pytest.raises(RuntimeError, match="no session 'typo'"):
+        await workflow.session("typo").run(responses={"q": True})
+
+
 async def test_a_default_whose_handler_failed_is_not_replaced_by_a_late_answer():
     class Asker(Executor):
         @handler

@@ -74,14 +74,6 @@ def has_effects(session: Session) -> bool:
     return any(turn.steps is not None for turn in unfinished) or any(map(has_effects, children))
 
 
-def has_progressed(session: Session) -> bool:
-    """Whether any turn has finished since the last input."""
-    if session.step > session.last_input_step + 1 or any(turn.is_finished for turn in session.turns):
-        return True
-    children = (session.children[turn.executor_id] for turn in session.turns if turn.executor_id in session.children)
-    return any(map(has_progressed, children))
-
-
 def can_reopen(session: Session, request_id: str) -> bool:
     """Whether it was the answer's own handler that failed, so that nothing else has acted on the answer."""
     unfinished = session.unfinished

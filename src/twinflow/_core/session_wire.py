@@ -216,6 +216,7 @@ class SessionWire(Wire):
             "owed": self.dump_owed(unfinished.owed[owed_from:]),
             "setback": unfinished.setback and asdict(unfinished.setback),
             "calls": unfinished.calls,
+            "has_steps": unfinished.has_steps,
         }
 
     def _load_unfinished(self, data: Json) -> Unfinished:
@@ -226,6 +227,7 @@ class SessionWire(Wire):
             owed=self.load_owed(data["owed"]),
             setback=data["setback"] and Setback(**data["setback"]),
             calls=data["calls"],
+            has_steps=data.get("has_steps", False),
         )
 
     def _dump_receipt(self, receipt: Receipt) -> Json:

@@ -78,6 +78,9 @@ class Stage(ABC):
         """Whether the caller is the handler itself, and not a task that it has started."""
         return True
 
+    def note_step(self) -> None:
+        """A turn is about to start a recorded step."""
+
     async def record_step(self, turn: Turn, key: str) -> None:
         """Make what `turn.steps` has under that key last."""
 

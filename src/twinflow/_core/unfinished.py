@@ -74,5 +74,7 @@ class Unfinished:
     answers: dict[str, Receipt] = Factory(dict)
     owed: list[Owed] = Factory(list)
     setback: Setback | None = None
+    has_steps: bool = False
+    """Whether a recorded step has been started for it, in a sub-workflow too."""
     calls: int = 0
     """In a sub-workflow: how many messages of its parent's turn it has taken."""

@@ -104,6 +104,11 @@ class Lookup:
                         f"Request {request_id!r} belongs to an unnamed workflow with a different graph. "
                         "Answer it with the workflow as it was built then. Only a named workflow can change its graph."
                     )
+        if live is not None and not live.is_held and not live.session.step:
+            return RuntimeError(
+                f"Cannot answer {request_id!r}: there are no pending requests, as there is no session {session_id!r} "
+                f"of the workflow {self._engine.name!r} here. Check the id, and the checkpoint_storage."
+            )
         if self._askers if live is None else live.session.requests:
             return ValueError(f"No request with the id {request_id!r} is pending. Check the id, and answer it once.")
         return RuntimeError(

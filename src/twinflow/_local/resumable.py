@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Sequence
+from contextlib import suppress
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ from twinflow._core.call import Call
 from twinflow._core.events import EventSink
 from twinflow._core.findings import Failure, Halt, Notice
 from twinflow._core.messages import Request
-from twinflow._core.recovery import can_reopen, forget_seen, has_effects, has_progressed, owed_by, reopen, set_back
+from twinflow._core.recovery import can_reopen, forget_seen, has_effects, owed_by, reopen, set_back
 from twinflow._core.session_wire import SessionWire
 from twinflow._core.supersteps import run_until_halt
 from twinflow._core.turn import Turn
@@ -28,6 +29,11 @@ from twinflow._local.undoing import UndoingInvocation
 
 if TYPE_CHECKING:
     from twinflow._local.recorder import Recorder
+
+_EARLIER_WORK_FAILED = (
+    "This is an earlier call's unfinished work, which comes first, so what this call brought was not taken. Mend the "
+    "cause and repeat the call, or end the session. A new message drops work that came from a message."
+)
 
 
 class Resumable(UndoingInvocation):
@@ -69,6 +75,9 @@ class Resumable(UndoingInvocation):
         halt = await self._go_on()
         if halt.failure is not None and self._deferred and may_set_aside and await self._set_aside(halt.failure):
             halt = await self._go_on()
+        if halt.failure is not None and self._deferred:
+            with suppress(AttributeError):  # A frozen exception.
+                (self.failure or halt.failure).error.add_note(_EARLIER_WORK_FAILED)
         if self._only_withdraws and halt.outcome == "completed":
             halt.outcome = "cancelled"  # The last request was withdrawn, and nothing came of it.
         return halt
@@ -140,7 +149,7 @@ class Resumable(UndoingInvocation):
     async def _drop_work(self) -> None:
         upkeep.drop(self.live)
         if self.session.unfinished is not None:
-            self.session.unfinished.key = new_hex_id()
+            self.session.unfinished.key, self.session.unfinished.has_steps = new_hex_id(), False
         if self.is_saved:
             await upkeep.call_save_hooks(self, self.graph.nodes, nested_too=True)
 
@@ -157,7 +166,7 @@ class Resumable(UndoingInvocation):
         if request_id := next((key for key in answers if can_reopen(session, key)), None):
             reopen(session, request_id)
             self._warn(Notice(f"The answer to {request_id!r} failed again ({setback.error}), so it is pending again."))
-        elif unfinished.message is not None and not has_progressed(session):
+        elif unfinished.message is not None and not unfinished.has_steps:
             await self._drop_work()
             self._warn(Notice(f"An earlier message failed again ({setback.error}), so its work was dropped."))
         else:
@@ -227,6 +236,12 @@ class Resumable(UndoingInvocation):
             self.recorder.note(self.path, self._wire.dump_finished_turn(self.session, turn))
             return pause_for(self.recorder.flush())
         return None
+
+    def note_step(self) -> None:
+        if self.parent is not None:
+            self.parent.stage.note_step()
+        elif self.session.unfinished is not None:
+            self.session.unfinished.has_steps = True
 
     async def record_step(self, turn: Turn, key: str) -> None:
         if self.recorder is not None and turn in self._playing and turn.steps is not None:

@@ -250,7 +250,8 @@ class Sessions:
         except AlreadyAnsweredError as error:
             if recorder is not None and recorder.found.checkpoint is not None:
                 error.checkpoint_id = recorder.found.checkpoint.checkpoint_id
-                error.args = (f"{error} Resume from checkpoint {error.checkpoint_id!r}, the session's latest.",)
+                if command.checkpoint is not None:
+                    error.args = (f"{error} Resume from checkpoint {error.checkpoint_id!r}, the session's latest.",)
             raise
 
     async def _record_ending(

@@ -85,6 +85,7 @@ class Steps:
 
     def __init__(self, call: Call) -> None:
         self._call = call
+        call.stage.note_step()
         self._records = call.turn.steps = {} if call.turn.steps is None else call.turn.steps
         self.message = call.number if call.message.answers is None else call.message.answers.id
         self._counts: Counter[tuple[str, str]] = Counter()
