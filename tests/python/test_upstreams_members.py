@@ -191,3 +191,19 @@ def test_upstreams_labels_and_states_keep_their_values():
         teams.OrchestrationState(round_index=3, orchestrator_name="hub").to_dict()
     )
     assert (state.round_index, state.orchestrator_name) == (3, "hub")
+
+
+@pytest.mark.parametrize("given", ["Go.", Message("user", ["Go."]), [Message("user", ["Go."])]])
+@pytest.mark.parametrize("is_chat", [False, True])
+async def test_an_agent_and_a_chat_take_text_a_message_or_a_list(given, is_chat):
+    ann = scripted_agent("ann", "One.")
+    chat = teams.GroupChatBuilder(participants=[ann], selection_func=lambda _: "ann", max_rounds=1)
+    await (chat if is_chat else WorkflowBuilder(start_executor=ann)).build().run(given)
+    assert [message.text for message in ann.client.calls[0].messages] == ["Go."]
+
+
+async def test_a_handoff_executor_takes_an_earlier_agents_conversation():
+    greeter, billing = scripted_agent("greeter", "Hello."), scripted_agent("billing", "Refunded.")
+    builder = WorkflowBuilder(start_executor=greeter).add_edge(greeter, HandoffAgentExecutor(billing, []))
+    await builder.build().run("Help")
+    assert [message.text for message in billing.client.calls[0].messages] == ["Help", "Hello."]

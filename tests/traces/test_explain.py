@@ -1,11 +1,12 @@
 import re
+from pathlib import Path
 
 import pytest
 from attrs import evolve
 
 from tests.traces import scenes
 from tests.traces.recorded import RELEASES, changed, real, recorded, recordings, scenarios
-from twinflow.traces import TraceError, explain, extract_facts
+from twinflow.traces import TraceError, explain, extract_facts, read_spans
 
 
 def said(spans, topic, **options):
@@ -262,3 +263,17 @@ def test_of_a_wide_joins_sources_the_one_that_failed_is_named_first():
         "'merge' did not run: 'shard_171' failed; "
         "'shard_000' sent a message, but the run failed first (and likewise 256 others)."
     ]
+
+
+def test_a_rounded_export_without_exceptions_says_what_it_lacks():
+    spans = read_spans(
+        Path(__file__).parents[2] / "compat/traces/formats/python-raise-later.portal-classic.modelled.csv"
+    )
+    assert said(spans, "critical_path") == ["The critical path is 'a', 'b', in less time than the trace can show."]
+    assert "export the exceptions table" in said(spans, "limit")[0]
+    assert said(real("python-raise-later"), "limit") == []
+
+
+def test_why_says_that_the_executor_raised():
+    assert said(real("python-raise-later"), "why", why="b")[-1] == "It raised RuntimeError."
+    assert len(said(real("python-raise-later"), "why", why="a")) == 1

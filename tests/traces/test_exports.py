@@ -48,7 +48,11 @@ def test_a_sample_tells_the_story_of_its_recording(path):
     assert diff(original, spans).identical
     if any(span.name == "workflow.build" for span in spans):
         # Azure's Python exporter drops the type of an error.
-        assert story(spans) == [line.replace("RuntimeError", "an exception") for line in story(original)]
+        expected = [line.replace("RuntimeError", "an exception") for line in story(original)]
+        told = story(spans)
+        if expected != story(original):
+            assert told.pop().startswith("The trace cannot say which exception it was.")
+        assert told == expected
 
 
 def test_what_the_python_exporter_dropped_is_unknown_and_the_rest_has_its_type():

@@ -1,5 +1,6 @@
 """Finds the workflow that MODULE:WORKFLOW names."""
 
+import inspect
 import sys
 from functools import reduce
 from importlib import import_module
@@ -49,4 +50,10 @@ def _load(target: str) -> object:
         found: Any = reduce(getattr, name.split("."), module)
     except AttributeError:
         raise BadInput(f"The module {module_name!r} has nothing called {name!r}. Check the spelling.") from None
-    return found() if callable(found) else found
+    if not callable(found):
+        return found
+    try:
+        inspect.signature(found).bind()
+    except TypeError as error:
+        raise BadInput(f"{target} is called with no arguments, and is {error}. Give it a default.") from None
+    return found()

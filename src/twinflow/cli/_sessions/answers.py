@@ -1,19 +1,28 @@
 """Turns what an operator typed into a value of the type that a request asks for."""
 
 import json
+import sys
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from twinflow.cli._trace_options import BadInput
 from twinflow.testing import MisfitError, as_type
 
 
-def read_answer(text: str, response_type: Any) -> Any:
-    """JSON, or else the text itself: quotes are not needed around a string, a date or an enum's member."""
+def read_answer(text: str, response_type: Any, request: Any = None) -> Any:
+    """JSON, or else the text itself: quotes are not needed around a string, a date, an enum's member or a chat message.
+
+    `request` is the request's data. An agent's request for approval takes true or false.
+    """
     if response_type is str:
         return text
     is_structured = text.lstrip().startswith(("{", "["))
+    if not is_structured and (library := sys.modules.get("agent_framework")):
+        if isinstance(request, library.Content) and request.type == "function_approval_request":
+            return request.to_function_approval_response(read_answer(text, bool))
+        if get_origin(response_type) is list and get_args(response_type) == (library.Message,):
+            return [library.Message("user", [text])]
     try:
         value = json.loads(text, parse_float=Decimal, parse_constant=str, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:

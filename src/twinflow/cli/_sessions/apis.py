@@ -24,12 +24,13 @@ class Ran:
 
 @frozen
 class SavedSession:
-    """A session between runs. `response_types` are by request id."""
+    """A session between runs. `response_types`, and the data in `requests`, are by request id."""
 
     id: str
     status: str
     updated_at: object
     response_types: dict[str, Any]
+    requests: dict[str, Any]
 
 
 class Sessions(ABC):
@@ -70,11 +71,14 @@ class _Python(Sessions):
         if (info := await self._workflow.session(session_id).info(checkpoint_storage=self._store)) is None:
             return None
         types = {request.request_id: request.response_type for request in info.requests}
-        return SavedSession(info.id, info.status, info.updated_at, types)
+        return SavedSession(
+            info.id, info.status, info.updated_at, types, {each.request_id: each.data for each in info.requests}
+        )
 
     async def answer(self, session: SavedSession, request_id: str, text: str) -> Ran:
         # If the request is not pending, the engine says why, or checks an answer that takes a failed one's place.
-        responses = {request_id: read_answer(text, session.response_types.get(request_id, Any))}
+        wanted = session.response_types.get(request_id, Any)
+        responses = {request_id: read_answer(text, wanted, session.requests.get(request_id))}
         return self._ran(
             await self._workflow.session(session.id).run(responses=responses, checkpoint_storage=self._store)
         )
@@ -104,11 +108,14 @@ class _Dotnet(Sessions):
             return None
         self._ports = {request.RequestId: request.PortInfo for request in info.Requests}
         types = {request_id: port.ResponseType for request_id, port in self._ports.items()}
-        return SavedSession(info.Id, info.Status, info.UpdatedAt, types)
+        return SavedSession(
+            info.Id, info.Status, info.UpdatedAt, types, {each.RequestId: each.Data for each in info.Requests}
+        )
 
     async def answer(self, session: SavedSession, request_id: str, text: str) -> Ran:
         port = self._ports.get(request_id) or self._any_port(session, request_id)
-        response = dotnet.ExternalRequest(port, request_id, None).CreateResponse(read_answer(text, port.ResponseType))
+        value = read_answer(text, port.ResponseType, session.requests.get(request_id))
+        response = dotnet.ExternalRequest(port, request_id, None).CreateResponse(value)
         async with dotnet.InProcessExecution.OpenStreamingAsync(self._workflow, self._manager, session.id) as run:
             await run.SendResponseAsync(response)
             events = [event async for event in run.WatchStreamAsync(blockOnPendingRequest=False)]

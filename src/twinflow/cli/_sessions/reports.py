@@ -68,11 +68,21 @@ def session_lines(session: Data) -> Iterator[str]:
         yield f"  error     {session['error']}"
     for request in session["requests"]:
         yield f"Request {request['id']}, asked by {request['executor_id']} at {request['asked_at']}"
-        yield f"  data      {_json(request['data'])}"
-        yield f"  takes     {request['response_type']}"
+        yield from _request_lines(request["data"], request["response_type"])
         if request["deadline"]:
             then = _json(request["default"]) if "default" in request else "cancelled"
             yield f"  deadline  {request['deadline']}, then {then}"
+
+
+def _request_lines(data: Any, response_type: str) -> list[str]:
+    """An agent's request is long as JSON, so this gives only what a person needs to answer it."""
+    match data:
+        case {"type": "function_approval_request", "function_call": {"name": name, "arguments": arguments}}:
+            shown = arguments if isinstance(arguments, str) else _json(arguments)
+            return [f"  tool      {name} {shown}", "  takes     true or false"]
+        case {"agent_response": {"messages": [*_, {"contents": contents}]}, **rest} if not rest:
+            return [f"  said      {_json(''.join(each.get('text') or '' for each in contents))}", "  takes     text"]
+    return [f"  data      {_json(data)}", f"  takes     {response_type}"]
 
 
 def run_lines(runs: Iterable[Data]) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from twinflow.traces._facts._graph import RecordedEdge
 from twinflow.traces._facts._model import Routing
+from twinflow.traces._facts._outcomes import error_text, error_type
 from twinflow.traces._status._routes import drop_reason, fate_of
 from twinflow.traces._status._scopes import Scope
 from twinflow.traces._status._states import SessionStatus
@@ -89,6 +90,9 @@ class Absences:
             causes += [f"messages from {listed(senders)}"] if senders else []
             times = counted(len(handlings), "time")
             yield f"'{executor}' did run{inside(self._scope.path)}: {times}, on {' and '.join(causes)}."
+            if handlings[-1].failed:
+                error, text = error_type(handlings[-1].span), error_text(handlings[-1].span)
+                yield f"It raised {error or 'an exception'}" + (f" ({text})." if text else ".")
             return
         if self._status.ending == "unfinished":
             subject = f"'{executor}'{inside(self._scope.path)}"

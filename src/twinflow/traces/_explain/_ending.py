@@ -137,6 +137,11 @@ def limits(status: SessionStatus) -> Iterator[str]:
             f"The trace cannot say whether a request is still open{where}: "
             "real Python records nothing until the answer."
         )
+    if (failure := status.failure) and ending == "failed" and not (failure.error_type or error_text(failure.span)):
+        yield (
+            "The trace cannot say which exception it was. From Application Insights, export the exceptions table too; "
+            "otherwise look in the service's logs."
+        )
     if last.may_have_ignored_input:
         yield "The run is empty: .NET ignored an input of the wrong type, or its inner spans were all off."
     if session.is_resumed:

@@ -58,6 +58,9 @@ def _describe(status: SessionStatus, run: Run, which: str) -> str:
         return f"The trace cannot show the critical path{which}, since it does not tie every executor to its sender."
     path = critical_path(status, run)
     lengths = [end_of(handling) - handling.span.start_ns for handling in path]
+    if not any(lengths) and len(path) <= _HOPS:
+        route = ", ".join(f"'{hop.executor}'" for hop in path)
+        return f"The critical path{which} is {route}, in less time than the trace can show."
     if len(path) > _HOPS:
         slowest = f"'{path[lengths.index(max(lengths))].executor}' ({format_duration(max(lengths))})"
         ends = f"from '{path[0].executor}' to '{path[-1].executor}'"
@@ -77,7 +80,8 @@ def _describe(status: SessionStatus, run: Run, which: str) -> str:
 def critical_path(status: SessionStatus, run: Run) -> list[Handling]:
     """From the handling that ended last, back through the sender that each had to wait for."""
     workers = [h for h in run.handlings if not status.listened(h)] if status.listenings else None
-    path = [last := max(workers or run.handlings, key=end_of)]
+    # Where times are rounded, as in a CSV, several end together.
+    path = [last := max(workers or run.handlings, key=lambda handling: (end_of(handling), handling.step or 0))]
     while messages := last.release.released if last.release else last.inputs:
         senders = [m.sender for m in messages if m.sender and m.run is run and (m.sender.step or 0) < (last.step or 0)]
         if not senders:
