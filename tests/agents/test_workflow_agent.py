@@ -13,6 +13,7 @@ from agent_framework.exceptions import AgentInvalidResponseException
 from pydantic import BaseModel
 
 import twinflow
+from tests.agents.crowd import all_at_once
 from tests.agents.scripted import calling, scripted_agent
 from twinflow import Executor, WorkflowBuilder, WorkflowContext, dotnet, handler, response_handler
 
@@ -375,29 +376,32 @@ async def test_a_thousand_sessions_at_once(api):
         await agent.run(f"a{number}", session=session)
         return (await ask(agent, f"b{number}", stream=number % 2, session=session)).text
 
-    assert await asyncio.gather(*map(talk, range(1000))) == [f"a{n}|b{n}" for n in range(1000)]
+    assert await all_at_once(map(talk, range(1000))) == [f"a{n}|b{n}" for n in range(1000)]
 
 
 @either_way
-@pytest.mark.parametrize("mishap", ["error", "cancellation", "kill"])
+@pytest.mark.parametrize("mishap", ["error", "error in memory", "cancellation", "kill"])
 async def test_as_a_step_a_retry_has_each_earlier_word_and_token_once(api, stream, mishap, tmp_path):
     ann, reader, is_stuck, mishaps = counting("ann"), counting("last"), asyncio.Event(), [mishap]
 
     @agent_framework.agent_middleware
     async def stumble(context, call_next):
-        if mishaps and mishaps.pop() == "error":
+        if mishaps and mishaps.pop().startswith("error"):
             raise ConnectionError
-        if mishap != "error" and not is_stuck.is_set():
+        if "error" not in mishap and not is_stuck.is_set():
             is_stuck.set()
             await asyncio.Future()
         await call_next()
 
+    inner = chain(api, ann, counting("bob", middleware=[stumble]))
+    kept = outer(inner, None, reader)
+
     def session(folder):
-        inner = chain(api, ann, counting("bob", middleware=[stumble]))
-        return outer(inner, twinflow.FileCheckpointStorage(tmp_path / folder), reader).session("s")
+        store = twinflow.FileCheckpointStorage(tmp_path / folder)
+        return (kept if "memory" in mishap else outer(inner, store, reader)).session("s")
 
     first = asyncio.create_task(go(session("first"), stream, message="go"))
-    if mishap != "error":
+    if "error" not in mishap:
         await is_stuck.wait()
         shutil.copytree(tmp_path / "first", tmp_path / "kill")  # What a killed process would leave.
         first.cancel()

@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 from agent_framework import Message, agent_middleware, chat_middleware
 
+from tests.agents.crowd import all_at_once
 from tests.orchestrations.teams import OPTIONS, Nested, Restarting, played, scenario
 from twinflow import InMemoryCheckpointStorage, Retry, dotnet, orchestrations
 from twinflow.testing import SpanCapture, record, scripted_agent, scripted_manager
@@ -111,7 +112,7 @@ async def many_at_once(pattern, api, count):
     agents = echoing_agents(pattern)
     builder = builder_of(pattern, api, *agents)
     workflow = builder.build() if api == "python" else builder.Build(strict=True)
-    usages = await asyncio.gather(*(run(workflow, f"user-{number}") for number in range(count)))
+    usages = await all_at_once(run(workflow, f"user-{number}") for number in range(count))
     calls = [call for agent in agents for call in agent.client.calls]
     assert {len(users_in(call)) for call in calls} == {1}
     assert len({user for call in agents[1].client.calls for user in users_in(call)}) == count

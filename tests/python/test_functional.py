@@ -9,6 +9,7 @@ import pytest
 from agent_framework import Content
 
 import twinflow
+from tests.agents.crowd import all_at_once
 from twinflow import (
     FileCheckpointStorage,
     InMemoryCheckpointStorage,
@@ -555,7 +556,7 @@ async def test_a_thousand_sessions_at_once(write, ran):
         session = flow.session((await go(flow, number % 2, message=str(number))).session_id)
         return (await go(session, number % 2, responses={"auto::0": number})).get_outputs()
 
-    assert await asyncio.gather(*map(one, range(1000))) == [[f"on {n} {n}"] for n in range(1000)]
+    assert await all_at_once(map(one, range(1000))) == [[f"on {n} {n}"] for n in range(1000)]
     assert len(ran) == 1000
 
 

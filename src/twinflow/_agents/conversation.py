@@ -24,6 +24,7 @@ from twinflow._agents.transcript import (
     is_known,
     key_of,
     paired,
+    shallow_copy,
     without_approvals,
     wording_of,
 )
@@ -120,7 +121,7 @@ class Conversation:
             return new_session(self._agent) if self.history is None else await self._fork(self.history)
         if self._answers:  # Acting on an approval rewrites messages in place.
             return _copied(self._own.value)
-        session = copy(self._own.value)
+        session = shallow_copy(self._own.value)
         session.state = _copied_but_for_messages(session.state)
         return session
 
@@ -267,7 +268,7 @@ class Conversation:
         tools = ApprovedTools(call, self._note_tool) if answers else None
         self.has_run_tools = False
         meter = Meter(self._agent, call)
-        response = _shallow_copy(await run_agent(self._agent, prompt, session, on_update, arguments, tools, meter))
+        response = await run_agent(self._agent, prompt, session, on_update, arguments, tools, meter)
         self.has_run_tools = False
         self._own = Sealed(session)
         self._results = self._unstored_results(session, response, meter)
@@ -275,7 +276,9 @@ class Conversation:
         requests = {content.id or content.call_id or "": content for content in response.user_input_requests}
         self._known.add(prompt)
         said = [self._as_own(message, call) for message in without_approvals([*answers, *response.messages])]
-        response.messages = [*earlier, *said] if requests or not earlier else paired([*earlier, *said])
+        if self._said is not None or requests or list(map(id, said)) != list(map(id, response.messages)):
+            response = shallow_copy(response)  # The agent may still hold its own.
+            response.messages = [*earlier, *said] if requests or not earlier else paired([*earlier, *said])
         if self._said is not None and self._said.usage_details:
             response.usage_details = add_usage_details(self._said.usage_details, response.usage_details)
         reply = Reply([*self._given, *given], response, requests)
@@ -364,14 +367,6 @@ def _occasion(call: Call) -> str:
     while isinstance(stage, Invocation) and stage.parent is not None:
         stage = stage.parent.stage
     return str(stage.session.last_input_step) if isinstance(stage, Invocation) else stage.work_key()
-
-
-def _shallow_copy(response: AgentResponse[Any]) -> AgentResponse[Any]:
-    if type(response) is not AgentResponse:  # Its own way to copy searches for a subclass's slots.
-        return copy(response)
-    own = object.__new__(AgentResponse)
-    own.__dict__ = response.__dict__.copy()
-    return own
 
 
 def _copied(value: T) -> T:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from functools import lru_cache
+from types import MethodType
 from typing import Any
 
 from twinflow._agents import AgentLike
@@ -111,11 +112,11 @@ async def run_agent(
 
 
 def _taken(agent: AgentLike, arguments: Mapping[str, Any], middleware: list[Any]) -> dict[str, Any]:
-    names = _keywords(type(agent).run) if inspect.ismethod(agent.run) else _keywords.__wrapped__(agent.run)
+    names = _keywords(run.__func__) if type(run := agent.run) is MethodType else _keywords.__wrapped__(run)
+    if not arguments and (names is None or "middleware" in names):
+        return {"middleware": middleware} if middleware else {}
     given, for_client = dict(arguments), arguments.get("client_kwargs") or {}
     if middleware and (names is None or "middleware" in names) and "middleware" not in for_client:
-        if not given:
-            return {"middleware": middleware}
         given["middleware"] = middleware
     elif middleware and hasattr(agent, "client"):
         given["client_kwargs"] = {**for_client, "middleware": [*for_client.get("middleware", ()), *middleware]}

@@ -2,14 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable
 from copy import copy
 from functools import lru_cache
 from itertools import count, groupby
 from json.encoder import encode_basestring_ascii
 from typing import Any, TypeVar
 
-from twinflow._agents.upstream import AgentResponseUpdate, Content, Message
+from twinflow._agents.upstream import AgentResponse, AgentResponseUpdate, AgentSession, Content, Message
 
 CALLS = ("function_call", "computer_tool_call")
 RESULTS = ("function_result", "computer_tool_result")
@@ -23,11 +23,14 @@ _ECHO = "twinflow_echo"
 _APPROVALS = frozenset({"function_approval_request", "function_approval_response"})
 
 _Holder = TypeVar("_Holder", Message, AgentResponseUpdate)
+_Copied = TypeVar("_Copied")
+_ONE_MESSAGE = str | Message
+_PLAIN_CLASSES = (Message, AgentResponse, AgentSession)
 
 
 def as_messages(given: str | Message | Iterable[str | Message]) -> list[Message]:
     """A string is a user's message."""
-    items = [given] if isinstance(given, str | Message) else given
+    items = [given] if isinstance(given, _ONE_MESSAGE) else given
     return [Message("user", [item]) if isinstance(item, str) else item for item in items]
 
 
@@ -35,10 +38,19 @@ def asks_for_chat(request: object) -> bool:
     return isinstance(request, Content) and ASKS_FOR_CHAT in request.additional_properties
 
 
+def shallow_copy(value: _Copied) -> _Copied:
+    """As `copy.copy`, which takes several times as long for upstream's own classes."""
+    if type(value) not in _PLAIN_CLASSES:
+        return copy(value)
+    own = object.__new__(type(value))
+    own.__dict__ = value.__dict__.copy()
+    return own
+
+
 def with_contents(holder: _Holder, contents: list[Content]) -> _Holder:
     """A copy with these contents, unless they are the ones that it has."""
     if len(contents) != len(holder.contents):
-        holder = copy(holder)
+        holder = shallow_copy(holder)
         holder.contents = contents
     return holder
 
@@ -50,7 +62,7 @@ def key_of(message: Message) -> Key:
     """The same for one message by whichever route it comes, and different once its words or media are edited."""
     text, is_all = _text_of(message)
     key = message.message_id, message.author_name, text
-    return key if is_all else (*key, *(content.uri for content in message.contents if content.uri))
+    return key if is_all else (*key, *[content.uri for content in message.contents if content.uri])
 
 
 class Known:
@@ -98,27 +110,31 @@ def as_echo(message: Message) -> Message:
     return message
 
 
-def keys_of(messages: Iterable[Message]) -> Iterator[Key]:
+def keys_of(messages: Iterable[Message]) -> list[Key]:
     """What `is_known` needs in order to know these messages again."""
+    keys = []
     for message in messages:
-        yield (key := key_of(message))
-        if message.role == "assistant" and key[2]:
-            yield (key[2],)
+        keys.append(key := key_of(message))
+        if key[2] and message.role == "assistant":
+            keys.append((key[2],))
+    return keys
 
 
 def is_known(message: Message, keys: Container[Key]) -> bool:
     return key_of(message) in keys or (_ECHO in message.additional_properties and (message.text,) in keys)
 
 
-def unheard(messages: Iterable[Message], history: Iterable[Message]) -> list[Message]:
+def unheard(messages: Iterable[Message], history: list[Message]) -> list[Message]:
     """The messages that are not in the history. One with no id is always new."""
+    if not history:
+        return list(messages)
     keys = set(keys_of(history))
     return [message for message in messages if message.message_id is None or not is_known(message, keys)]
 
 
 def identified(message: Message, occasion: str, taken: Container[Key], wording: str | None = None) -> Message:
     """A copy with an id whose key is not taken. Agents that are given one message on one occasion agree on it."""
-    seed, message = _digest(occasion, wording or wording_of(message)), copy(message)
+    seed, message = _digest(occasion, wording or wording_of(message)), shallow_copy(message)
     for number in count():
         message.message_id = f"msg_{seed}{number}"
         if key_of(message) not in taken:

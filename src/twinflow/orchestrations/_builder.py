@@ -12,7 +12,9 @@ from twinflow._agents.conversation import Conversation
 from twinflow._agents.patterns.group_chat import Chat
 from twinflow._agents.patterns.team import check_names, id_of
 from twinflow._core.actor import Actor
+from twinflow._core.fields import Fields
 from twinflow._core.graph import Node
+from twinflow._core.patterns import Pattern
 from twinflow._core.policy import Retry
 from twinflow._python.builder import DEFAULT_MAX_ITERATIONS, WorkflowBuilder
 from twinflow._python.executor import Executor
@@ -154,12 +156,16 @@ def _made_directly(node: Node, pattern: Executor) -> Node:
     if actor is None or not changing:
         return node
 
+    shared = Pattern.of(pattern)
+
     def make(session_id: str) -> Actor:
         own = object.__new__(type(pattern))
         fields = own.__dict__ = pattern.__dict__.copy()
         for name, value in changing.items():
             fields[name] = value.anew()
-        return actor.acting_for(own).owning_fields()
+        made = actor.acting_for(own)
+        made.fields = Fields(own, shared)
+        return made
 
     return evolve(node, actor=None, is_pattern=False, factory=make)
 

@@ -33,6 +33,7 @@ from twinflow.orchestrations._builder import EngineOptions, Intermediates, Orche
 from twinflow.orchestrations._hub import TerminationCondition
 
 _Context = WorkflowContext[AgentExecutorRequest, AgentResponse[Any] | AgentResponseUpdate]
+_MESSAGES = list[Message]
 _LONGEST_TOOL_NAME = 64  # OpenAI's limit.
 
 
@@ -205,7 +206,7 @@ class HandoffAgentExecutor(AgentExecutor):
         if (nudge := handoff.next_nudge(ctx._call, self._autonomy)) is not None:
             self._hear([nudge], ctx)
         else:
-            await ctx.request_info(HandoffAgentUserRequest(reply.response), list[Message])
+            ctx._call.ask(HandoffAgentUserRequest(reply.response), _MESSAGES, ctx._call.stage.new_id())
         return nudge is not None
 
     async def _is_over(self) -> bool:

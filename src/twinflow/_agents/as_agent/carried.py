@@ -81,11 +81,11 @@ class CarriedStorage(ListedStorage):
 
     def follow(self, session: Session, reader: Events, as_output: Callable[[Any], Output | None]) -> None:
         """Give the reader what the session's finished turns have said, and from now on all of `events`."""
-        finished, codec = {turn.executor_id for turn in session.turns if turn.is_finished}, self._call.stage.open_codec
+        finished = {turn.executor_id for turn in session.turns if turn.is_finished}
         last_whole_step = session.step - bool(session.turns)
         said = self._said = [each for each in self._said if each[0] <= last_whole_step or each[1] in finished]
         for _, source, *output in said:
-            reader.emit(Output(source, codec.decode(output[0], _WHERE)) if output else TurnStart(source))
+            reader.emit(Output(source, self._decoded(output[0])) if output else TurnStart(source))
         has_begun = False
 
         def emit(event: Any) -> None:
@@ -102,16 +102,21 @@ class CarriedStorage(ListedStorage):
         self.events.emit = emit
 
     def _encoded(self, value: Any) -> Any:
-        """Without its tokens, which have been counted by the time that this is read."""
+        """Without its tokens, which have been counted by the time that this is read. With a store, it is JSON."""
         if isinstance(value, AgentResponse):
             value = copy(value)
             value.usage_details = None
         elif isinstance(value, AgentResponseUpdate):
             value = with_contents(value, [content for content in value.contents if content.type != "usage"])
+        if not self._call.stage.is_saved:
+            return value
         try:
             return self._call.stage.open_codec.encode(value, _WHERE)
         except WorkflowException:  # A reply would show it as text too.
             return self._call.stage.open_codec.encode(str(value), _WHERE)
+
+    def _decoded(self, kept: Any) -> Any:
+        return self._call.stage.open_codec.decode(kept, _WHERE) if self._call.stage.is_saved else kept
 
     def keep(self) -> None:
         """Put the session in the agent's, now that the call has succeeded."""

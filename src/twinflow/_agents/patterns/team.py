@@ -9,8 +9,8 @@ from inspect import isawaitable
 from typing import Any, TypeVar
 
 from twinflow._agents import AgentLike
-from twinflow._agents.transcript import with_contents
-from twinflow._agents.upstream import Content, Message
+from twinflow._agents.transcript import as_messages, with_contents
+from twinflow._agents.upstream import Message
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ def users_messages(given: Any) -> list[Message]:
     for item in items:
         if not isinstance(item, str | Message):
             raise TypeError(f"Expected a str, a Message or a list of those, but got a {type(item).__name__}.")
-    return [Message("user", [item]) if isinstance(item, str) else item for item in items]
+    return as_messages(items)
 
 
 def words_only(conversation: Iterable[Message]) -> list[Message]:
@@ -64,11 +64,12 @@ def words_only(conversation: Iterable[Message]) -> list[Message]:
         Their text, and a user's pictures and files. A message that has none of those is left out.
     """
 
-    def is_shown(content: Content, role: str) -> bool:
-        return bool(content.text) if content.type == "text" else role == "user" and content.type in _USERS_MEDIA
-
-    kept = (with_contents(m, [c for c in m.contents if is_shown(c, m.role)]) for m in conversation)
-    return [message for message in kept if message.contents]
+    kept = []
+    for message in conversation:
+        media = _USERS_MEDIA if message.role == "user" else ()
+        if shown := [c for c in message.contents if (c.text if c.type == "text" else c.type in media)]:
+            kept.append(with_contents(message, shown))
+    return kept
 
 
 def read_json(text: str, read: Callable[[dict[str, Any]], T]) -> T:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from twinflow._agents import AgentLike, is_agent
 from twinflow._agents.patterns.group_chat import Chat
@@ -84,19 +84,22 @@ class OrchestrationBuilder:
         """Make the workflow. The arguments are those of `WorkflowBuilder.Build`.
 
         Raises:
-            ValueError: A sequential, concurrent or group chat workflow has no agents.
+            ValueError: A sequential, concurrent or group chat workflow has no agents, or a limit is negative.
             InvalidOperationException: A Magentic team has no members, or an output is not a participant.
         """
         for stranger in self._shown.keys() - self._agents.keys():
             raise InvalidOperationException(f"The output {stranger!r} is not a participant: {', '.join(self._agents)}.")
         if not self._agents:
-            raise ValueError(f"A {type(self).__name__} needs at least one agent.")
+            self._refuse_empty()
         builder = self._wire()
         for key in self._agents:
             (builder.WithIntermediateOutputFrom if self._shown.get(key, True) else builder.WithOutputFrom)(key)
         for apply in self._settings:
             apply(builder)
         return builder.Build(strict=strict, busyTimeout=busyTimeout, allowChangedGraph=allowChangedGraph)
+
+    def _refuse_empty(self) -> NoReturn:
+        raise ValueError(f"A {type(self).__name__} needs at least one agent.")
 
     def _wire(self) -> WorkflowBuilder:
         """The graph, with its final output."""
@@ -121,6 +124,15 @@ class OrchestrationBuilder:
 
     def _spokes(self) -> list[ExecutorBinding]:
         return [self._host(key, _Listener, ForwardIncomingMessages=False) for key in self._agents]
+
+
+class TeamBuilder(OrchestrationBuilder):
+    """For the patterns whose members have no fixed order."""
+
+    def AddParticipants(self, *agents: Agents) -> Self:
+        """Add these agents. Raises ValueError if two different ones have one name."""
+        self._add(agents)
+        return self
 
 
 @clr_name(f"{FRAMEWORK}.Specialized.AIAgentHostExecutor")

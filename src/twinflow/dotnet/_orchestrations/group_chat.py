@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from typing import Any
 
 from twinflow._agents import AgentLike, is_agent
 from twinflow._agents.patterns.own_fields import Owned
@@ -16,7 +16,7 @@ from twinflow._core.validation import check_callable
 from twinflow._telemetry.type_names import FRAMEWORK, clr_name
 from twinflow.dotnet._builder import WorkflowBuilder
 from twinflow.dotnet._context import IWorkflowContext
-from twinflow.dotnet._orchestrations.builder import Agents, Hub, OrchestrationBuilder
+from twinflow.dotnet._orchestrations.builder import Hub, TeamBuilder
 
 
 class GroupChatManager(ABC):
@@ -163,7 +163,7 @@ class GroupChatHost(Hub):
             await called(self._owned.manager.OnCheckpointRestoredAsync, context)
 
 
-class GroupChatWorkflowBuilder(OrchestrationBuilder):
+class GroupChatWorkflowBuilder(TeamBuilder):
     """Agents share one conversation, and a manager says who speaks next. The output is the turn's history.
 
     Args:
@@ -173,11 +173,6 @@ class GroupChatWorkflowBuilder(OrchestrationBuilder):
     def __init__(self, managerFactory: Callable[[list[AgentLike]], GroupChatManager]) -> None:
         super().__init__()
         self._factory = check_callable(managerFactory, "A manager factory")
-
-    def AddParticipants(self, *agents: Agents) -> Self:
-        """Add these agents. Raises ValueError if two different ones have one name."""
-        self._add(agents)
-        return self
 
     def _wire(self) -> WorkflowBuilder:
         agents, factory = list(self._agents.values()), self._factory

@@ -26,7 +26,7 @@ from twinflow.dotnet._context import IWorkflowContext
 from twinflow.dotnet._declarations import MessageHandler, SendsMessage, YieldsOutput
 from twinflow.dotnet._errors import InvalidOperationException
 from twinflow.dotnet._executor import Executor
-from twinflow.dotnet._orchestrations.builder import Agents, OrchestrationBuilder, agents_in
+from twinflow.dotnet._orchestrations.builder import Agents, TeamBuilder, agents_in
 
 _PARAMETERS = {"reasonForHandoff": {"type": "string", "description": "Why this colleague should take over"}}
 
@@ -127,7 +127,7 @@ class HandoffEndExecutor(Executor):
             await context.SendMessageAsync(evolve(state, target=speaker))
 
 
-class HandoffWorkflowBuilder(OrchestrationBuilder):
+class HandoffWorkflowBuilder(TeamBuilder):
     """Each agent either answers, which ends the turn, or calls a tool that passes the conversation to another.
 
     The output is the conversation of all turns. If no handoff is declared, all may hand off to all.
@@ -150,11 +150,6 @@ class HandoffWorkflowBuilder(OrchestrationBuilder):
         self._is_over: Condition | None = None
         self._autonomy: Callable[[], dict[str, handoff.Autonomy]] = dict
         self._max_handoffs = handoff.MAX_HANDOFFS
-
-    def AddParticipants(self, *agents: Agents) -> Self:
-        """Add these agents. Raises ValueError if two different ones have one name."""
-        self._add(agents)
-        return self
 
     def WithHandoff(self, source: AgentLike, target: AgentLike, handoffReason: str | None = None) -> Self:
         """Let one agent hand off to another, which adds both.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 from attrs import Factory, frozen
 
@@ -22,9 +22,8 @@ from twinflow.dotnet._declarations import MessageHandler, SendsMessage
 from twinflow.dotnet._errors import InvalidOperationException
 from twinflow.dotnet._events import WorkflowEvent
 from twinflow.dotnet._external import ExternalResponse
-from twinflow.dotnet._orchestrations.builder import Agents, Hub, OrchestrationBuilder, agents_in
+from twinflow.dotnet._orchestrations.builder import Hub, TeamBuilder, agents_in
 from twinflow.dotnet._protocol import ProtocolBuilder
-from twinflow.dotnet._workflow import Workflow
 
 
 @clr_name(f"{FRAMEWORK}.MagenticProgressLedger")
@@ -224,7 +223,7 @@ def _as_dotnets(ledger: ledgers.MagenticProgressLedger) -> MagenticProgressLedge
     return MagenticProgressLedger(*(item.answer for item in vars(ledger).values()))
 
 
-class MagenticWorkflowBuilder(OrchestrationBuilder):
+class MagenticWorkflowBuilder(TeamBuilder):
     """A manager plans a task, and in each round judges the progress and instructs one member. Its answer is the output.
 
     Each plan waits for a review, unless you call `RequirePlanSignoff(False)`.
@@ -240,11 +239,6 @@ class MagenticWorkflowBuilder(OrchestrationBuilder):
         self._needs_review = True
         self._language: str | None = None
         self._prompts = MagenticPromptOverrides()
-
-    def AddParticipants(self, *agents: Agents) -> Self:
-        """Add these agents. Raises ValueError if two different ones have one name."""
-        self._add(agents)
-        return self
 
     def WithMaxRounds(self, maxRounds: int | None = None) -> Self:
         """End with a notice after this many rounds. With None, a task that has not ended after 500 fails."""
@@ -278,16 +272,8 @@ class MagenticWorkflowBuilder(OrchestrationBuilder):
         self._prompts = overrides
         return self
 
-    def Build(self, **options: Any) -> Workflow:
-        """Make the workflow. The arguments are those of `WorkflowBuilder.Build`.
-
-        Raises:
-            InvalidOperationException: The team has no members, or an output is not one of them.
-            ValueError: A limit is negative.
-        """
-        if not self._agents:
-            raise InvalidOperationException("A Magentic team needs at least one member. Call AddParticipants.")
-        return super().Build(**options)
+    def _refuse_empty(self) -> NoReturn:
+        raise InvalidOperationException("A Magentic team needs at least one member. Call AddParticipants.")
 
     def _wire(self) -> WorkflowBuilder:
         manager = _Manager(
