@@ -15,8 +15,10 @@ if not TYPE_CHECKING:
     # With upstream installed, the root is upstream's own, so that one clause catches a model's errors and ours. It is
     # joined on here, and not where the classes are defined, so that `import twinflow` does not import upstream.
     with suppress(ImportError):
-        from agent_framework.exceptions import AgentFrameworkException
+        from agent_framework import exceptions as _upstream
 
+        AgentFrameworkException = _upstream.AgentFrameworkException
+        """The root of all these. With the extra `agents` it is upstream's class, and catches a model's errors too."""
         WorkflowException.__bases__ = (AgentFrameworkException,)
 
 __all__ = [

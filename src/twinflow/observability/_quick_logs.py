@@ -62,7 +62,7 @@ class QuickLogger:
             try:
                 parts = log_parts(severity_number, body, more["event_name"], attributes)
             except (KeyError, TypeError, ValueError):
-                pass  # A value that is not plain.
+                pass  # A value that only the SDK can encode.
             else:
                 for queue in queues:
                     queue.put((self, parts, timestamp, context), len(parts))

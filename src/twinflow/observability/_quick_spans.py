@@ -95,7 +95,8 @@ class QuickTracer:
             maxsize if limit is None else limit
             for limit in (limits.max_span_attributes, limits.max_links, limits.max_events)
         )
-        self.max_events = min(self.max_events, 128)  # Each one more copies them all.
+        # Adding an event copies those before it, so their number is capped.
+        self.max_events = min(self.max_events, 128)
         self.max_length = limits.max_span_attribute_length
         self._new_span_id = tracer.id_generator.generate_span_id
 

@@ -116,7 +116,8 @@ class _Ending:
                 gather, deliver = _steps
                 _run_for_at_most(GATHER_SECONDS, gather)
                 with self._repeating:
-                    signal.pthread_sigmask(signal.SIG_BLOCK, [])  # Takes delivery of our last repeat.
+                    # Changing the mask runs pending handlers, so our last repeat of the signal arrives here.
+                    signal.pthread_sigmask(signal.SIG_BLOCK, [])
                 signal.signal(SIGTERM, SIG_DFL)  # A second SIGTERM ends the wait.
                 _run_for_at_most(DELIVER_SECONDS, deliver)
         finally:

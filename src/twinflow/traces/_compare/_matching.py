@@ -18,7 +18,8 @@ def match(left: Bag, right: Bag, fields: tuple[str, ...]) -> tuple[Counter[tuple
         ours, theirs, open_fields = groups.pop()
         if not ours or not theirs:
             continue
-        # Fields that are certain throughout split the work into small groups. One that a side never knows is idle.
+        # A field that one side never knows cannot tell statements apart, so it is dropped.
+        # Those that are certain throughout split the work into small groups.
         open_fields = [i for i in open_fields if all(any(s[i] is not None for s in side) for side in (ours, theirs))]
         certain = [i for i in open_fields if all(_is_certain(s[i]) for side in (ours, theirs) for s in side)]
         if not certain:

@@ -104,7 +104,8 @@ class Values:
             if not (only_ours or only_theirs) and self._ordered and self._keeps_order(role, left, right):
                 one, other = next(pair for pair in zip(left, right, strict=True) if not self._same(*pair))
                 self._report_pair(executor, one, other, "The values are the same, but come in another order.")
-            if len(only_ours) > 1 or len(only_theirs) > 1:  # A value with a flaw must not be paired with a stranger.
+            # Pair each cut or redacted value with its likely match first, so that it is not set against another.
+            if len(only_ours) > 1 or len(only_theirs) > 1:
                 only_ours, only_theirs = self._equality.pair_off(
                     only_ours, only_theirs, attrgetter("value"), partial(self._same_but_for_flaw, executor)
                 )

@@ -116,7 +116,8 @@ def _faults(profile: Profile, operation: Operation, span: Span, is_ours: bool) -
         faults += (
             any(event.name == shape.events.completed for event in span.events) != shape.events.completed_after_error
         )
-    if operation == "build" and span.status == "ERROR":  # It has nothing else to show.
+    # A failed build may lack any attribute, so those say nothing of its profile.
+    if operation == "build" and span.status == "ERROR":
         return faults
     told = tell(shape, attributes)
     for attribute in shape.attributes:

@@ -121,7 +121,8 @@ class Catalogue:
         except TraceError as error:
             self.trouble = str(error)
             return [], spans
-        if any(status.ending != "unfinished" for status in survey.statuses):  # Less is too little to tell by.
+        # Only a session that has finished has enough spans to show its profile.
+        if any(status.ending != "unfinished" for status in survey.statuses):
             self._profiles |= dict.fromkeys(survey.facts.profiles)
         entries = [_entry(owner, digest, survey.members[owner]) for owner, digest in digests(survey)]
         return entries, [span for span in survey.members.get(None, ()) if span.trace_id in traces]

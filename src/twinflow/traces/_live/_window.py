@@ -53,7 +53,8 @@ class Window:
 
     def _drop_oldest(self) -> None:
         trace_id, trace = next(iter(self._traces.items()))
-        if len(self._traces) == 1 and len(trace.spans) > 1:  # One run is larger than all the room.
+        # The only trace is itself over the limit, so it loses its oldest span.
+        if len(self._traces) == 1 and len(trace.spans) > 1:
             share = trace.size / len(trace.spans)
             trace.spans.popleft()
             trace.size, self._size, self.dropped = trace.size - share, self._size - share, self.dropped + 1

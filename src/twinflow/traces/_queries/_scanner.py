@@ -146,7 +146,8 @@ class Scanner:
                 continue
             else:
                 changes = self._other_changes(mention.name, names, spans)
-                if values and mention.name in _TYPE_KEYS:  # The value that breaks says it better.
+                # The query names a type that stops matching, and that finding makes the general one needless.
+                if values and mention.name in _TYPE_KEYS:
                     changes = [change for change in changes if change.effect != "changes meaning"]
             hits += [Hit(mention.found.start(), mention.found[0], change) for change in changes]
         first = {hit.change: hit for hit in sorted([*hits, *values], key=lambda hit: -hit.position)}
