@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.local.test_fields import Holder, build, shown
+from tests.local.test_fields import Client, Holder, build, shown
 from twinflow import (
     Executor,
     FunctionExecutor,
@@ -317,3 +317,14 @@ async def test_a_document_of_the_standard_library_is_data(kind):
     for word in "abc":
         await workflow.run(word)
     assert [await shown(workflow, word) for word in "abc"] == [["a"], ["b"], ["c"]]
+
+
+@pytest.mark.parametrize("is_given", [False, True])
+async def test_data_that_is_shared_only_because_it_holds_a_lock_is_named_once_a_run_has_changed_it(is_given, caplog):
+    def set_up(self, given=None):
+        self.basket = given or Client()
+
+    workflow = build(Holder(set_up, lambda self, word: self.basket.words.append(word), None, *[Client()] * is_given))
+    for word in "abc":
+        await workflow.run(word)
+    assert caplog.text.count("The field 'basket' of 'holder' has a Client") == (0 if is_given else 1)

@@ -19,6 +19,7 @@ from twinflow._core.data import (
     APPLICATION_PACKAGES,
     PATTERN,
     Kind,
+    attributes_of,
     kind_of,
     package_of,
     set_attributes,
@@ -29,6 +30,10 @@ from twinflow._core.sharing import named_by_constructors, with_parts
 from twinflow._core.stand_ins import ABSENT, finders_of, make_stand_in, own_attributes, write_past_stand_in
 
 _LARGE = 10_000
+_IS_SHARED = (
+    "The field %r of %r has a %s, which holds a lock or a connection, so all sessions share it, and a run has changed "
+    "it. If that is one session's data, make the executor with a factory. If not, pass the object to the constructor."
+)
 _IS_LARGE = (
     "The field %r of %r holds %d objects, which each session copies. If sessions only read it, pass it to the "
     "constructor, and they will share it."
@@ -53,6 +58,8 @@ class Pattern:
     """What was found not to lead back to the instance."""
     _flat: dict[str, Any] | None = None
     """Set if all its data is in lists, dicts and sets that hold no further data, as most is: an unused copy of each."""
+    _clients: tuple[tuple[str, Any, FieldsImage], ...] = ()
+    """The application's own objects that count as clients, though it did not pass them in: field, object and image."""
 
     def __init__(self, instance: object, given: tuple[Any, ...] = ()) -> None:
         self._owner = id(instance)
@@ -95,6 +102,8 @@ class Pattern:
             if self._blank is None and may_show:
                 return own, self._hand_over(instance, own), self.revision
             self.note_written(instance)
+            if self._clients:
+                self._warn_of_changed_clients()
             blank = self._brought_up_to_date() or FieldsImage(self._fields_on(instance), self)
             self._fill(own, self._copies(blank, own))
             return own, None, self.revision
@@ -195,7 +204,18 @@ class Pattern:
         for name, image in blank.images.items():
             if len(image.parts) > _LARGE:
                 logging.getLogger("twinflow").warning(_IS_LARGE, name, self.executor_id, len(image.parts))
+            for key, other in image.others.items():
+                if key not in self and kind_of(type(other)) is Kind.PLAIN and not hasattr(other, "_twinflow_slots"):  # type: ignore[arg-type]
+                    self._clients += ((name, other, FieldsImage(attributes_of(other), self)),)
         return baseline
+
+    def _warn_of_changed_clients(self) -> None:
+        """Nothing tells a client that keeps a count from one user's data that has a lock, so the program must say."""
+        for name, client, image in self._clients:
+            now = attributes_of(client)
+            if any(image.differs(each, now) for each in now):
+                logging.getLogger("twinflow").warning(_IS_SHARED, name, self.executor_id, type(client).__name__)
+                self._clients = tuple(each for each in self._clients if each[1] is not client)
 
     def _fields_on(self, instance: Any) -> dict[str, Any]:
         fields = own_attributes(instance)

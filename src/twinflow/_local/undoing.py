@@ -58,7 +58,9 @@ class UndoingInvocation(Invocation):
         actor = self.actors[turn.executor_id]
         if self.is_saved and actor.fields is not None:
             actor.fields.track()
-        if Undo.is_needed(turn, actor):
+        # Until a stream has shown a request, nobody can come back to a session that has no store and no name.
+        is_only_try = self.command.may_be_left and not self.pending and len(self.session.turns) == 1
+        if (attempt is not None or not is_only_try) and Undo.is_needed(turn, actor):
             self._undo_of(turn)
         self._playing[turn], turn.is_finished = asyncio.current_task(), False
         try:
