@@ -143,6 +143,19 @@ async def test_a_concurrent_team_refuses_an_input_while_a_member_waits():
     assert [output.text for output in outputs] == ["Paid.\nsecond on one", "Nothing more.\nsecond on two"]
 
 
+async def test_a_dotnet_concurrent_team_refuses_it_too():
+    payer = scripted_agent("first", {"calls": ["refund"]}, "Paid.", tools=[refund])
+    workflow = dotnet.AgentWorkflowBuilder.BuildConcurrent([payer, echo("second")])
+    async with dotnet.InProcessExecution.RunAsync(workflow, "one") as run:
+        [request] = [event.Request for event in run.NewEvents if isinstance(event, dotnet.RequestInfoEvent)]
+        await run.ResumeAsync("two", dotnet.TurnToken())
+        [error] = [event.Data for event in run.NewEvents if isinstance(event, dotnet.WorkflowErrorEvent)]
+        await run.ResumeAsync([request.CreateResponse(request.Data.to_function_approval_response(True))])
+        [output] = [event.Data for event in run.NewEvents if type(event) is dotnet.WorkflowOutputEvent]
+    assert "'first' still waits for an answer" in str(error)
+    assert [message.text for message in output] == ["Paid.", "second on one"]
+
+
 async def test_an_outage_of_a_magentic_managers_model_fails_the_turn_and_resets_nobody():
     manager, numbers = scripted_manager("ann"), count(1)
 

@@ -7,9 +7,9 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Never, Self, Unpack
 
+from twinflow._agents.patterns.team import refuse_while_members_wait
 from twinflow._agents.transcript import as_messages
 from twinflow._agents.upstream import AgentResponse, Message
-from twinflow._core.errors import WorkflowException
 from twinflow._python.agents import AgentExecutorRequest, AgentExecutorResponse, yield_as_is
 from twinflow._python.context import WorkflowContext
 from twinflow._python.executor import Executor
@@ -27,13 +27,7 @@ class _DispatchToAllParticipants(Executor):
 
     @handler
     async def from_request(self, request: AgentExecutorRequest, ctx: _Dispatching) -> None:
-        call = ctx._call
-        for waiting in call.stage.pending.values():
-            if any(waiting.executor_id in edge.targets for edge in call.stage.graph.outgoing[self.id]):
-                raise WorkflowException(
-                    f"{waiting.executor_id!r} still waits for an answer to {waiting.id!r}, so the replies to two "
-                    "inputs would be mixed. Answer or cancel that request, and then send this input again."
-                )
+        refuse_while_members_wait(ctx._call)
         await ctx.send_message(request)
 
     @handler

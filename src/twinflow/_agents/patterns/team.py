@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 from twinflow._agents import AgentLike
 from twinflow._agents.transcript import as_messages, with_contents
 from twinflow._agents.upstream import Message
+from twinflow._core.call import Call
+from twinflow._core.errors import WorkflowException
 
 T = TypeVar("T")
 
@@ -33,6 +35,16 @@ def check_limit(limit: T, name: str, least: int = 0) -> T:
     if limit is not None and (not isinstance(limit, int) or isinstance(limit, bool) or limit < least):
         raise ValueError(f"{name} must be a whole number of at least {least}, but is {limit!r}.")
     return limit
+
+
+def refuse_while_members_wait(call: Call) -> None:
+    """For the start of a concurrent team, whose join cannot tell the replies to one input from those to the next."""
+    for waiting in call.stage.pending.values():
+        if any(waiting.executor_id in edge.targets for edge in call.stage.graph.outgoing[call.turn.executor_id]):
+            raise WorkflowException(
+                f"{waiting.executor_id!r} still waits for an answer to {waiting.id!r}, so the replies to two inputs "
+                "would be mixed. Answer or cancel that request, and then send this input again."
+            )
 
 
 def describe_team(descriptions: dict[str, str]) -> str:

@@ -7,7 +7,7 @@ from typing import Self
 
 from attrs import evolve
 
-from twinflow._agents.patterns.team import called
+from twinflow._agents.patterns.team import called, refuse_while_members_wait
 from twinflow._agents.upstream import Message
 from twinflow._core.validation import check_callable
 from twinflow._telemetry.type_names import FRAMEWORK, clr_name
@@ -26,6 +26,14 @@ from twinflow.dotnet._executor import Executor, node_of
 from twinflow.dotnet._orchestrations.builder import Agents, OrchestrationBuilder
 
 Aggregator = Callable[[list[list[Message]]], Iterable[Message]]
+
+
+@clr_name(f"{FRAMEWORK}.ChatForwardingExecutor")
+class _Start(ChatForwardingExecutor):
+    @MessageHandler
+    async def _forward(self, given: str | Message | list[Message], context: IWorkflowContext) -> None:
+        refuse_while_members_wait(context._call)
+        await super()._forward(given, context)
 
 
 @clr_name(f"{FRAMEWORK}.Specialized.AggregateTurnMessagesExecutor")
@@ -75,7 +83,7 @@ class ConcurrentWorkflowBuilder(OrchestrationBuilder):
         return self
 
     def _wire(self) -> WorkflowBuilder:
-        start = ChatForwardingExecutor("Start", ChatForwardingExecutorOptions(StringMessageChatRole="user"))
+        start = _Start("Start", ChatForwardingExecutorOptions(StringMessageChatRole="user"))
         hosts = [self._host(key, AIAgentHostExecutor) for key in self._agents]
         builder, batchers = WorkflowBuilder(start).AddFanOutEdge(start, hosts), list(map(_batcher_of, hosts))
         for host, batcher in zip(hosts, batchers, strict=True):
