@@ -166,16 +166,18 @@ class Receiver:
 
             return {"Export": grpc.unary_unary_rpc_method_handler(export)}
 
-        server = grpc.server(ThreadPoolExecutor(4), options=[("grpc.max_receive_message_length", self.most_bytes)])
+        # Sharing a port, as gRPC would, could send some requests to another test's server.
+        options = [("grpc.max_receive_message_length", self.most_bytes), ("grpc.so_reuseport", 0)]
+        server = grpc.server(ThreadPoolExecutor(4), options=options)
         server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(name, export_of(signal)) for signal, name in GRPC_SERVICES.items()]
         )
         if self.tls:
             certificate, key = (path.read_bytes() for path in self.tls)
             credentials = grpc.ssl_server_credentials([(key, certificate)], certificate, require_client_auth=True)
-            port = server.add_secure_port(f"localhost:{self.port}", credentials)
+            port = server.add_secure_port(f"127.0.0.1:{self.port}", credentials)
         else:
-            port = server.add_insecure_port(f"localhost:{self.port}")
+            port = server.add_insecure_port(f"127.0.0.1:{self.port}")
         server.start()
         self._stop = lambda: server.stop(None).wait()
         return port

@@ -250,7 +250,7 @@ class Sessions:
         except AlreadyAnsweredError as error:
             if recorder is not None and recorder.found.checkpoint is not None:
                 error.checkpoint_id = recorder.found.checkpoint.checkpoint_id
-                if command.checkpoint is not None:
+                if command.checkpoint is not None or live.is_held:
                     error.args = (f"{error} Resume from checkpoint {error.checkpoint_id!r}, the session's latest.",)
             raise
 

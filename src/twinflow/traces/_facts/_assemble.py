@@ -192,7 +192,9 @@ class Assembly:
         if reading.above or not span.parent_key or span.trace_id in self._spanless:
             return None
         recent = reversed(self._by_trace.get(span.trace_id, [])[-_LOOK_BACK:])
-        return next((run for run in recent if run.span and span.end_ns <= run.span.end_ns + _COARSE_NS), None)
+        # An answer may follow its request's run at once, and then begins the next.
+        slack = 0 if reading.told.get("edge_kind") == _RESPONSE else _COARSE_NS
+        return next((run for run in recent if run.span and span.end_ns <= run.span.end_ns + slack), None)
 
     def _add_run(self, reading: Reading, run: Run) -> Run:
         if len(run.path) > MAX_NESTING:
