@@ -101,6 +101,28 @@ async def test_new_words_after_a_failure_or_a_stop_follow_the_earlier_ones(is_st
     assert prompts(second)[-1] == ["one", "first on one", "two", "second on two", "hello?"]
 
 
+@pytest.mark.parametrize("stream", [False, True])
+async def test_work_that_always_fails_after_a_handoff_says_how_to_get_out(stream):
+    second = echo("second", fails_at=range(100))
+    team, session = as_agent("handoff", "python", echo("first", hands_off_on="two"), second), AgentSession()
+    await say(team, "one", session, stream)
+    for text, is_held_up in ("two", False), ("hello?", True), ("anyone?", True):
+        with pytest.raises(ConnectionError) as raised:
+            await say(team, text, session, stream)
+        assert ("end_session()" in str(getattr(raised.value, "__notes__", ""))) == is_held_up
+    await team.end_session(session)
+    assert (await say(team, "hello?", session, stream)).text.strip() == "first on hello?"
+
+
+async def test_a_dotnet_agent_says_in_its_error_that_earlier_work_blocks_it():
+    payer = scripted_agent("first", {"calls": ["refund"]}, "Paid.", tools=[refund])
+    team, session = as_agent("sequential", "dotnet", payer, echo("second", fails_at=range(100))), AgentSession()
+    [request] = (await say(team, "go", session)).user_input_requests
+    for given, is_held_up in (request.to_function_approval_response(True), False), ("hello?", True):
+        [error] = (await say(team, given, session)).messages[-1].contents
+        assert ("end_session()" in error.message, "down" in error.message) == (is_held_up, False)
+
+
 async def test_new_words_cancel_an_approval_that_only_the_earlier_ones_led_to():
     second = scripted_agent("second", ConnectionError(), {"calls": ["refund"]}, "Not paid.", "Hello.", tools=[refund])
     team, session = as_agent("handoff", "python", echo("first", hands_off_on="two"), second), AgentSession()

@@ -98,8 +98,9 @@ class WorkflowHostAgent(BaseWorkflowAgent):
             return reply.add_messages(source, messages) if call.stream else []
         return reply.add_messages(source, _not_yet_said(messages, reply.messages()))
 
-    def _show_failure(self, error: Exception, reply: Reply) -> list[AgentResponseUpdate]:
+    def _show_failure(self, error: Exception, reply: Reply, call: AgentCall) -> list[AgentResponseUpdate]:
         text = f"{type(error).__name__}: {error}" if self._shows_errors else "The workflow failed."
+        text += f"\n{call.remark}" if call.remark else ""
         return reply.add_messages(None, [Message("assistant", [Content.from_error(message=text)])])
 
     def _response_of(self, reply: Reply, call: AgentCall) -> AgentResponse[Any]:

@@ -58,6 +58,10 @@ _STATE_KEY = "twinflow"
 """Of the dict in an `AgentSession`'s state that holds our own notes on it."""
 _MAX_REFUSALS = 5
 """How often a call may cancel the requests of an earlier one, whose model may ask again each time."""
+_HELD_UP = (
+    "This message was not taken: an earlier message's unfinished work comes first, and it failed. The conversation is "
+    "blocked until that work succeeds. Mend the cause and send the message again, or start afresh with end_session()."
+)
 
 
 @define
@@ -77,6 +81,8 @@ class AgentCall:
     """What the caller has said that is new."""
     has_new_words: bool = False
     """Whether it brings words, and not answers that name their requests."""
+    remark: str = ""
+    """What the caller must know about a failure, beyond its cause."""
     outputs: list[Message] = Factory(list)
     """Under the .NET API, the messages of the workflow's own outputs."""
     invocation: Invocation | None = None
@@ -126,7 +132,10 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
     def _data_of(self, request: Request) -> Any:
         return request.data
 
-    def _show_failure(self, error: Exception, reply: Reply) -> list[AgentResponseUpdate]:
+    def _show_failure(self, error: Exception, reply: Reply, call: AgentCall) -> list[AgentResponseUpdate]:
+        if call.remark and call.remark not in getattr(error, "__notes__", ()):
+            with suppress(AttributeError):  # A frozen exception.
+                error.add_note(call.remark)
         raise error
 
     def _messages_in(self, given: Any) -> list[Message]:
@@ -254,6 +263,8 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
                     call.invocation = await _finish_earlier(play, command, sink)
                     if call.invocation.has_succeeded:
                         call.invocation = await play(command, sink)
+                    else:
+                        call.remark = _HELD_UP
             finally:
                 LISTENER.reset(token)
             call.invocation.live.end_observation()  # Nothing else would end a session's span.
@@ -267,7 +278,8 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
         failure = call.invocation.halt.failure
         if failure is not None and carried is not None:
             raise failure.error
-        for update in [*(() if failure is None else self._show_failure(failure.error, reply)), *reply.last_updates()]:
+        errors = [] if failure is None else self._show_failure(failure.error, reply, call)
+        for update in [*errors, *reply.last_updates()]:
             yield update
         call.response = self._response_of(reply, call)
         if failure is None:
