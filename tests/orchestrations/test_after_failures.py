@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import count
 
 import pytest
-from agent_framework import AgentSession, agent_middleware, tool
+from agent_framework import AgentSession, Message, agent_middleware, tool
 
 from tests.orchestrations.test_everywhere import APIS, builder_of
 from twinflow import InMemoryCheckpointStorage, Retry, WorkflowException, dotnet
@@ -63,6 +63,34 @@ async def test_a_sessions_id_is_enough_for_the_history_and_for_a_repeated_call(p
         return prompts(agents[0]), prompts(agents[1])[1 if by_id else 0 :]
 
     assert await played(by_id=True) == await played(by_id=False) == await played(by_id=True, stream=True)
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+@pytest.mark.parametrize("approval_mode", ["never_require", "always_require"])
+async def test_the_history_leaves_out_the_words_of_a_tool_call_streamed_or_not(approval_mode, by_id):
+    async def played(stream):
+        pay = tool(lambda: "paid", name="pay", approval_mode=approval_mode)
+        payer = scripted_agent("second", {"text": "One moment.", "calls": ["pay"]}, "Paid.", "Bye.", tools=[pay])
+        team, kept = as_agent("sequential", "python", first := echo("first"), payer), AgentSession(session_id="ann")
+
+        def session():
+            return AgentSession(session_id="ann") if by_id else kept
+
+        for request in (await say(team, "one", session(), stream)).user_input_requests:
+            await say(team, request.to_function_approval_response(True), session(), stream)
+        await say(team, "two", session(), stream)
+        return prompts(first)[-1]
+
+    assert await played(True) == await played(False) == ["one", "first on one", "Paid.", "two"]
+
+
+async def test_streamed_words_of_a_tool_call_may_be_sent_back_with_its_approval():
+    payer = scripted_agent("second", {"text": "One moment.", "calls": ["refund"]}, "Paid.", tools=[refund])
+    team, session = as_agent("sequential", "python", echo("first"), payer), AgentSession()
+    reply = await say(team, "one", session, stream=True)
+    [request] = reply.user_input_requests
+    thread = ["one", Message("assistant", ["One moment."]), request.to_function_approval_response(True)]
+    assert (reply.text.strip(), (await say(team, thread, session, stream=True)).text) == ("One moment.", "Paid.")
 
 
 @pytest.mark.parametrize("api", APIS)

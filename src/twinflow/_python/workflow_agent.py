@@ -129,7 +129,12 @@ class WorkflowAgent(BaseWorkflowAgent):
                     "Yield an AgentResponse unless ctx.is_streaming()."
                 )
             update = reply.placed(source, value)
-            return reply.add_update(source, update) if _is_shown(reply.role_of(source, update), update.contents) else []
+            role = reply.role_of(source, update)
+            if _is_shown(role, update.contents):
+                return reply.add_update(source, update)
+            if role == "assistant":
+                reply.withhold(source, update)
+            return []
         if isinstance(value, AgentResponse):
             return reply.add_response(source, value, _shown(value.messages))
         messages = value if isinstance(value, list) else [value]

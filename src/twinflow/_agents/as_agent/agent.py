@@ -287,7 +287,8 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
                 carried.keep()
             state["turns"] = state.get("turns", 0) + 1
             remembered = copy(call.response)
-            remembered.messages = words_only(remembered.messages)
+            state["asides"] = reply.asides()
+            remembered.messages = reply.history() if state["asides"] else words_only(remembered.messages)
             await providers.after([*call.earlier, *call.new], remembered)
 
     def _remembering(self, call: AgentCall, command: Command, events: Events) -> Events:
@@ -305,7 +306,7 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
             with suppress(AgentInvalidRequestException):  # The caller gets it from its own.
                 for event in shown:
                     self._updates_for(event, reply, call)
-            said = [*call.new, *words_only(reply.messages())] if is_kept else []
+            said = [*call.new, *reply.history()] if is_kept else []
             note_call(session, said, self._sessions.engine.open_codec)
 
         sink.emit, command.on_rest = emit, note
@@ -340,7 +341,9 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
         given, history, is_first = providers.input_messages, providers.history, session.step == 0
         # The session of a step is given only what is new. Any other caller may send the whole conversation.
         has_spoken = not is_first and not state.get("turns")
-        old = 0 if self._outer else count_resent(given, history, has_spoken=has_spoken, asks_by=self._request_names)
+        # A caller may send back words of the last reply that the history leaves out.
+        seen = history and [*history, *(Message("assistant", [text]) for text in state.get("asides", ()))]
+        old = 0 if self._outer else count_resent(given, seen, has_spoken=has_spoken, asks_by=self._request_names)
         earlier = history or [m for m in words_only(given[:old]) if m.message_id is not None or is_first]
         if not earlier and self._gives_history:
             earlier = conversation_of(session, self._sessions.engine.open_codec)

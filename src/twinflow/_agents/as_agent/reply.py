@@ -7,6 +7,7 @@ from copy import copy
 from datetime import UTC, datetime
 from typing import Any
 
+from twinflow._agents.as_agent.incoming import words_only
 from twinflow._agents.metering import Meter, counts_of
 from twinflow._agents.transcript import with_contents
 from twinflow._agents.upstream import AgentResponse, AgentResponseUpdate, Content, Message
@@ -33,6 +34,7 @@ class Reply:
         self._speaking: dict[str | None, tuple[str | None, str]] = {}
         """By executor, the role and the id of the message that it is streaming."""
         self._roles: dict[_Key, str] = {}
+        self._withheld: set[_Key] = set()
         self._responses: list[AgentResponse[Any]] = []
         self._metered: Counts = {}
         self._shown: Counts = {}
@@ -62,6 +64,10 @@ class Reply:
     def role_of(self, source: str | None, update: AgentResponseUpdate) -> str:
         """Only the first update of a message need give its role."""
         return self._roles.get((source, update.message_id), "assistant")
+
+    def withhold(self, source: str | None, update: AgentResponseUpdate) -> None:
+        """The caller does not get this `placed` update, and awaited would get no part of its message."""
+        self._withheld.add((source, update.message_id))
 
     def add_update(self, source: str | None, update: AgentResponseUpdate) -> list[AgentResponseUpdate]:
         """`update` is a `placed` one."""
@@ -139,8 +145,15 @@ class Reply:
         return {name: count for name, count in rest.items() if count > 0}
 
     def messages(self) -> list[Message]:
-        parts = self._parts.values()
-        return [m for p in parts for m in (AgentResponse.from_updates(p).messages if isinstance(p, list) else [p])]
+        return _joined(self._parts.values())
+
+    def history(self) -> list[Message]:
+        """What later turns are told of it, which is the same whether it was streamed or awaited."""
+        return words_only(_joined(part for key, part in self._parts.items() if key not in self._withheld))
+
+    def asides(self) -> list[str]:
+        """The words that were streamed before their message turned out to hold a tool call."""
+        return [m.text for m in _joined(part for key, part in self._parts.items() if key in self._withheld) if m.text]
 
     def response(self, only: list[Message] | None = None) -> AgentResponse[Any]:
         """All that was added, or `only` those messages."""
@@ -155,6 +168,10 @@ class Reply:
         counts: Any = dict(self._metered or self._shown)
         response.messages, response.response_id, response.usage_details = messages, self.id, counts or None
         return response
+
+
+def _joined(parts: Iterable[Message | list[AgentResponseUpdate]]) -> list[Message]:
+    return [m for p in parts for m in (AgentResponse.from_updates(p).messages if isinstance(p, list) else [p])]
 
 
 def _usage(counts: Any) -> Content:
