@@ -220,3 +220,16 @@ async def test_an_outage_of_a_magentic_managers_model_fails_the_turn_and_resets_
     with pytest.raises(ConnectionError):
         await session.run("Go.")
     assert (len((await session.run("Go.")).get_outputs()), len(ann.client.calls)) == (1, 1)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_magentic_agent_takes_a_new_task_after_one_that_failed_past_its_approval(stream):
+    ann = scripted_agent("ann", {"calls": ["refund"]}, ConnectionError(), "Paid.", tools=[refund])
+    manager, session = scripted_manager("ann"), AgentSession()
+    team = teams.MagenticBuilder(participants=[ann], manager_agent=manager).build().as_agent("team")
+    [request] = (await say(team, "Pay.", session, stream)).user_input_requests
+    with pytest.raises(ConnectionError):
+        await say(team, request.to_function_approval_response(True), session, stream)
+    for task in "Count the stock.", "Close the shop.":
+        assert (await say(team, task, session, stream)).text
+        assert task in prompts(manager)[-1][-1]

@@ -109,7 +109,9 @@ class WorkflowAgent(BaseWorkflowAgent):
         return runner.store_of(call) if session_id is None else await runner.store_of_session(call, session_id)
 
     def _inputs(self, call: AgentCall, earlier: list[Message], new: list[Message], *, is_first: bool) -> list[Any]:
-        return [[*earlier, *new]]
+        graph = self._sessions.engine.graph
+        remembers = not is_first and hasattr(graph.nodes[graph.start].executor_type, "_twinflow_remembers_tasks")
+        return [new if remembers else [*earlier, *new]]
 
     def _answer(self, request: Request, value: Any) -> Any:
         return checked_response(request.id, request.response_type, value)

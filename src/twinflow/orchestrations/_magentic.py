@@ -132,6 +132,7 @@ class MagenticOrchestrator(BaseGroupChatOrchestrator):
 
     MANAGER_NAME: ClassVar[str] = "magentic_orchestrator"
     _twinflow_keeps_input = True
+    _twinflow_remembers_tasks = True  # So as an agent it is sent only what is new.
 
     def __init__(
         self,
@@ -152,7 +153,7 @@ class MagenticOrchestrator(BaseGroupChatOrchestrator):
         return self._task
 
     async def _handle_messages(self, messages: list[Message], ctx: HubContext) -> None:
-        if self._own_task().earlier:  # As an agent, it is given its earlier tasks and answers again.
+        if self._own_task().earlier:  # A front end sends its earlier tasks and answers again.
             answers = [place for place, message in enumerate(messages) if message.role != "user"]
             messages = messages[max(answers, default=-1) + 1 :]
         if len(messages) > 1:
