@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from twinflow._agents.tokens import watch_for_upstream as _watch_for_upstream
 from twinflow._core.errors import (
     EdgeDuplicationError,
     GraphConnectivityError,
@@ -143,6 +144,8 @@ _LAZY = {
     "step": "_python.functional.steps",
     "workflow": "_python.functional.workflow",
 }
+
+_watch_for_upstream()
 
 if not TYPE_CHECKING:
 

@@ -3,8 +3,7 @@
 It needs the extra `agents`.
 """
 
-from twinflow._agents.metering import TokenCounter
 from twinflow._python.hosted import UpstreamWorkflowExecutor
 from twinflow._python.served import as_upstream
 
-__all__ = ["TokenCounter", "UpstreamWorkflowExecutor", "as_upstream"]
+__all__ = ["UpstreamWorkflowExecutor", "as_upstream"]

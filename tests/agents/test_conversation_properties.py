@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from threading import Thread
 
 from agent_framework import Content, Message, tool
 from hypothesis import Phase, given, settings
@@ -10,9 +11,18 @@ from hypothesis import strategies as st
 import twinflow
 from tests.agents.scripted import TOKENS, scripted_agent
 from twinflow import dotnet
+from twinflow.usage import report_usage
 
-MOVES = ["say", "say", "gated", "two_gated", "free", "mixed", "fail"]
-TOOLS = {"gated": ["pay"], "two_gated": ["pay", "pay"], "free": ["look"], "mixed": ["look", "pay"]}
+MOVES = ["say", "say", "gated", "two_gated", "free", "mixed", "delegate", "fail"]
+TOOLS = {
+    "gated": ["pay"],
+    "two_gated": ["pay", "pay"],
+    "free": ["look"],
+    "mixed": ["look", "pay"],
+    "delegate": ["helper", "look"],
+}
+ASIDES = ["agent", "stream", "client", "task", "thread", "workflow", "vendor"]
+"""The ways in which a tool, or the executor that comes first, calls a model on the side."""
 
 
 @st.composite
@@ -25,6 +35,8 @@ def plans(draw):
         "scripts": [draw(st.lists(st.sampled_from(MOVES), max_size=5)) for _ in range(size)],
         "edges": edges,
         "loops_to": draw(st.none() | st.integers(0, size - 2)) if size > 1 else None,
+        "asides": draw(st.lists(st.sampled_from(ASIDES), min_size=1, max_size=4)),
+        "front_fails": draw(st.booleans()),
         "choices": draw(st.lists(st.booleans(), min_size=1, max_size=7)),
     }
 
@@ -35,26 +47,66 @@ class World:
     def __init__(self, plan):
         self.plan, self.scripts = plan, [list(script) for script in plan["scripts"]]
         self.prompts, self.replies, self.paid, self.approved = [], Counter(), Counter(), set()
-        self.serial = self.chosen = 0
+        self.serial = self.chosen = self.asides = 0
+        self.front_fails = plan["front_fails"]
 
     def choose(self):
         self.chosen += 1
         return self.plan["choices"][self.chosen % len(self.plan["choices"])]
 
-    def agents(self):
+    def agent(self, n):
         @tool(approval_mode="always_require")
         async def pay(key: str) -> str:
             self.paid[key] += 1
+            await self.call_aside(f"a{n}")
             return f"paid {key}"
 
         @tool
         async def look(key: str) -> str:
+            await self.call_aside(f"a{n}")
             return f"saw {key}"
 
-        return [
-            scripted_agent(f"a{n}", lambda m, n=n: self.reply(n, m), model=f"m{n % 2}", tools=[pay, look])
-            for n in range(len(self.scripts))
-        ]
+        tools = [pay, look, self.helper(f"a{n}").as_tool(arg_name="key")]
+        return scripted_agent(f"a{n}", lambda messages: self.reply(n, messages), model=f"m{n % 2}", tools=tools)
+
+    def agents(self):
+        return list(map(self.agent, range(len(self.scripts))))
+
+    def helper(self, owner):
+        def reply(_):
+            self.replies[owner, "side"] += 1
+            return "noted"
+
+        return scripted_agent("helper", reply, model="side")
+
+    async def call_aside(self, owner):
+        self.asides += 1
+        helper, asked = self.helper(owner), [Message("user", ["aside"])]
+        match self.plan["asides"][self.asides % len(self.plan["asides"])]:
+            case "agent":
+                await helper.run(asked)
+            case "stream":
+                await helper.run(asked, stream=True).get_final_response()
+            case "client":
+                await helper.client.get_response(asked)
+            case "task":
+                await asyncio.create_task(helper.run(asked))
+            case "thread":
+                (thread := Thread(target=lambda: asyncio.run(helper.run(asked)))).start()
+                thread.join()
+            case "workflow":
+                await twinflow.WorkflowBuilder(start_executor=self.helper(f"{owner}/helper")).build().run(asked)
+            case "vendor":
+                self.replies[owner, "side"] += 1
+                report_usage("side", input_tokens=10, output_tokens=3)
+
+    async def open(self, step):
+        """The work of the executor that comes first."""
+        await step("aside", self.call_aside, "front")
+        await self.call_aside("front")
+        if self.front_fails:
+            self.front_fails = False
+            raise ConnectionError
 
     def reply(self, n, messages):
         self.prompts.append([(m.role, [(c.type, c.call_id or c.text) for c in m.contents]) for m in messages])
@@ -62,7 +114,7 @@ class World:
         if move == "fail":
             raise ConnectionError
         self.serial += 1
-        self.replies[f"a{n}"] += 1
+        self.replies[f"a{n}", f"m{n % 2}"] += 1
         keys = [(f"c{self.serial}-{place}", name) for place, name in enumerate(TOOLS.get(move, ()))]
         calls = [Content.from_function_call(key, name, arguments={"key": key}) for key, name in keys]
         return [Content.from_text(f"words{self.serial}"), *calls]
@@ -92,22 +144,28 @@ class World:
             assert len(said) == len(set(said)), prompt
             assert said[0] == ("text", "question"), prompt
         assert self.paid == dict.fromkeys(self.approved, 1)
-        wanted = {
-            prefix + name: {key: count * each for key, each in TOKENS.items()} for name, count in self.replies.items()
+        assert {
+            (name, model): part.details
+            for name, own in usage.by_executor.items()
+            for model, part in own.by_model.items()
+        } == {
+            (prefix + name, model): {key: count * each for key, each in TOKENS.items()}
+            for (name, model), count in self.replies.items()
         }
-        assert {name: part.details for name, part in usage.by_executor.items()} == wanted
-        for model, part in usage.by_model.items():
-            assert {f"m{int(name[-1]) % 2}" for name in part.by_executor} == {model}
 
 
 async def play_python(world, nested):
     store = twinflow.InMemoryCheckpointStorage()
 
+    @twinflow.executor
+    async def front(text: str, ctx: twinflow.WorkflowContext[str]) -> None:
+        await world.open(ctx.step)
+        await ctx.send_message(text)
+
     def build():
         agents = world.agents()
-        builder = twinflow.WorkflowBuilder(
-            start_executor=agents[0], name="w", checkpoint_storage=None if nested else store
-        )
+        builder = twinflow.WorkflowBuilder(start_executor=front, name="w", checkpoint_storage=None if nested else store)
+        builder.add_edge(front, agents[0])
         for source, target in world.plan["edges"]:
             builder.add_edge(agents[source], agents[target])
         if world.plan["loops_to"] is not None:
@@ -139,9 +197,14 @@ async def play_python(world, nested):
 async def play_dotnet(world):
     manager = dotnet.CheckpointManager.CreateInMemory()
 
+    class Front(dotnet.ChatProtocolExecutor):
+        async def TakeTurnAsync(self, messages, context, emitEvents):
+            await world.open(context.StepAsync)
+            await context.SendMessageAsync(messages)
+
     def build():
-        agents = world.agents()
-        builder = dotnet.WorkflowBuilder(agents[0]).WithName("w")
+        agents, front = world.agents(), Front("front")
+        builder = dotnet.WorkflowBuilder(front).AddEdge(front, agents[0]).WithName("w")
         for source, target in world.plan["edges"]:
             builder.AddEdge(agents[source], agents[target])
         if world.plan["loops_to"] is not None:

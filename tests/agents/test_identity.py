@@ -1,4 +1,4 @@
-"""Which messages are the same, whose history is whose, and what counts towards a run's tokens."""
+"""Which messages are the same, and whose history is whose."""
 
 import agent_framework
 import pytest
@@ -8,7 +8,6 @@ import twinflow
 from tests.agents.scripted import calling, scripted_agent
 from tests.agents.test_python_agents import pay
 from twinflow import AgentExecutor, AgentExecutorRequest, AgentExecutorResponse, WorkflowBuilder, WorkflowContext
-from twinflow.upstream import TokenCounter
 
 
 def heard_last(agent):
@@ -107,19 +106,3 @@ async def test_what_an_approved_tool_wrote_to_the_session_survives_a_retry():
         await workflow.run(responses=answers)
     await workflow.run(responses=answers)
     assert seen == [None, "R1"]
-
-
-@pytest.mark.parametrize("stream", [False, True])
-async def test_a_token_counter_counts_agents_that_are_no_steps_and_none_twice(stream):
-    helper, own = says("helper", model="small", middleware=[TokenCounter()]), says("own", model="tiny")
-    call = Content.from_function_call("c", "helper", arguments={"task": "go"})
-    boss = scripted_agent("boss", lambda m: "ok" if len(m) > 1 else [call], model="big", tools=[helper.as_tool()])
-
-    @twinflow.executor
-    async def last(_: AgentExecutorResponse, ctx: WorkflowContext) -> None:
-        await own.run("hi", middleware=[TokenCounter(ctx)])
-
-    running = WorkflowBuilder(start_executor=boss).add_chain([boss, helper, last]).build().run("go", stream=stream)
-    usage = (await (running.get_final_response() if stream else running)).usage
-    assert {key: each.input_tokens for key, each in usage.by_executor.items()} == {"boss": 30, "helper": 10, "last": 10}
-    assert {key: each.input_tokens for key, each in usage.by_model.items()} == {"big": 20, "small": 20, "tiny": 10}

@@ -1,6 +1,7 @@
-"""A sub-workflow's tokens are in the metric once."""
+"""An inner workflow's tokens are in the metric once."""
 
 from tests.agents.scripted import scripted_agent
+from tests.agents.test_tokens import workflow_of
 from tests.observability.process import no_providers as no_providers
 from tests.observability.signals import signals as signals
 from twinflow import WorkflowBuilder, WorkflowExecutor
@@ -15,4 +16,14 @@ async def test_tokens_are_counted_by_workflow_executor_model_and_type(signals):
     assert signals.counts("twinflow.token.usage", *keys) == {
         ("outer", "sub/bot", "m", "input"): 10,
         ("outer", "sub/bot", "m", "output"): 3,
+    }
+
+
+async def test_those_of_a_workflow_that_a_handler_runs_are_counted_for_the_handlers(signals):
+    enable_instrumentation()
+    inner = WorkflowBuilder(start_executor=scripted_agent(model="m")).build()
+    await workflow_of(lambda: inner.run("hi")).run("go")
+    assert signals.counts("twinflow.token.usage", "executor.id", "gen_ai.token.type") == {
+        ("own/bot", "input"): 10,
+        ("own/bot", "output"): 3,
     }

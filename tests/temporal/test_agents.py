@@ -6,6 +6,7 @@ from agent_framework import tool
 
 import twinflow
 from tests.agents.scripted import TOKENS, calling, scripted_agent
+from tests.agents.test_tokens import in_a_thread, inputs, with_helper
 from tests.temporal.cluster import id_of
 from tests.twins import run
 from twinflow import dotnet
@@ -106,3 +107,21 @@ async def test_tokens_are_counted_as_they_are_locally_through_a_retry_and_a_sub_
     assert results[1].session_usage.by_executor["inner/bot"].input_tokens == 2 * TOKENS["input_token_count"]
     outermost = [span for span in captured.spans if span.name == "workflow.run" and not span.parent_id]
     assert [span.attributes["gen_ai.usage.input_tokens"] for span in outermost] == [TOKENS["input_token_count"]] * 2
+
+
+async def test_the_calls_that_a_handler_makes_count_in_each_attempt_and_a_steps_once(cluster):
+    outages = [ConnectionError()]
+
+    @twinflow.executor
+    async def own(text: str, ctx: twinflow.WorkflowContext) -> None:
+        await ctx.step("ask", in_a_thread)
+        await with_helper().run(text)
+        if outages:
+            raise outages.pop()
+
+    workflow = twinflow.WorkflowBuilder(start_executor=own).with_policy(retry=twinflow.Retry(2, delay=0)).build()
+    async with cluster.serving(workflow) as client:
+        session = client.session(cluster.queue)
+        result = await session.run("go")
+        await session.end()
+    assert inputs(result.usage) == {("own", "m"): 10, ("own", "big"): 40, ("own", "small"): 20}

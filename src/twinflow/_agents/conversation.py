@@ -10,8 +10,7 @@ from typing import Any, TypeVar, cast
 from attrs import define
 
 from twinflow._agents import AgentLike
-from twinflow._agents.metering import Meter
-from twinflow._agents.running import ApprovedTools, OnUpdate, new_session, run_agent
+from twinflow._agents.running import ApprovedTools, LastPrompt, OnUpdate, new_session, run_agent
 from twinflow._agents.sealed import Sealed, sealed
 from twinflow._agents.transcript import (
     CALLS,
@@ -267,11 +266,11 @@ class Conversation:
             await on_update(_as_update(message))
         tools = ApprovedTools(call, self._note_tool) if answers else None
         self.has_run_tools = False
-        meter = Meter(self._agent, call)
-        response = await run_agent(self._agent, prompt, session, on_update, arguments, tools, meter)
+        sent = LastPrompt()
+        response = await run_agent(self._agent, call, prompt, session, on_update, arguments, tools, sent)
         self.has_run_tools = False
         self._own = Sealed(session)
-        self._results = self._unstored_results(session, response, meter)
+        self._results = self._unstored_results(session, response, sent)
 
         requests = {content.id or content.call_id or "": content for content in response.user_input_requests}
         self._known.add(prompt)
@@ -296,7 +295,9 @@ class Conversation:
         self._known.add([message])
         return message
 
-    def _unstored_results(self, session: AgentSession, response: AgentResponse[Any], meter: Meter) -> list[Message]:
+    def _unstored_results(
+        self, session: AgentSession, response: AgentResponse[Any], prompt: LastPrompt
+    ) -> list[Message]:
         """A tool can end a turn, as a handoff does. A history that is written at each call of the model misses that."""
         if not response.messages or response.messages[-1].role != "tool" or response.user_input_requests:
             return []
@@ -304,7 +305,7 @@ class Conversation:
         if session.service_session_id is None:
             return [last] if getattr(self._agent, "require_per_service_call_history_persistence", False) else []
         # The agent may have told the service itself, in a call of its own.
-        sent = [(content.call_id, content.result) for message in meter.last_prompt for content in message.contents]
+        sent = [(content.call_id, content.result) for message in prompt.messages for content in message.contents]
         return [] if all((content.call_id, content.result) in sent for content in last.contents) else [last]
 
     def _histories(self) -> list[HistoryProvider]:

@@ -1,19 +1,24 @@
 """One call of an agent's `run`: its arguments, its stream, and the tools that it may run only once."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import nullcontext
+from contextvars import ContextVar
 from functools import lru_cache
 from types import MethodType
 from typing import Any
 
 from twinflow._agents import AgentLike
-from twinflow._agents.metering import Meter
+from twinflow._agents.tokens.meter import Meter, model_of
 from twinflow._agents.transcript import with_contents
 from twinflow._agents.upstream import (
     Agent,
     AgentResponse,
     AgentResponseUpdate,
     AgentSession,
+    BaseChatClient,
+    ChatContext,
+    ChatMiddleware,
     ChatMiddlewareLayer,
     FunctionInvocationContext,
     FunctionInvocationLayer,
@@ -28,6 +33,21 @@ from twinflow._local.ids import new_uuid
 from twinflow._local.steps import run_step
 
 OnUpdate = Callable[[AgentResponseUpdate], Awaitable[None]]
+
+LISTENER: ContextVar[tuple[str, Callable[[AgentResponse[Any]], None]] | None] = ContextVar(
+    "twinflow.agent_listener", default=None
+)
+"""While a workflow runs as an agent: the id of its session, and what to tell of each response of its own agents."""
+
+
+class LastPrompt(ChatMiddleware):
+    """Keeps what the model was last sent."""
+
+    messages: Sequence[Message] = ()
+
+    async def process(self, context: ChatContext, call_next: Callable[[], Awaitable[None]]) -> None:
+        self.messages = context.messages
+        await call_next()
 
 
 class ApprovedTools(FunctionMiddleware):
@@ -85,29 +105,34 @@ def new_session(agent: AgentLike) -> AgentSession:
 
 async def run_agent(
     agent: AgentLike,
+    call: Call,
     prompt: list[Message],
     session: AgentSession,
     on_update: OnUpdate | None,
     arguments: Mapping[str, Any],
-    tools: ApprovedTools | None,
-    meter: Meter,
+    tools: ApprovedTools | None = None,
+    last_prompt: LastPrompt | None = None,
 ) -> AgentResponse[Any]:
     """With `on_update`, it streams. Of `arguments`, the agent is given those that it takes."""
     client = getattr(agent, "client", None)
     middleware: list[Any] = []
     if tools is not None and (client is None or isinstance(client, FunctionInvocationLayer)):
         middleware.append(tools)
-    if isinstance(client, ChatMiddlewareLayer):
-        middleware.append(meter)
+    if last_prompt is not None and isinstance(client, ChatMiddlewareLayer):
+        middleware.append(last_prompt)
     taken = _taken(agent, arguments, middleware)
     if hasattr(agent, "_twinflow_as_step"):  # A workflow, whose session then becomes part of this one.
-        agent = agent._twinflow_as_step(meter, tools and tools.on_run)
-    with meter:
+        agent = agent._twinflow_as_step(call, tools and tools.on_run)
+    # An agent need derive from no class of upstream's, and then nothing else reads what it reports.
+    is_plain = isinstance(client, BaseChatClient) and getattr(agent.run, "__func__", None) is Agent.run
+    meter = None if is_plain else Meter(call, model_of(agent))
+    with meter or nullcontext():
         running = agent.run(prompt, stream=on_update is not None, session=session, **taken)
         response: AgentResponse[Any] = await (running if on_update is None else _read_stream(running, on_update, meter))
-    meter.finish(response)
-    if meter.listener is not None:
-        meter.listener.replied(response)
+    if meter is not None:
+        meter.read_response(response)
+    if (listener := LISTENER.get()) is not None and listener[0] == call.stage.session_id:
+        listener[1](response)
     return response
 
 
@@ -130,7 +155,7 @@ def _keywords(run: Callable[..., Any]) -> frozenset[str] | None:
     return None if any(p.kind is p.VAR_KEYWORD for p in parameters.values()) else frozenset(parameters)
 
 
-async def _read_stream(stream: Any, on_update: OnUpdate, meter: Meter) -> AgentResponse[Any]:
+async def _read_stream(stream: Any, on_update: OnUpdate, meter: Meter | None) -> AgentResponse[Any]:
     updates = []
     try:
         async for update in stream:
@@ -140,7 +165,8 @@ async def _read_stream(stream: Any, on_update: OnUpdate, meter: Meter) -> AgentR
             if shown or not update.contents:
                 await on_update(with_contents(update, shown))
     except BaseException as error:
-        meter.finish(AgentResponse.from_updates(updates))
+        if meter is not None:
+            meter.read_response(AgentResponse.from_updates(updates))
         # The agent's spans end only when its stream does.
         if hasattr(stream, "close"):
             await stream.close(error)

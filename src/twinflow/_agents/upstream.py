@@ -1,7 +1,5 @@
 """The names that we need from the optional `agent-framework-core`."""
 
-from twinflow._telemetry.settings import GLOBAL
-
 try:
     import agent_framework
     from agent_framework import (
@@ -9,6 +7,7 @@ try:
         AgentResponse,
         AgentResponseUpdate,
         AgentSession,
+        BaseChatClient,
         ChatContext,
         ChatMiddleware,
         ChatMiddlewareLayer,
@@ -35,8 +34,6 @@ except ModuleNotFoundError as error:
         raise
     raise ImportError('Agents need the extra `agents`. In twinflow\'s folder, run: pip install ".[agents]"') from error
 
-GLOBAL.tell_agents()
-
 __all__ = [
     "Agent",
     "AgentInvalidRequestException",
@@ -44,6 +41,7 @@ __all__ = [
     "AgentResponse",
     "AgentResponseUpdate",
     "AgentSession",
+    "BaseChatClient",
     "ChatContext",
     "ChatMiddleware",
     "ChatMiddlewareLayer",

@@ -13,6 +13,7 @@ from twinflow._core.messages import Message, Request
 from twinflow._core.routing import choose, find_loss, screen
 from twinflow._core.turn import DELETED, Turn
 from twinflow._core.unfinished import Owed
+from twinflow._core.usage import SPENDING, Counts
 
 if TYPE_CHECKING:
     from twinflow._core.stage import Stage
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 class Call:
     __slots__ = (
+        "__weakref__",
         "is_open",
         "may_go_nowhere",
         "message",
@@ -170,6 +172,11 @@ class Call:
 
     def delete(self, scope: str, key: str) -> None:
         self.write(scope, key, DELETED)
+
+    def spend(self, model: str, counts: Counts, inner_id: str = "") -> bool:
+        executor_id = f"{self.turn.executor_id}/{inner_id}" if inner_id else self.turn.executor_id
+        with SPENDING:
+            return self.stage.spend(self.turn, executor_id, model, counts)
 
     def check_open(self, action: str) -> None:
         if not self.is_open:

@@ -12,6 +12,7 @@ from twinflow._core.findings import Failure
 from twinflow._core.isolation import DONE, begin, finish
 from twinflow._core.messages import Message
 from twinflow._core.turn import Turn
+from twinflow._core.usage import PAYER
 
 if TYPE_CHECKING:
     from twinflow._core.stage import Stage
@@ -47,7 +48,7 @@ async def _handle_inbox(actor: Actor, turn: Turn, stage: Stage) -> None:
 
 
 async def _run_hook(hook: Callable[[Call], Awaitable[None]], turn: Turn, stage: Stage) -> None:
-    call = hook_call(stage, turn)
+    PAYER.set(call := hook_call(stage, turn))
     try:
         await hook(call)
     except Exception as error:
@@ -57,6 +58,7 @@ async def _run_hook(hook: Callable[[Call], Awaitable[None]], turn: Turn, stage: 
 
 
 async def _handle(actor: Actor, call: Call) -> None:
+    PAYER.set(call)
     stage, message = call.stage, call.message
     observer, events = stage.observer, stage.events
     value = message.value if message.parts is None else _gathered(message.parts)

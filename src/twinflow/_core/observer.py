@@ -48,7 +48,8 @@ class RunObserver(Protocol):
     def recovered(self, kind: Recovery, executor_id: str | None, detail: str) -> None:
         """`detail` holds none of the user's data."""
 
-    def spent(self, executor_id: str, model: str, counts: Counts) -> None: ...
+    def spent(self, executor_id: str, model: str, counts: Counts, *, is_measured: bool) -> bool:
+        """Returns whether a metric has them. Only the outermost run's does, so that a sum over workflows is true."""
 
     def halted(self, halt: Halt, checkpoint_id: str | None) -> None: ...
 

@@ -84,10 +84,11 @@ class Stage(ABC):
     async def record_step(self, turn: Turn, key: str) -> None:
         """Make what `turn.steps` has under that key last."""
 
-    def spend(self, turn: Turn, executor_id: str, model: str, counts: Counts) -> None:
-        """Count the tokens that a model has reported in this turn, or in a sub-workflow that it runs."""
+    def spend(self, turn: Turn, executor_id: str, model: str, counts: Counts) -> bool:
+        """Count the tokens of this turn, or of a workflow that it runs. Returns whether a metric has them."""
         turn.usage = turn.usage or {}
         add(turn.usage, (executor_id, model), counts)
+        return False
 
     def hint(self, call: Call, event: str, detail: str) -> None:
         """Log a likely mistake."""

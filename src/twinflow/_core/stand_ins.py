@@ -14,6 +14,7 @@ from typing import Any, Final
 
 from twinflow._core.data import PATTERN, set_attributes
 from twinflow._core.errors import WorkflowException
+from twinflow._core.usage import PAYER, run_for
 
 ABSENT: Final[Any] = object()
 Finder = Callable[[Any], Any]
@@ -90,7 +91,8 @@ def _finders_of_thread(pattern: Any) -> tuple[Finder, ...]:
     """A thread that `run_in_executor` starts has no context, so its stack must tell which session it works for."""
     if not RUNNING or threading.current_thread() is threading.main_thread():
         return ()
-    frames = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    stack = traceback.walk_stack(inspect.currentframe())
+    frames = [frame for frame, _ in stack if frame.f_code is not run_for.__code__]
     for frame in frames:
         if "self" in frame.f_code.co_freevars or frame.f_code.co_varnames[:1] == ("self",):
             cls = type(holder := frame.f_locals.get("self"))
@@ -100,7 +102,8 @@ def _finders_of_thread(pattern: Any) -> tuple[Finder, ...]:
     # A pool that was handed the application's own function, and not a server's request or an event loop.
     modules = [frame.f_globals.get("__name__", "") for frame in frames]
     job = frames[modules.index(_POOL) - 1] if _POOL in modules else None
-    if job is None or "-packages" in job.f_code.co_filename or "asyncio.runners" in modules or copy_context():
+    has_context = any(variable is not PAYER for variable in copy_context())
+    if job is None or "-packages" in job.f_code.co_filename or "asyncio.runners" in modules or has_context:
         return ()
     sessions = {id(finders[-1]): finders for actors, finders in list(RUNNING.values()) if actors.holds(pattern)}
     if len(sessions) > 1:

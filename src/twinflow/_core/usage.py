@@ -2,13 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from threading import RLock
+from typing import Any, Protocol
 
 Counts = Mapping[str, int]
 """By the names in upstream's `UsageDetails`, such as `input_token_count`."""
 Tally = dict[tuple[str, str], Counts]
 """By executor and model. An executor in a sub-workflow is "sub-workflow/executor"."""
+
+
+class Payer(Protocol):
+    """Takes the tokens of the model calls that some code makes: a handler's call, or something on the way to it."""
+
+    def spend(self, model: str, counts: Counts, inner_id: str = "") -> bool:
+        """`inner_id` names the executor of an inner workflow that spent them. Returns whether a metric has them."""
+
+
+PAYER: ContextVar[Payer | None] = ContextVar("twinflow.payer", default=None)
+"""It is None outside a turn."""
+SPENDING = RLock()
+"""A turn's threads may report tokens at the same moment."""
+
+
+def run_for(payer: Payer | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    token = PAYER.set(payer)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        PAYER.reset(token)
 
 
 def summed(one: Counts, other: Counts) -> dict[str, int]:
@@ -20,7 +43,7 @@ def add(tally: Tally, key: tuple[str, str], counts: Counts) -> None:
 
 
 def dump_tally(tally: Tally) -> list[Any]:
-    return [[*key, dict(counts)] for key, counts in tally.items()]
+    return [[*key, dict(counts)] for key, counts in tally.copy().items()]
 
 
 def load_tally(rows: list[Any]) -> Tally:
@@ -28,7 +51,7 @@ def load_tally(rows: list[Any]) -> Tally:
 
 
 class TokenUsage:
-    """The tokens that agents' models reported, those of failed attempts and of sub-workflows included."""
+    """The tokens that models reported, those of failed attempts and of sub-workflows included."""
 
     __slots__ = ("_tally",)
 

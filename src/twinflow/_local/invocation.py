@@ -18,7 +18,7 @@ from twinflow._core.stage import Stage
 from twinflow._core.stand_ins import FINDERS, RUNNING
 from twinflow._core.supersteps import run_until_halt
 from twinflow._core.turn import Turn
-from twinflow._core.usage import Counts, Tally, add
+from twinflow._core.usage import PAYER, Counts, Payer, Tally, add
 from twinflow._local.admission import Plan
 from twinflow._local.arrivals import Answer, Arrival, Command, Input, describe_wrong_input
 from twinflow._local.feed import Feed
@@ -43,6 +43,8 @@ class Invocation(Stage):
     on_request: Callable[[Invocation, str], None] | None = None
     halt = Halt("cancelled")
     _own_key = ""
+    _caller: Payer | None = None
+    """While it runs within a turn of some other run, which then has its tokens too."""
     _deferred: Sequence[Arrival] = ()
     """What waits until the unfinished work is done."""
 
@@ -83,6 +85,7 @@ class Invocation(Stage):
         token = FINDERS.set(finders := (self.actors.find, *FINDERS.get()))
         RUNNING[id(self)] = self.actors, finders
         if self.parent is None:
+            self._caller = PAYER.get()
             self._pacer.run_started()
         try:
             if not self.command.only_takes:
@@ -103,7 +106,7 @@ class Invocation(Stage):
             self._pacer.run_halted()
             if self.is_resumable:
                 self._note_ending()
-            self.actors.on_found = None
+            self.actors.on_found = self._caller = None
             del RUNNING[id(self)]
             with suppress(ValueError):  # Its event loop is gone, and some other task is closing it.
                 FINDERS.reset(token)
@@ -271,13 +274,14 @@ class Invocation(Stage):
         self._own_key = self._own_key or new_uuid()
         return self._own_key
 
-    def spend(self, turn: Turn, executor_id: str, model: str, counts: Counts) -> None:
+    def spend(self, turn: Turn, executor_id: str, model: str, counts: Counts) -> bool:
         for tally in self.usage, self.session.usage:
             add(tally, (executor_id, model), counts)
-        if self.run_observer is not None:
-            self.run_observer.spent(executor_id, model, counts)
-        if (parent := self.parent) is not None:
-            parent.stage.spend(parent.turn, f"{parent.turn.executor_id}/{executor_id}", model, counts)
+        outer = self.parent or self._caller
+        is_measured = outer is not None and outer.spend(model, counts, executor_id)
+        if self.run_observer is None:
+            return is_measured
+        return self.run_observer.spent(executor_id, model, counts, is_measured=is_measured)
 
     def hint(self, call: Call, event: str, detail: str) -> None:
         self.live.engine.telemetry.hint(call, event, detail)

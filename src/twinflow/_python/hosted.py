@@ -9,13 +9,13 @@ from typing import Any, Self
 
 from attrs import evolve, frozen
 
-from twinflow._agents.metering import Meter
 from twinflow._agents.running import ApprovedTools
-from twinflow._agents.upstream import Content, Message, agent_framework
+from twinflow._agents.upstream import ChatContext, ChatMiddleware, Content, Message, agent_framework
 from twinflow._core.actor import Actor
 from twinflow._core.annotations import members_of_all
 from twinflow._core.call import Call
 from twinflow._core.graph import Node
+from twinflow._core.usage import PAYER, Counts, Payer
 from twinflow._python.agents import keywords_for
 from twinflow._python.context import WorkflowContext
 from twinflow._python.executor import Executor, ExecutorActor
@@ -40,6 +40,30 @@ class _Middleware(list[Any]):
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
+
+
+@frozen
+class _InnerExecutor:
+    id: str
+    outer: Payer
+
+    def spend(self, model: str, counts: Counts, inner_id: str = "") -> bool:
+        return self.outer.spend(model, counts, f"{self.id}/{inner_id}" if inner_id else self.id)
+
+
+class _NameTokens(ChatMiddleware):
+    """Puts the tokens of one of upstream's executors under its id."""
+
+    def __init__(self, executor_id: str) -> None:
+        self._executor_id = executor_id
+
+    async def process(self, context: ChatContext, call_next: Callable[[], Awaitable[None]]) -> None:
+        outer = PAYER.get()
+        token = PAYER.set(outer and _InnerExecutor(self._executor_id, outer))
+        try:
+            await call_next()
+        finally:
+            PAYER.reset(token)
 
 
 def _without_middleware(value: Any) -> Any:
@@ -142,7 +166,7 @@ class UpstreamWorkflowExecutor(Executor):
         for name in "function_invocation_kwargs", "client_kwargs":
             keywords = {key: keywords_for(call, name, key, ids) for key in ids}
             for key, own in keywords.items() if name == "client_kwargs" else ():
-                ours = [ApprovedTools(call, self._note_tool), Meter(None, call, key)]
+                ours = [ApprovedTools(call, self._note_tool), _NameTokens(key)]
                 own["middleware"] = _Middleware([*own.get("middleware", ()), *ours])
             arguments[name] = agent_framework.WorkflowInvocationKwargs(global_kwargs={}, executor_kwargs=keywords)
         return arguments

@@ -82,10 +82,10 @@ class _RunSignals:
         if self._spans is not None:
             self._spans.recovered(kind, executor_id, detail)
 
-    def spent(self, executor_id: str, model: str, counts: Counts) -> None:
-        self._report.spent(executor_id, model, counts)
+    def spent(self, executor_id: str, model: str, counts: Counts, *, is_measured: bool) -> bool:
         if self._spans is not None:
             self._spans.tokens = summed(self._spans.tokens, counts)
+        return is_measured or self._report.spent(executor_id, model, counts)
 
     def halted(self, halt: Halt, checkpoint_id: str | None) -> None:
         if UNFINISHED.pop(self, False):

@@ -60,10 +60,10 @@ class RunReport:
             self.metrics.recovered(kind, executor_id)
         self._log.event(*_RECOVERY_EVENTS[kind], executor_id=executor_id, detail=detail, nested=self._nested)
 
-    def spent(self, executor_id: str, model: str, counts: Counts) -> None:
-        # A sub-workflow's tokens are counted by its outermost parent, so that a sum over workflows is true.
-        if self.metrics is not None and not self._nested:
+    def spent(self, executor_id: str, model: str, counts: Counts) -> bool:
+        if self.metrics is not None:
             self.metrics.spent(executor_id, model, counts)
+        return self.metrics is not None
 
     def halted(self, halt: Halt, seconds: float, checkpoint_id: str | None = None) -> None:
         if self.metrics is not None:

@@ -193,7 +193,7 @@ class _Loop(Loop):
     least_rounds = 1
 
     def __init__(self, hub: MagenticOrchestrator, ctx: WorkflowContext[Any, Any]) -> None:
-        super().__init__(hub._own_task(), hub._participant_registry.participants, hub._require_plan_signoff, ctx._call)
+        super().__init__(hub._own_task(), hub._participant_registry.participants, hub._require_plan_signoff)
         self._hub, self._ctx = hub, ctx
 
     async def _report(self, kind: MagenticOrchestratorEventType, content: Message | MagenticProgressLedger) -> None:

@@ -132,10 +132,11 @@ class RunSignals:
             with _under({} if self._trace is None else self._trace["under"], is_own=True):
                 RunReport(self._settings, self._graph, self._session_id).recovered(kind, executor_id, detail)
 
-    def spent(self, executor_id: str, model: str, counts: Counts) -> None:
+    def spent(self, executor_id: str, model: str, counts: Counts) -> bool:
         """Count the tokens. The run's span gets their sum from `end`."""
-        if self._settings is not None:
-            RunReport(self._settings, self._graph, self._session_id).spent(executor_id, model, counts)
+        if self._settings is None:
+            return False
+        return RunReport(self._settings, self._graph, self._session_id).spent(executor_id, model, counts)
 
     def _report_route(self, observer: StepObserver, report: Json) -> None:
         source, target, origin = report["message"]

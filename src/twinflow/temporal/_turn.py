@@ -92,9 +92,9 @@ class Attempt(Stage):
     def hint(self, call: Call, event: str, detail: str) -> None:
         self._engine.telemetry.hint(call, event, detail)
 
-    def spend(self, turn: Turn, executor_id: str, model: str, counts: Counts) -> None:
+    def spend(self, turn: Turn, executor_id: str, model: str, counts: Counts) -> bool:
         add(self.recorder.usage, (executor_id, model), counts)
-        RunSignals(self.graph, self.session_id, self._order["trace"]).spent(executor_id, model, counts)
+        return RunSignals(self.graph, self.session_id, self._order["trace"]).spent(executor_id, model, counts)
 
     def new_id(self) -> str:
         return new_uuid()

@@ -27,7 +27,7 @@ from twinflow._agents.as_agent.incoming import (
 from twinflow._agents.as_agent.past_calls import conversation_of, finished_calls, note_call
 from twinflow._agents.as_agent.providers import ProviderContext
 from twinflow._agents.as_agent.reply import Reply
-from twinflow._agents.metering import CURRENT_METER, LISTENER, Meter
+from twinflow._agents.running import LISTENER
 from twinflow._agents.transcript import ASKS_FOR_CHAT, Key, as_echo, identified, key_of
 from twinflow._agents.upstream import (
     AgentInvalidRequestException,
@@ -39,9 +39,11 @@ from twinflow._agents.upstream import (
     Message,
     agent_framework,
 )
+from twinflow._core.call import Call
 from twinflow._core.errors import AlreadyAnsweredError
 from twinflow._core.messages import Request
 from twinflow._core.session import Session
+from twinflow._core.usage import PAYER
 from twinflow._core.validation import check_session_id
 from twinflow._local.arrivals import Answer, Arrival, Command, Input, Withdrawal
 from twinflow._local.feed import Feed
@@ -97,7 +99,7 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
     """The names of the function calls that stand for requests."""
     _gives_history = True
     """Whether the start executor is sent the conversation so far with each turn."""
-    _outer: tuple[Meter, Callable[[], None] | None] | None = None
+    _outer: tuple[Call, Callable[[], None] | None] | None = None
     _is_tool = False
 
     def __init__(self, sessions: Sessions, **arguments: Any) -> None:
@@ -217,9 +219,9 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
     def _twinflow_saved_types(self) -> tuple[Any, ...]:
         return tuple(self._sessions.engine.graph.declared_types())
 
-    def _twinflow_as_step(self, meter: Meter, on_progress: Callable[[], None] | None) -> Self:
+    def _twinflow_as_step(self, call: Call, on_progress: Callable[[], None] | None) -> Self:
         step = copy(self)
-        step._outer, step._sessions = (meter, on_progress), Sessions(self._sessions.engine)
+        step._outer, step._sessions = (call, on_progress), Sessions(self._sessions.engine)
         return step
 
     def _start(self, call: AgentCall) -> Any:
@@ -240,8 +242,7 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
         command = Command(arguments={name: value for name, value in call.arguments.items() if value is not None})
         carried = None if self._outer is None else CarriedStorage(state, *self._outer)
         session_id, store = (carried.session_id, carried) if carried else await self._locate(call, given, command)
-        outer = CURRENT_METER.get() if self._is_tool else None if self._outer is None else self._outer[0]
-        reply = Reply(session_id, outer, is_streamed=call.stream)
+        reply = Reply(PAYER.get(), is_streamed=call.stream)
 
         async def run(events: Events, feed: Feed | None) -> None:
             def compose(loaded: Session) -> Sequence[Arrival]:
@@ -253,7 +254,7 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
 
             sink = self._remembering(call, command, events) if carried is None else carried.events
             play = partial(self._sessions.run, session_id, store, feed=feed, named=call.session is not None)
-            command.compose, token = compose, LISTENER.set(reply)
+            command.compose, listening, paying = compose, LISTENER.set((session_id, reply.replied)), PAYER.set(reply)
             try:
                 try:
                     call.invocation = await play(command, sink)
@@ -266,7 +267,8 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
                     else:
                         call.remark = _HELD_UP
             finally:
-                LISTENER.reset(token)
+                LISTENER.reset(listening)
+                PAYER.reset(paying)
             call.invocation.live.end_observation()  # Nothing else would end a session's span.
             self._note_halt(call.invocation)
 
@@ -302,7 +304,7 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
             events.emit(event)
 
         def note(session: Session) -> None:
-            reply = Reply(session.id, None, is_streamed=call.stream)  # The caller's own may lag behind.
+            reply = Reply(None, is_streamed=call.stream)  # The caller's own may lag behind.
             with suppress(AgentInvalidRequestException):  # The caller gets it from its own.
                 for event in shown:
                     self._updates_for(event, reply, call)

@@ -9,9 +9,9 @@ from typing import Any, cast
 import orjson
 
 from twinflow._agents.as_agent.events import Events, Output, TurnStart
-from twinflow._agents.metering import Meter
 from twinflow._agents.transcript import with_contents
 from twinflow._agents.upstream import AgentResponse, AgentResponseUpdate
+from twinflow._core.call import Call
 from twinflow._core.errors import WorkflowException
 from twinflow._core.session import Session
 from twinflow._local.ids import new_hex_id
@@ -46,8 +46,8 @@ class CarriedStorage(ListedStorage):
     `state` is the agent session's own, and `on_progress` is called once the inner session has taken the call.
     """
 
-    def __init__(self, state: dict[str, Any], meter: Meter, on_progress: Callable[[], None] | None) -> None:
-        self._state, self._call, self._on_progress = state, meter.call, on_progress
+    def __init__(self, state: dict[str, Any], call: Call, on_progress: Callable[[], None] | None) -> None:
+        self._state, self._call, self._on_progress = state, call, on_progress
         turn, answers = self._call.turn, self._call.message.answers
         self._records = turn.steps = {} if turn.steps is None else turn.steps
         self._key = f"{self._call.number if answers is None else answers.id}\0workflow {state.get('turns', 0)}"

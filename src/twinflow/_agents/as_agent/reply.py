@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from twinflow._agents.as_agent.incoming import words_only
-from twinflow._agents.metering import Meter, counts_of
+from twinflow._agents.tokens.meter import counts_of
 from twinflow._agents.transcript import with_contents
 from twinflow._agents.upstream import AgentResponse, AgentResponseUpdate, Content, Message
-from twinflow._core.usage import Counts, summed
+from twinflow._core.usage import Counts, Payer, summed
 from twinflow._local.ids import new_uuid
 
 _Key = tuple[str | None, str | None]
@@ -19,13 +19,15 @@ _Key = tuple[str | None, str | None]
 
 
 class Reply:
-    """Each method that adds to it returns the updates that a stream shows for that. It is a `metering.Listener`."""
+    """Each method that adds to it returns the updates that a stream shows for that.
 
-    def __init__(self, session_id: str, outer: Meter | None, *, is_streamed: bool) -> None:
+    The run's tokens pass through it on their way to `outer`, the turn that has called the agent, if there is one.
+    """
+
+    def __init__(self, outer: Payer | None, *, is_streamed: bool) -> None:
         self._is_streamed = is_streamed
         self.id = new_uuid()
-        self.session_id = session_id
-        self.outer = outer
+        self._outer = outer
         self.value: Any = None
         """The last output that is neither text nor a message."""
         self._parts: dict[_Key, Message | list[AgentResponseUpdate]] = {}
@@ -39,8 +41,9 @@ class Reply:
         self._metered: Counts = {}
         self._shown: Counts = {}
 
-    def spent(self, counts: Counts) -> None:
+    def spend(self, model: str, counts: Counts, inner_id: str = "") -> bool:
         self._metered = summed(self._metered, counts)
+        return self._outer is not None and self._outer.spend(model, counts, inner_id)
 
     def replied(self, response: AgentResponse[Any]) -> None:
         self._responses.append(response)
@@ -73,8 +76,12 @@ class Reply:
         """`update` is a `placed` one."""
         self._updates.append(update)
         said = [content for content in update.contents if content.type != "usage"]
-        for content in update.contents if len(said) < len(update.contents) else ():
-            self._shown = summed(self._shown, counts_of(content.usage_details))
+        for place, content in enumerate(update.contents if len(said) < len(update.contents) else ()):
+            counts = counts_of(content.usage_details)
+            if content.type == "usage" and content.merge_mode == "replace" and self._metered:
+                # One agent's running total would wipe out the tokens of the others, for a reader who adds them up.
+                update.contents[place] = _usage(counts := self._unshown(counts))
+            self._shown = summed(self._shown, counts)
         if said or update.merge_mode == "replace":
             part = self._parts.setdefault(key := (source, update.message_id), [])
             if not isinstance(part, list):

@@ -8,10 +8,9 @@ from typing import Any, ClassVar
 from twinflow._agents.patterns import prompts
 from twinflow._agents.patterns.group_chat import check_not_runaway
 from twinflow._agents.patterns.ledgers import MagenticContext, MagenticProgressLedger
-from twinflow._agents.patterns.manager import MANAGING, MagenticManagerBase
+from twinflow._agents.patterns.manager import MagenticManagerBase
 from twinflow._agents.sealed import Sealed, sealed
 from twinflow._agents.upstream import Message
-from twinflow._core.call import Call
 from twinflow._core.errors import WorkflowConvergenceException
 
 RUNAWAY_RESETS = 20
@@ -67,10 +66,9 @@ class Loop(ABC):
     least_rounds: ClassVar[int]
     """A lower limit on rounds counts as this."""
 
-    def __init__(self, task: Task, team: dict[str, str], needs_review: bool, call: Call) -> None:
+    def __init__(self, task: Task, team: dict[str, str], needs_review: bool) -> None:
         self._task, self._team, self._needs_review = task, team, needs_review
         self._manager = task.owned.manager
-        MANAGING.set(call)  # Each handler has its own context variables.
 
     @abstractmethod
     async def show_plan(self, plan: Message, is_first: bool) -> None: ...

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from contextvars import ContextVar
 from copy import copy
 from typing import Any, ClassVar
 
 from twinflow._agents import AgentLike, is_agent
-from twinflow._agents.metering import Meter
 from twinflow._agents.patterns import prompts
 from twinflow._agents.patterns.ledgers import MagenticContext, MagenticProgressLedger, MagenticTaskLedger, read_ledger
 from twinflow._agents.patterns.own_fields import Owned
@@ -18,12 +16,10 @@ from twinflow._agents.running import new_session, run_agent
 from twinflow._agents.upstream import Message
 from twinflow._core.call import Call
 from twinflow._core.patterns import Pattern, note_executor_class
+from twinflow._core.usage import PAYER
 
 MAGENTIC_MANAGER_NAME = "magentic_manager"
 """The author of the plans, instructions and notices of a Magentic workflow."""
-
-MANAGING: ContextVar[Call | None] = ContextVar("twinflow.managing", default=None)
-"""The handler that is consulting a manager. The manager's tokens count as that executor's."""
 
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{(\w+)\}")
 
@@ -232,11 +228,11 @@ class StandardMagenticManager(MagenticManagerBase):
         return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]) if found[1] else found[0][0], prompt)
 
     async def _complete(self, messages: list[Message]) -> Message:
-        agent, call = self._agent, MANAGING.get()
-        if call is None:
-            response = await agent.run(messages, session=agent.create_session())
+        agent, call = self._agent, PAYER.get()
+        if isinstance(call, Call):
+            response = await run_agent(agent, call, messages, new_session(agent), None, {})
         else:
-            response = await run_agent(agent, messages, new_session(agent), None, {}, None, Meter(agent, call))
+            response = await agent.run(messages, session=agent.create_session())
         if response.user_input_requests:
             raise RuntimeError(f"The manager {id_of(agent)!r} asked for an approval. Give such tools to a member.")
         if not response.messages:

@@ -190,7 +190,7 @@ class _Loop(Loop):
     least_rounds = 0
 
     def __init__(self, hub: MagenticOrchestrator, context: IWorkflowContext) -> None:
-        super().__init__(hub._own_task(), hub._team, hub._needs_review, context._call)
+        super().__init__(hub._own_task(), hub._team, hub._needs_review)
         self._hub, self._workflow = hub, context
 
     async def show_plan(self, plan: Message, is_first: bool) -> None:
