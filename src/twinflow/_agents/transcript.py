@@ -19,7 +19,7 @@ CANCELLED = "cancelled"
 """The `exception` of the result that stands in for a cancelled call's."""
 ASKS_FOR_CHAT = "twinflow_asks_for_chat"
 """Marks the call by which a workflow that is an agent asks for the user's next message."""
-_ECHO = "twinflow_echo"
+_ECHO, _HISTORY = "twinflow_echo", "twinflow_history"
 _APPROVALS = frozenset({"function_approval_request", "function_approval_response"})
 
 _Holder = TypeVar("_Holder", Message, AgentResponseUpdate)
@@ -108,6 +108,18 @@ def as_echo(message: Message) -> Message:
         message = copy(message)
         message.additional_properties = {**message.additional_properties, _ECHO: True}
     return message
+
+
+def as_history(message: Message) -> Message:
+    """Marks a message of the conversation so far, which a workflow that is an agent is given before what is new."""
+    message = shallow_copy(as_echo(message))
+    message.additional_properties = {**message.additional_properties, _HISTORY: True}
+    return message
+
+
+def without_history(messages: list[Message]) -> list[Message]:
+    """For an executor that keeps its own record. If nothing is new, some executor has sent these again on purpose."""
+    return [message for message in messages if _HISTORY not in message.additional_properties] or messages
 
 
 def keys_of(messages: Iterable[Message]) -> list[Key]:

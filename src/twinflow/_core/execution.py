@@ -21,7 +21,7 @@ STAND_IN: ContextVar[Callable[[Actor, Turn, Stage], Actor] | None] = ContextVar(
 """Lets a replay choose who plays a turn."""
 
 
-def play_turn(turn: Turn, stage: Stage) -> Coroutine[Any, Any, None]:
+def play_turn(stage: Stage, turn: Turn) -> Coroutine[Any, Any, None]:
     """The host must run the result under a context of its own."""
     actor = stage.actors[turn.executor_id]
     if (stand_in := STAND_IN.get()) is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Coroutine, Mapping
+from collections.abc import Awaitable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from twinflow._core.execution import play_turn
@@ -63,9 +63,8 @@ class Stage(ABC):
     def now(self) -> float:
         """Seconds since the epoch."""
 
-    def begin_turn(self, turn: Turn) -> Coroutine[Any, Any, None]:
-        """A host may wrap the turn in what it needs around it."""
-        return play_turn(turn, self)
+    begin_turn = play_turn
+    """A host may wrap the turn in what it needs around it."""
 
     def before_request(self, turn: Turn, request: Request) -> None:
         """A request is about to be announced."""

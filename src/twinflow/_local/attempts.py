@@ -57,6 +57,6 @@ async def play_attempt(stage: Stage, turn: Turn, number: int, seconds: float | N
     aside.as_failure = as_failure  # type: ignore[method-assign]
     try:
         async with deadline:
-            await play_turn(turn, aside)
+            await play_turn(aside, turn)
     except TimeoutError:  # It struck in a hook or a predicate.
         turn.more().failure = turn.failure or Failure(late(), turn.executor_id)

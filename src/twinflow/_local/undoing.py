@@ -64,7 +64,7 @@ class UndoingInvocation(Invocation):
             self._undo_of(turn)
         self._playing[turn], turn.is_finished = asyncio.current_task(), False
         try:
-            await (attempt or play_turn(turn, self))
+            await (attempt or play_turn(self, turn))
             if self.is_saved and turn.failure is None:
                 await upkeep.save_after(self, turn)
                 if self._reached:

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from twinflow._agents.as_agent.agent import AgentCall, BaseWorkflowAgent
+from twinflow._agents.as_agent.agent import BaseWorkflowAgent
+from twinflow._agents.as_agent.call import AgentCall
 from twinflow._agents.as_agent.events import Output
 from twinflow._agents.as_agent.reply import Reply
 from twinflow._agents.upstream import AgentInvalidRequestException, AgentResponse, AgentResponseUpdate, Content, Message
@@ -109,9 +110,7 @@ class WorkflowAgent(BaseWorkflowAgent):
         return runner.store_of(call) if session_id is None else await runner.store_of_session(call, session_id)
 
     def _inputs(self, call: AgentCall, earlier: list[Message], new: list[Message], *, is_first: bool) -> list[Any]:
-        graph = self._sessions.engine.graph
-        remembers = not is_first and hasattr(graph.nodes[graph.start].executor_type, "_twinflow_remembers_tasks")
-        return [new if remembers else [*earlier, *new]]
+        return [[*earlier, *new]]
 
     def _answer(self, request: Request, value: Any) -> Any:
         return checked_response(request.id, request.response_type, value)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from twinflow._agents.as_agent.agent import AgentCall, BaseWorkflowAgent
+from twinflow._agents.as_agent.agent import BaseWorkflowAgent
+from twinflow._agents.as_agent.call import AgentCall
 from twinflow._agents.as_agent.events import Output
 from twinflow._agents.as_agent.reply import Reply
 from twinflow._agents.upstream import AgentResponse, AgentResponseUpdate, Content, Message

@@ -13,6 +13,7 @@ from twinflow._agents.patterns.ledgers import MagenticProgressLedger, MagenticTa
 from twinflow._agents.patterns.magentic import Loop, Task
 from twinflow._agents.patterns.manager import MAGENTIC_MANAGER_NAME, MagenticManagerBase, StandardMagenticManager
 from twinflow._agents.patterns.team import users_messages
+from twinflow._agents.transcript import without_history
 from twinflow._agents.upstream import Message
 from twinflow._python.agents import AgentExecutor
 from twinflow._python.context import WorkflowContext
@@ -132,7 +133,6 @@ class MagenticOrchestrator(BaseGroupChatOrchestrator):
 
     MANAGER_NAME: ClassVar[str] = "magentic_orchestrator"
     _twinflow_keeps_input = True
-    _twinflow_remembers_tasks = True  # So as an agent it is sent only what is new.
 
     def __init__(
         self,
@@ -153,6 +153,8 @@ class MagenticOrchestrator(BaseGroupChatOrchestrator):
         return self._task
 
     async def _handle_messages(self, messages: list[Message], ctx: HubContext) -> None:
+        if self._task is not None:
+            messages = without_history(messages)
         if self._own_task().earlier:  # A front end sends its earlier tasks and answers again.
             answers = [place for place, message in enumerate(messages) if message.role != "user"]
             messages = messages[max(answers, default=-1) + 1 :]

@@ -1,34 +1,29 @@
-"""The agent itself. Each API says what its start executor is sent, and which of its events make the reply."""
+"""The agent itself. It runs the workflow's session, and each API says which of the events make the reply."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Awaitable, Callable, Container, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
 from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
-from attrs import Factory, define
-
+from twinflow._agents.as_agent.arrivals import Receiver, deliver
+from twinflow._agents.as_agent.call import AgentCall
 from twinflow._agents.as_agent.carried import CarriedStorage
 from twinflow._agents.as_agent.events import Events, Output, TurnStart, events_of
 from twinflow._agents.as_agent.incoming import (
-    WITHDRAWN,
-    EarlierAnswerUnfinished,
     answer_key,
-    answerable,
     as_input,
-    count_resent,
-    read_answers,
     takes_chat,
     words_only,
 )
-from twinflow._agents.as_agent.past_calls import conversation_of, finished_calls, note_call
+from twinflow._agents.as_agent.past_calls import note_call
 from twinflow._agents.as_agent.providers import ProviderContext
 from twinflow._agents.as_agent.reply import Reply
 from twinflow._agents.running import LISTENER
-from twinflow._agents.transcript import ASKS_FOR_CHAT, Key, as_echo, identified, key_of
+from twinflow._agents.transcript import ASKS_FOR_CHAT
 from twinflow._agents.upstream import (
     AgentInvalidRequestException,
     AgentResponse,
@@ -40,12 +35,11 @@ from twinflow._agents.upstream import (
     agent_framework,
 )
 from twinflow._core.call import Call
-from twinflow._core.errors import AlreadyAnsweredError
 from twinflow._core.messages import Request
 from twinflow._core.session import Session
 from twinflow._core.usage import PAYER
 from twinflow._core.validation import check_session_id
-from twinflow._local.arrivals import Answer, Arrival, Command, Input, Withdrawal
+from twinflow._local.arrivals import Arrival, Command
 from twinflow._local.feed import Feed
 from twinflow._local.ids import new_hex_id
 from twinflow._local.invocation import Invocation
@@ -58,66 +52,20 @@ if TYPE_CHECKING:
 
 _STATE_KEY = "twinflow"
 """Of the dict in an `AgentSession`'s state that holds our own notes on it."""
-_MAX_REFUSALS = 5
-"""How often a call may cancel the requests of an earlier one, whose model may ask again each time."""
-_HELD_UP = (
-    "This message was not taken: an earlier message's unfinished work comes first, and it failed. The conversation is "
-    "blocked until that work succeeds. Mend the cause and send the message again, or start afresh with end_session()."
-)
 
 
-@define
-class AgentCall:
-    """One call of `run`: its arguments, and what has come of it."""
-
-    given: Any
-    stream: bool
-    session: AgentSession | None
-    checkpoint_id: str | None
-    storage: CheckpointStorage | None
-    arguments: Mapping[str, Any]
-    responses: Mapping[str, Any] = Factory(dict)
-    earlier: list[Message] = Factory(list)
-    """The conversation before it, if the agent's history providers lack that."""
-    new: list[Message] = Factory(list)
-    """What the caller has said that is new."""
-    has_new_words: bool = False
-    """Whether it brings words, and not answers that name their requests."""
-    remark: str = ""
-    """What the caller must know about a failure, beyond its cause."""
-    outputs: list[Message] = Factory(list)
-    """Under the .NET API, the messages of the workflow's own outputs."""
-    invocation: Invocation | None = None
-    response: AgentResponse[Any] = Factory(AgentResponse)
-
-
-class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
+class BaseWorkflowAgent(agent_framework.WorkflowAgent, Receiver):
     """Upstream's front ends test for its base class. It uses none of that class's ways of running a workflow."""
 
-    _sessions: Sessions
-    _request_names: Container[str]
-    """The names of the function calls that stand for requests."""
-    _gives_history = True
-    """Whether the start executor is sent the conversation so far with each turn."""
     _outer: tuple[Call, Callable[[], None] | None] | None = None
     _is_tool = False
 
     def __init__(self, sessions: Sessions, **arguments: Any) -> None:
         agent_framework.BaseAgent.__init__(self, **arguments)
-        self._sessions = sessions
-        self._request_ids: dict[str, str] = {}
-        """By call id, where the two differ. A call with no session finds its own through them."""
+        self._sessions, self._request_ids = sessions, {}
 
     @abstractmethod
     async def _store_for(self, session_id: str | None, storage: CheckpointStorage | None) -> SessionStorage | None: ...
-
-    @abstractmethod
-    def _inputs(self, call: AgentCall, earlier: list[Message], new: list[Message], *, is_first: bool) -> list[Any]:
-        """What the start executor is sent for a new turn."""
-
-    @abstractmethod
-    def _answer(self, request: Request, value: Any) -> Any:
-        """The message that answers the request, if the value has the type that it asks for."""
 
     @abstractmethod
     def _request_call(self, request: Request) -> Content:
@@ -250,22 +198,13 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
                     carried.follow(loaded, events, self._output_in)
                 # A request of the attempt that failed could not be answered then, so the caller needs it again.
                 command.shows_requests = loaded.unfinished is not None and loaded.unfinished.setback is not None
-                return self._arrivals(call, loaded, providers, state)
+                return self._arrivals(call, loaded, providers, state, is_step=carried is not None)
 
             sink = self._remembering(call, command, events) if carried is None else carried.events
             play = partial(self._sessions.run, session_id, store, feed=feed, named=call.session is not None)
             command.compose, listening, paying = compose, LISTENER.set((session_id, reply.replied)), PAYER.set(reply)
             try:
-                try:
-                    call.invocation = await play(command, sink)
-                except (AlreadyAnsweredError, EarlierAnswerUnfinished):
-                    if not call.has_new_words:
-                        raise
-                    call.invocation = await _finish_earlier(play, command, sink)
-                    if call.invocation.has_succeeded:
-                        call.invocation = await play(command, sink)
-                    else:
-                        call.remark = _HELD_UP
+                call.invocation = await deliver(play, command, sink, call)
             finally:
                 LISTENER.reset(listening)
                 PAYER.reset(paying)
@@ -337,44 +276,6 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
         command.is_first, session_id = True, new_hex_id()
         return session_id, None if store is None else await self._store_for(session_id, call.storage)
 
-    def _arrivals(
-        self, call: AgentCall, session: Session, providers: ProviderContext, state: dict[str, Any]
-    ) -> Sequence[Arrival]:
-        given, history, is_first = providers.input_messages, providers.history, session.step == 0
-        # The session of a step is given only what is new. Any other caller may send the whole conversation.
-        has_spoken = not is_first and not state.get("turns")
-        # A caller may send back words of the last reply that the history leaves out.
-        seen = history and [*history, *(Message("assistant", [text]) for text in state.get("asides", ()))]
-        old = 0 if self._outer else count_resent(given, seen, has_spoken=has_spoken, asks_by=self._request_names)
-        earlier = history or [m for m in words_only(given[:old]) if m.message_id is not None or is_first]
-        if not earlier and self._gives_history:
-            earlier = conversation_of(session, self._sessions.engine.open_codec)
-        # The ids stay the same until a call succeeds, so that the session knows a repeated call for what it is.
-        occasion = str(state.get("turns", 0)) if self._outer else f"{session.id} {len(finished_calls(session))}"
-        call.earlier, call.new = [] if history else list(earlier), []
-        new, requests = _with_ids(given[old:], occasion), answerable(session)
-        # As upstream's callers must, one may give the earlier answers again along with the new.
-        answers = {key: value for key, value in call.responses.items() if key in requests} or dict(call.responses)
-        if not answers and (given or call.given is None):
-            call.has_new_words = bool(words_only(new))
-            answers = read_answers(new, session)
-        if answers:
-            return [self._settling(key, value, requests.get(key), call, occasion) for key, value in answers.items()]
-        if not call.given and (call.checkpoint_id is not None or session.has_work or requests):
-            return ()
-        call.new = new
-        inputs = self._inputs(call, list(map(as_echo, earlier)), [*providers.context, *new], is_first=is_first)
-        return list(map(Input, inputs))
-
-    def _settling(self, key: str, value: Any, request: Request | None, call: AgentCall, occasion: str) -> Arrival:
-        if request is None:
-            return Answer(key, value)  # The session says why it has no such request.
-        self._request_ids.pop(getattr(request.data, "call_id", None) or "", None)
-        if isinstance(value, list) and value and all(isinstance(item, Message) for item in value):
-            value = _with_ids(value, occasion)
-            call.new += value
-        return Withdrawal(key) if value is WITHDRAWN else Answer(key, self._answer(request, value))
-
     def _output_in(self, event: Any) -> Output | None:
         return event if isinstance(event, Output) else None if isinstance(event, Request) else self._as_output(event)
 
@@ -396,18 +297,6 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, ABC):
         return reply.add_messages(event.executor_id, [Message("assistant", [content], author_name=event.executor_id)])
 
 
-async def _finish_earlier(play: Callable[..., Awaitable[Invocation]], later: Command, events: Events) -> Invocation:
-    """Finish the work of an earlier call, whose caller has moved on. What it asks for, but for words, is cancelled."""
-    sink, arrivals = Events(), list[Arrival]()
-    sink.emit = lambda event: None if isinstance(event, Request) else events.emit(event)
-    for _ in range(1 + _MAX_REFUSALS):
-        invocation = await play(Command(arrivals, arguments=later.arguments), sink)
-        arrivals = [Withdrawal(key) for key, each in invocation.session.requests.items() if not takes_chat(each)]
-        if not (arrivals and invocation.has_succeeded):
-            break
-    return invocation
-
-
 async def _awaited(updates: AsyncGenerator[AgentResponseUpdate, None], call: AgentCall) -> AgentResponse[Any]:
     async with aclosing(updates):
         async for _ in updates:
@@ -422,11 +311,3 @@ def _workflow_session_id(session: AgentSession) -> str:
 
 def _loads_history(provider: object) -> bool:
     return isinstance(provider, HistoryProvider) and provider.load_messages
-
-
-def _with_ids(messages: list[Message], occasion: str) -> list[Message]:
-    taken, named = set[Key](), []
-    for message in messages:
-        named.append(identified(message, occasion, taken) if message.message_id is None else message)
-        taken.add(key_of(named[-1]))
-    return named

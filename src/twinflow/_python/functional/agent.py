@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_jsonable_python
 
-from twinflow._agents.as_agent.agent import AgentCall
+from twinflow._agents.as_agent.call import AgentCall
 from twinflow._agents.as_agent.incoming import as_input, is_chat
 from twinflow._agents.upstream import AgentSession, Content, Message
 from twinflow._core.messages import Request

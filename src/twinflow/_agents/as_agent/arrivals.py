@@ -1,0 +1,130 @@
+"""Turns one call of the agent into arrivals for the workflow's session, and sees that the session takes them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Container, Sequence
+from typing import Any
+
+from twinflow._agents.as_agent.call import AgentCall
+from twinflow._agents.as_agent.events import Events
+from twinflow._agents.as_agent.incoming import (
+    WITHDRAWN,
+    EarlierAnswerUnfinished,
+    answerable,
+    count_resent,
+    read_answers,
+    takes_chat,
+    words_only,
+)
+from twinflow._agents.as_agent.past_calls import conversation_of, finished_calls
+from twinflow._agents.as_agent.providers import ProviderContext
+from twinflow._agents.transcript import Key, as_history, identified, key_of
+from twinflow._agents.upstream import Message
+from twinflow._core.errors import AlreadyAnsweredError
+from twinflow._core.messages import Request
+from twinflow._core.session import Session
+from twinflow._local.arrivals import Answer, Arrival, Command, Input, Withdrawal
+from twinflow._local.invocation import Invocation
+from twinflow._local.sessions import Sessions
+
+Play = Callable[[Command, Events], Awaitable[Invocation]]
+
+_MAX_REFUSALS = 5
+"""How often a call may cancel the requests of an earlier one, whose model may ask again each time."""
+_HELD_UP = (
+    "This message was not taken: an earlier message's unfinished work comes first, and it failed. The conversation is "
+    "blocked until that work succeeds. Mend the cause and send the message again, or start afresh with end_session()."
+)
+
+
+class Receiver(ABC):
+    """The side of a workflow's agent that takes calls in. Each API says what its inputs and answers are."""
+
+    _sessions: Sessions
+    _request_names: Container[str]
+    """The names of the function calls that stand for requests."""
+    _request_ids: dict[str, str]
+    """By call id, where the two differ. A call with no session finds its own through them."""
+    _gives_history = True
+    """Whether the start executor is sent the conversation so far with each turn."""
+
+    @abstractmethod
+    def _inputs(self, call: AgentCall, earlier: list[Message], new: list[Message], *, is_first: bool) -> list[Any]:
+        """What the start executor is sent for a new turn."""
+
+    @abstractmethod
+    def _answer(self, request: Request, value: Any) -> Any:
+        """The message that answers the request, if the value has the type that it asks for."""
+
+    def _arrivals(
+        self, call: AgentCall, session: Session, providers: ProviderContext, state: dict[str, Any], *, is_step: bool
+    ) -> Sequence[Arrival]:
+        given, history, is_first = providers.input_messages, providers.history, session.step == 0
+        # The session of a step is given only what is new. Any other caller may send the whole conversation.
+        has_spoken = not is_first and not state.get("turns")
+        # A caller may send back words of the last reply that the history leaves out.
+        seen = history and [*history, *(Message("assistant", [text]) for text in state.get("asides", ()))]
+        old = 0 if is_step else count_resent(given, seen, has_spoken=has_spoken, asks_by=self._request_names)
+        earlier = history or [m for m in words_only(given[:old]) if m.message_id is not None or is_first]
+        if not earlier and self._gives_history:
+            earlier = conversation_of(session, self._sessions.engine.open_codec)
+        # The ids stay the same until a call succeeds, so that the session knows a repeated call for what it is.
+        occasion = str(state.get("turns", 0)) if is_step else f"{session.id} {len(finished_calls(session))}"
+        call.earlier, call.new = [] if history else list(earlier), []
+        new, requests = _with_ids(given[old:], occasion), answerable(session)
+        # As upstream's callers must, one may give the earlier answers again along with the new.
+        answers = {key: value for key, value in call.responses.items() if key in requests} or dict(call.responses)
+        if not answers and (given or call.given is None):
+            call.has_new_words = bool(words_only(new))
+            answers = read_answers(new, session)
+        if answers:
+            return [self._settling(key, value, requests.get(key), call, occasion) for key, value in answers.items()]
+        if not call.given and (call.checkpoint_id is not None or session.has_work or requests):
+            return ()
+        call.new = new
+        inputs = self._inputs(call, list(map(as_history, earlier)), [*providers.context, *new], is_first=is_first)
+        return list(map(Input, inputs))
+
+    def _settling(self, key: str, value: Any, request: Request | None, call: AgentCall, occasion: str) -> Arrival:
+        if request is None:
+            return Answer(key, value)  # The session says why it has no such request.
+        self._request_ids.pop(getattr(request.data, "call_id", None) or "", None)
+        if isinstance(value, list) and value and all(isinstance(item, Message) for item in value):
+            value = _with_ids(value, occasion)
+            call.new += value
+        return Withdrawal(key) if value is WITHDRAWN else Answer(key, self._answer(request, value))
+
+
+async def deliver(play: Play, command: Command, events: Events, call: AgentCall) -> Invocation:
+    """Run the command. If new words find the work of an earlier answer in their way, that is finished first."""
+    try:
+        return await play(command, events)
+    except (AlreadyAnsweredError, EarlierAnswerUnfinished):
+        if not call.has_new_words:
+            raise
+        earlier = await _finish_earlier(play, command, events)
+        if earlier.has_succeeded:
+            return await play(command, events)
+        call.remark = _HELD_UP
+        return earlier
+
+
+async def _finish_earlier(play: Play, later: Command, events: Events) -> Invocation:
+    """Finish the work of an earlier call, whose caller has moved on. What it asks for, but for words, is cancelled."""
+    sink, arrivals = Events(), list[Arrival]()
+    sink.emit = lambda event: None if isinstance(event, Request) else events.emit(event)
+    for _ in range(1 + _MAX_REFUSALS):
+        invocation = await play(Command(arrivals, arguments=later.arguments), sink)
+        arrivals = [Withdrawal(key) for key, each in invocation.session.requests.items() if not takes_chat(each)]
+        if not (arrivals and invocation.has_succeeded):
+            break
+    return invocation
+
+
+def _with_ids(messages: list[Message], occasion: str) -> list[Message]:
+    taken, named = set[Key](), []
+    for message in messages:
+        named.append(identified(message, occasion, taken) if message.message_id is None else message)
+        taken.add(key_of(named[-1]))
+    return named

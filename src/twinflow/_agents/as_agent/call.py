@@ -1,0 +1,39 @@
+"""One call of a workflow's agent."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from attrs import Factory, define
+
+from twinflow._agents.upstream import AgentResponse, AgentSession, Message
+from twinflow._local.invocation import Invocation
+
+if TYPE_CHECKING:
+    from twinflow.checkpoints import CheckpointStorage
+
+
+@define
+class AgentCall:
+    """One call of `run`: its arguments, and what has come of it."""
+
+    given: Any
+    stream: bool
+    session: AgentSession | None
+    checkpoint_id: str | None
+    storage: CheckpointStorage | None
+    arguments: Mapping[str, Any]
+    responses: Mapping[str, Any] = Factory(dict)
+    earlier: list[Message] = Factory(list)
+    """The conversation before it, if the agent's history providers lack that."""
+    new: list[Message] = Factory(list)
+    """What the caller has said that is new."""
+    has_new_words: bool = False
+    """Whether it brings words, and not answers that name their requests."""
+    remark: str = ""
+    """What the caller must know about a failure, beyond its cause."""
+    outputs: list[Message] = Factory(list)
+    """Under the .NET API, the messages of the workflow's own outputs."""
+    invocation: Invocation | None = None
+    response: AgentResponse[Any] = Factory(AgentResponse)
