@@ -177,6 +177,49 @@ async def test_the_applications_own_bridge_is_not_doubled(api, signals, twinflow
     ]
 
 
+@pytest.mark.usefixtures("_structlog_defaults")
+@pytest.mark.parametrize("through_structlog", [False, True])
+@pytest.mark.parametrize(
+    ("options", "card", "text"),
+    [
+        ({}, "4111", None),
+        ({"enable_sensitive_data": True, "redact": lambda kind, value: value.replace("4111", "*")}, "*", "no *"),
+    ],
+    ids=["by default", "redacted"],
+)
+async def test_the_applications_own_bridge_gets_no_more_than_is_exported(
+    api, signals, twinflow_logger, caplog, through_structlog, options, card, text
+):
+    bridged = []
+
+    class Bridge(logging.Handler):
+        __module__ = "opentelemetry.instrumentation.logging.handler"
+
+        def emit(self, record):
+            bridged.append(record)
+
+    async def charge(value, ctx):
+        try:
+            raise ValueError(f"no {value}")
+        except ValueError:
+            ctx.logger.exception("refused", card=value)
+
+    if through_structlog:
+        structlog.configure([structlog.stdlib.render_to_log_kwargs], logger_factory=structlog.stdlib.LoggerFactory())
+    twinflow_logger.addHandler(Bridge())
+    enable_instrumentation(**options)
+    await api.run(chain(api, charge), "4111")
+    [record] = bridged
+    fields = vars(record)
+    assert (record.card, fields["exception.type"], fields.get("exception.message")) == (card, "ValueError", text)
+    assert (record.exc_info, "no 4111" in repr(fields)) == (None, False)
+    assert [each.body for each in signals.logs()] == ["run.started", "run.ended"]
+    [shown] = caplog.records
+    assert ("ValueError: no 4111" in caplog.text, shown.card) == (
+        (False, card) if through_structlog else (True, "4111")
+    )
+
+
 async def test_a_broken_log_set_up_does_not_fail_the_run(api, signals, twinflow_logger):
     class Broken(logging.Handler):
         def handle(self, record):

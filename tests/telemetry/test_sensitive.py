@@ -106,6 +106,18 @@ async def test_a_callback_that_edits_in_place_does_not_change_the_run(api, signa
     assert '{"card":{"number":"***"}}' in payloads_of(signals)
 
 
+async def test_a_value_that_cannot_be_copied_is_withheld_from_the_callback(api, signals):
+    def redact(kind, value):
+        if isinstance(value, dict):
+            value["card"] = "***"
+        return value
+
+    first, last = api.step("first", forward), api.step("last", finish)
+    workflow = api.build(first, [(first, last)], outputs=[last], enable_sensitive_data=True, redact=redact)
+    [output] = (await api.run(workflow, {"card": SECRET, "lock": threading.Lock()})).outputs
+    assert (output["card"], set(payloads_of(signals))) == (SECRET, {"[Withheld]"})
+
+
 async def test_sizes_are_capped_after_redaction(api, signals):
     enable_instrumentation(enable_sensitive_data=True, max_payload_length=20, redact=lambda kind, value: value * 2)
     await api.run(chain(api, fail), "x" * 15)

@@ -13,9 +13,11 @@ from logging import DEBUG, ERROR, INFO, WARNING
 from typing import Any
 
 Fields = dict[str, Any]
+Record = tuple[str, Fields]
 
 LOGGER = logging.getLogger("twinflow")
 _RECORD_ATTRIBUTES = frozenset([*vars(logging.makeLogRecord({})), "message", "asctime"])
+_STAYS = "_twinflow_stays_in_process"
 LEVELS = {"debug": DEBUG, "info": INFO, "warning": WARNING, "error": ERROR, "critical": logging.CRITICAL}
 METHODS = {level: method for method, level in LEVELS.items()}
 _is_bare = re.compile(r"[\w./:+-]+").fullmatch
@@ -47,24 +49,36 @@ class ApplicationLog:
         if self._structlog is not None:
             getattr(self._structlog, METHODS[level])(event, **fields, **({"exc_info": error} if error else {}))
         else:
-            extra = {key: value for key, value in fields.items() if key not in _RECORD_ATTRIBUTES}
-            LOGGER.log(level, _as_line(event, fields), exc_info=error, extra=extra | {"event": event})
+            LOGGER.log(level, _as_line(event, fields), exc_info=error, extra=_as_extra(event, fields))
 
-    def is_bridged(self, level: int) -> bool:
-        """Whether a structlog processor or `logging` handler of the application takes the record to OpenTelemetry."""
+    def show_vetted(
+        self, level: int, whole: Record, error: BaseException | None, vetted: Record, bridges: list[Any]
+    ) -> None:
+        """The bridges get only `vetted`. So do all of structlog's processors, since each feeds the next."""
+        if self._structlog is not None:
+            self.show(level, *vetted, None)
+            return
+        record = LOGGER.makeRecord(LOGGER.name, level, "", 0, _as_line(*vetted), (), None, extra=_as_extra(*vetted))
+        for handler in bridges:
+            handler.addFilter(_may_leave)
+        LOGGER.log(level, _as_line(*whole), exc_info=error, extra=_as_extra(*whole) | {_STAYS: True})
+        if LOGGER.filter(record):
+            for handler in bridges:
+                handler.handle(record)
+
+    def bridges(self, level: int) -> list[Any]:
+        """The application's structlog processors or `logging` handlers that take such a record to OpenTelemetry."""
         logger: Any = LOGGER
+        found = []
         if self._structlog is not None:
             config = sys.modules["structlog"].get_config()
-            if any(map(_is_bridge, config["processors"])):
-                return True
+            found += filter(_is_bridge, config["processors"])
             logger = config["logger_factory"]("twinflow")
-        if not isinstance(logger, logging.Logger) or not logger.isEnabledFor(level):
-            return False
-        while logger is not None:
-            if any(level >= handler.level and _is_bridge(handler) for handler in logger.handlers):
-                return True
-            logger = logger.parent if logger.propagate else None
-        return False
+        if isinstance(logger, logging.Logger) and logger.isEnabledFor(level):
+            while logger is not None:
+                found += [handler for handler in logger.handlers if level >= handler.level and _is_bridge(handler)]
+                logger = logger.parent if logger.propagate else None
+        return found
 
 
 def log_notice(event: str, detail: str) -> None:
@@ -79,6 +93,14 @@ def log_notice(event: str, detail: str) -> None:
 def log_failure(culprit: str, error_type: str) -> None:
     """Once for each cause, since a broken provider would raise in every run."""
     log_notice("telemetry.failed", f"{culprit} raised {error_type}. The workflow goes on, but its telemetry has gaps.")
+
+
+def _may_leave(record: logging.LogRecord) -> bool:
+    return not hasattr(record, _STAYS)
+
+
+def _as_extra(event: str, fields: Fields) -> Fields:
+    return {key: value for key, value in fields.items() if key not in _RECORD_ATTRIBUTES} | {"event": event}
 
 
 def _as_line(event: str, fields: Fields) -> str:

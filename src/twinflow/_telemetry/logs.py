@@ -41,20 +41,30 @@ class Log:
         self, level: int, event: object, fields: Fields, *, is_engines: bool, error: BaseException | None = None
     ) -> None:
         # A broken filter, processor or provider must not fail the run, and there is nowhere left to report it.
-        if is_shown := self._application.shows(level):
+        settings, bridges = self._settings, []
+        if self._application.shows(level):
             with suppress(Exception):
-                ids = {} if self._settings is None else _opentelemetry().current_ids()
-                self._application.show(level, str(event), {**fields, **self._bound, **ids}, error)
-        if self._settings is not None and self._exports(level):
+                carried = self._bound
+                if settings is not None:
+                    carried, bridges = carried | _opentelemetry().current_ids(), self._application.bridges(level)
+                whole = str(event), fields | carried
+                if bridges and not is_engines and _withholds(settings):
+                    text, vetted = _opentelemetry().vetted(settings, event, fields, error)
+                    self._application.show_vetted(level, whole, error, (text, vetted | carried), bridges)
+                else:
+                    self._application.show(level, *whole, error)
+        if not bridges and self._exports(level):
             with suppress(Exception):
-                if is_shown and self._application.is_bridged(level):
-                    return
                 if not is_engines:
-                    event, fields = _opentelemetry().vetted(self._settings, event, fields, error)
-                _opentelemetry().emit(self._exporter, level, event, {**fields, **self._bound}, is_named=is_engines)
+                    event, fields = _opentelemetry().vetted(settings, event, fields, error)
+                _opentelemetry().emit(self._exporter, level, event, fields | self._bound, is_named=is_engines)
 
     def _exports(self, level: int) -> bool:
         return self._exporter is not None and level >= (LOGGER.level or INFO)
+
+
+def _withholds(settings: Settings | None) -> bool:
+    return settings is not None and (settings.options.redact is not None or not settings.options.enable_sensitive_data)
 
 
 def session_log(settings: Settings | None, graph: Graph, session_id: str) -> Log:

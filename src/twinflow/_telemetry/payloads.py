@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Callable
+from copy import deepcopy
 from functools import cache
 from typing import Any, TypeVar
 
@@ -61,8 +62,7 @@ class Payloads:
     def _written(self, kind: str, value: Any, write: Callable[[Any], Written]) -> Written | str:
         if self._redact is not None:
             try:
-                # A copy, so that a callback that blanks a field in place does not change the workflow's own value.
-                value = self._redact(kind, duplicate(value))
+                value = self._redact(kind, _copy_of(value))
             except Exception as error:
                 _report_withholding("log" if kind.startswith("log.") else kind, type(error).__name__)
                 return WITHHELD
@@ -96,6 +96,12 @@ def exception_fields(error: BaseException, payloads: Payloads | None) -> dict[st
     return fields
 
 
+def _copy_of(value: Any) -> Any:
+    """A callback may blank a field in place, so it never gets the workflow's own value. Raises if there is no copy."""
+    copied = duplicate(value)
+    return deepcopy(value) if copied is value else copied
+
+
 def _is_number(value: Any) -> bool:
     return isinstance(value, float) or (isinstance(value, int) and -(2**63) <= value < 2**63)
 
@@ -105,6 +111,6 @@ def _report_withholding(kind: str, error_type: str) -> None:
     """Once for each cause. The error's own text may quote the value."""
     log_notice(
         "telemetry.withheld",
-        f"The redact callback raised {error_type} for a value of the kind {kind!r}. "
+        f"The redact callback, or the copying of its argument, raised {error_type} for a value of the kind {kind!r}. "
         f"Such values are exported as {WITHHELD}.",
     )

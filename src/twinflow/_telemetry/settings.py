@@ -36,7 +36,7 @@ class WorkflowTelemetryOptions:
         disable_message_send: Make no span when a message is sent.
         max_payload_length: The characters after which an exported value is cut.
         redact: Called as `redact(kind, value)` with a copy of each value, and returns what to export in its place.
-            If it raises, the value is exported as `[Withheld]`.
+            If it raises, or the value cannot be copied, `[Withheld]` is exported.
 
     Raises:
         TypeError: An option has the wrong type.
