@@ -69,7 +69,7 @@ class ApplicationLog:
     def bridges(self, level: int) -> list[Any]:
         """The application's structlog processors or `logging` handlers that take such a record to OpenTelemetry."""
         logger: Any = LOGGER
-        found = []
+        found: list[Any] = []
         if self._structlog is not None:
             config = sys.modules["structlog"].get_config()
             found += filter(_is_bridge, config["processors"])
