@@ -7,6 +7,7 @@ import sys
 BENCHMARKS = {
     "exported": "a step beside upstream's, with telemetry going over OTLP (the default)",
     "speed": "telemetry off and traced, beside upstream and other engines; needs the bench extra",
+    "interfaces": "each feature through each API: in memory, traced, exported, with stores and on Temporal",
     "signals": "what traces, metrics and logs each cost",
     "orchestrations": "each pattern of agents beside upstream's, and a long chat; needs the bench extra",
     "checkpoints": "the checkpoint stores",

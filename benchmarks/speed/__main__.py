@@ -14,7 +14,6 @@ SECTIONS = {
     "unsampled": ("upstream", "against_upstream", "unsampled"),
     "traced": ("upstream", "against_upstream", "traced"),
     "peers": ("peers", "against_peers"),
-    "interfaces": ("interfaces", "across_interfaces"),
     "import": ("upstream", "imports"),
     "growth": ("scale", "growth"),
 }
