@@ -1,6 +1,7 @@
 """`twinflow run`."""
 
 import atexit
+import contextlib
 import gc
 import os
 import sys
@@ -89,6 +90,8 @@ def _checked_destination(out: str, script: str) -> Path:
     if path.suffix == ".py":
         raise BadInput(f"--out {out} names a Python file. Give a file for the trace, such as trace.jsonl.")
     try:
+        with contextlib.suppress(FileNotFoundError):
+            path.stat()  # From Python 3.14, the tests below take any error for "no".
         if path.is_dir() or out.endswith(("/", os.sep)):
             raise BadInput(f"--out {out} is a folder. Give the path of a file, such as {Path(out, 'trace.jsonl')}.")
         if path.exists() and path.samefile(script):

@@ -72,7 +72,8 @@ def _parse_at(decoder: json.JSONDecoder, text: str, start: int) -> tuple[Any, in
     try:
         document, end = decoder.raw_decode(text, start)
     except json.JSONDecodeError as error:
-        is_closed = text.find("}", error.pos) >= 0 or text.startswith("]", error.pos)
+        # From Python 3.13, an error is placed at a trailing comma, and not at the bracket after it.
+        is_closed = text.find("}", error.pos) >= 0 or text.startswith("]", error.pos) or "trailing comma" in error.msg
         if error.msg.startswith("Unterminated") or not is_closed:
             raise BadInputError(_cut_short(text, start)) from None
         raise BadInputError(
