@@ -112,7 +112,7 @@ def both_ways(work):
             work(provider)
         provider.shutdown()
     ours, sdks = encoder_of("traces")(keeper.spans), encode_spans(exporter.get_finished_spans())
-    return decoded(ours), decoded(sdks), keeper.spans
+    return decoded(type(sdks).FromString(ours)), decoded(sdks), keeper.spans
 
 
 @settings(max_examples=max(settings().max_examples, 120))
@@ -149,6 +149,7 @@ def change_a_list_afterwards(span):
         change_a_list_afterwards,
         lambda span: [span.add_event("bare"), span.add_event("full", {"n": 1}), span.add_event("bare", timestamp=5)],
         lambda span: [span.add_event("bare") for _ in range(200)],
+        lambda span: [span.add_event(""), span.add_event("long" * 100), span.end(2 * 10**18)],
         lambda span: span.add_link(CALLERS[1], {"why": "batch"}),
         lambda span: span.update_name(f"{span.name}!"),
         lambda span: span.set_status(trace.StatusCode.OK),
@@ -171,6 +172,25 @@ def test_a_handler_can_do_to_its_span_all_that_the_sdk_allows(api, use):
     ours, sdks, _ = both_ways(work)
     assert len(ours) > 7
     assert ours == sdks
+
+
+async def test_a_log_record_has_its_spans_ids_and_a_time_within_it(api, http_receiver):
+    async def log(value, ctx):
+        ctx.logger.warning("low", note="x" * 16_000)
+
+    configure_otel_providers(otlp_endpoint=http_receiver.endpoint, otlp_protocol="http")
+    await api.run(chain(api, log), "x")
+    assert flush_otel_providers()
+    [span] = [span for span in http_receiver.spans if span.name.startswith("executor.process")]
+    [record] = [record for record in http_receiver.logs if record.body.string_value == "low"]
+    assert (record.trace_id, record.span_id, len(attributes_of(record)["note"])) == (
+        span.trace_id,
+        span.span_id,
+        16_000,
+    )
+    assert (
+        span.start_time_unix_nano <= record.time_unix_nano == record.observed_time_unix_nano <= span.end_time_unix_nano
+    )
 
 
 async def test_a_name_that_is_no_plain_text_goes_through_the_sdk(api, http_receiver):

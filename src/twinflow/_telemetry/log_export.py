@@ -15,12 +15,13 @@ from twinflow._version import __version__
 logs = logs_module("opentelemetry.{_}logs")
 
 _SEVERITIES = {
-    logging.DEBUG: logs.SeverityNumber.DEBUG,
-    logging.INFO: logs.SeverityNumber.INFO,
-    logging.WARNING: logs.SeverityNumber.WARN,
-    logging.ERROR: logs.SeverityNumber.ERROR,
-    logging.CRITICAL: logs.SeverityNumber.FATAL,
+    logging.DEBUG: "DEBUG",
+    logging.INFO: "INFO",
+    logging.WARNING: "WARN",
+    logging.ERROR: "ERROR",
+    logging.CRITICAL: "FATAL",
 }
+_NUMBERS = {level: logs.SeverityNumber[name] for level, name in _SEVERITIES.items()}
 
 
 def find_logger() -> Any:
@@ -66,12 +67,11 @@ def vetted(
 
 def emit(logger: Any, level: int, event: str, fields: dict[str, Any], *, is_named: bool) -> None:
     """Only the engine's events are named: a handler's text may differ every time."""
-    severity = _SEVERITIES[level]
     try:
         logger.emit(
             timestamp=time_ns(),
-            severity_number=severity,
-            severity_text=severity.name,
+            severity_number=_NUMBERS[level],
+            severity_text=_SEVERITIES[level],
             body=event,
             attributes=fields,
             event_name=event if is_named else None,

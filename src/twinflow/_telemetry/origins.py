@@ -16,14 +16,23 @@ class SpanOrigin(Link):
         return f"00-{context.trace_id:032x}-{context.span_id:016x}-{context.trace_flags:02x}"
 
 
+class HasOrigin:
+    """A span that makes its origin more cheaply than it does its context."""
+
+    def origin(self) -> SpanOrigin:
+        raise NotImplementedError
+
+
 def origin_of(span: Span) -> SpanOrigin | None:
     """None for a span that could not be made."""
+    if isinstance(span, HasOrigin):
+        return span.origin()
     context = span.get_span_context()
     return SpanOrigin(context) if context.is_valid else None
 
 
 def link_to(origin: Origin) -> SpanOrigin:
-    if type(origin) is SpanOrigin:
-        return origin
-    _, trace_id, span_id, flags = str(origin).split("-")
+    if not isinstance(origin, str):
+        return origin  # type: ignore[return-value]
+    _, trace_id, span_id, flags = origin.split("-")
     return SpanOrigin(SpanContext(int(trace_id, 16), int(span_id, 16), True, TraceFlags(int(flags, 16))))

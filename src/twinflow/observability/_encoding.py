@@ -2,24 +2,34 @@
 
 Protobuf merges two encoded messages of one type if their bytes are joined. So each attribute, which most records
 share with many others, is encoded once as a record that holds nothing else, and a record is joined from such parts.
+Ids and times have a fixed size, so they are packed behind the bytes that the library writes ahead of them.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
+from struct import Struct
 from typing import Any, Protocol
 
 from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
-from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
-from opentelemetry.proto.trace.v1.trace_pb2 import Span, SpanFlags, Status
-from opentelemetry.trace import Link, SpanContext
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord, ScopeLogs
+from opentelemetry.proto.trace.v1.trace_pb2 import ScopeSpans, Span, SpanFlags, Status
+from opentelemetry.trace import SpanContext
 
 from twinflow._telemetry.providers import logs_module
 from twinflow.observability._otlp import Signal
 
 encode_logs = logs_module("opentelemetry.exporter.otlp.proto.common.{_}log_encoder").encode_logs
 
+REQUESTS: dict[Signal, Any] = {
+    "traces": ExportTraceServiceRequest,
+    "logs": ExportLogsServiceRequest,
+    "metrics": ExportMetricsServiceRequest,
+}
 LEVELS = {
     "traces": ("resource_spans", "scope_spans", "spans"),
     "logs": ("resource_logs", "scope_logs", "log_records"),
@@ -30,21 +40,40 @@ LEVELS = {
 _MOST_PARTS, _LONGEST_KEPT, _MOST_WRITTEN = 20_000, 256, 50_000
 _LOCAL: int = SpanFlags.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK
 _REMOTE: int = _LOCAL | SpanFlags.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
-_TRACE_ID_HEAD = Span(trace_id=bytes(16)).SerializeToString()[:-16]
+_SPANS = ScopeSpans.SPANS_FIELD_NUMBER
 _FIELDS = {str: "string_value", bool: "bool_value", int: "int_value", float: "double_value"}
 
 
 class Source(Protocol):
-    """A tracer or logger. A quick record is a tuple that begins with its source."""
+    """A tracer or logger. A quick record is a tuple of its source and its bytes."""
 
     def blank(self) -> Any:
         """An empty SDK record with this source's resource and scope."""
 
 
-QuickSpanRecord = tuple[Source, bytes, int, int, int, int, Sequence[Link], Sequence[tuple[str, int]]]
-"""What `span_parts` gave, its id, its parent's or 0, its start, its end, its links and its events."""
-QuickLogRecord = tuple[Source, bytes, int, SpanContext]
-"""The bytes that `log_parts` gave, its time, and the span that was current."""
+def _head(size: int, message: Any) -> bytes:
+    """What comes before the value of the message's only field, which has `size` bytes."""
+    head: bytes = message.SerializeToString()[:-size]
+    return head
+
+
+_TRACE_ID = _head(16, Span(trace_id=bytes(16)))
+_SPAN_ID, _PARENT_ID = _head(8, Span(span_id=bytes(8))), _head(8, Span(parent_span_id=bytes(8)))
+_START, _END = _head(8, Span(start_time_unix_nano=1)), _head(8, Span(end_time_unix_nano=1))
+_LOG_TIME, _LOG_SEEN = _head(8, LogRecord(time_unix_nano=1)), _head(8, LogRecord(observed_time_unix_nano=1))
+_LOG_TRACE_ID, _LOG_SPAN_ID = _head(16, LogRecord(trace_id=bytes(16))), _head(8, LogRecord(span_id=bytes(8)))
+_pack_id, _pack_ids = Struct(">2sQ").pack, Struct(">2sQ2sQ").pack
+_pack_times = Struct("<cQcQ").pack
+
+
+@lru_cache(maxsize=4096)
+def _nested(number: int, size: int) -> bytes:
+    """What comes before a message of `size` bytes in the field `number` of another: a tag, and the size as a varint."""
+    head = [number << 3 | 2]
+    while size > 0x7F:
+        head.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*head, size])
 
 
 class _AttributeParts(dict[tuple[str, Any, type], bytes]):
@@ -105,7 +134,7 @@ _log_part = _AttributeParts(LogRecord)
 
 def trace_part(context: SpanContext) -> bytes:
     """What the spans below this one share with it."""
-    part = _TRACE_ID_HEAD + context.trace_id.to_bytes(16)
+    part = _TRACE_ID + context.trace_id.to_bytes(16)
     return part + Span(trace_state=context.trace_state.to_header()).SerializeToString() if context.trace_state else part
 
 
@@ -117,74 +146,96 @@ def _span_head(name: str, is_producer: bool, is_parent_remote: bool) -> bytes:
     ).SerializeToString()
 
 
-def span_parts(trace: bytes, name: str, is_producer: bool, is_parent_remote: bool, attributes: dict[str, Any]) -> bytes:
-    """A span without its ids, times, links and events, which are quicker to encode a batch at a time."""
-    parts = [trace, _span_head(name, is_producer, is_parent_remote)]
-    for key, value in attributes.items():
-        parts.append(_span_part[key, value, type(value)])
-    return b"".join(parts)
+def _link_head(flags: int) -> bytes:
+    part = Span.Link(flags=flags).SerializeToString()
+    return _nested(Span.LINKS_FIELD_NUMBER, len(part + _TRACE_ID + _SPAN_ID) + 24) + part + _TRACE_ID
+
+
+_LINK_HEADS = _link_head(_LOCAL), _link_head(_REMOTE)
+
+
+def link_part(trace_id: int, span_id: int, is_remote: bool) -> bytes:
+    """A link's ids have the same field numbers as a span's."""
+    return _LINK_HEADS[is_remote] + trace_id.to_bytes(16) + _pack_id(_SPAN_ID, span_id)
 
 
 @lru_cache(maxsize=256)
-def _log_head(severity: Any, body: str, event_name: str | None) -> bytes:
+def _event_head(name: str) -> bytes:
+    part = Span.Event(name=name).SerializeToString() + _head(8, Span.Event(time_unix_nano=1))
+    return _nested(Span.EVENTS_FIELD_NUMBER, len(part) + 8) + part
+
+
+def event_part(name: str, at: int) -> bytes:
+    return _event_head(name) + int.to_bytes(at, 8, "little")
+
+
+def encode_span(
+    trace: bytes,
+    span_id: int,
+    parent_id: int,
+    is_parent_remote: bool,
+    name: str,
+    is_producer: bool,
+    began: int,
+    ended: int,
+    attributes: dict[str, Any],
+    more: Iterable[bytes],
+) -> bytes:
+    """A span as an item of its scope's list. `parent_id` is 0 for a root, and `more` has its links and events."""
+    ids = _pack_ids(_SPAN_ID, span_id, _PARENT_ID, parent_id) if parent_id else _pack_id(_SPAN_ID, span_id)
+    parts = [trace, ids, _span_head(name, is_producer, is_parent_remote), _pack_times(_START, began, _END, ended)]
+    for key, value in attributes.items():
+        parts.append(_span_part[key, value, type(value)])
+    parts += more
+    span = b"".join(parts)
+    return _nested(_SPANS, len(span)) + span
+
+
+@lru_cache(maxsize=256)
+def _log_head(severity: Any, body: str, event_name: str | None, flags: int) -> bytes:
     head = LogRecord(severity_number=severity.value, severity_text=severity.name, event_name=event_name or "")
-    head.body.string_value = body
+    head.body.string_value, head.flags = body, flags
     return head.SerializeToString()
 
 
-def log_parts(severity: Any, body: str, event_name: str | None, attributes: dict[str, Any]) -> bytes:
-    parts = [_log_part[key, value, type(value)] for key, value in attributes.items()]
-    return b"".join([_log_head(severity, body, event_name), *parts])
+def encode_log(
+    severity: Any, body: str, event_name: str | None, at: int, span: SpanContext, attributes: dict[str, Any]
+) -> bytes:
+    """A log record as an item of its scope's list. `span` is the one that was current."""
+    parts = [_pack_times(_LOG_TIME, at, _LOG_SEEN, at)]
+    for key, value in attributes.items():
+        parts.append(_log_part[key, value, type(value)])
+    if is_traced := span.is_valid:
+        parts += _LOG_TRACE_ID, span.trace_id.to_bytes(16), _pack_id(_LOG_SPAN_ID, span.span_id)
+    record = _log_head(severity, body, event_name, span.trace_flags if is_traced else 0) + b"".join(parts)
+    return _nested(ScopeLogs.LOG_RECORDS_FIELD_NUMBER, len(record)) + record
 
 
-def _add_spans(spans: Any, records: list[QuickSpanRecord]) -> None:
-    add = spans.add
-    for _, parts, span_id, parent_id, began, ended, links, events in records:
-        span = add()
-        span.MergeFromString(parts)
-        span.span_id = span_id.to_bytes(8)
-        span.start_time_unix_nano = began
-        span.end_time_unix_nano = ended
-        if parent_id:
-            span.parent_span_id = parent_id.to_bytes(8)
-        for link in links:
-            context, encoded = link.context, span.links.add()
-            encoded.trace_id = context.trace_id.to_bytes(16)
-            encoded.span_id = context.span_id.to_bytes(8)
-            encoded.flags = _REMOTE if context.is_remote else _LOCAL
-        for name, at in events:
-            event = span.events.add()
-            event.name, event.time_unix_nano = name, at
+def encoder_of(signal: Signal) -> Callable[[Sequence[Any]], bytes]:
+    """What turns a batch into the body of one request."""
+    if signal == "metrics":
+        return lambda batch: encode_metrics(*batch).SerializeToString()
+    return partial(_request, encode_spans if signal == "traces" else encode_logs, LEVELS[signal])
 
 
-def _add_logs(logs: Any, records: list[QuickLogRecord]) -> None:
-    for _, parts, at, context in records:
-        log = logs.add()
-        log.MergeFromString(parts)
-        log.time_unix_nano = log.observed_time_unix_nano = at
-        if context.is_valid:
-            log.trace_id, log.span_id = context.trace_id.to_bytes(16), context.span_id.to_bytes(8)
-            log.flags = context.trace_flags
-
-
-def encoder_of(signal: Signal) -> Callable[[Sequence[Any]], Any]:
-    """What turns a batch into one request."""
-    return (lambda batch: encode_metrics(*batch)) if signal == "metrics" else partial(_request, signal)
-
-
-def _request(signal: Signal, batch: Sequence[Any]) -> Any:
-    encode_sdk_records: Any = encode_spans if signal == "traces" else encode_logs
-    add_quick = _add_spans if signal == "traces" else _add_logs
-    resources, scopes, records = LEVELS[signal]
+def _request(encode_sdk_records: Callable[[Any], Any], levels: Sequence[str], batch: Sequence[Any]) -> bytes:
     sdk_records: list[Any] = []
-    by_source = defaultdict[Source, list[Any]](list)
+    by_source = defaultdict[Source, list[bytes]](list)
     for record in batch:
-        (by_source[record[0]] if type(record) is tuple else sdk_records).append(record)
-    request = encode_sdk_records(sdk_records)
-    for source, quick in by_source.items():
-        # The SDK writes the resource and the scope, around a blank record that is then taken out.
-        request.MergeFrom(encode_sdk_records([source.blank()]))
-        encoded = getattr(getattr(getattr(request, resources)[-1], scopes)[0], records)
-        del encoded[:]
-        add_quick(encoded, quick)
-    return request
+        if type(record) is tuple:
+            by_source[record[0]].append(record[1])
+        else:
+            sdk_records.append(record)
+    # The SDK writes each source's resource and scope, around a blank record.
+    groups = [_filled(encode_sdk_records([source.blank()]), levels, quick) for source, quick in by_source.items()]
+    return b"".join([encode_sdk_records(sdk_records).SerializeToString(), *groups])
+
+
+def _filled(message: Any, levels: Sequence[str], records: list[bytes]) -> bytes:
+    """The message, with these records in place of the one that `levels` leads to."""
+    level, *below = levels
+    if below:
+        inner = _filled(getattr(message, level)[0], below, records)
+        records = [_nested(message.DESCRIPTOR.fields_by_name[level].number, len(inner)), inner]
+    message.ClearField(level)
+    return b"".join([message.SerializeToString(), *records])

@@ -9,7 +9,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import get_current_span
 
 from twinflow._telemetry.providers import QuickProvider, logs_module
-from twinflow.observability._encoding import log_parts
+from twinflow.observability._encoding import encode_log
 from twinflow.observability._queue import ExportQueue
 
 if TYPE_CHECKING:
@@ -55,20 +55,34 @@ class QuickLogger:
         self._scope = scope
         self._logger = provider.get_logger(scope.name, scope.version)
 
-    def emit(self, *, timestamp: int, severity_number: Any, body: str, attributes: dict[str, Any], **more: Any) -> None:
+    def emit(
+        self,
+        *,
+        timestamp: int,
+        severity_number: Any,
+        severity_text: str,
+        body: str,
+        attributes: dict[str, Any],
+        event_name: str | None,
+    ) -> None:
         queues = self._provider.queues
         if queues is not None and len(attributes) <= _MAX_ATTRIBUTES:
             context = get_current_span().get_span_context()
             try:
-                parts = log_parts(severity_number, body, more["event_name"], attributes)
+                record = encode_log(severity_number, body, event_name, timestamp, context, attributes)
             except (KeyError, TypeError, ValueError):
                 pass  # A value that only the SDK can encode.
             else:
                 for queue in queues:
-                    queue.put((self, parts, timestamp, context), len(parts))
+                    queue.put((self, record), len(record))
                 return
         self._logger.emit(
-            timestamp=timestamp, severity_number=severity_number, body=body, attributes=attributes, **more
+            timestamp=timestamp,
+            severity_number=severity_number,
+            severity_text=severity_text,
+            body=body,
+            attributes=attributes,
+            event_name=event_name,
         )
 
     def blank(self) -> "sdk_logs.ReadableLogRecord":

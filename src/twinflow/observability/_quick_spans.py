@@ -4,16 +4,18 @@ An SDK span takes locks and checks every value, and its encoder builds a message
 only what needs none of that: plain attributes, bare links and bare events, within the provider's limits. Asked for
 anything more, it becomes an SDK span with the same ids, so the SDK's rules are not written a second time.
 
-Its attributes are encoded as it ends. Bytes take less memory, and give the garbage collector no work.
+It is encoded as it ends. Bytes take less memory, and give the garbage collector no work.
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import starmap
 from operator import length_hint
+from struct import error as PackingError  # noqa: N812
 from sys import maxsize
 from time import time_ns
 from typing import Any, cast
 
-from opentelemetry.context import Context
+from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, Tracer, TracerProvider
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
@@ -29,13 +31,13 @@ from opentelemetry.trace import (
     set_span_in_context,
 )
 
+from twinflow._telemetry.origins import HasOrigin, SpanOrigin
 from twinflow._telemetry.providers import QuickProvider
-from twinflow.observability._encoding import span_parts, trace_part
+from twinflow.observability._encoding import encode_span, event_part, link_part, trace_part
 from twinflow.observability._given_ids import settle, span_limits, start_as
 from twinflow.observability._queue import ExportQueue
 
 _PRODUCER = SpanKind.PRODUCER  # A profile's spans are this or INTERNAL.
-_IDS_SIZE = 40
 (_SPAN_KEY,) = set_span_in_context(INVALID_SPAN, Context())
 """Where a context keeps its span. To look there costs a fifth of what `get_current_span` does."""
 
@@ -111,7 +113,7 @@ class QuickTracer:
     ) -> Span:
         if self.provider.queues is None:
             return self.tracer.start_span(name, context, kind, attributes, links, start_time)
-        parent = get_current_span() if context is None else context.get(_SPAN_KEY)
+        parent = (get_current() if context is None else context).get(_SPAN_KEY)
         span = QuickSpan()
         if type(parent) is QuickSpan and parent.source is self:
             # Each sampler that the standard variables can name keeps the children of a span that it kept.
@@ -135,7 +137,29 @@ class QuickTracer:
         return ReadableSpan("", INVALID_SPAN_CONTEXT, resource=resource, instrumentation_scope=scope)
 
 
-class QuickSpan(Span):
+class _QuickOrigin(SpanOrigin):
+    """The link to a quick span, encoded once for all the spans that will have it."""
+
+    attributes, dropped_attributes = None, 0
+
+    def __init__(self, trace: SpanContext, span_id: int) -> None:
+        self._trace, self._span_id = trace, span_id
+        self.part = link_part(trace.trace_id, span_id, False)
+
+    @property
+    def context(self) -> SpanContext:
+        trace = self._trace
+        return SpanContext(trace.trace_id, self._span_id, False, trace.trace_flags, trace.trace_state)
+
+
+def _part_of(link: Link) -> bytes:
+    if type(link) is _QuickOrigin:
+        return link.part
+    context = link.context
+    return link_part(context.trace_id, context.span_id, context.is_remote)
+
+
+class QuickSpan(Span, HasOrigin):
     """Its fields avoid the names of the SDK's, such as `attributes`, which it gets from an SDK span."""
 
     source: QuickTracer
@@ -159,6 +183,9 @@ class QuickSpan(Span):
             trace, _ = self.trace
             self.own_context = SpanContext(trace.trace_id, self.span_id, False, trace.trace_flags, trace.trace_state)
         return self.own_context
+
+    def origin(self) -> SpanOrigin:
+        return _QuickOrigin(self.trace[0], self.span_id)
 
     def is_recording(self) -> bool:
         return not self.ended
@@ -204,15 +231,27 @@ class QuickSpan(Span):
             and (source.max_length is None or _longest_text(fields) <= source.max_length)
         ):
             try:
-                parts = span_parts(self.trace[1], self.label, self.role is _PRODUCER, self.is_parent_remote, fields)
-            except (KeyError, TypeError, ValueError):
+                more = [*map(_part_of, self.causes)] if self.causes else []
+                if self.event_times:
+                    more += starmap(event_part, self.event_times)
+                record = encode_span(
+                    self.trace[1],
+                    self.span_id,
+                    self.parent_id,
+                    self.is_parent_remote,
+                    self.label,
+                    self.role is _PRODUCER,
+                    self.began,
+                    ended,
+                    fields,
+                    more,
+                )
+            except (KeyError, TypeError, ValueError, OverflowError, PackingError):
                 pass  # Such as a workflow's name that is an enumeration's member, or is not Unicode.
             else:
                 self.ended = ended
-                causes = self.causes
-                record = (source, parts, self.span_id, self.parent_id, self.began, ended, causes, self.event_times)
                 for queue in queues:
-                    queue.put(record, len(parts) + _IDS_SIZE * (1 + len(causes)))
+                    queue.put((source, record), len(record))
                 return
         span, self.ended = self._as_sdk_span(), ended
         span.end(ended)

@@ -13,7 +13,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from twinflow.observability._encoding import LEVELS, encoder_of
+from twinflow.observability._encoding import LEVELS, REQUESTS, encoder_of
 from twinflow.observability._otlp import OtlpTarget
 from twinflow.observability._queue import LossError
 from twinflow.observability._transports import Reply, Transport, transport_to
@@ -43,6 +43,7 @@ class OtlpSender:
         self.is_exiting: Callable[[], bool] = bool
         """Its queue sets this."""
         self._encode = encoder_of(target.signal)
+        self._decode = REQUESTS[target.signal].FromString
         self._levels = LEVELS[target.signal]
         self._most_bytes = _MOST_BYTES
         self._next_warning = 0.0
@@ -66,25 +67,25 @@ class OtlpSender:
 
     def _export(self, batch: Sequence[Any]) -> list[Loss]:
         try:
-            request = self._encode(batch)
+            body = self._encode(batch)
         except Exception as error:
             if len(batch) == 1:
                 return [(1, "could not be encoded", f"Encoding raised {type(error).__name__}.")]
             return self._export(batch[: len(batch) // 2]) + self._export(batch[len(batch) // 2 :])
-        return self._deliver(request)
+        return self._deliver(body)
 
-    def _deliver(self, request: Any) -> list[Loss]:
-        body = request.SerializeToString()
-        halves = _halves(request, self._levels) if len(body) > self._most_bytes else []
+    def _deliver(self, body: bytes) -> list[Loss]:
+        halves = _halves(self._decode(body), self._levels) if len(body) > self._most_bytes else []
         if not halves:
             reply = self._send(body)
             if reply.outcome == "accepted":
                 return _rejections(reply.body)
+            request = self._decode(body)
             if reply.outcome != "too large" or not (halves := _halves(request, self._levels)):
                 count = _count(request, self._levels)
                 return [(count, "refused or undeliverable", f"The cause: {reply.reason!r:.300}")]
             self._most_bytes = max(len(body) * 3 // 4, _FEWEST_BYTES)
-        return [loss for half in halves for loss in self._deliver(half)]
+        return [loss for half in halves for loss in self._deliver(half.SerializeToString())]
 
     def _send(self, body: bytes) -> Reply:
         began, pause = monotonic(), _FIRST_PAUSE
