@@ -7,6 +7,7 @@ from agent_framework import tool
 import twinflow
 from tests.agents.scripted import calling, scripted_agent
 from tests.agents.test_identity import approved, says
+from tests.agents.test_tokens import inputs, with_helper
 from twinflow.upstream import UpstreamWorkflowExecutor
 
 
@@ -50,6 +51,11 @@ async def test_it_streams_remembers_and_counts_tokens(hosting):
         "theirs/a": 20,
         "theirs/b": 20,
     }
+
+
+async def test_the_tokens_of_an_agents_tool_are_that_agents(hosting):
+    usage = (await hosting(with_helper()).run("go")).usage
+    assert inputs(usage) == {("theirs/boss", "big"): 20, ("theirs/boss", "small"): 10}
 
 
 async def test_an_approved_tool_gets_the_runs_arguments_and_runs_once(hosting):

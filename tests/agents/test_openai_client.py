@@ -4,12 +4,16 @@ import json
 
 import pytest
 from agent_framework import Agent, tool
-from agent_framework.openai import OpenAIChatCompletionClient
+from agent_framework.openai import OpenAIChatCompletionClient, OpenAIEmbeddingClient
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 from openai import AsyncOpenAI
 
 import twinflow
+from tests.agents.test_tokens import ended, spent_by
+from tests.observability.process import no_providers as no_providers
+from tests.observability.signals import signals as signals
+from twinflow.observability import disable_instrumentation, enable_instrumentation
 
 
 class Provider:
@@ -89,3 +93,28 @@ async def test_an_approval_a_rate_limit_a_restart_and_a_loop(stream, tmp_path):
     assert (first.usage.total_tokens, last.usage.total_tokens) == (9, 36)
     by_model = {model: usage.input_tokens for model, usage in last.session_usage.by_model.items()}
     assert by_model == {"big-2026": 21, "small-2026": 14}
+
+
+@pytest.mark.parametrize("switch", [enable_instrumentation, disable_instrumentation])
+@pytest.mark.parametrize("stream", [False, True])
+async def test_the_calls_of_a_handler_count_with_telemetry_on_or_off(stream, switch, signals):
+    async def embed(request):
+        data, usage = [{"index": 0, "embedding": [0.5]}], {"prompt_tokens": 4, "total_tokens": 4}
+        return web.json_response({"model": "vectors", "data": data, "usage": usage})
+
+    provider, app = Provider(), web.Application()
+    provider.limits_once = False
+    app.add_routes([web.post("/chat/completions", provider.complete), web.post("/embeddings", embed)])
+
+    async def pay() -> str:
+        await OpenAIEmbeddingClient(model="vectors", async_client=api).get_embeddings(["refund"])
+        return "paid"
+
+    switch()
+    async with (
+        TestServer(app, host="127.0.0.1") as server,
+        AsyncOpenAI(api_key="none", base_url=str(server.make_url("/")), max_retries=0) as api,
+    ):
+        agent = Agent(OpenAIChatCompletionClient(model="big", async_client=api), tools=[pay])
+        spent = await spent_by(lambda: ended(agent.run("refund", stream=stream), stream))
+    assert spent == {("own", "big-2026"): 14, ("own", "vectors"): 4}

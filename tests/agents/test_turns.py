@@ -98,3 +98,23 @@ async def test_a_computer_call_has_a_tools_result_or_is_left_out(cancels):
         await workflow.run(responses={"r": Content("computer_tool_result", call_id="c")})
     told = [(message.role, content.type) for message in agent.prompts[-1] for content in message.contents]
     assert told == ([("user", "text"), ("user", "text")] if cancels else [("tool", "computer_tool_result")])
+
+
+@pytest.mark.filterwarnings("ignore:.*experimental")
+@pytest.mark.parametrize("with_a_tool", [False, True])
+async def test_a_cancelled_computer_call_leaves_the_rest_of_the_history(with_a_tool):
+    def reply(messages):
+        calls = [Content.from_computer_tool_call(id="r", call_id="c", actions=[{"type": "screenshot"}])]
+        calls += [Content.from_function_call("d", "look", arguments="{}")] * with_a_tool
+        return calls if messages[-1].text == "click" else f"reply {len(agent.client.calls)}"
+
+    agent = scripted_agent(reply=reply, tools=[tool(lambda: "seen", name="look")])
+    session = WorkflowBuilder(start_executor=agent).build().session()
+    await session.run("hello")
+    await session.cancel_pending_requests(
+        [e.request_id for e in (await session.run("click")).get_request_info_events()]
+    )
+    await session.run("bye")
+    heard = [content.text or content.type for message in agent.client.calls[-1] for content in message.contents]
+    looked = ["function_call", "function_result"] * with_a_tool
+    assert heard == ["hello", "reply 1", "click", *looked, "The request was cancelled.", "reply 3", "bye"]

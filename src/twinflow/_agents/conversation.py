@@ -258,9 +258,11 @@ class Conversation:
             self._requests[key].type in CALLS and a.type not in RESULTS for key, a in self._answers.items()
         ):
             # A computer call has no result but a screenshot, so a history with a cancelled one is of no more use.
-            self._own, self._known = None, Known()
-            session = await self._next_session()
-            prompt = [*paired([*self._given, *without_approvals([*earlier, *answers])]), *given]
+            past = await self._history_in(session)
+            if not past:
+                self._own, self._known, past = None, Known(), [*self._given, *earlier]
+            session = await self._next_session() if self._own is None else _without_history(session, self._histories())
+            prompt = [*paired(without_approvals([*past, *answers])), *given]
         for message in earlier[self._shown :] if on_update is not None else ():
             assert on_update is not None
             await on_update(_as_update(message))
@@ -307,6 +309,12 @@ class Conversation:
         # The agent may have told the service itself, in a call of its own.
         sent = [(content.call_id, content.result) for message in prompt.messages for content in message.contents]
         return [] if all((content.call_id, content.result) in sent for content in last.contents) else [last]
+
+    async def _history_in(self, session: AgentSession) -> list[Message]:
+        """It is empty unless a provider keeps it."""
+        for provider in self._histories() if session.service_session_id is None else ():
+            return await provider.get_messages(session.session_id, state=session.state.get(provider.source_id, {}))
+        return []
 
     def _histories(self) -> list[HistoryProvider]:
         providers = getattr(self._agent, "context_providers", None) or ()
@@ -360,6 +368,13 @@ def _from_first_format(data: dict[str, Any]) -> dict[str, Any]:
         "owed": [],
         "ids_given": {},
     }
+
+
+def _without_history(session: AgentSession, histories: list[HistoryProvider]) -> AgentSession:
+    """It has a new id, since a provider may keep its messages elsewhere."""
+    anew, dropped = AgentSession(session_id=new_uuid()), {provider.source_id for provider in histories}
+    anew.state.update({key: value for key, value in session.state.items() if key not in dropped})
+    return anew
 
 
 def _occasion(call: Call) -> str:

@@ -1,5 +1,7 @@
 """The names that we need from the optional `agent-framework-core`."""
 
+from twinflow._agents.tokens import join_upstream
+
 try:
     import agent_framework
     from agent_framework import (
@@ -33,6 +35,8 @@ except ModuleNotFoundError as error:
     if error.name != "agent_framework":
         raise
     raise ImportError('Agents need the extra `agents`. In twinflow\'s folder, run: pip install ".[agents]"') from error
+
+join_upstream()  # In case another import hook has loaded it before ours was asked.
 
 __all__ = [
     "Agent",

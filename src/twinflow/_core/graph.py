@@ -41,6 +41,8 @@ class Node:
     port: tuple[Any, Any] | None = None
     dotnet_id: str | None = None
     """What .NET's telemetry calls it, if not by its id."""
+    has_random_id: bool = False
+    """Whether another process would call it otherwise."""
 
 
 @frozen

@@ -79,6 +79,19 @@ class Engine:
         return lasting_name(self.graph.label, self.graph.signature)
 
     @cached_property
+    def random_id(self) -> str | None:
+        """The id of some executor that another process would call otherwise."""
+        return _random_id_in(self.graph)
+
+    def refuse_random_id(self, store: object) -> None:
+        """For a new session. One that is stored has been found, so its id was not random after all."""
+        if getattr(store, "_is_durable", False):
+            raise ValueError(
+                f"The agent {self.random_id!r} has no name, so it has another id in each process, and none could go "
+                "on with this session. Give it a name. If you have fixed that id, it will do as the name."
+            )
+
+    @cached_property
     def outline(self) -> list[str]:
         return outline_of(self.graph)
 
@@ -99,6 +112,11 @@ class Engine:
         from twinflow._core.session_wire import SessionWire
 
         return SessionWire(self.graph, self.codec, self.open_codec)
+
+
+def _random_id_in(graph: Graph | None) -> str | None:
+    ids = (n.id if n.has_random_id else _random_id_in(n.child) for n in (graph.nodes.values() if graph else ()))
+    return next(filter(None, ids), None)
 
 
 def _has_policies(graph: Graph | None) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from attrs import evolve
 
-from twinflow._agents import AgentLike, is_agent
+from twinflow._agents import AgentLike, has_random_id, is_agent
 from twinflow._agents.conversation import Conversation, Reply, saved_types
 from twinflow._agents.running import OnUpdate
 from twinflow._agents.transcript import as_messages, asks_for_chat
@@ -142,6 +142,7 @@ class AgentExecutor(Executor):
         declared = (*node.declared_types, *saved_types(self.agent))
         agent, actor = self.agent, _AgentActor(self, protocol)
         spelled = dotnet_id(agent.name, agent.id) if self.id == (agent.name or agent.id) else None
+        node.has_random_id = has_random_id(agent, self.id)
         return evolve(node, actor=actor, is_pattern=True, declared_types=declared, dotnet_id=spelled)
 
     @handler

@@ -10,7 +10,7 @@ from typing import Any, Self
 from attrs import evolve, frozen
 
 from twinflow._agents.running import ApprovedTools
-from twinflow._agents.upstream import ChatContext, ChatMiddleware, Content, Message, agent_framework
+from twinflow._agents.upstream import ChatMiddleware, Content, FunctionMiddleware, Message, agent_framework
 from twinflow._core.actor import Actor
 from twinflow._core.annotations import members_of_all
 from twinflow._core.call import Call
@@ -51,19 +51,25 @@ class _InnerExecutor:
         return self.outer.spend(model, counts, f"{self.id}/{inner_id}" if inner_id else self.id)
 
 
-class _NameTokens(ChatMiddleware):
+class _NameTokens:
     """Puts the tokens of one of upstream's executors under its id."""
 
     def __init__(self, executor_id: str) -> None:
         self._executor_id = executor_id
 
-    async def process(self, context: ChatContext, call_next: Callable[[], Awaitable[None]]) -> None:
+    async def process(self, context: object, call_next: Callable[[], Awaitable[None]]) -> None:
         outer = PAYER.get()
         token = PAYER.set(outer and _InnerExecutor(self._executor_id, outer))
         try:
             await call_next()
         finally:
             PAYER.reset(token)
+
+
+class _NameReplies(_NameTokens, ChatMiddleware): ...
+
+
+class _NameTools(_NameTokens, FunctionMiddleware): ...
 
 
 def _without_middleware(value: Any) -> Any:
@@ -166,7 +172,7 @@ class UpstreamWorkflowExecutor(Executor):
         for name in "function_invocation_kwargs", "client_kwargs":
             keywords = {key: keywords_for(call, name, key, ids) for key in ids}
             for key, own in keywords.items() if name == "client_kwargs" else ():
-                ours = [ApprovedTools(call, self._note_tool), _NameTokens(key)]
+                ours = [ApprovedTools(call, self._note_tool), _NameReplies(key), _NameTools(key)]
                 own["middleware"] = _Middleware([*own.get("middleware", ()), *ours])
             arguments[name] = agent_framework.WorkflowInvocationKwargs(global_kwargs={}, executor_kwargs=keywords)
         return arguments

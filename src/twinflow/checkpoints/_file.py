@@ -35,6 +35,7 @@ class FileCheckpointStorage(LedgerStorage):
     """
 
     _INDENTS = True
+    _is_durable = True
 
     def __init__(
         self,

@@ -8,7 +8,7 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from twinflow._agents import AgentLike
+from twinflow._agents import AgentLike, has_random_id
 from twinflow._agents.conversation import Conversation, Reply, saved_types
 from twinflow._agents.running import OnUpdate
 from twinflow._agents.sealed import Sealed, unsealed
@@ -248,4 +248,5 @@ def bind_host(new_host: Callable[[], AIAgentHostExecutor], agent: AgentLike, spe
         return _AgentActor(new_host(), protocol).owning_fields()
 
     node = evolve(node, actor=None, is_pattern=False, factory=make, dotnet_id=spelled)
+    node.has_random_id = has_random_id(agent, first.Id)
     return ExecutorBinding(first.Id, node, agent)

@@ -44,7 +44,7 @@ class Task:
         return {name: getattr(self, name) for name in _SAVED} | {
             "history": self.history,
             "ledger": self.ledger and self.ledger.to_dict(),
-            "manager_fields": self.owned.changes(),
+            "manager_fields": self.owned.changes("on_checkpoint_save"),
             "manager_state": self.owned.manager.on_checkpoint_save(),
         }
 

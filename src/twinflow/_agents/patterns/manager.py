@@ -32,8 +32,8 @@ class MagenticManagerBase(ABC):
     """Subclass this to lead a Magentic team in your own way.
 
     Each session works on its own copy of the manager, as it does of an executor, and the instance shows what the first
-    session has changed. A checkpoint holds the changed fields if they are plain values or messages. Save any others in
-    `on_checkpoint_save`.
+    session has changed. A checkpoint holds the changed fields. If one has data that no checkpoint can hold, the save
+    is refused until you write `on_checkpoint_save`.
 
     Args:
         max_stall_count: When the count of stalls goes above this, the team starts again with a new plan.
@@ -82,7 +82,7 @@ class MagenticManagerBase(ABC):
         """Write the workflow's output."""
 
     def on_checkpoint_save(self) -> dict[str, Any]:
-        """Return what a checkpoint should hold besides the plain fields."""
+        """Return what a checkpoint should hold besides the fields that it can save itself."""
         return {}
 
     def on_checkpoint_restore(self, state: dict[str, Any]) -> None:

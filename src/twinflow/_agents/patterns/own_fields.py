@@ -1,40 +1,59 @@
 """A user's manager belongs to one session, as an executor does. This saves what the session has changed in it."""
 
 from collections.abc import Container
-from typing import Any, Generic, TypeVar
+from functools import cache
+from typing import Any, Generic, TypeVar, cast
 
-from twinflow._agents.sealed import Sealed
-from twinflow._agents.upstream import Message
-from twinflow._core.copying import IMMUTABLE
+from twinflow._agents import is_agent
 from twinflow._core.data import Image
+from twinflow._core.errors import WorkflowCheckpointException
+from twinflow._core.fields import Fields
+from twinflow._core.patterns import Pattern
+from twinflow._core.wire import Codec
 
 M = TypeVar("M")
 
 
 class Owned(Generic[M]):
-    """One session's manager. The objects whose ids are in `shared`, and what is not data, are not saved."""
+    """One session's manager. What the objects whose ids are in `shared` hold is not its own, and is not saved."""
 
     _twinflow_is_data = True
 
     def __init__(self, manager: M, shared: Container[int] = ()) -> None:
         self.manager, self._shared = manager, shared
-        self._at_first = Sealed(Image([vars(manager)], shared).copy(vars(manager), {id(manager): manager}))
-        self._fields = vars(self.manager)
+        self._values = vars(manager)
         """Through this, the engine undoes what a failed turn did to the manager."""
+        self._track()
 
-    def changes(self) -> dict[str, Any]:
-        """The fields that this session has changed, as far as they hold plain values and messages."""
-        before, shared = self._at_first.value, self._shared
-        own = {name: v for name, v in self._fields.items() if type(v) in IMMUTABLE or id(v) not in shared}
-        return {name: v for name, v in own.items() if _is_plain(v) and (name not in before or before[name] != v)}
+    def _track(self) -> None:
+        self._fields = Fields(self.manager, cast("Pattern", self._shared))
+        self._fields.track()
+
+    def changes(self, hook: str) -> dict[str, Any]:
+        """The fields that this session has changed. `hook` names the manager's method for saving any others.
+
+        Raises:
+            WorkflowCheckpointException: One of them would be lost, and the manager has no such method of its own.
+        """
+        saved: dict[str, Any] = self._fields.dump(_codec())
+        for name, reason in self._fields.unsaved.items():
+            # A client that is made on first use will be made again.
+            is_client = id(value := self._values[name]) in Image([value]).others and not is_agent(value)
+            if not is_client and getattr(self.manager, hook).__module__.startswith("twinflow."):
+                raise WorkflowCheckpointException(f"The manager's field {name!r} needs saving in its {hook}. {reason}")
+        return saved
 
     def restore(self, changes: dict[str, Any]) -> None:
-        self._fields.update(changes)
+        # A list that the constructor found elsewhere may be other sessions' too, so it must not be filled anew.
+        for name in self._values.keys() & changes.get("in_place", ()):
+            value = self._values[name]
+            self._values[name] = Image([value], self._fields).copy(value, {})
+        self._track()
+        self._fields.load(changes, _codec())
 
 
-def _is_plain(value: Any) -> bool:
-    if type(value) is dict:
-        return all(map(_is_plain, value.items()))
-    if type(value) in (list, tuple, set):
-        return all(map(_is_plain, value))
-    return type(value) in IMMUTABLE or type(value) is Message
+@cache
+def _codec() -> Codec:
+    from twinflow.checkpoints import OpenCodec
+
+    return OpenCodec()

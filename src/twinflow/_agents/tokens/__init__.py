@@ -18,13 +18,14 @@ _UPSTREAM = "agent_framework"
 
 def watch_for_upstream() -> None:
     """Join upstream now if it has been imported, or else as soon as it is, which may be in the middle of a handler."""
-    if sys.modules.get(_UPSTREAM) is None:
+    if sys.modules.get(_UPSTREAM) is not None:
+        join_upstream()
+    elif all(type(finder).__module__ != __name__ for finder in sys.meta_path):  # A sandbox imports twinflow anew.
         sys.meta_path.insert(0, _Finder())
-    else:
-        _join()
 
 
-def _join() -> None:
+def join_upstream() -> None:
+    """Wrap its methods, once, and give it the telemetry settings that have waited for it."""
     with suppress(ImportError):  # It is too old for twinflow's agents, which is no reason to fail its other users.
         from twinflow._agents.tokens.hooks import wrap_upstream
 
@@ -37,7 +38,7 @@ class _Finder:
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :] if name == _UPSTREAM else ():
-            if (spec := finder.find_spec(name, path, target)) is not None:
+            if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)) is not None:
                 spec.loader = spec.loader and _Loader(spec.loader)  # type: ignore[assignment]
                 return spec
         return None
@@ -53,4 +54,4 @@ class _Loader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        _join()
+        join_upstream()

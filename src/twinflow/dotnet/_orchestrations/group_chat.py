@@ -22,8 +22,8 @@ from twinflow.dotnet._orchestrations.builder import Hub, TeamBuilder
 class GroupChatManager(ABC):
     """Subclass this to say who speaks next. Each turn of a chat has a new manager, and its methods may be plain `def`s.
 
-    A checkpoint holds the fields that it has changed if they are plain values or messages. Save any others in
-    `OnCheckpointingAsync`.
+    A checkpoint holds the fields that it has changed. If one has data that no checkpoint can hold, the save is refused
+    until you write `OnCheckpointingAsync`.
 
     Attributes:
         IterationCount: How many have been asked to speak in this turn.
@@ -31,6 +31,7 @@ class GroupChatManager(ABC):
 
     IterationCount = 0
     _maximum = 40
+    _twinflow_slots = ()
 
     @property
     def MaximumIterationCount(self) -> int:
@@ -58,7 +59,7 @@ class GroupChatManager(ABC):
         self.IterationCount = 0
 
     async def OnCheckpointingAsync(self, context: IWorkflowContext) -> None:
-        """Write into state what a checkpoint should hold besides the plain fields."""
+        """Write into state what a checkpoint should hold besides the fields that it can save itself."""
 
     async def OnCheckpointRestoredAsync(self, context: IWorkflowContext) -> None:
         """Read back what `OnCheckpointingAsync` wrote."""
@@ -150,7 +151,7 @@ class GroupChatHost(Hub):
 
     async def OnCheckpointingAsync(self, context: IWorkflowContext) -> None:
         await super().OnCheckpointingAsync(context)
-        await context.QueueStateUpdateAsync("Manager", self._owned and self._owned.changes())
+        await context.QueueStateUpdateAsync("Manager", self._owned and self._owned.changes("OnCheckpointingAsync"))
         if self._owned is not None:
             await called(self._owned.manager.OnCheckpointingAsync, context)
 
