@@ -1,5 +1,7 @@
 """Members that the .NET API has because the C# has them, and that no other test reaches."""
 
+import asyncio
+
 import pytest
 from agent_framework import Content, FunctionTool, Message
 
@@ -179,3 +181,82 @@ async def test_a_magentic_manager_uses_each_prompt_that_is_given():
         "Do step 1.",
     )
     assert (first.IsStarted, first.IsInLoop, first.IsProgressBeingMade) == (True, False, True)
+
+
+async def test_overrides_may_call_their_base_as_csharp_does():
+    class Count(dotnet.Executor[int, str]):
+        total = 0
+
+        def ConfigureProtocol(self, protocolBuilder):
+            return super().ConfigureProtocol(protocolBuilder).SendsMessage(bytes)
+
+        async def HandleAsync(self, message, context):
+            self.total += message
+            return f"{context.SessionId}: {self.total}"
+
+        async def OnCheckpointingAsync(self, context):
+            await context.QueueStateUpdateAsync("total", self.total)
+            await super().OnCheckpointingAsync(context)
+
+        async def OnCheckpointRestoredAsync(self, context):
+            await super().OnCheckpointRestoredAsync(context)
+            self.total = await context.ReadStateAsync("total")
+
+    manager = dotnet.CheckpointManager.CreateInMemory()
+    for total in 2, 4:
+        workflow = WorkflowBuilder(count := Count("count")).WithOutputFrom(count).Build()
+        async with InProcessExecution.RunAsync(workflow, 2, manager, "cart") as run:
+            assert [event.Data for event in of_type(dotnet.WorkflowOutputEvent, run)] == [f"cart: {total}"]
+    assert set(count.DescribeProtocol().Sends) == {str, bytes}
+
+
+async def test_an_executor_that_lacks_its_method_is_told_which():
+    class Unresettable(Double, dotnet.IResettableExecutor): ...
+
+    class Mute(dotnet.ChatProtocolExecutor): ...
+
+    run = await InProcessExecution.RunAsync(WorkflowBuilder(Unresettable("double")).Build(), 1)
+    with pytest.raises(NotImplementedError, match=r"Unresettable .* needs a ResetAsync"):
+        await run.DisposeAsync()
+    async with InProcessExecution.RunAsync(WorkflowBuilder(Mute("mute")).Build(), [Message("user", ["Go."])]) as run:
+        [failure] = of_type(dotnet.WorkflowErrorEvent, run)
+    assert "Mute needs TakeTurnAsync" in str(failure.Exception.InnerException)
+
+
+def test_an_invalid_operation_has_its_text_as_its_message():
+    with pytest.raises(dotnet.InvalidOperationException) as caught:
+        dotnet.ExternalRequest.Create(RequestPort.Create(int, bool, "ask"), "one")
+    assert caught.value.Message == "Port 'ask' takes a request of type int, but got str."
+
+
+def test_a_test_of_an_event_reader_can_make_the_engines_events():
+    start = dotnet.SuperStepStartInfo(frozenset({"a"}), False)
+    end = dotnet.SuperStepCompletionInfo(frozenset({"b"}), frozenset(), False, True, False, None)
+    started, completed = dotnet.SuperStepStartedEvent(3, start), dotnet.SuperStepCompletedEvent(4, end)
+    assert (started.StepNumber, started.StartInfo, completed.StepNumber, completed.CompletionInfo) == (3, start, 4, end)
+    assert dotnet.SuperStepStartedEvent(0).StartInfo is dotnet.SuperStepCompletedEvent(0).CompletionInfo is None
+    for kind in dotnet.ExecutorInvokedEvent, dotnet.ExecutorCompletedEvent:
+        assert (kind("a", 1).ExecutorId, kind("a", 1).Data) == ("a", 1)
+
+
+async def test_a_start_can_be_a_task_that_is_cancelled_and_says_when_it_was_not_awaited():
+    starting = InProcessExecution.RunAsync(asking(), 1)
+    with pytest.raises(AttributeError, match="no NewEvents yet"):
+        _ = starting.NewEvents
+    (task := asyncio.create_task(starting)).cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    (closed := InProcessExecution.RunAsync(asking(), 1)).close()
+    with pytest.raises(RuntimeError, match="cannot reuse"):
+        await closed
+
+
+async def test_a_workflow_agents_approval_that_is_cancelled_counts_as_refused():
+    paid = []
+    pay = FunctionTool(name="pay", func=lambda: paid.append(1), approval_mode="always_require")
+    ann = scripted_agent("ann", {"calls": [("pay", {})]}, "Not paid.", "Anything else?", tools=[pay])
+    agent = WorkflowBuilder(ann).WithOutputFrom(ann).Build().AsAIAgent()
+    [request] = (await agent.run("Pay.", session=(session := agent.create_session()))).user_input_requests
+    await agent.workflow.cancel_pending_requests([request.id])
+    reply = await agent.run("Hello.", session=session)
+    assert (reply.text, reply.user_input_requests, paid) == ("Anything else?", [], [])

@@ -7,10 +7,11 @@ import os
 import random
 from contextlib import contextmanager
 from math import inf
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from opentelemetry import metrics, trace
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
@@ -21,7 +22,6 @@ from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from compat.compare import GENERATED
 from tests.observability.process import listening, unconfigured
 from tests.observability.receiver import attributes_of
 from tests.observability.sdk_logs import log_export, logs
@@ -52,7 +52,6 @@ CALLERS = [
 ]
 ENVIRONMENTS = [
     {},
-    {},
     {"OTEL_TRACES_SAMPLER": "traceidratio", "OTEL_TRACES_SAMPLER_ARG": "0.7"},
     {"OTEL_TRACES_SAMPLER": "always_on"},
     {"OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT": "5", "OTEL_SPAN_LINK_COUNT_LIMIT": "1", "OTEL_SPAN_EVENT_COUNT_LIMIT": "1"},
@@ -79,6 +78,7 @@ def repeatable():
     clock = itertools.count(10**18).__next__
     with (
         patch("opentelemetry.sdk.trace.id_generator.random", random.Random(1)),
+        patch("twinflow._local.ids.os", SimpleNamespace(urandom=random.Random(2).randbytes)),
         patch("opentelemetry.sdk.trace.time_ns", clock),
         patch("twinflow.observability._quick_spans.time_ns", clock),
         patch.object(pacing, "SLICE_SECONDS", inf),
@@ -88,13 +88,13 @@ def repeatable():
 
 
 def decoded(request):
-    """By span id. Attributes are a map, and some hold a generated id or a measured wait."""
+    """By span id. Attributes are a map, and one holds a measured wait."""
     found = {}
     for group in type(request).FromString(request.SerializeToString()).resource_spans:
         for scope in group.scope_spans:
             for span in scope.spans:
                 pairs = [pair for pair in span.attributes if pair.key != "twinflow.request.wait_seconds"]
-                attributes = sorted(GENERATED.sub("<id>", str(pair)) for pair in pairs)
+                attributes = sorted(map(str, pairs))
                 span.ClearField("attributes")
                 assert span.span_id not in found
                 found[span.span_id] = (group.resource, group.schema_url, scope.scope, span, attributes)
@@ -115,9 +115,9 @@ def both_ways(work):
     return decoded(type(sdks).FromString(ours)), decoded(sdks), keeper.spans
 
 
-@settings(max_examples=max(settings().max_examples, 120))
-@given(any_scenario(options=telemetry_options()), profiles(), st.sampled_from(CALLERS), st.sampled_from(ENVIRONMENTS))
-def test_our_bytes_decode_to_the_spans_that_the_sdks_encoder_gives(scenario, profile, caller, environment):
+@pytest.mark.parametrize("environment", ENVIRONMENTS)
+@given(any_scenario(options=telemetry_options()), profiles(), st.sampled_from(CALLERS))
+def test_our_bytes_decode_to_the_spans_that_the_sdks_encoder_gives(environment, scenario, profile, caller):
     def work(provider):
         with trace.use_span(trace.NonRecordingSpan(caller) if caller else trace.INVALID_SPAN):
             workflow = build_workflow(scenario, scenario["only"], profile=profile, tracer_provider=provider)

@@ -3,7 +3,9 @@
 import os
 import sys
 from typing import Never
+from uuid import UUID
 
+import agent_framework
 import pytest
 from agent_framework import AgentResponse, Message
 
@@ -20,6 +22,7 @@ from twinflow import (
 from twinflow import orchestrations as teams
 from twinflow.orchestrations import HandoffAgentExecutor, HandoffConfiguration
 from twinflow.testing import scripted_agent, scripted_manager
+from twinflow.upstream import as_upstream
 
 
 @executor
@@ -207,3 +210,144 @@ async def test_a_handoff_executor_takes_an_earlier_agents_conversation():
     builder = WorkflowBuilder(start_executor=greeter).add_edge(greeter, HandoffAgentExecutor(billing, []))
     await builder.build().run("Help")
     assert [message.text for message in billing.client.calls[0].messages] == ["Help", "Hello."]
+
+
+def with_both(test):
+    """The test is given each engine's module, so what it asserts is upstream's behaviour too."""
+    return pytest.mark.parametrize("engine", [agent_framework, twinflow], ids=["upstream", "twinflow"])(test)
+
+
+def echoing(engine):
+    @engine.executor
+    async def hear(text: str, ctx: engine.WorkflowContext[str]) -> None:
+        await ctx.send_message(text)
+
+    @engine.executor
+    async def echo(text: str, ctx: engine.WorkflowContext[Never, str]) -> None:
+        await ctx.yield_output(text)
+
+    return engine.WorkflowBuilder(start_executor=hear, output_from=[echo]).add_edge(hear, echo).build()
+
+
+@with_both
+def test_each_build_has_an_id_of_its_own(engine):
+    one, other = echoing(engine), echoing(engine)
+    assert str(UUID(one.id)) == one.id == one.to_dict()["id"] != other.id
+
+
+def test_edge_groups_are_what_upstreams_say_of_themselves():
+    def without_ids(groups):
+        return [{key: value for key, value in group.items() if key != "id"} for group in groups]
+
+    theirs = [group.to_dict() for group in echoing(agent_framework).edge_groups]
+    assert without_ids(echoing(twinflow).edge_groups) == without_ids(theirs)
+
+
+@with_both
+async def test_a_stream_can_be_awaited_before_it_is_read(engine):
+    stream = await echoing(engine).run("hello", stream=True)
+    assert [event.data async for event in stream if event.type == "output"] == ["hello"]
+    assert (await stream.get_final_response()).get_outputs() == ["hello"]
+
+
+@with_both
+@pytest.mark.filterwarnings("ignore:WorkflowEvent.emit")
+def test_each_kind_of_event_can_be_made(engine):
+    event, error = engine.WorkflowEvent, ValueError("no")
+    details = engine.WorkflowErrorDetails.from_exception(error)
+    made = [
+        event.started(1),
+        event.failed(details, 2),
+        event.error(error),
+        event.emit("price", 3),
+        event.superstep_started(7, 4),
+        event.superstep_completed(8, 5),
+    ]
+    assert [(each.type, each.data, each.executor_id, each.iteration, each.details) for each in made] == [
+        ("started", 1, None, None, None),
+        ("failed", 2, None, None, details),
+        ("error", error, None, None, None),
+        ("data", 3, "price", None, None),
+        ("superstep_started", 4, None, 7, None),
+        ("superstep_completed", 5, None, 8, None),
+    ]
+
+
+@with_both
+async def test_state_can_be_cleared(engine):
+    @engine.executor
+    async def fill(_: str, ctx: engine.WorkflowContext[str]) -> None:
+        ctx.set_state("earlier", 1)
+        await ctx.send_message("go")
+
+    @engine.executor
+    async def clear(_: str, ctx: engine.WorkflowContext[str]) -> None:
+        ctx.set_state("just now", 2)
+        ctx.state.clear()
+        ctx.set_state("after", 3)
+        await ctx.send_message("go")
+
+    @engine.executor
+    async def read(_: str, ctx: engine.WorkflowContext[Never, list]) -> None:
+        await ctx.yield_output([ctx.get_state(key) for key in ("earlier", "just now", "after")])
+
+    workflow = engine.WorkflowBuilder(start_executor=fill, output_from=[read]).add_chain([fill, clear, read]).build()
+    assert (await workflow.run("go")).get_outputs() == [[None, None, 3]]
+
+
+async def test_a_handler_its_session_and_its_result_give_one_session_id():
+    @executor
+    async def tell(_: str, ctx: WorkflowContext[Never, str]) -> None:
+        await ctx.yield_output(ctx.session_id)
+
+    workflow = WorkflowBuilder(start_executor=tell).build()
+    for session in workflow.session("order-7"), workflow.session():
+        result = await session.run("go")
+        assert result.get_outputs() == [session.id] == [result.session_id]
+    assert workflow.session("order-7").id == "order-7" != session.id
+
+
+async def test_a_runs_tokens_are_shown_by_their_totals():
+    usage = (await WorkflowBuilder(start_executor=scripted_agent("ann", "Hello.")).build().run("Go.")).usage
+    assert usage.input_tokens != usage.output_tokens
+    assert repr(usage) == f"TokenUsage(input_tokens={usage.input_tokens}, output_tokens={usage.output_tokens})"
+
+
+async def test_a_concurrent_team_takes_a_message():
+    team = teams.ConcurrentBuilder(participants=[ann := scripted_agent("ann", "A."), scripted_agent("bob", "B.")])
+    [reply] = (await team.build().run(Message("user", ["Go."]))).get_outputs()
+    assert ([each.text for each in reply.messages], ann.client.calls[0].messages[0].text) == (["A.", "B."], "Go.")
+
+
+async def test_an_orchestrator_can_replace_and_clear_its_conversation():
+    class Forgetful(teams.BaseGroupChatOrchestrator):
+        async def _handle_messages(self, messages, ctx):
+            self._full_conversation = [*self._get_conversation(), *messages, *messages]
+            text = " ".join(message.text for message in self._get_conversation())
+            self._clear_conversation()
+            await self._yield_completion(ctx, Message("assistant", [text]))
+
+    member = twinflow.AgentExecutor(scripted_agent("ann", "A."))
+    hub = Forgetful("hub", teams.ParticipantRegistry([member]))
+    session = teams.GroupChatBuilder(participants=[member], orchestrator=hub).build().session()
+    assert [(await session.run(text)).get_outputs()[0].text for text in "AB"] == ["A A", "B B"]
+
+
+async def test_a_workflow_passes_for_upstreams_and_takes_its_answers():
+    class Approve(Executor):
+        @handler
+        async def ask(self, order: str, ctx: WorkflowContext) -> None:
+            await ctx.request_info(order, bool)
+
+        @twinflow.response_handler
+        async def decided(self, order: str, approved: bool, ctx: WorkflowContext[Never, str]) -> None:
+            await ctx.yield_output(f"{order}: {approved}")
+
+    served = as_upstream(WorkflowBuilder(name="orders", start_executor=Approve("approve")).build())
+    assert (isinstance(served, agent_framework.Workflow), served.name) == (True, "orders")
+    events = [event async for event in served.run("tea", stream=True)]
+    assert {type(event) for event in events} == {agent_framework.WorkflowEvent}
+    [request] = (await served.get_pending_request_info_events()).values()
+    result = await served.run(responses={request.request_id: True})
+    assert (type(result), result.get_outputs()) == (agent_framework.WorkflowRunResult, ["tea: True"])
+    assert await served.get_pending_request_info_events() == {}

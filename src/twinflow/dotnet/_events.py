@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import Callable, Mapping
 from enum import StrEnum
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from attrs import frozen
 
@@ -70,28 +70,40 @@ class WorkflowStartedEvent(WorkflowEvent):
 class SuperStepEvent(WorkflowEvent):
     """The base of the events of a superstep. `StepNumber` counts from 0."""
 
-    StepNumber: int
+    def __init__(self, stepNumber: int, data: Any = None) -> None:
+        self.StepNumber = stepNumber
+        self.Data = data
 
 
 class SuperStepStartedEvent(SuperStepEvent):
     """A superstep has begun."""
 
-    _sources: list[str | None]
+    _sources: list[str | None] | None = None
+
+    def __init__(self, stepNumber: int, startInfo: SuperStepStartInfo | None = None) -> None:
+        super().__init__(stepNumber, startInfo)
 
     @property
     def StartInfo(self) -> SuperStepStartInfo:
         """Who sent its messages."""
+        if self._sources is None:
+            return cast(SuperStepStartInfo, self.Data)
         return SuperStepStartInfo(frozenset(filter(None, self._sources)), None in self._sources)
 
 
 class SuperStepCompletedEvent(SuperStepEvent):
     """A superstep has been committed."""
 
-    _facts: tuple[list[str], Mapping[str, int], bool, bool, bool, CheckpointInfo | None]
+    _facts: tuple[list[str], Mapping[str, int], bool, bool, bool, CheckpointInfo | None] | None = None
+
+    def __init__(self, stepNumber: int, completionInfo: SuperStepCompletionInfo | None = None) -> None:
+        super().__init__(stepNumber, completionInfo)
 
     @property
     def CompletionInfo(self) -> SuperStepCompletionInfo:
         """Who ran in it, what is left, and its checkpoint."""
+        if self._facts is None:
+            return cast(SuperStepCompletionInfo, self.Data)
         activated, first_steps, state_updated, has_messages, has_requests, checkpoint = self._facts
         instantiated = frozenset(key for key in activated if first_steps[key] == self.StepNumber)
         return SuperStepCompletionInfo(

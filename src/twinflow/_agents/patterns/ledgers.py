@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
+from abc import abstractmethod
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
@@ -20,9 +21,9 @@ class _Record:
         return {each.name: _as_json(getattr(self, each.name)) for each in fields(self)}
 
     @classmethod
+    @abstractmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
         """The reverse of `to_dict`."""
-        raise NotImplementedError
 
     def to_json(self) -> str:
         """Its fields as JSON text."""
