@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.observability.receiver import Receiver
-from tests.vendors.offline import ON_TEMPORAL, ORDERS, run_offline
+from tests.vendors.offline import LOGS_AN_EXCEPTION, ON_TEMPORAL, ORDERS, run_offline
 
 MANUAL = (Path(__file__).parents[2] / "docs/application-insights.md").read_text(encoding="utf-8")
 (DOCUMENTED,) = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
@@ -85,6 +85,11 @@ def test_without_our_options_the_exporter_still_drops_them(ingest):
     spans = ingest(set_up("sampling_ratio=1.0"), ORDERS)["RemoteDependencyData"]
     assert values(spans, "message.send", "message.source_id") == [None, None]
     assert values(spans, "executor.process b", "error.type") == [None, None]
+
+
+def test_azures_logging_handler_gets_no_exceptions_text(ingest):
+    sent = json.dumps(ingest(set_up(), LOGS_AN_EXCEPTION))
+    assert ("refused" in sent, "ValueError" in sent, "card-4111" in sent) == (True, True, False)
 
 
 def test_sigterm_loses_nothing(ingest):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.observability.receiver import Receiver, attributes_of
-from tests.vendors.offline import ON_TEMPORAL, ORDERS, run_offline
+from tests.vendors.offline import LOGS_AN_EXCEPTION, ON_TEMPORAL, ORDERS, run_offline
 
 MANUAL = (Path(__file__).parents[2] / "docs/export.md").read_text(encoding="utf-8")
 (SET_UP,) = [block for block in re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL) if "logfire" in block]
@@ -17,7 +17,7 @@ def receiver():
         yield receiver
 
 
-@pytest.mark.parametrize(
+each_bridge = pytest.mark.parametrize(
     "logging",
     [
         "",
@@ -31,6 +31,19 @@ def receiver():
     ],
     ids=["no bridge", "logging", "structlog", "structlog over logging"],
 )
+
+
+@each_bridge
+def test_no_bridge_gets_an_exceptions_text(receiver, logging):
+    run_offline(SET_UP, logging, LOGS_AN_EXCEPTION, environment=receiver.environment)
+    assert [each in receiver.exported_bytes for each in (b"refused", b"ValueError", b"card-4111")] == [
+        True,
+        True,
+        False,
+    ]
+
+
+@each_bridge
 def test_every_signal_arrives_once(receiver, logging):
     done = run_offline(SET_UP, logging, ORDERS, environment=receiver.environment)
     assert "telemetry." not in done.stderr

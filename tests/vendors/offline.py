@@ -43,6 +43,19 @@ for api in APIS:
     assert "cannot take x" in str(asyncio.run(api.run(chain(api, forward, fail, name="orders"), "x")).error)
 """
 
+LOGS_AN_EXCEPTION = """
+import asyncio
+from tests.observability.workflows import APIS, chain
+
+async def charge(card, ctx):
+    try:
+        raise ValueError(card)
+    except ValueError:
+        ctx.logger.exception("refused")
+
+asyncio.run(APIS[0].run(chain(APIS[0], charge), "card-" + "4111"))
+"""
+
 ON_TEMPORAL = """
 import asyncio, os, uuid
 from tests.observability.workflows import APIS, chain, finish, forward
