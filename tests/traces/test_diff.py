@@ -119,8 +119,9 @@ def test_sessions_are_paired_whatever_their_order():
 
     dotnet = [*real("dotnet-switch-second"), *later(real("dotnet-nested"))]
     assert diff(dotnet, [*real("python-nested"), *later(real("python-switch-second"))]).alike
-    (missing,) = diff(dotnet, real("python-nested")).divergences
-    assert (missing.topic, missing.session, missing.b) == ("sessions", 1, None)
+    sampled = diff(dotnet, real("python-nested"))
+    assert (sampled.alike, sampled.divergences) == (False, ())
+    assert [(lone.session, lone.reason) for lone in sampled.unchecked] == [(1, "B has no session to compare it with")]
 
 
 def test_an_input_that_dotnet_ignored_is_not_passed():

@@ -60,7 +60,7 @@ def command(
             allow_unseen=allow_unseen,
             allow_failure=allow_failure,
         )
-    if result.alike and not result.facts_compared:
+    if not (result.facts_compared or result.divergences or result.unchecked):
         raise BadInput(f"{a} and {b} have nothing to compare: one holds no run, or they share no kind of span.")
     sides = [f"{name}: {path} ({' and '.join(f.profiles)})" for name, path, f in (("A", a, first), ("B", b, second))]
     first_divergence = next(iter(result.divergences), None)

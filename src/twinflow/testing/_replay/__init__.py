@@ -190,7 +190,7 @@ def _own_sessions(facts: Facts, graph: Graph, rename: Mapping[str, str]) -> dict
         first = next((h.executor for h in session.runs[0].handlings if h.trigger == "input"), None)
         if first is None or (first := rename.get(first, first)) == graph.start:
             return False
-        return not (first in own and cut_short(session, facts.operations))  # It may have lost its beginning.
+        return not (first in own and cut_short(session, facts))  # It may have lost its beginning.
 
     numbered = dict(enumerate(facts.sessions, 1))
     return {number: session for number, session in numbered.items() if not is_others(session)} or numbered

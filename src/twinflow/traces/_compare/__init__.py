@@ -65,14 +65,14 @@ def compare_facts(
 def compare_sessions(a: Facts, b: Facts, comparer: Comparer, rename: Mapping[str, str]) -> Comparison:
     comparer.survey(a, b)
     ours, theirs = stories_of(a, rename, pooled=comparer.pooled), stories_of(b, {}, pooled=comparer.pooled)
-    may_be_split = comparer.lacks_run_span(*ours, *theirs)
     for number, one, other in pair_stories(ours, theirs, comparer.equality):
         session = number if max(len(ours), len(theirs)) > 1 else None
         if one and other:
             comparer.add(one, other, session)
-        elif (lone := one or other) and may_be_split and lone.sessions[0].is_resumed:
-            comparer.skip(lone, session, "its trace is cut short: the run that had its input has no span")
-        elif lone:
+        elif (lone := one or other) and comparer.equality.live == "both":
             words = ["there is a further session" if story else None for story in (one, other)]
             comparer.add_difference(lone, session, Difference("behaviour", "sessions", words[0], words[1]))
+        elif lone:  # Its partner may have been sampled out, or never given that input.
+            alone = f"{comparer.names[bool(one)]} has no session to compare it with"
+            comparer.skip(lone, session, comparer.loss_in(lone) or alone)
     return comparer.result()

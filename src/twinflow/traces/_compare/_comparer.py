@@ -1,12 +1,14 @@
 """Gathers what differs between pairs of sessions, and what could not be compared, into one verdict."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import get_args
 
 from attrs import evolve
 
+from twinflow.traces._compare._doubts import is_past, lacks_one_span, runs_in_common
 from twinflow.traces._compare._graphs import graph_differences
-from twinflow.traces._compare._losses import cut_short, lacks_run_span
+from twinflow.traces._compare._losses import cut_short
 from twinflow.traces._compare._paths import Paths
 from twinflow.traces._compare._statements import Topic
 from twinflow.traces._compare._stories import Story
@@ -21,13 +23,15 @@ from twinflow.traces._values._transcript import Role
 from twinflow.traces._words import listed, quoted
 
 _BLANK = "The .NET run is empty: it ignored an input of the wrong type, or its inner spans were all off."
-_OTHER_INPUT = "No session had the same input, so these were paired by their paths. Ignore a field that is made anew."
+_MADE_ANEW = "If that is made anew each time, ignore the field"
 _UNSEEN = "What {} yields: .NET traces hold only return values."
 _MAY_HAVE_THROWN = (
     "{} failed in {} with {}, and the .NET run ends there with no result. Real .NET marks no failure, so look in its "
     "logs. If it threw too, pass --allow-failure {}"
 )
 _ASSUMED_FIELDS = "Taken for fields, whose case does not count: {}. Only replay can tell them from a dictionary's keys."
+_MAY_BE_LOST = "has lost the span of it, which no other would show"
+_FEWER_RUNS = "they agree until {1} is given an answer or an input that {0} has no run for"
 _SPAN_KINDS = {"run": "run", "handle": "executor", "send": "send", "route": "edge"}
 _LAST = float("inf")
 # Within a superstep, a cause comes before its effects.
@@ -68,10 +72,13 @@ class Comparer:
         self._unseen: set[str] = set()
         self._types: set[str] = set()
         self._ordered = ordered
-        self.equality, self._names, self._roles = equality, names, frozenset(roles)
+        self.equality, self.names, self._roles = equality, names, frozenset(roles)
         self.pooled = False
         self._absent: set[Topic] = set()
-        self._operations: dict[Session, frozenset[str]] = {}
+        self._traces: dict[Session, Facts] = {}
+        """The trace of each session that was recorded. A live one has none, and loses nothing."""
+        self._has_losses = False
+        self._doubts: dict[str, list[tuple[Unchecked, list[Difference]]]] = defaultdict(list)
         self._of_traces: list[Difference] = []
         self._of_sessions: list[Difference] = []
         self._of_graphs: dict[Difference, None] = {}
@@ -85,14 +92,15 @@ class Comparer:
         """Note what holds for the traces as a whole. `b` is None for runs that are yet to come, with all spans on."""
         sides = [a] if b is None else [a, b]
         seen = [facts.operations for facts in sides]
-        self._operations = {session: facts.operations for facts in sides for session in facts.sessions}
+        if self.equality.live != "both":
+            self._traces = {session: facts for facts in sides for session in facts.sessions}
         self._types = {bare(m.type) for s in a.sessions for run in s.all_runs() for m in run.messages if m.type}
         self.pooled = not all("run" in operations for operations in seen)
         self._absent = {topic for facts in sides for topic in _absent_topics(facts, self.pooled)}
         anywhere = set(_SPAN_KINDS) if b is None else seen[0] | seen[1] | {"handle"}
         if not any(map(_messages_flowed, sides)):
             anywhere -= {"send"}
-        for name, facts in zip((name[0].upper() + name[1:] for name in self._names), sides, strict=False):
+        for name, facts in zip((name[0].upper() + name[1:] for name in self.names), sides, strict=False):
             if lacking := [kind for key, kind in _SPAN_KINDS.items() if key in anywhere - facts.operations]:
                 self._notes.append(f"{name} has no {' or '.join(lacking)} spans, which limits what can be compared.")
             if any(session.hides_failures for session in facts.sessions):
@@ -113,23 +121,49 @@ class Comparer:
         label = (ours.label or theirs.label) if found else None
         found = _with_failure_explained(_without_echoes(sorted(found, key=_position)), their_error)
         found = self._with_hidden_failure_settled(found, (ours, theirs), number, their_error)
-        differs = any(difference.cause == "behaviour" for difference in found)
-        if (differs or self.lacks_run_span(ours, theirs)) and (loss := self.loss_in(ours, theirs)):
-            self._unchecked[unchecked:] = [Unchecked(number, ours.label or theirs.label, loss)]
+        found = [evolve(difference, session=number, input=label) for difference in found]
+        real = [difference for difference in found if difference.cause == "behaviour"]
+        reason = self.loss_in(ours, theirs, or_failed=bool(real))
+        if reason := reason or (self._doubt((ours, theirs), paths, real) if real else None):
+            del self._unchecked[unchecked:]
+            self._doubts[reason].append((Unchecked(number, ours.label or theirs.label, reason), found))
             return False
-        if differs and ours.sessions[0].is_resumed != theirs.sessions[0].is_resumed:
-            self._unchecked[unchecked:] = [Unchecked(number, label, "one of the traces begins after its input")]
-            return False
-        self._of_sessions += [evolve(difference, session=number, input=label) for difference in found]
+        self._of_sessions += self._with_reservation(found, (ours, theirs)) if real else found
         return len(self._unchecked) == unchecked
 
-    def loss_in(self, *stories: Story) -> str | None:
-        """Why one of these is not whole in its trace, if that shows. A live run always is."""
-        sessions = (session for story in stories for session in story.sessions if session in self._operations)
-        return next(filter(None, (cut_short(session, self._operations[session]) for session in sessions)), None)
+    def loss_in(self, *stories: Story, or_failed: bool = True) -> str | None:
+        """Why one of these is not whole in its trace, if that shows."""
+        sessions = (session for story in stories for session in story.sessions if session in self._traces)
+        loss = next(filter(None, (cut_short(s, self._traces[s], or_failed=or_failed) for s in sessions)), None)
+        self._has_losses |= loss is not None
+        return loss
 
-    def lacks_run_span(self, *stories: Story) -> bool:
-        return any(lacks_run_span(s, self._operations.get(s, frozenset())) for story in stories for s in story.sessions)
+    def _doubt(self, stories: tuple[Story, Story], paths: Paths, found: list[Difference]) -> str | None:
+        """What else would explain these differences, in two sessions that show no loss."""
+        if stories[0].sessions[0].is_resumed != stories[1].sessions[0].is_resumed:
+            return "one of the traces begins after its input"
+        recorded = [side for side, story in enumerate(stories) if story.sessions[0] in self._traces]
+        if len(recorded) == 2 and found[0].topic == "input" and found[0].session:
+            return f"no session has the same input. In one {found[0].a}, and in the other {found[0].b}. {_MADE_ANEW}"
+        for side in recorded:
+            names, runs = (self.names[side], self.names[1 - side]), runs_in_common(stories[side], stories[1 - side])
+            early = [difference for difference in found if runs is None or not is_past(runs, side, difference)]
+            if not early and len(recorded) == 2:
+                return _FEWER_RUNS.format(*names)
+            for lacking in paths.lacking(side, runs) if early else ():
+                if step := lacks_one_span(stories, side, lacking, early):
+                    return f"only in {names[1]}, {step}. Either they differ in that, or {names[0]} {_MAY_BE_LOST}"
+        return None
+
+    def _with_reservation(self, found: list[Difference], stories: tuple[Story, Story]) -> list[Difference]:
+        """A branch whose spans were all dropped looks like one that was not taken."""
+        first, *rest = real = [difference for difference in found if difference.cause == "behaviour"]
+        side = int(first.b is None)
+        is_less = first.topic in ("handled", "sent") and all((d.a, d.b)[side] is None for d in real)
+        if not (rest and is_less and stories[side].sessions[0] in self._traces):
+            return found
+        reason = f"{first.reason} That is unless {self.names[side]} lost every span of this branch.".strip()
+        return [evolve(first, reason=reason) if difference is first else difference for difference in found]
 
     def _with_hidden_failure_settled(
         self, found: list[Difference], stories: tuple[Story, Story], number: int | None, error: str
@@ -150,7 +184,7 @@ class Comparer:
             self.leave_out(f"Whether {quoted(executor)} threw in .NET too: that was taken on trust.")
         else:
             raised = error or failure.error_type or "an exception"
-            reason = _MAY_HAVE_THROWN.format(quoted(executor), self._names[bool(hidden.b)], raised, executor)
+            reason = _MAY_HAVE_THROWN.format(quoted(executor), self.names[bool(hidden.b)], raised, executor)
             self._unchecked.append(Unchecked(number, silent.label, reason))
         return rest
 
@@ -179,11 +213,11 @@ class Comparer:
                     self._of_graphs.update(dict.fromkeys(graph_differences(left, right, ours.name, path)))
             else:
                 what = f"The graph in {quoted('/'.join(path))}" if path else "The graphs"
-                self.leave_out(f"{what}: {self._names[bool(left)]} has no whole workflow.build span for it.")
+                self.leave_out(f"{what}: {self.names[bool(left)]} has no whole workflow.build span for it.")
 
     def _compare_values(self, ours: Story, theirs: Story, number: int | None) -> list[Difference]:
         self._without_inputs += not (ours.inputs and theirs.inputs)
-        if lacking := [n for n, s in zip(self._names, (ours, theirs), strict=True) if not s.transcript.entries]:
+        if lacking := [n for n, s in zip(self.names, (ours, theirs), strict=True) if not s.transcript.entries]:
             self.leave_out(f"Payloads and outputs: there are none in {' or '.join(lacking)}. {HOW_TO_RECORD}")
             return []
         values = Values(ours, theirs, self.equality, self._roles, ordered=self._ordered)
@@ -192,21 +226,28 @@ class Comparer:
         self._unseen.update(values.unseen)
         if values.flaws:
             self._unchecked.append(Unchecked(number, ours.label or theirs.label, values.flaws[0]))
-        return [evolve(d, reason=d.reason or _OTHER_INPUT) if d.topic == "input" else d for d in values.differences]
+        return [evolve(d, reason=d.reason or f"{_MADE_ANEW}.") if d.topic == "input" else d for d in values.differences]
 
     def result(self) -> Comparison:
         notes = [*self._notes, *(f"No value has a field {name!r} to ignore." for name in self.equality.never_ignored)]
         if self.equality.assumed_fields:
             notes.append(_ASSUMED_FIELDS.format(listed(self.equality.assumed_fields)))
+        of_sessions, unchecked = list(self._of_sessions), list(self._unchecked)
+        for reason, doubts in self._doubts.items():
+            # Losses do not take the same span from session after session, and no other.
+            if reason.endswith(_MAY_BE_LOST) and len(doubts) > 1 and not self._has_losses:
+                of_sessions += [difference for _, found in doubts for difference in found]
+            else:
+                unchecked += [doubt for doubt, _ in doubts]
         return Comparison(
-            self._names,
-            (*self._of_traces, *self._of_sessions, *self._of_graphs),
+            self.names,
+            (*self._of_traces, *sorted(of_sessions, key=lambda found: found.session or 0), *self._of_graphs),
             tuple(notes),
             self._facts,
             self._values,
             self._sessions,
             self._without_inputs,
-            tuple(self._unchecked),
+            tuple(sorted(unchecked, key=lambda skipped: skipped.session or 0)),
             (*self._gaps, *map(_UNSEEN.format, map(quoted, sorted(self._unseen)))),
             tuple(sorted(self._unseen - self.allowed_unseen)),
         )

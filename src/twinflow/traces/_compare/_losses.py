@@ -1,54 +1,90 @@
 """Signs that a trace holds only part of a session: it was exported in flight, or a span was lost on the way."""
 
 from collections import Counter
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 
-from twinflow.traces._facts._model import Run, Session
+from twinflow.traces._facts._model import Facts, Run, Session
+from twinflow.traces._facts._vocabulary import operation_of
+from twinflow.traces._spans._span import Span
+from twinflow.traces._values._payloads import request_id_in
 from twinflow.traces._words import quoted
 
 
-def cut_short(session: Session, operations: Set[str]) -> str | None:
-    """Why the session's trace is not whole, if that shows. `operations` are the kinds of span that the trace has."""
-    sign = next(_signs(session, operations), None)
+def cut_short(session: Session, trace: Facts, *, or_failed: bool = True) -> str | None:
+    """Why the session is not whole in its trace, if that shows.
+
+    Real .NET leaves messages unhandled after an exception too, and marks none. That counts only with `or_failed`.
+    """
+    runs = list(session.all_runs())
+    sign = next(_missing_relatives(session, runs, trace), None)
+    if sign is None and "route" in trace.operations:
+        sign = next(_missing_steps(session, runs, trace, or_failed), None)
     return sign and f"its trace is cut short or has lost a span, as {sign}"
 
 
-def lacks_run_span(session: Session, operations: Set[str]) -> bool:
-    return "run" in operations and any(run.span is None for run in session.runs)
-
-
-def _signs(session: Session, operations: Set[str]) -> Iterator[str]:
-    if lacks_run_span(session, operations):
+def _missing_relatives(session: Session, runs: list[Run], trace: Facts) -> Iterator[str]:
+    """Spans that others name: as their parent, in a link, or as the request that they answer."""
+    has_runs = not trace.operations.isdisjoint(("run", "session"))
+    if has_runs and any(run.span is None and run.parent is None for run in runs):
         yield "one of its runs has no span"
-    runs = list(session.all_runs())
-    for run in runs:
-        if run.has_orphans:
-            yield "a span's parent is missing"
-        for handling in run.handlings if "send" in operations else ():
-            is_linked = handling.span.links and not handling.inputs_inferred
-            if is_linked and any(message.span is None and message.sender is None for message in handling.inputs):
-                yield f"{quoted(handling.executor)} ran on a message that has no span"
-        for routing in run.routings if "send" in operations else ():
-            if routing.span.links and routing.message is None and not (routing.is_external or routing.is_join):
-                yield "an edge routed a message that has no span"
-    if "route" not in operations or any(run.outcome in ("failed", "cancelled") for run in runs):
-        return
+    steps = [span for run in runs for span in run.step_spans]
+    sends = [message.span for run in runs for message in run.messages if message.span]
+    if any(_is_orphan(span, trace) for span in steps + sends):
+        yield "a span's parent is missing"
+    if any(_holds_stray(run, trace) for run in session.runs if trace.strays):
+        yield "some of its spans have no parent"
+    is_resumed = session.is_resumed
+    for span in steps:
+        for link in span.links:
+            if link.key not in trace.spans and (link.trace_id == span.trace_id or not is_resumed):
+                yield "a link leads to no span"
+    ports = [h for run in session.runs for h in run.handlings if h.is_port and h.input and not is_resumed]
+    asked = {request_id_in(handling.output) for handling in ports if handling.trigger != "response"}
+    for handling in ports if session.engine == "dotnet" else ():
+        if handling.trigger == "response" and request_id_in(handling.input) not in asked:
+            yield f"{quoted(handling.executor)} has no span for a request that was answered"
+
+
+def _is_orphan(span: Span, trace: Facts) -> bool:
+    return span.parent_key is not None and span.parent_key not in trace.spans
+
+
+def _holds_stray(run: Run, trace: Facts) -> bool:
+    """Where the run's own parent is missing too, the application's spans were left out, and the other is a sibling."""
+    span = run.span
+    parent = trace.spans.get(span.parent_key) if span and span.parent_key else None
+    if parent and operation_of(parent) == "session":
+        span = parent
+    if span is None or _is_orphan(span, trace):
+        return False
+    strays = trace.strays.get(span.trace_id, ())
+    return any(session is not run.session and span.start_ns <= s.start_ns < span.end_ns for session, s in strays)
+
+
+def _missing_steps(session: Session, runs: list[Run], trace: Facts, or_failed: bool) -> Iterator[str]:
+    """Spans that the engine always makes between others."""
     first = session.runs[0]
     if session.engine == "dotnet" and first.handlings and not any(routing.is_external for routing in first.routings):
         yield "its input has no span"
     for run in runs:
+        carried = [m for m in run.messages if m.receivers] + [m for r in run.routings for m in r.released if m.span]
+        yield from (f"no edge has a span for a message from {quoted(m.source)}" for m in carried if not m.routings)
+        for handling in run.handlings if "send" in trace.operations and session.engine == "dotnet" else ():
+            is_unexplained = handling.inputs_inferred and handling.inputs[0].span is None and not session.is_resumed
+            if is_unexplained and not any(r.is_join and r.target == handling.executor for r in run.routings):
+                yield f"no span gave {quoted(handling.executor)} its message"
+    if any(run.outcome in ("failed", "cancelled") for run in runs):
+        return
+    for run in runs:
         yield from _unrouted(run)
-    if "handle" in operations:
-        # Real .NET leaves messages unhandled after an exception too, and marks none.
-        doubt = ", unless the run failed just before" * session.hides_failures
+    if "handle" in trace.operations and (or_failed or not session.hides_failures):
+        doubt = ", unless it refused that or the run failed first" * session.hides_failures
         yield from (f"{target} has no span for a message that it was given{doubt}" for target in _unhandled(runs))
 
 
 def _unrouted(run: Run) -> Iterator[str]:
     """Each edge that leaves an executor has a span for each of its messages."""
     if run.graph is None:
-        unrouted = (message.source for message in run.messages if message.receivers and not message.routings)
-        yield from (f"no edge has a span for a message from {quoted(source)}" for source in unrouted)
         return
     routed = Counter(routing.source for routing in run.routings if not routing.is_external)
     for source, count in Counter(message.source for message in run.messages).items():
@@ -58,7 +94,12 @@ def _unrouted(run: Run) -> Iterator[str]:
 
 def _unhandled(runs: list[Run]) -> Iterator[str]:
     delivered = [routing for run in runs for routing in run.routings if routing.verdicts == {"delivered"}]
-    given = Counter(t for r in delivered for t in r.reached or [r.target] if t for _ in range(len(r.released) or 1))
+    # A join whose target refuses some of the messages does not say how many.
+    choosy = {routing.target for run in runs for routing in run.routings if routing.is_join and routing.refused}
+    given: Counter[str] = Counter()
+    for routing in delivered:
+        for target in filter(None, routing.reached or [routing.target]):
+            given[target] += 1 if target in choosy else len(routing.released) or 1
     handled = Counter(h.executor for run in runs for h in run.handlings for _ in range(len(h.inputs) or 1))
     yield from map(quoted, given - handled)
     for routing in delivered:

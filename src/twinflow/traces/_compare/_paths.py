@@ -1,6 +1,6 @@
 """Compares what two sessions did: who ran, on whose messages, what the edges decided and how it ended."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Set
 
 from twinflow.traces._compare._matching import FIELDS, Bag, can_agree, match
@@ -36,6 +36,7 @@ class Paths:
         self, ours: Story, theirs: Story, absent: frozenset[Topic], our_types: Set[str], *, untimed: bool
     ) -> None:
         self.ours, self.theirs, self._absent, self._our_types = ours, theirs, absent, our_types
+        self._lacking: dict[tuple[int, Cause], list[Statement]] = defaultdict(list)
         self._untimed = untimed or ours.depends_on_timing or theirs.depends_on_timing
         self.compared = min(
             sum(n for s, n in story.statements.items() if s.topic not in absent) if absent else story.statements.total()
@@ -66,6 +67,11 @@ class Paths:
         found.extend((None, statement, count) for statement, count in right.items())
         return [self._difference(*entry) for entry in sorted(found, key=_position)]
 
+    def lacking(self, side: int, runs: int | None) -> list[list[Statement]]:
+        """After `differences`, what only the other side shows in so many runs: all that counts, or else each aside."""
+        counting = [s for s in self._lacking[side, "behaviour"] if runs is None or (s.run or 0) <= runs]
+        return [counting] if counting else [[statement] for statement in self._lacking[side, "runtime"]]
+
     def _bags(self, *stories: Story) -> list[Bag]:
         kept = [[(s, n) for s, n in story.statements.items() if s.topic not in self._absent] for story in stories]
         if self._untimed:
@@ -82,6 +88,8 @@ class Paths:
         moved = one and other and not can_agree(one.step, other.step)
         words = [s and sentence(s) + (f" in step {s.step}" if moved else "") for s in (one, other)]
         cause, reason = self._cause(one, other, first)
+        if first.topic in _SPANS and not (one and other):
+            self._lacking[int(other is None), cause] += [first] * count
         step = first.step
         if first.topic == "failed":
             steps = sorted(n or 0 for run, n in (self.ours if one else self.theirs).failing_steps if run == first.run)

@@ -88,6 +88,8 @@ class StatementMaker:
             # Which source waits and which one releases depends on the order of siblings.
             return Statement("joined", number, step, target, what=verdicts, aside=aside)
         fans_out = routing.kinds <= FAN_OUTS
+        if fans_out and verdicts == "target_mismatch" and routing.message and not routing.message.named_target:
+            verdicts = frozenset({"target_mismatch", "none_selected"})  # A few spans may not show their release.
         kind = "fan_out" if fans_out else _one_or_some(routing.kinds)
         reached = tuple(sorted(self._rename.get(name, name) for name in routing.reached)) if routing.reached else None
         source = "" if routing.is_external else self._name(routing.source)
@@ -112,13 +114,13 @@ class StatementMaker:
 
 
 def numbered_runs(session: Session) -> Iterator[tuple[int, Run]]:
-    """A resume that only raises its requests again is left out, since the Python API can resume and answer at once."""
+    """A run that does nothing is left out, such as a resume: the Python API can resume and answer at once."""
     shows_work = any(run.handlings for run in session.runs)
-    return enumerate((run for run in session.runs if not (shows_work and _only_asks_again(run))), 1)
+    return enumerate((run for run in session.runs if not (shows_work and _is_idle(run))), 1)
 
 
-def _only_asks_again(run: Run) -> bool:
-    return run.outcome == "waiting" and not (run.handlings or run.routings or run.messages)
+def _is_idle(run: Run) -> bool:
+    return run.outcome not in ("failed", "cancelled") and not (run.handlings or run.routings or run.messages)
 
 
 def _aside(message: Message | None) -> Literal["", "wrapper", "turn", "forwarded"]:

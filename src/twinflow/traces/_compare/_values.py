@@ -168,6 +168,13 @@ class Values:
             Difference("behaviour", one.role, ours, theirs, reason or found.hint, run=run, step=step, path=found.place)
         )
 
+    def _may_give_outputs(self, side: int, executor: str) -> bool:
+        story = self._stories[side]
+        return any(
+            not graph or graph.all_give_outputs or executor in map(story.name, (*graph.outputs, *graph.intermediates))
+            for graph in story.graphs.values()
+        )
+
     def _report_lone(self, executor: str, entry: Payload, side: int) -> None:
         if isinstance(entry.value, Unreadable):
             self.flaws.append(f"an output of {quoted(executor)} {entry.value.reason}")
@@ -175,6 +182,9 @@ class Values:
         is_hidden = executor in self._may_yield[1 - side]
         is_return_value = self._stories[side].transcript.api == "dotnet" and entry.handling is not None
         if not entry.is_sure or (is_hidden and not is_return_value) or self._stories[1 - side].lacks_handlings:
+            return
+        if entry.handling and not entry.handling.run.graph and not self._may_give_outputs(1 - side, executor):
+            self.flaws.append(f"without a workflow.build span, nothing shows whether {quoted(executor)} gives outputs")
             return
         words: list[str | None] = [None, None]
         words[side] = f"{quoted(executor)} gave the output {shown(entry.value)}"

@@ -76,7 +76,7 @@ class Comparison:
     @property
     def alike(self) -> bool:
         """Whether all sessions and outputs were checked, and only spelling and the runtimes' known ways differ."""
-        return not (self.divergences or self.unchecked or self.unseen_outputs)
+        return bool(self.facts_compared) and not (self.divergences or self.unchecked or self.unseen_outputs)
 
     @property
     def behaved_alike(self) -> bool:
@@ -86,7 +86,7 @@ class Comparison:
     @property
     def identical(self) -> bool:
         """Whether nothing differs but spelling, as must hold for one run under two profiles."""
-        return all(found.cause == "spelling" for found in self.differences)
+        return not self.unchecked and all(found.cause == "spelling" for found in self.differences)
 
     def __str__(self) -> str:
         return "\n".join(self.lines())
@@ -128,9 +128,9 @@ class Comparison:
             return f"{both} agree, but for something that only one can show."
         if self.unchecked:
             share = f"{len(self.unchecked):,} of {counted(self.sessions, 'session')}"
-            return f"{share} could not be checked. Nothing was seen to differ."
+            return f"{share} could not be checked. Nothing is known to differ."
         if self.unseen_outputs:
-            return f"The outputs of {listed(self.unseen_outputs)} could not be checked. Nothing was seen to differ."
+            return f"The outputs of {listed(self.unseen_outputs)} could not be checked. Nothing is known to differ."
         if not self.facts_compared:
             return f"{both} have no facts that both can express."
         if self.without_inputs:

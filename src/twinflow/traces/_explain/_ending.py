@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from twinflow.traces._facts._model import Failure, Run, Session, StalledJoin
 from twinflow.traces._facts._outcomes import error_text
-from twinflow.traces._spans._span import Span
 from twinflow.traces._status._states import Path, SessionStatus
 from twinflow.traces._words import counted, format_duration, inside, listed, quoted
 
@@ -47,7 +46,7 @@ def busy_ns(session: Session) -> int:
     for run in session.runs:
         if run.span:
             total += max(0, run.span.end_ns - run.span.start_ns)
-        elif spans := _steps(run):
+        elif spans := run.step_spans:
             total += max(0, max(span.end_ns for span in spans) - min(span.start_ns for span in spans))
     return total
 
@@ -55,15 +54,11 @@ def busy_ns(session: Session) -> int:
 def path_of(status: SessionStatus, failure: Failure) -> Path:
     """The sub-workflow in which a failure began."""
     for run in status.session.all_runs() if len(status.scopes) > 1 else ():
-        spans = _steps(run)
+        spans = run.step_spans
         spans += [reply.span for reply in status.replies if reply.run is run]
         if any(span is failure.span for span in spans):
             return run.path
     return ()
-
-
-def _steps(run: Run) -> list[Span]:
-    return [handling.span for handling in run.handlings] + [routing.span for routing in run.routings]
 
 
 def _work(status: SessionStatus) -> Iterator[str]:

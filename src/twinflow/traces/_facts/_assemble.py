@@ -174,7 +174,6 @@ class Assembly:
             return cause
         parent = reading.span.parent_key
         if reading.operation != "handle" and not begins and (home := self._home_of_orphan(reading)):
-            home.has_orphans = True
             return home
         run = self._under_absent.get(parent) or self._spanless.get(reading.span.trace_id) or self._latest_spanless
         if run and after_input and not run.handlings:

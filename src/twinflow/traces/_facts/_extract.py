@@ -82,7 +82,7 @@ def facts_of(
         if needs_outcomes:
             for run in reversed(list(session.all_runs())):
                 settle_outcome(run, assembly.runs[run].told if run.span else {})
-    return Facts(sessions, assembly.builds, assembly.nodes)
+    return Facts(sessions, assembly.builds, assembly.nodes, spans)
 
 
 def _find_unmarked_answers(runs: dict[Run, Reading], readings: dict[Handling, Reading]) -> None:

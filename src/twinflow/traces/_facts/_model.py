@@ -1,6 +1,6 @@
 """What happened in a trace, in no profile's words. None always means that the trace does not say."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from operator import attrgetter
 from typing import Literal, get_args
@@ -11,7 +11,7 @@ from twinflow.profiles import EdgeKind, Verdict
 from twinflow.traces._facts._graph import RecordedEdge, RecordedGraph
 from twinflow.traces._facts._type_names import AGENT_HOSTS, PORT, TURN_TOKEN, bare
 from twinflow.traces._facts._vocabulary import Reading
-from twinflow.traces._spans._span import Span
+from twinflow.traces._spans._span import Span, SpanKey
 
 Outcome = Literal["completed", "waiting", "stalled", "cancelled", "failed"]
 OUTCOMES: frozenset[Outcome] = frozenset(get_args(Outcome))
@@ -189,8 +189,6 @@ class Run:
     """In a sub-workflow, the call of the executor in `outer` that it ran in."""
     is_flat: bool = False
     """Whether it is a nested run whose spans lie beside its parent executor's, as real .NET puts them."""
-    has_orphans: bool = False
-    """Whether it holds a send or a routing whose parent span is lost."""
     workflow_id: str | None = None
     name: str | None = None
     build: Build | None = None
@@ -229,9 +227,13 @@ class Run:
     @property
     def trace_id(self) -> str | None:
         """The trace that its spans lie in."""
-        span = self.span or next((handling.span for handling in self.handlings), None)
-        span = span or next((routing.span for routing in self.routings), None)
+        span = self.span or next(iter(self.step_spans), None)
         return span.trace_id if span else None
+
+    @property
+    def step_spans(self) -> list[Span]:
+        """The spans of its handlings and routings."""
+        return [handling.span for handling in self.handlings] + [routing.span for routing in self.routings]
 
     def with_nested(self) -> Iterator["Run"]:
         """This run and those of its sub-workflows at any depth, each before those inside it."""
@@ -276,11 +278,23 @@ class Facts:
     builds: list[Build]
     readings: dict[Reading, Build | Run | Handling | Message | Routing | None]
     """Each workflow span in order, with what it stands for."""
+    spans: Mapping[SpanKey, Span]
+    """Every span that was given, of a workflow or not, by its `key`."""
 
     @cached_property
     def operations(self) -> frozenset[str]:
         """The kinds of span that there are."""
         return frozenset(reading.operation for reading in self.readings)
+
+    @cached_property
+    def strays(self) -> dict[str, list[tuple[Session, Span]]]:
+        """By trace id, each run that hangs from a missing span, with its session and its first span."""
+        strays: dict[str, list[tuple[Session, Span]]] = {}
+        for run in self.runs:
+            span = run.span or next(iter(run.step_spans), None)
+            if span and span.parent_key and span.parent_key not in self.spans:
+                strays.setdefault(span.trace_id, []).append((run.session, span))
+        return strays
 
     @cached_property
     def profiles(self) -> list[str]:

@@ -83,7 +83,7 @@ class Equality:
         self._trial: dict[Hashable, Any] = {}
         self._proves = False
         self._flaw: Mismatch | None = None
-        self._live = live
+        self.live = live
         self.shared_texts: Callable[[], Set[str]] = frozenset
         """Gives the texts that both of the sessions under comparison hold."""
         self.assumed_fields: dict[str, None] = {}
@@ -139,7 +139,7 @@ class Equality:
             return None
         is_equal = (type(ours) is type(theirs) or isinstance(ours, str)) and ours == theirs
         if flaw := flaw_of(ours) or flaw_of(theirs):
-            if not (is_equal and self._live != "neither" and flaw == "was redacted" and isinstance(ours, str)):
+            if not (is_equal and self.live != "neither" and flaw == "was redacted" and isinstance(ours, str)):
                 self._flaw = self._flaw or Mismatch(path, ours, theirs, flaw)
             return None
         if is_equal or _same_number(ours, theirs):
@@ -152,9 +152,9 @@ class Equality:
         """The spelling of a time does not count, but that of a text does."""
         if isinstance(ours, LiveTime) or isinstance(theirs, LiveTime):
             return None
-        if self._live == "both":
+        if self.live == "both":
             return Mismatch(path, ours, theirs)
-        if self._live == "theirs" or is_printed(ours) or is_printed(theirs):
+        if self.live == "theirs" or is_printed(ours) or is_printed(theirs):
             flaw = (
                 f"is {shown(ours)} and {shown(theirs)}, which is one time but another text. "
                 "Spell it alike or, if it is a time, give it that type"
@@ -165,7 +165,7 @@ class Equality:
     def _walk_fields(self, ours: dict[str, Any], theirs: dict[str, Any], path: Path) -> Mismatch | None:
         owner = tuple(ours)
         pairs, respelled = _paired_names(owner, tuple(theirs))
-        if respelled and may_be_data(ours, theirs, self._live) and (found := self._by_keys(ours, respelled, path)):
+        if respelled and may_be_data(ours, theirs, self.live) and (found := self._by_keys(ours, respelled, path)):
             return found
         for name, their_name, field in pairs:
             here = (*path, name)
@@ -174,7 +174,7 @@ class Equality:
             one, other = ours.get(name, MISSING), theirs.get(their_name, MISSING)
             if (one is None and other is MISSING) or (one is MISSING and other is None):
                 found = self._by_null(ours, theirs, Mismatch(here, one, other))
-            elif other is MISSING and self._live == "neither" and name.isidentifier() and not flaw_of(one):
+            elif other is MISSING and self.live == "neither" and name.isidentifier() and not flaw_of(one):
                 found = Mismatch(here, one, other, hint=_MAY_BE_COMPUTED)
             else:
                 found = self._walk(one, other, here, field, owner)
@@ -183,7 +183,7 @@ class Equality:
         return None
 
     def _by_null(self, ours: dict[str, Any], theirs: dict[str, Any], found: Mismatch) -> Mismatch | None:
-        keys = judge_null(str(found.path[-1]), ours, theirs, self.shared_texts(), self._live)
+        keys = judge_null(str(found.path[-1]), ours, theirs, self.shared_texts(), self.live)
         if keys == "unknown":
             flaw = (
                 "is null in one and missing in the other, and may be a dictionary's entry. "
@@ -197,7 +197,7 @@ class Equality:
         if self._ignored and not (respelled := [pair for pair in respelled if not self.ignores((*path, pair[0]))]):
             return None
         name, their_name = respelled[0]
-        match judge_keys(ours, respelled, self.shared_texts(), self._live):
+        match judge_keys(ours, respelled, self.shared_texts(), self.live):
             case "data":
                 hint = f"The other has the key {shown(their_name)}. It is data in this session, so its spelling counts."
                 return Mismatch((*path, name), ours[name], MISSING, hint=hint)
@@ -247,7 +247,7 @@ class Equality:
         if (known := self.number_of(field, name)) is not None:
             hint = f"The number of {shown(name)} is {known}."
             return None if known == number else Mismatch(path, ours, theirs, hint=hint)
-        if self._live == "both" or not _NAME.fullmatch(name):
+        if self.live == "both" or not _NAME.fullmatch(name):
             return Mismatch(path, ours, theirs)
         # One name has one number wherever the field is. One number has one name in one type, as fields' names repeat.
         for key, value in ((("name", field, name), number), (("number", field, owner, number), name)):
