@@ -44,6 +44,7 @@ def pytest_testnodedown(node):
 
 
 def pytest_sessionfinish(session):
+    sys.monitoring.set_events(sys.monitoring.PROFILER_ID, 0)
     if hasattr(session.config, "workeroutput"):
         session.config.workeroutput["ran"] = list(_ran)
         return

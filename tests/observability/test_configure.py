@@ -12,6 +12,7 @@ from tests.observability.process import listening, run_python
 from tests.observability.sdk_logs import log_export, logs
 from twinflow.observability import (
     OBSERVABILITY_SETTINGS,
+    SpanTap,
     configure_otel_providers,
     create_metric_views,
     create_resource,
@@ -267,20 +268,18 @@ def test_metric_views_keep_only_workflow_and_agent_metrics():
     assert [metric.name for metric in scope.metrics] == ["twinflow.runs", "gen_ai.tokens"]
 
 
-def test_a_tap_sees_spans_before_and_after_the_application_installs_a_provider():
-    source = """
-        from opentelemetry import trace
-        from opentelemetry.sdk.trace import TracerProvider
-        from twinflow.observability import SpanTap
-
-        tap = SpanTap(lambda span: print(span.name))
-        tracer = trace.get_tracer("shop")
-        tracer.start_span("before").end()
-        trace.set_tracer_provider(TracerProvider())
-        tracer.start_span("after").end()
-        print(tap.left_export_to_application)
-    """
-    assert run_python(source).stdout.split() == ["before", "after", "False"]
+def test_a_tap_sees_spans_before_and_after_the_application_installs_a_provider(monkeypatch):
+    # A tap patches these for good, so they are set here to be put back.
+    monkeypatch.setattr(TracerProvider, "__init__", TracerProvider.__init__)
+    monkeypatch.setattr(trace.ProxyTracerProvider, "get_tracer", trace.ProxyTracerProvider.get_tracer)
+    os.environ["OTEL_TRACES_EXPORTER"] = "console"
+    seen = []
+    tap = SpanTap(lambda span: seen.append((span.name, tap.left_export_to_application)))
+    tracer = trace.get_tracer("shop")
+    tracer.start_span("before").end()
+    trace.set_tracer_provider(TracerProvider(shutdown_on_exit=False))
+    tracer.start_span("after").end()
+    assert seen == [("before", False), ("after", True)]
 
 
 def test_message_events_are_switched_for_agents(monkeypatch):
