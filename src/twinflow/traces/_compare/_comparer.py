@@ -123,7 +123,7 @@ class Comparer:
         found = self._with_hidden_failure_settled(found, (ours, theirs), number, their_error)
         found = [evolve(difference, session=number, input=label) for difference in found]
         real = [difference for difference in found if difference.cause == "behaviour"]
-        reason = self.loss_in(ours, theirs, or_failed=bool(real))
+        reason = self.loss_in(ours, theirs, or_maybe=bool(real))
         if reason := reason or (self._doubt((ours, theirs), paths, real) if real else None):
             del self._unchecked[unchecked:]
             self._doubts[reason].append((Unchecked(number, ours.label or theirs.label, reason), found))
@@ -131,10 +131,10 @@ class Comparer:
         self._of_sessions += self._with_reservation(found, (ours, theirs)) if real else found
         return len(self._unchecked) == unchecked
 
-    def loss_in(self, *stories: Story, or_failed: bool = True) -> str | None:
+    def loss_in(self, *stories: Story, or_maybe: bool = True) -> str | None:
         """Why one of these is not whole in its trace, if that shows."""
         sessions = (session for story in stories for session in story.sessions if session in self._traces)
-        loss = next(filter(None, (cut_short(s, self._traces[s], or_failed=or_failed) for s in sessions)), None)
+        loss = next(filter(None, (cut_short(s, self._traces[s], or_maybe=or_maybe) for s in sessions)), None)
         self._has_losses |= loss is not None
         return loss
 

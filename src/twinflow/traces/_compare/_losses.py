@@ -10,15 +10,15 @@ from twinflow.traces._values._payloads import request_id_in
 from twinflow.traces._words import quoted
 
 
-def cut_short(session: Session, trace: Facts, *, or_failed: bool = True) -> str | None:
+def cut_short(session: Session, trace: Facts, *, or_maybe: bool = True) -> str | None:
     """Why the session is not whole in its trace, if that shows.
 
-    Real .NET leaves messages unhandled after an exception too, and marks none. That counts only with `or_failed`.
+    A .NET run also leaves messages unhandled after an exception or a join, unmarked. That counts only with `or_maybe`.
     """
     runs = list(session.all_runs())
     sign = next(_missing_relatives(session, runs, trace), None)
     if sign is None and "route" in trace.operations:
-        sign = next(_missing_steps(session, runs, trace, or_failed), None)
+        sign = next(_missing_steps(session, runs, trace, or_maybe), None)
     return sign and f"its trace is cut short or has lost a span, as {sign}"
 
 
@@ -61,7 +61,7 @@ def _holds_stray(run: Run, trace: Facts) -> bool:
     return any(session is not run.session and span.start_ns <= s.start_ns < span.end_ns for session, s in strays)
 
 
-def _missing_steps(session: Session, runs: list[Run], trace: Facts, or_failed: bool) -> Iterator[str]:
+def _missing_steps(session: Session, runs: list[Run], trace: Facts, or_maybe: bool) -> Iterator[str]:
     """Spans that the engine always makes between others."""
     first = session.runs[0]
     if session.engine == "dotnet" and first.handlings and not any(routing.is_external for routing in first.routings):
@@ -77,9 +77,10 @@ def _missing_steps(session: Session, runs: list[Run], trace: Facts, or_failed: b
         return
     for run in runs:
         yield from _unrouted(run)
-    if "handle" in trace.operations and (or_failed or not session.hides_failures):
+    if "handle" in trace.operations and (or_maybe or not session.hides_failures):
+        unhandled = _unhandled(runs, or_maybe)
         doubt = ", unless it refused that or the run failed first" * session.hides_failures
-        yield from (f"{target} has no span for a message that it was given{doubt}" for target in _unhandled(runs))
+        yield from (f"{target} has no span for a message that it was given{doubt}" for target in unhandled)
 
 
 def _unrouted(run: Run) -> Iterator[str]:
@@ -92,10 +93,11 @@ def _unrouted(run: Run) -> Iterator[str]:
             yield f"an edge has no span for a message from {quoted(source)}"
 
 
-def _unhandled(runs: list[Run]) -> Iterator[str]:
+def _unhandled(runs: list[Run], or_maybe: bool) -> Iterator[str]:
     delivered = [routing for run in runs for routing in run.routings if routing.verdicts == {"delivered"}]
-    # A join whose target refuses some of the messages does not say how many.
-    choosy = {routing.target for run in runs for routing in run.routings if routing.is_join and routing.refused}
+    # A .NET join drops what its target refuses, and its span need not say so.
+    joins = [routing for run in runs for routing in run.routings if routing.is_join]
+    choosy = {routing.target for routing in joins if routing.refused or not or_maybe}
     given: Counter[str] = Counter()
     for routing in delivered:
         for target in filter(None, routing.reached or [routing.target]):
