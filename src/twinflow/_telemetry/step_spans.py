@@ -122,7 +122,7 @@ class StepSpans:
             facts["edge_id"] = self._group_ids.of(edge)
         if len(edge.targets) > 1:
             facts["targets"], facts["dropped_targets"] = route.targets or None, route.refused or None
-        elif route.refused and route.verdict == "buffered":
+        elif route.refused and route.verdict in ("buffered", "delivered"):
             facts["dropped_targets"] = route.refused  # A .NET join holds it now, and drops it on release.
         parent = self._context
         links: Sequence[Link] = ()
