@@ -23,6 +23,7 @@ class StepSpans:
         options, spellers = emitter.options, emitter.spellers
         self._emitter = emitter
         self._nodes = graph.nodes
+        self._joins_gather = graph.rules.joins_gather
         self._retried = {id for id, policy in graph.policies.items() if policy.retry} if graph.policies else ()
         self._context = context
         self._private = private
@@ -122,7 +123,7 @@ class StepSpans:
             facts["edge_id"] = self._group_ids.of(edge)
         if len(edge.targets) > 1:
             facts["targets"], facts["dropped_targets"] = route.targets or None, route.refused or None
-        elif route.refused and route.verdict in ("buffered", "delivered"):
+        elif route.refused and edge.kind == "fan_in" and not self._joins_gather:
             facts["dropped_targets"] = route.refused  # A .NET join holds it now, and drops it on release.
         parent = self._context
         links: Sequence[Link] = ()
