@@ -1,7 +1,10 @@
 """The port of the loans service against the traces of the real C#: right as it stands, and with mistakes planted."""
 
+import asyncio
+import json
 import random
 import sys
+from decimal import Decimal
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -9,8 +12,8 @@ from types import ModuleType
 import pytest
 from attrs import evolve
 
-from twinflow.testing import capture_spans, replay
-from twinflow.traces import read_spans, scaffold
+from twinflow.testing import as_type, capture_spans, play, replay
+from twinflow.traces import diff, extract_facts, read_spans, scaffold
 
 EXAMPLE = Path(__file__).parents[2] / "docs/examples/loans"
 SOURCE = (EXAMPLE / "loans.py").read_text(encoding="utf-8")
@@ -98,6 +101,24 @@ def test_a_planted_mistake_is_caught_or_else_listed_as_unreached(load, old, new,
         only_approved = replay(traces(0, 1, 2, 4), build)
         assert only_approved.passed
         assert (executor,) in [part.executors for part in only_approved.unreached if part.kind == "executor"]
+
+
+def traces_of(port, profile, numbers):
+    """What the port records on the inputs of those traces, which no person has to answer."""
+    with capture_spans(profile, enable_sensitive_data=True) as capture:
+        workflow = port.build()
+        for run in extract_facts(traces(*numbers)).runs:
+            given = json.loads(run.handlings[0].input, parse_float=Decimal)
+            given["Purpose"] = list(port.Purpose)[given["Purpose"]].name
+            asyncio.run(play(workflow, as_type(given, port.LoanApplication)))
+    return capture.spans
+
+
+@pytest.mark.parametrize("profile", ["python", "dotnet-1.17"])
+def test_diff_passes_the_ports_own_traces(load, profile):
+    numbers, enums = (0, 1, 2, 3, 4, 6, 8, 9, 11), {"Verdict": ["Approved", "Declined"]}
+    result = diff(traces(*numbers), traces_of(load(SOURCE), profile, numbers), enums=enums)
+    assert (result.behaved_alike, result.sessions) == (True, 8), str(result)
 
 
 def test_what_no_input_reached_is_listed(load):

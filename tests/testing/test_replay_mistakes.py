@@ -76,10 +76,11 @@ async def record(build, *inputs, answers=(), profile="python"):
 async def in_csharp(function, *inputs):
     """Without what only twinflow adds, the spans are those of real .NET."""
     spans = await record(lambda: returning(function), *inputs, profile="dotnet-1.17")
-    return [
-        evolve(span, links=(), attributes={k: v for k, v in span.attributes.items() if not k.startswith("twinflow.")})
-        for span in spans
-    ]
+
+    def is_real(span, key):
+        return not key.startswith("twinflow.") and (span.name, key) != ("message.send", "message.type")
+
+    return [evolve(s, links=(), attributes={k: v for k, v in s.attributes.items() if is_real(s, k)}) for s in spans]
 
 
 async def test_auto_counts_from_0_for_csharp_and_written_numbers_stay():

@@ -186,8 +186,8 @@ async def test_a_live_value_shows_whether_its_keys_are_fields():
     assert await replay_async(capture.spans, giving(Counts(1)))
     with pytest.raises(ParityError):
         await assert_alike_async(giving({"High": 1}, "dotnet"), giving({"high": 1}), inputs=[1])
-    (unchecked,) = (await replay_async(capture.spans, giving({"high": 1}))).comparison.unchecked
-    assert "High in an output of 'a' is spelled \"high\"" in unchecked.reason
+    (found,) = (await replay_async(capture.spans, giving({"high": 1}))).comparison.divergences
+    assert found.path == "High"
 
 
 def test_as_type():

@@ -1,11 +1,13 @@
 """What `diff` makes of values: which spellings are the same, and that a wrong port never passes."""
 
 import asyncio
+from dataclasses import make_dataclass
 from enum import Enum, IntEnum, auto
 from typing import Any, Never
 
 import pytest
 
+from tests.testing.test_replay_mistakes import in_csharp
 from tests.traces.recorded import real, recorded
 from twinflow import WorkflowBuilder, WorkflowContext, dotnet, executor
 from twinflow.testing import capture_spans, play
@@ -46,11 +48,11 @@ def port(function, inputs, profile="python"):
 @pytest.mark.parametrize(
     ("one", "other"),
     [
-        ('{"ReturnId":1,"Note":null,"$type":"x"}', '{"return_id":1}'),
+        ('{"ReturnId":1,"Rank":2}', '{"return_id":1,"rank":2}'),
         ("[1.50,2.0]", "[1.5,2]"),
-        ('"2026-03-02T11:40:12.5+01:00"', '"2026-03-02T10:40:12.500000Z"'),
+        ('"2026-03-02T11:40:12.5+01:00"', '"2026-03-02T10:40:12.500000+00:00"'),
         ('"2026-03-03T16:05:33.1234567+01:00"', '"2026-03-03T16:05:33.123456+01:00"'),
-        ('"-1.02:00:00.5"', '"-2 days, 21:59:59.500000"'),
+        ('"-1.02:00:00.5000000"', '"-2 days, 21:59:59.500000"'),
         ("3.3333333333333333333333333333", "3.333333333333333333333333333"),
         ('{"Role":"user","Contents":[{"$type":"text","Text":"Hi"}],"MessageId":"1"}', '"Hi"'),
     ],
@@ -106,23 +108,23 @@ def test_a_port_with_no_outputs_does_not_pass():
 
 
 def test_an_enum_that_nothing_pins_is_not_passed_until_its_names_are_given():
-    before = original(lambda n: {"Verdict": n % 2}, [0, 1, 2])
-    swapped = port(lambda n: {"verdict": ["declined", "approved"][n % 2]}, [0, 1, 2])
+    before = original(lambda n: {"Verdict": n % 2, "CaseId": n}, [0, 1, 2])
+    swapped = port(lambda n: {"verdict": ["declined", "approved"][n % 2], "case_id": n}, [0, 1, 2])
     result = diff(before, swapped)
     assert (result.alike, result.divergences, len(result.unchecked)) == (False, (), 3)
     assert 'is 0 and "declined". If that is an enum, give its names in C#\'s order: --enum Verdict=' in str(result)
     assert diff(before, swapped, enums={"Verdict": ["Declined", "Approved"]}).alike
     assert not diff(before, swapped, enums={"Verdict": ["Approved", "Declined"]}).alike
-    assert not diff(before, port(lambda n: {"verdict": "declined" if n else "approved"}, [0, 1, 2])).alike
+    assert not diff(before, port(lambda n: {"verdict": "declined" if n else "approved", "case_id": n}, [0, 1, 2])).alike
 
 
 def test_an_enum_in_the_inputs_pins_its_names():
-    before = original(lambda m: {"Was": {"Verdict": m["Verdict"]}}, [{"Id": n, "Verdict": n} for n in (0, 1)])
+    before = original(lambda m: {"WasGiven": {"Verdict": m["Verdict"]}}, [{"Id": n, "Verdict": n} for n in (0, 1)])
     names = ["approved", "declined"]
     inputs = [{"id": n, "verdict": names[n]} for n in (1, 0)]
-    right = diff(before, port(lambda m: {"was": {"verdict": names[m["id"]]}}, inputs))
+    right = diff(before, port(lambda m: {"was_given": {"verdict": names[m["id"]]}}, inputs))
     assert (right.alike, right.not_compared) == (True, ())
-    assert not diff(before, port(lambda m: {"was": {"verdict": names[1 - m["id"]]}}, inputs)).alike
+    assert not diff(before, port(lambda m: {"was_given": {"verdict": names[1 - m["id"]]}}, inputs)).alike
 
 
 def test_inputs_that_only_their_enum_tells_apart_do_not_pin_it():
@@ -161,9 +163,9 @@ def test_what_a_dotnet_handler_yields_is_not_passed_unseen(output):
 
 
 def test_a_value_that_is_redacted_on_both_sides_is_not_passed():
-    result = diff(original(lambda n: {"Card": "***"}, [1]), port(lambda n: {"card": "***"}, [1]))
+    result = diff(original(lambda n: {"CardId": "[hidden]"}, [1]), port(lambda n: {"card_id": "[hidden]"}, [1]))
     assert (result.alike, result.divergences) == (False, ())
-    assert result.unchecked[0].reason == "Card in an output of 'a' was redacted"
+    assert result.unchecked[0].reason == "CardId in an output of 'a' was redacted"
 
 
 def test_paths_without_inputs_are_not_called_alike_in_behaviour():
@@ -185,18 +187,57 @@ def test_graphs_differ_even_where_no_input_led():
     ids=["a value", "a word", "a key"],
 )
 def test_the_case_of_a_key_that_comes_from_the_data_counts(given, key):
-    before = original(lambda _: {"Totals": {key: 1}}, [given])
-    assert diff(before, port(lambda _: {"totals": {key: 1}}, [given])).behaved_alike
-    (found,) = diff(before, port(lambda _: {"totals": {key.lower(): 1}}, [given])).divergences
-    assert found.path == f"Totals.{key}"
+    before = original(lambda _: {"AllTotals": {key: 1}}, [given])
+    assert diff(before, port(lambda _: {"all_totals": {key: 1}}, [given])).behaved_alike
+    (found,) = diff(before, port(lambda _: {"all_totals": {key.lower(): 1}}, [given])).divergences
+    assert found.path == f"AllTotals.{key}"
 
 
-def test_keys_that_no_convention_explains_are_not_passed_and_assumed_fields_are_named():
-    before = original(lambda _: {"EUR": 1}, [1])
-    assert "may be a dictionary's key" in diff(before, port(lambda _: {"Eur": 1}, [1])).unchecked[0].reason
-    assert "may be a dictionary's key" in diff(before, port(lambda _: {"eur": 1}, [1])).unchecked[0].reason
-    before = original(lambda _: {"Gold": 1, "Note": "x"}, [1])
-    assert "case does not count: 'Gold'" in str(diff(before, port(lambda _: {"gold": 1, "note": "x"}, [1])))
+def verdict(result):
+    if result.alike:
+        return "alike, with a reservation" if result.not_compared else "alike"
+    return "differs" if result.divergences else "not checked"
+
+
+def csharp(value):
+    return asyncio.run(in_csharp(lambda _: value, 1))
+
+
+def python(value):
+    return port(lambda _: value, [1])
+
+
+NOON = "2026-03-01T12:00:00"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "from_csharp", "within_one_runtime"),
+    [
+        ({"EUR": 1}, {"Eur": 1}, "not checked", "differs"),
+        ({"EUR": 1}, {"eur": 1}, "not checked", "differs"),
+        ({"High": 1, "Low": 2}, {"high": 1, "low": 2}, "not checked", "differs"),
+        ({"Gold": 1, "Note": "x"}, {"gold": 1, "note": "x"}, "alike, with a reservation", "differs"),
+        ({"ReturnId": 1, "Count": 2}, {"return_id": 1, "count": 2}, "alike", "alike"),
+        ({"nuts": None, "bolts": 1}, {"bolts": 1}, "differs", "differs"),
+        ({"bolts": 1}, {"nuts": None, "bolts": 1}, "not checked", "differs"),
+        ({"ReturnId": 1}, {"return_id": 1, "note": None}, "alike", "differs"),
+        ({"$type": "paid", "at": 1}, {"at": 1}, "not checked", "not checked"),
+        ([f"{NOON}+01:00"], ["2026-03-01T11:00:00+00:00"], "alike", "alike"),
+        ([f"{NOON}Z"], [f"{NOON}+00:00"], "alike, with a reservation", "differs"),
+        ([f"{NOON}+00:00"], [f"{NOON}Z"], "not checked", "differs"),
+        ([f"{NOON}.000"], [NOON], "not checked", "differs"),
+        ([f"{NOON}.000"], [NOON.replace("T", " ")], "differs", "differs"),
+        (["01:00:00"], ["1:00:00"], "alike, with a reservation", "differs"),
+    ],
+)
+def test_what_may_be_spelling_is_judged_by_who_wrote_it(before, after, from_csharp, within_one_runtime):
+    assert verdict(diff(csharp(before), python(after))) == from_csharp
+    assert [verdict(diff(side(before), side(after))) for side in (csharp, python)] == [within_one_runtime] * 2
+
+
+def test_a_class_that_a_span_names_has_fields():
+    bands = make_dataclass("Bands", ["High", "Low"])(1, 2)
+    assert verdict(diff(original(lambda _: bands, [1]), python({"high": 1, "low": 2}))) == "alike"
 
 
 class Counted(IntEnum):
@@ -207,9 +248,9 @@ class Counted(IntEnum):
 @pytest.mark.parametrize("profile", ["python", "dotnet"])
 @pytest.mark.parametrize("status", [Counted, Enum("Status", "UNKNOWN APPROVED")])
 def test_a_number_that_python_counted_is_not_taken_for_csharps(status, profile):
-    before = original(lambda _: {"Status": 1}, [1])
-    wrong, right = (port(lambda _, member=member: {"status": member}, [1], profile) for member in status)
+    before = original(lambda _: {"NewStatus": 1}, [1])
+    wrong, right = (port(lambda _, member=member: {"new_status": member}, [1], profile) for member in status)
     assert [len(diff(before, after).unchecked) for after in (wrong, right)] == [1, 1]
-    names = {"Status": ["Unknown", "Approved"]}
+    names = {"NewStatus": ["Unknown", "Approved"]}
     assert diff(before, wrong, enums=names).divergences
     assert diff(before, right, enums=names).behaved_alike

@@ -270,7 +270,7 @@ def test_a_rounded_export_without_exceptions_says_what_it_lacks():
         Path(__file__).parents[2] / "compat/traces/formats/python-raise-later.portal-classic.modelled.csv"
     )
     assert said(spans, "critical_path") == ["The critical path is 'a', 'b', in less time than the trace can show."]
-    assert "export the exceptions table" in said(spans, "limit")[0]
+    assert '`exceptions | where operation_Id == "30c06a103816be404b71da618ae69456"`' in said(spans, "limit")[0]
     assert said(real("python-raise-later"), "limit") == []
 
 

@@ -49,9 +49,10 @@ def test_a_sample_tells_the_story_of_its_recording(path):
     if any(span.name == "workflow.build" for span in spans):
         # Azure's Python exporter drops the type of an error.
         expected = [line.replace("RuntimeError", "an exception") for line in story(original)]
+        expected = [line.replace(", of type int", "") for line in expected]
         told = story(spans)
         if expected != story(original):
-            assert told.pop().startswith("The trace cannot say which exception it was.")
+            assert told.pop().startswith("The trace cannot say which exception it was:")
         assert told == expected
 
 

@@ -14,6 +14,7 @@ from attrs import frozen
 from twinflow._telemetry.json_text import json_text, members_of
 from twinflow.testing._enums import numbers_of
 from twinflow.testing._format import OPTIONS
+from twinflow.testing._typing import tag_of
 from twinflow.traces._values._chat import field_key
 from twinflow.traces._values._payloads import ENUM_MARK, MAPPING_MARK, OBJECT_MARK, SET_MARK, TIME_MARK, decode
 
@@ -32,6 +33,8 @@ class Marker:
     """Whether real .NET made the recording that it is compared with."""
     recorded_fields: frozenset[str] = frozenset()
     """The key of each field in that recording. C# writes computed properties, so those of these names are read."""
+    tags: frozenset[str | int] = frozenset()
+    """Each `$type` in that recording, with which C# names a subclass."""
 
     def __call__(self, value: Any) -> Any:
         with suppress(Exception):  # A cycle, or a field that raises. The writer of JSON says so.
@@ -54,9 +57,9 @@ class Marker:
             named = ((key.name if self.in_csharp and isinstance(key, Enum) else key, item) for key, item in members)
             entries = {key: self._marked(item, depth) for key, item in named}
             if isinstance(value, Mapping):
-                return (
-                    {**entries, MAPPING_MARK: True} if not value or any(type(key) is str for key in value) else entries
-                )
+                return {**entries, MAPPING_MARK: not value or any(type(key) is str for key in value)}
+            if self.tags and (tag := tag_of(value.__class__, self.tags)) is not None:
+                entries["$type"] = tag
             aliases, properties = _aliases_of(value), self._properties_of(value, depth)
             return {**entries, OBJECT_MARK: [aliases, properties]} if aliases or properties else entries
         if isinstance(value, list | tuple | deque | Set):

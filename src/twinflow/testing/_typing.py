@@ -2,12 +2,13 @@
 
 import base64
 import inspect
+import re
 from collections import abc, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum, Flag
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import NoneType
 from typing import Any, Literal, NamedTuple, cast, get_args, get_origin, get_type_hints
@@ -19,7 +20,7 @@ from twinflow.traces._facts._type_names import bare
 from twinflow.traces._values._chat import ChatMessage, Part, field_key, is_chat
 from twinflow.traces._values._equality import Path as FieldPath
 from twinflow.traces._values._equality import dotted, member_key
-from twinflow.traces._values._payloads import shown
+from twinflow.traces._values._payloads import shown, tuple_items
 from twinflow.traces._values._times import duration
 
 _FROM_TEXT: Mapping[type, Callable[[str], Any]] = {
@@ -99,6 +100,17 @@ def as_type(value: Any, annotation: Any) -> Any:
     return typed(value, [annotation], None, (), lambda field, member: member.value, strict=True)
 
 
+@lru_cache(maxsize=1024)
+def tag_of(cls: type, tags: frozenset[str | int]) -> str | int | None:
+    """Of C#'s `$type`s, the longest that is made of words in the class's name, as `card` is in `CardPayment`."""
+    if cls.__module__.startswith(("agent_framework", "twinflow")):
+        return None
+    names = [re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name) for name in (cls.__name__, bare(clr_name_of(cls)))]
+    phrases = {"".join(words[i:j]).lower() for words in names for j in range(len(words) + 1) for i in range(j)}
+    fitting = (tag for tag in tags if member_key(bare(str(tag))) in phrases)
+    return max(fitting, key=lambda tag: (len(str(tag)), str(tag)), default=None)
+
+
 def _is_called(option: Any, name: str) -> bool:
     return isinstance(option, type) and bare(name) in (option.__name__, bare(clr_name_of(option)))
 
@@ -112,9 +124,10 @@ def _subclasses(option: Any) -> Iterator[type]:
 
 
 def _first_fit(value: Any, options: tuple[Any, ...], path: FieldPath, how: _Reading) -> Any:
-    if isinstance(value, dict) and isinstance(tag := value.get("$type"), str):
+    if isinstance(value, dict) and isinstance(tag := value.get("$type"), str | int):
         family = [*options, *(subclass for option in options for subclass in _subclasses(option))]
-        options = tuple(o for o in family if field_key(tag) in field_key(getattr(o, "__name__", ""))) or options
+        tagged = (o for o in family if isinstance(o, type) and tag_of(o, frozenset({tag})) is not None)
+        options = tuple(sorted(tagged, key=lambda cls: len(cls.__name__))) or options  # Paid comes before NotPaid.
     if len(options) == 1:
         return _convert(value, options[0], path, how)
     errors: list[MisfitError] = []
@@ -168,6 +181,8 @@ def _built(value: Any, option: Any, path: FieldPath, how: _Reading) -> Any:
         return value if cls is bool else None
     if isinstance(value, int | Decimal):
         return cls(value) if cls in (float, Decimal) or (cls is int and isinstance(value, int)) else None
+    if cls is tuple and isinstance(value, dict):
+        value = tuple_items(value) or value
     if isinstance(value, list):
         if cls is tuple and arguments and arguments[-1] is not ...:
             return tuple(part(item, slot, n) for n, (item, slot) in enumerate(zip(value, arguments, strict=True)))
@@ -193,7 +208,11 @@ def _built(value: Any, option: Any, path: FieldPath, how: _Reading) -> Any:
 
 def _as_key(key: str, annotation: Any) -> Any:
     """JSON's keys are text, whatever they were."""
-    return int(key) if key.lstrip("-").isdecimal() and not {str, Any, object} & {*members(annotation)} else key
+    if {str, Any, object} & {*members(annotation)}:
+        return key
+    if annotation is bool:
+        return {"true": True, "false": False}.get(key.lower(), key)
+    return int(key) if key.lstrip("-").isdecimal() else key
 
 
 @cache
@@ -218,17 +237,20 @@ def fields_of(cls: Any) -> dict[str, Field]:
 
 
 def _member(value: Any, enum: type[Enum], path: FieldPath, how: _Reading) -> Enum | None:
+    if isinstance(value, str) and issubclass(enum, Flag):  # C# writes several as "Read, Write".
+        numbers = {member_key(name): member.value for name, member in enum.__members__.items()}
+        return enum(sum({numbers[member_key(name)] for name in re.split("[,|]", value)}))
     if isinstance(value, str):
         found = [m for m in enum if value == m.value] or [m for m in enum if member_key(value) == member_key(m.name)]
         return found[0] if found else enum(value)
     if type(value) is not int or issubclass(enum, Flag):
         return enum(plain(value))
     field = next((part for part in reversed(path) if isinstance(part, str)), "")
-    numbers = {how.number_of(field, member): member for member in reversed(enum)}
-    if None in numbers:
+    by_number = {how.number_of(field, member): member for member in reversed(enum)}
+    if None in by_number:
         advice = f"Give its names in C#'s order: --enum {field}=NAME,NAME"
         raise MisfitError(path, f"is {value}, and nothing shows whether {enum.__name__} counts from 0 or 1. {advice}")
-    return numbers.get(value)
+    return by_number.get(value)
 
 
 def _chat(value: Any, option: Any) -> Any:

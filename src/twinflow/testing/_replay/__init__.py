@@ -22,7 +22,7 @@ from twinflow.traces._compare import Comparer
 from twinflow.traces._compare._losses import cut_short
 from twinflow.traces._values._chat import field_key
 from twinflow.traces._values._equality import Enums, Equality
-from twinflow.traces._values._payloads import HOW_TO_RECORD
+from twinflow.traces._values._payloads import HOW_TO_RECORD, decode
 from twinflow.traces._values._replies import RecordedReplies
 from twinflow.traces._words import counted, listed, quoted
 
@@ -31,6 +31,7 @@ __all__ = ["Replay", "Unreached", "replay", "replay_async"]
 Traces = str | os.PathLike[str] | Iterable[str | os.PathLike[str] | Span]
 _SHOWN = 30
 _FIELD = re.compile(r'"(\w+)"\s*:')
+_TAG = re.compile(r'"\$type":("[^"]*"|\d+)')
 
 
 class ReplayOptions(TypedDict, total=False):
@@ -122,8 +123,7 @@ async def replay_async(
     unseen, failing = options.get("allow_unseen", ()), options.get("allow_failure", ())
     comparer = Comparer(("the recording", "the replay"), equality, allow_unseen=unseen, allow_failure=failing)
     comparer.survey(facts, None)
-    in_csharp = any(session.engine == "dotnet" for session in facts.sessions)
-    marker = Marker(in_csharp, _recorded_fields(facts))
+    marker = _marker(facts)
     with capture_spans("python", spans_only=True, **everything(marker)) as capture:
         built = workflow() if callable(workflow) else workflow
         if not isinstance(built, twinflow.Workflow | dotnet.Workflow):
@@ -148,11 +148,13 @@ def _spans_of(traces: Traces) -> list[Span]:
     return [*(item for item in given if isinstance(item, Span)), *read_spans(*files)]
 
 
-def _recorded_fields(facts: Facts) -> frozenset[str]:
+def _marker(facts: Facts) -> Marker:
     runs = [run for session in facts.sessions for run in session.all_runs()]
     texts = {text for run in runs for handling in run.handlings for text in (handling.input, handling.output)}
     texts |= {message.content for run in runs for message in run.messages}
-    return frozenset(map(field_key, {name for text in texts if text for name in _FIELD.findall(text)}))
+    fields = frozenset(map(field_key, {name for text in texts if text for name in _FIELD.findall(text)}))
+    tags = frozenset(map(decode, {tag for text in texts if text for tag in _TAG.findall(text)}))
+    return Marker(any(session.engine == "dotnet" for session in facts.sessions), fields, tags)
 
 
 async def _cast(

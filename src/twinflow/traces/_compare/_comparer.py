@@ -18,7 +18,9 @@ from twinflow.traces._facts._graph import RecordedGraph
 from twinflow.traces._facts._model import Facts, Session
 from twinflow.traces._facts._type_names import bare
 from twinflow.traces._values._equality import Equality
+from twinflow.traces._values._keys import Evidence
 from twinflow.traces._values._payloads import HOW_TO_RECORD
+from twinflow.traces._values._times import Writer
 from twinflow.traces._values._transcript import Role
 from twinflow.traces._words import listed, quoted
 
@@ -29,7 +31,6 @@ _MAY_HAVE_THROWN = (
     "{} failed in {} with {}, and the .NET run ends there with no result. Real .NET marks no failure, so look in its "
     "logs. If it threw too, pass --allow-failure {}"
 )
-_ASSUMED_FIELDS = "Taken for fields, whose case does not count: {}. Only replay can tell them from a dictionary's keys."
 _MAY_BE_LOST = "has lost the span of it, which no other would show"
 _FEWER_RUNS = "they agree until {1} is given an answer or an input that {0} has no run for"
 _SPAN_KINDS = {"run": "run", "handle": "executor", "send": "send", "route": "edge"}
@@ -220,6 +221,9 @@ class Comparer:
         if lacking := [n for n, s in zip(self.names, (ours, theirs), strict=True) if not s.transcript.entries]:
             self.leave_out(f"Payloads and outputs: there are none in {' or '.join(lacking)}. {HOW_TO_RECORD}")
             return []
+        self.equality.evidence = Evidence(
+            (ours.transcript, theirs.transcript), (self._writer(ours), self._writer(theirs))
+        )
         values = Values(ours, theirs, self.equality, self._roles, ordered=self._ordered)
         self._values += values.compared
         self._gaps.update(dict.fromkeys(values.gaps))
@@ -228,10 +232,18 @@ class Comparer:
             self._unchecked.append(Unchecked(number, ours.label or theirs.label, values.flaws[0]))
         return [evolve(d, reason=d.reason or f"{_MADE_ANEW}.") if d.topic == "input" else d for d in values.differences]
 
+    def _writer(self, story: Story) -> Writer | None:
+        if story.engines == {"dotnet"}:
+            return "csharp"
+        trace = self._traces.get(story.sessions[0])
+        runtimes = trace.runtimes if trace else {"python"}
+        return (
+            None if "dotnet" in story.engines or len(runtimes) != 1 else "dotnet" if "dotnet" in runtimes else "python"
+        )
+
     def result(self) -> Comparison:
         notes = [*self._notes, *(f"No value has a field {name!r} to ignore." for name in self.equality.never_ignored)]
-        if self.equality.assumed_fields:
-            notes.append(_ASSUMED_FIELDS.format(listed(self.equality.assumed_fields)))
+        assumed = (f"{doubt.format(listed(names))} Replay can tell." for doubt, names in self.equality.assumed.items())
         of_sessions, unchecked = list(self._of_sessions), list(self._unchecked)
         for reason, doubts in self._doubts.items():
             # Losses do not take the same span from session after session, and no other.
@@ -248,7 +260,7 @@ class Comparer:
             self._sessions,
             self._without_inputs,
             tuple(sorted(unchecked, key=lambda skipped: skipped.session or 0)),
-            (*self._gaps, *map(_UNSEEN.format, map(quoted, sorted(self._unseen)))),
+            (*self._gaps, *assumed, *map(_UNSEEN.format, map(quoted, sorted(self._unseen)))),
             tuple(sorted(self._unseen - self.allowed_unseen)),
         )
 

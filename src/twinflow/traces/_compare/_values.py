@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from functools import cache, partial
+from functools import partial
 from operator import attrgetter
 
 from twinflow.traces._compare._stories import Story
 from twinflow.traces._compare._verdict import Difference
 from twinflow.traces._values._equality import Equality, Mismatch
-from twinflow.traces._values._keys import shared_texts
 from twinflow.traces._values._payloads import Unreadable, may_be_marked, shown
 from twinflow.traces._values._transcript import Payload, Role
 from twinflow.traces._words import listed, quoted
@@ -25,12 +24,6 @@ _DID: Mapping[Role, tuple[str, str]] = {
 _NOT_RETURNED = "The other did not return it. A .NET trace does not show whether it was yielded instead."
 
 
-def _shared_texts(*stories: Story) -> set[str]:
-    entries = [story.transcript.entries for story in stories]
-    given = [[entry.value for entry in side if entry.role in ("input", "answer")] for side in entries]
-    return shared_texts([[entry.value for entry in side] for side in entries], given)
-
-
 class Values:
     """`differences`, `flaws` (values that could not be read) and `gaps` (what no trace holds) are ready once made.
 
@@ -42,7 +35,6 @@ class Values:
     ) -> None:
         self._ordered = ordered
         self._stories, self._equality = (ours, theirs), equality
-        equality.shared_texts = cache(partial(_shared_texts, ours, theirs))
         self._equal_texts: set[tuple[str | None, str | None]] = set()
         self.differences: list[Difference] = []
         self.flaws: list[str] = []

@@ -15,7 +15,7 @@ from twinflow.traces._explain._ending import half_filled_join, how_it_ended, lim
 from twinflow.traces._explain._speakers import agent_totals, describe_reply
 from twinflow.traces._explain._timing import critical_paths, waits_for_people
 from twinflow.traces._facts._model import Build
-from twinflow.traces._facts._outcomes import error_type
+from twinflow.traces._facts._outcomes import error_of
 from twinflow.traces._spans._span import Span
 from twinflow.traces._status._choosing import choose
 from twinflow.traces._status._states import ENDINGS, SessionStatus, Survey
@@ -158,8 +158,9 @@ def story(status: SessionStatus) -> Iterator[Sentence]:
 
 
 def failed_build(build: Build) -> Sentence:
-    detail = f": {build.span.status_message}" if build.span.status_message else "."
-    return Sentence("outcome", f"A workflow failed to build, with {error_type(build.span) or 'an error'}{detail}")
+    name, text = error_of(build.span)
+    detail = f": {text}" if (text := build.span.status_message or text) else "."
+    return Sentence("outcome", f"A workflow failed to build, with {name or 'an error'}{detail}")
 
 
 def _account(status: SessionStatus, sentences: Iterable[Sentence]) -> Account:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from twinflow.traces._facts._graph import RecordedEdge
 from twinflow.traces._facts._model import Routing
-from twinflow.traces._facts._outcomes import error_text, error_type
+from twinflow.traces._facts._outcomes import failure_in
 from twinflow.traces._status._routes import drop_reason, fate_of
 from twinflow.traces._status._scopes import Scope
 from twinflow.traces._status._states import SessionStatus
@@ -91,8 +91,8 @@ class Absences:
             times = counted(len(handlings), "time")
             yield f"'{executor}' did run{inside(self._scope.path)}: {times}, on {' and '.join(causes)}."
             if handlings[-1].failed:
-                error, text = error_type(handlings[-1].span), error_text(handlings[-1].span)
-                yield f"It raised {error or 'an exception'}" + (f" ({text})." if text else ".")
+                failure = failure_in("executor", executor, handlings[-1].span, handlings[-1].run)
+                yield f"It raised {failure.error_type or 'an exception'}{f' ({failure.text})' * bool(failure.text)}."
             return
         if self._status.ending == "unfinished":
             subject = f"'{executor}'{inside(self._scope.path)}"

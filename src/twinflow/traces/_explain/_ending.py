@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from twinflow.traces._explain._causes import causes, how_to_find_the_cause
 from twinflow.traces._facts._model import Failure, Run, Session, StalledJoin
-from twinflow.traces._facts._outcomes import error_text
 from twinflow.traces._status._states import Path, SessionStatus
 from twinflow.traces._words import counted, format_duration, inside, listed, quoted
 
@@ -28,6 +28,7 @@ def how_it_ended(status: SessionStatus) -> Iterator[str]:
         yield f"{subject} stalled: nothing was left to run, and nothing can give {_requests(status)}."
     else:
         yield f"{subject} {_ENDINGS[status.ending]}"
+    yield from causes(status)
     for path in dict.fromkeys(path for path, _ in status.under_way):
         busy = [executor for own, executor in status.under_way if own == path]
         yield f"It had got as far as {listed(busy)}{inside(path)}, which had a message and had not finished with it."
@@ -102,7 +103,7 @@ def _failure(status: SessionStatus, failure: Failure | None) -> str:
         "edge": f"a condition or selector on an edge from {who} raised {error}",
         "run": f"the run raised {error}" + ", and no executor's span shows it" * (not _is_functional(status.last)),
     }[failure.place]
-    return f"{where} ({text})." if (text := error_text(failure.span)) else f"{where}."
+    return f"{where} ({failure.text})." if failure.text else f"{where}."
 
 
 def half_filled_join(status: SessionStatus, path: Path, join: StalledJoin) -> str:
@@ -132,11 +133,7 @@ def limits(status: SessionStatus) -> Iterator[str]:
             f"The trace cannot say whether a request is still open{where}: "
             "real Python records nothing until the answer."
         )
-    if (failure := status.failure) and ending == "failed" and not (failure.error_type or error_text(failure.span)):
-        yield (
-            "The trace cannot say which exception it was. From Application Insights, export the exceptions table too; "
-            "otherwise look in the service's logs."
-        )
+    yield from how_to_find_the_cause(status)
     if last.may_have_ignored_input:
         yield "The run is empty: .NET ignored an input of the wrong type, or its inner spans were all off."
     if session.is_resumed:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from twinflow.traces._facts._outcomes import error_type
+from twinflow.traces._facts._outcomes import error_of
 from twinflow.traces._status._agents import TracedAgentCall, hosts_agent, role_of, tool_name
 from twinflow.traces._status._states import SessionStatus
 from twinflow.traces._words import counted, format_duration, inside, listed, quoted
@@ -29,7 +29,7 @@ def describe_reply(status: SessionStatus, reply: TracedAgentCall) -> str:
     began = min(origin.start_ns for origin in (first.span, status.replies[0].span) if origin)
     took = format_duration(span.end_ns - span.start_ns)
     if reply.failed:
-        deeds = [f"failed after {took} with {error_type(span) or 'an error'}"]
+        deeds = [f"failed after {took} with {error_of(span)[0] or 'an error'}"]
     else:
         deeds = [f"{'spoke' if role_of(span) == 'agent' else 'called a model'} for {took}"]
     calls = Counter((tool_name(tool), tool.status == "ERROR") for tool in reply.tools)

@@ -15,6 +15,7 @@ from twinflow.traces._spans._span import Span, SpanKey
 
 Outcome = Literal["completed", "waiting", "stalled", "cancelled", "failed"]
 OUTCOMES: frozenset[Outcome] = frozenset(get_args(Outcome))
+Place = Literal["executor", "edge", "run"]
 Trigger = Literal["input", "response", "message"]
 DROPS: frozenset[Verdict] = frozenset({"type_mismatch", "target_mismatch", "condition_false", "none_selected"})
 _EXTERNAL = frozenset(map(frozenset, (["input"], ["response"], ["input", "response"])))
@@ -172,9 +173,11 @@ class StalledJoin:
 class Failure:
     """Where a run's failure began: in an executor, on an edge that leaves it, or in the run itself."""
 
-    place: Literal["executor", "edge", "run"]
+    place: Place
     executor: str | None
     error_type: str | None
+    text: str
+    """The start of the exception's message, if the trace holds it."""
     span: Span = field(repr=False)
 
 
@@ -295,6 +298,11 @@ class Facts:
             if span and span.parent_key and span.parent_key not in self.spans:
                 strays.setdefault(span.trace_id, []).append((run.session, span))
         return strays
+
+    @cached_property
+    def runtimes(self) -> frozenset[str]:
+        """Those of the profiles under which the spans were first emitted."""
+        return frozenset(reading.origin.runtime for reading in self.readings if reading.operation == "handle")
 
     @cached_property
     def profiles(self) -> list[str]:

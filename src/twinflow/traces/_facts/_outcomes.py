@@ -3,8 +3,8 @@
 from collections import deque
 from itertools import pairwise
 
-from twinflow.traces._facts._model import OUTCOMES, Failure, Handling, Outcome, Run, Session, StalledJoin
-from twinflow.traces._facts._type_names import from_clr
+from twinflow.traces._facts._model import OUTCOMES, Failure, Handling, Outcome, Place, Run, Session, StalledJoin
+from twinflow.traces._facts._type_names import bare, from_clr
 from twinflow.traces._facts._vocabulary import Told
 from twinflow.traces._spans._span import Span
 
@@ -40,34 +40,43 @@ def _failure(run: Run) -> Failure | None:
         return None
     for routing in run.routings:
         if routing.verdicts == {"exception"}:
-            return Failure("edge", routing.source, error_type(routing.span), routing.span)
+            return failure_in("edge", routing.source, routing.span, run)
     if failed := [handling for handling in run.handlings if handling.failed]:
         handling = min(failed, key=lambda handling: handling.span.end_ns)
         inner = next((nested.failure for nested in handling.nested if nested.failure), None)
-        return (
-            inner
-            if inner and inner.executor
-            else Failure("executor", handling.executor, error_type(handling.span), handling.span)
-        )
+        return inner if inner and inner.executor else failure_in("executor", handling.executor, handling.span, run)
     for nested in run.nested:
         if nested.failure and (nested.is_flat or nested.parent is None):
             return nested.failure
-    return Failure("run", None, error_type(run.span), run.span) if run.span and run.span.status == "ERROR" else None
+    return failure_in("run", None, run.span, run) if run.span and run.span.status == "ERROR" else None
 
 
-def error_type(span: Span) -> str | None:
-    name = span.attributes.get("error.type")
-    return from_clr(name) if isinstance(name, str) else None
+def failure_in(place: Place, executor: str | None, span: Span, run: Run) -> Failure:
+    """What the run records is the exception that ended it, which the span's own events need not be."""
+    (name, text), (run_name, run_text) = error_of(span), error_of(run.span) if run.span else (None, "")
+    if "error.type" not in span.attributes and run_name and bare(run_name) != bare(name or ""):
+        name, text = run_name, span.status_message
+    if not text and (run_name is None or bare(run_name) == bare(name or "")):
+        text = run_text
+    return Failure(place, executor, name, text, span)
 
 
-def error_text(span: Span) -> str:
-    """The start of the span's message. Real Python gives an exception's `repr`, which repeats its type."""
-    text, opening = span.status_message, f"{error_type(span)}("
+def error_of(span: Span) -> tuple[str | None, str]:
+    """The type of a span's exception and the start of its message. Some back ends keep them only in its events."""
+    written, text = span.attributes.get("error.type"), span.status_message
+    name = from_clr(written) if isinstance(written, str) else None
+    for event in reversed(span.events):
+        for prefix in ("exception", "error", "build.error"):
+            kind, message = (event.attributes.get(f"{prefix}.{part}") for part in ("type", "message"))
+            name = name or (from_clr(kind) if isinstance(kind, str) else None)
+            if not text and isinstance(message, str) and bare(from_clr(str(kind or name))) == bare(str(name)):
+                text = message
+    opening = f"{name}("  # Real Python gives an exception's `repr`, which repeats its type.
     if text.startswith(opening) and text.endswith(")"):
         text = text[len(opening) : -1]
         if text[:1] in ("'", '"') and text.find(text[0], 1) == len(text) - 1:
             text = text[1:-1]
-    return text[:_MESSAGE_LENGTH]
+    return name, text[:_MESSAGE_LENGTH]
 
 
 def _unmarked_outcome(run: Run) -> tuple[Outcome, frozenset[Outcome]]:

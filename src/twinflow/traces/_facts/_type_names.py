@@ -18,6 +18,11 @@ _FROM_CLR = {
     **dict.fromkeys(("System.Single", "System.Double"), "float"),
 }
 
+_BUILT_IN = re.compile(
+    r"System\.|Microsoft\.(Agents|Extensions)\.AI\.|MessageType\.|(datetime|uuid|collections)\."
+    r"|(list|dict|defaultdict|OrderedDict|Counter|set|tuple|object|bytes|NoneType|WorkflowMessage)$"
+)
+
 
 def from_clr(name: str) -> str:
     return _FROM_CLR.get(name.partition("`")[0], name)
@@ -36,6 +41,11 @@ def bare(name: str) -> str:
 def is_common(name: str) -> bool:
     """Whether it is a built-in type or one of the agents', which a port may use in the place of several others."""
     return name.islower() or name in ("Message", "ChatMessage", "AgentExecutorRequest", "AgentExecutorResponse")
+
+
+def is_class(name: str) -> bool:
+    """Whether it is a class of the user's, and not one of a runtime."""
+    return not _BUILT_IN.match(name)
 
 
 def is_scalar(name: str) -> bool:

@@ -28,6 +28,7 @@ _COLUMNS = {
     "time": ("timestamp", "TimeGenerated", "time"),
     "milliseconds": ("duration", "DurationMs"),
     "success": ("success", "Success"),
+    "result": ("resultCode", "ResultCode"),
     "table": ("itemType", "Type"),
     "type": ("type", "DependencyType"),
     "exception": ("ExceptionType",),
@@ -67,7 +68,7 @@ class Tables:
 
     def __init__(self) -> None:
         self._spans: list[Span] = []
-        self._events: dict[SpanKey, dict[tuple[int, str], Event]] = defaultdict(dict)
+        self._events: dict[SpanKey, dict[tuple[int, str, str], Event]] = defaultdict(dict)
         self.rows_read = 0
         self._emitters = Decoded[str, Emitter](lambda service: Emitter(resource={"service.name": service}))
         self._trace_ids = Decoded[str, str](lambda written: _id(written, 32))
@@ -78,7 +79,7 @@ class Tables:
             row = {key: value for key, value in row.items() if value not in _NULLS}
             try:
                 self.rows_read += 1
-                table = _TABLES.get(row["table"]) if "table" in row else "dependencies" if "id" in row else "traces"
+                table = _TABLES.get(row["table"]) if "table" in row else _table_of(row)
                 if table in ("dependencies", "requests"):
                     spans.append(self._span(row, read_time(row["time"]), is_request=table == "requests"))
                 elif table and "trace" in row and "parent" in row:
@@ -95,8 +96,10 @@ class Tables:
 
     def finish(self) -> None:
         for span in self._spans:
-            events = sorted(self._events.get(span.key, {}).items(), key=lambda item: _event_order(*item[0]))
+            events = sorted(self._events.get(span.key, {}).items(), key=lambda item: _event_order(*item[0][:2]))
             span.events = tuple(event for _, event in events)
+            if any("exception.message" in event.attributes for event in span.events):
+                span.status_message = ""  # It was only the result code.
             if not events and operation_named(span.name) in ("build", "session", "run"):
                 span.attributes = with_unknown(span.attributes, "events")
 
@@ -119,6 +122,9 @@ class Tables:
             _restored(_attributes(properties), row, name, has_failed),
             "SERVER" if is_request else _kind(str(row.get("type", "")), name),
             status="ERROR" if has_failed else "UNSET",
+            status_message=f"status {row['result']}"
+            if has_failed and not operation_named(name) and str(row.get("result", 0)) != "0"
+            else "",
         )
 
     def _links(self, text: str) -> Iterator[Link]:
@@ -133,9 +139,17 @@ class Tables:
         name, attributes = "exception" if is_exception else row["message"], dict(_attributes(_properties(row)))
         if is_exception:
             told = {"type": row.get("exception") or row.get("type"), "message": row.get("exception_message")}
+            # Python's exporter puts a log record's whole line there, or else this word where there is no message.
+            if attributes.get("logger_name") == "twinflow" or told["message"] == "Exception":
+                del told["message"]
             attributes |= {f"exception.{key}": value for key, value in told.items() if value}
         key = self._trace_ids[str(row["trace"])], _id(str(row["parent"]), 16)
-        self._events[key][time, name] = Event(name, time, attributes)
+        self._events[key][time, name, str(attributes)] = Event(name, time, attributes)
+
+
+def _table_of(row: Row) -> str:
+    """For a query that left out the column which names it."""
+    return "dependencies" if "id" in row else "exceptions" if "exception_message" in row else "traces"
 
 
 def _event_order(time: int, name: str) -> tuple[int, bool, bool]:
@@ -155,7 +169,9 @@ def rows_of(columns: list[str], listed: Iterable[Any]) -> Iterator[Row]:
     names = (_OUR_NAMES.get(column) or _OUR_NAMES_IN_ANY_CASE.get(column.lower()) for column in columns)
     places = [(place, name) for place, name in enumerate(names) if name]
     present = {name for _, name in places}
-    needed = ("time", "trace", "parent") if "message" in present and "id" not in present else _NEEDED
+    needed = (
+        ("time", "trace", "parent") if present & {"message", "exception_message"} and "id" not in present else _NEEDED
+    )
     if lacking := ["/".join(_COLUMNS[name][:2]) for name in needed if name not in present]:
         raise ValueError(f"the table lacks the columns {', '.join(lacking)}. {_SEE_KQL}")
     for number, values in enumerate(listed, 1):
@@ -178,6 +194,7 @@ def row_of_envelope(envelope: Mapping[str, Any]) -> Row:
         **{ours: tags.get(f"ai.{tag}") for ours, tag in {**names, "sdk": "internal.sdkVersion"}.items()},
         **{key: data.get(key) for key in ("id", "name", "message", "success", "type", "properties")},
         "time": envelope["time"],
+        "result": data.get("resultCode") or data.get("responseCode"),
         "table": envelope["data"]["baseType"],
         "milliseconds": time_span(data["duration"]) / 1e6 if "duration" in data else None,
         "exception": exception.get("typeName"),

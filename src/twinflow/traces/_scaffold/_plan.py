@@ -165,7 +165,7 @@ class Planner:
             if entry.role in ("input", "answer", "received") and not (from_agent and is_python):
                 self._shapes.observe(into, entry.value, f"{step.id} input", _type_name(entry))
             elif entry.role == "output":
-                self._shapes.observe(step.yields, entry.value, f"{step.id} output", _type_name(entry))
+                self._observe_result(step.yields, step.id, entry)
             elif entry.role == "sent":
                 self._observe_sent(step, handling, entry, recorded_api)
         for message in handling.sent:
@@ -181,7 +181,11 @@ class Planner:
             slot = step.sends
         else:
             return
-        self._shapes.observe(slot, entry.value, f"{step.id} output", _type_name(entry))
+        self._observe_result(slot, step.id, entry)
+
+    def _observe_result(self, slot: Slot, executor: str, entry: Payload) -> None:
+        name = _type_name(entry) or self._shapes.type_name_of(entry.value)
+        self._shapes.observe(slot, entry.value, f"{executor} output", name)
 
     def _connect(self, plan: WorkflowPlan) -> None:
         """Give types to what no input reached, so that each edge has one that both its ends know."""

@@ -7,12 +7,12 @@ from typing import Any
 
 from attrs import define, field
 
-from twinflow.traces._facts._type_names import bare
+from twinflow.traces._facts._type_names import bare, is_class
 from twinflow.traces._scaffold._source import Names, can_be_field, field_name, literal
 from twinflow.traces._values._chat import ChatMessage, field_key
 from twinflow.traces._values._keys import has_one_type
 from twinflow.traces._values._payloads import flaw_of
-from twinflow.traces._values._times import duration, instant
+from twinflow.traces._values._times import duration, instant, may_be_time
 
 _BUILT_IN = {
     "int": "int",
@@ -26,10 +26,6 @@ _MODULES = {"Decimal": "decimal", "UUID": "uuid", "Message": "agent_framework", 
 _MODULES |= dict.fromkeys(("datetime", "date", "timedelta"), "datetime")
 _MODULES |= {"TurnToken": "twinflow.dotnet", "AgentExecutorResponse": "twinflow"}
 _TEXTS = {"datetime", "date", "timedelta", "UUID"}
-_NOT_RECORDS = re.compile(
-    r"System\.|Microsoft\.(Agents|Extensions)\.AI\.|MessageType\."
-    r"|(list|dict|set|tuple|object|bytes|NoneType|WorkflowMessage)$|(datetime|uuid)\."
-)
 _UUID = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
@@ -66,6 +62,7 @@ class Shapes:
         self._records: list[Record] = []
         self._by_name: dict[str, Record] = {}
         self._by_keys: dict[frozenset[str], Record] = {}
+        self._type_names: dict[frozenset[str], str] = {}
         self._has_decimals = False
         self._dictionaries: dict[str, bool] = {}
         self._texts: set[str] = set()
@@ -75,8 +72,14 @@ class Shapes:
     def learn(self, type_name: str | None, value: Any) -> None:
         """Comes before `observe`, so that a nested object gets its class's name, and a dictionary is known for one."""
         self._learn_keys(value, "")
+        if type_name and isinstance(value, dict):
+            self._type_names.setdefault(_keys(value), type_name)
         if (record := self._named(type_name, value)) and _is_record(value):
             self._by_keys.setdefault(_keys(value), record)
+
+    def type_name_of(self, value: Any) -> str | None:
+        """That of another message with the same keys. Real .NET names no type for a value that nobody handles."""
+        return self._type_names.get(_keys(value)) if isinstance(value, dict) else None
 
     def _learn_keys(self, value: Any, name: str) -> None:
         if isinstance(value, str):
@@ -101,7 +104,7 @@ class Shapes:
         return (self._dictionaries[name] or value.keys() <= self._texts) and _keys(value) not in self._by_keys
 
     def _named(self, type_name: str | None, value: Any) -> Record | None:
-        if not type_name or type_name in _BUILT_IN or _NOT_RECORDS.match(type_name):
+        if not type_name or type_name in _BUILT_IN or not is_class(type_name):
             return None
         if not (value is None or value == {} or _is_record(value)):
             return None
@@ -164,13 +167,14 @@ class Shapes:
             return "fraction"
         if not isinstance(value, str):
             return "None" if value is None else type(value).__name__
-        if instant(value):
+        is_time = may_be_time(value, "csharp") or may_be_time(value, "python")
+        if is_time and instant(value):
             return "datetime"
         if _UUID.fullmatch(value):
             return "UUID"
         if _DATE.fullmatch(value) and instant(f"{value}T00:00:00"):
             return "date"
-        return "str" if duration(value) is None else "timedelta"
+        return "timedelta" if is_time and duration(value) is not None else "str"
 
     def options(self, slot: Slot, *, imports: bool = True) -> list[str]:
         """The annotation of each thing that the slot can hold. With `imports`, it is going into the module."""

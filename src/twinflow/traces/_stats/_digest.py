@@ -11,7 +11,7 @@ from twinflow.traces._explain._ending import busy_ns, path_of
 from twinflow.traces._explain._timing import end_of
 from twinflow.traces._facts._graph import RecordedGraph
 from twinflow.traces._facts._model import Build, Run
-from twinflow.traces._facts._outcomes import error_text, error_type
+from twinflow.traces._facts._outcomes import error_of
 from twinflow.traces._spans._span import Span
 from twinflow.traces._stats._traffic import Traffic, traffic_in
 from twinflow.traces._status._states import Ending, Path, SessionStatus, Survey
@@ -92,7 +92,8 @@ def digests(survey: Survey) -> Iterator[tuple[SessionStatus | Build, Digest]]:
 
 def _of_build(key: str, build: Build, spans: list[Span]) -> Digest:
     span = build.span
-    fault = Fault(None, f"{error_type(span) or 'an error'}, while building", error_text(span))
+    name, text = error_of(span)
+    fault = Fault(None, f"{name or 'an error'}, while building", text)
     times = span.start_ns / 1e6, max(0, span.end_ns - span.start_ns) / 1e6
     return Digest(
         SessionStats(key, build.name or "unnamed", None, "failed", *times, len(spans), 0, _told(fault)), [fault], {}
@@ -104,7 +105,7 @@ def _of_session(key: str, status: SessionStatus, spans: list[Span]) -> Digest:
     for run in session.runs:
         if failure := status.failure_of(run):
             executor = failure.executor and "/".join((*path_of(status, failure), failure.executor))
-            faults.append(Fault(executor, failure.error_type or "an error", error_text(failure.span)))
+            faults.append(Fault(executor, failure.error_type or "an error", failure.text))
     first = session.runs[0]
     summary = SessionStats(
         key,

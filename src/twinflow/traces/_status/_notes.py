@@ -7,6 +7,7 @@ from enum import IntEnum
 
 from twinflow.traces._errors import NoWorkflowSpansError
 from twinflow.traces._facts._model import Build, Handling, Message, Routing, Run
+from twinflow.traces._facts._outcomes import error_of
 from twinflow.traces._facts._type_names import bare
 from twinflow.traces._spans._span import Span, SpanKey
 from twinflow.traces._status._routes import is_loss, route_label, route_remark
@@ -80,7 +81,8 @@ class SpanNotes:
 
     def _remarks(self, span: Span, numbers: Mapping[SpanKey, int]) -> Iterator[str | None]:
         if span.status == "ERROR":
-            cause = ": ".join(filter(None, [str(span.attributes.get("error.type", "")), span.status_message]))
+            written = str(span.attributes.get("error.type", "")), span.status_message
+            cause = ": ".join(filter(None, written if any(written) else error_of(span)))
             yield f"FAILED {cause}".rstrip()
         match self._subjects.get(span.key):
             case Build() as build:

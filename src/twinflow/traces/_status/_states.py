@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, get_args
 from twinflow.profiles import Profile
 from twinflow.traces._facts._extract import extract_facts
 from twinflow.traces._facts._model import Build, Failure, Handling, Run, Session, StalledJoin
-from twinflow.traces._facts._outcomes import error_type
+from twinflow.traces._facts._outcomes import failure_in
 from twinflow.traces._spans._span import Span, SpanKey
 from twinflow.traces._spans._tree_order import in_tree_order
 from twinflow.traces._status._agents import TracedAgentCall, find_replies, hosts_agent, part_of
@@ -60,6 +60,17 @@ class Survey:
         return {span.key: span for span in self.spans}
 
     @cached_property
+    def errors(self) -> dict[str | None, list[Span]]:
+        """By trace id, the spans that failed or recorded an exception, in the order of their ends."""
+        errors: dict[str | None, list[Span]] = {}
+        found = (
+            s for s in self.spans if s.status == "ERROR" or (s.events and any(e.name == "exception" for e in s.events))
+        )
+        for span in sorted(found, key=lambda span: span.end_ns):
+            errors.setdefault(span.trace_id, []).append(span)
+        return errors
+
+    @cached_property
     def members(self) -> "dict[SessionStatus | Build | None, list[Span]]":
         """The spans of each session and each failed build, and under None all the others.
 
@@ -89,7 +100,7 @@ class SessionStatus:
     """How one session stands at the end of its trace."""
 
     def __init__(self, session: Session, replies: Sequence[TracedAgentCall], survey: Survey) -> None:
-        self.session, self.replies, self._survey = session, replies, survey
+        self.session, self.replies, self.survey = session, replies, survey
         self.last = last = session.runs[-1]
         self.scopes = scopes_of(session)
         self._replies: dict[Handling | None, list[TracedAgentCall]] = {}
@@ -124,7 +135,7 @@ class SessionStatus:
         # Real .NET marks no workflow span, but an agent's executor does not catch what its agent raises.
         for reply in self.replies:
             if reply.run.top is run and reply.handling and self.failed(reply.handling):
-                return Failure("executor", reply.handling.executor, error_type(reply.span), reply.span)
+                return failure_in("executor", reply.handling.executor, reply.span, run)
         return None
 
     def replies_in(self, handling: Handling) -> Sequence[TracedAgentCall]:
@@ -249,7 +260,7 @@ class SessionStatus:
             return "failed"
         if last.outcome is None:
             spans = [handling.span for handling in last.handlings] or [routing.span for routing in last.routings]
-            awaits_parent = spans and spans[0].parent_key and spans[0].parent_key not in self._survey.by_key
+            awaits_parent = spans and spans[0].parent_key and spans[0].parent_key not in self.survey.by_key
             return "unfinished" if awaits_parent else "unknown"
         if self.waits and self.session.engine != "twinflow":
             return "waiting"

@@ -2,17 +2,27 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from twinflow.traces._values._chat import ChatMessage, as_chat, field_key, is_chat
-from twinflow.traces._values._keys import Live, judge_keys, judge_null, may_be_data
-from twinflow.traces._values._payloads import LiveObject, LiveTime, Member, Unordered, Unreadable, flaw_of, shown
-from twinflow.traces._values._times import duration, instant, is_printed
+from twinflow.traces._values._keys import Evidence, Live, judge_keys, judge_null
+from twinflow.traces._values._payloads import (
+    LiveMapping,
+    LiveObject,
+    LiveTime,
+    Member,
+    Unordered,
+    Unreadable,
+    flaw_of,
+    shown,
+    tuple_items,
+)
+from twinflow.traces._values._times import duration, instant, may_be_time
 
 Path = tuple[str | int, ...]
 Enums = Mapping[str, Sequence[str] | Mapping[str, int]]
@@ -22,6 +32,12 @@ T = TypeVar("T")
 MISSING: Any = object()
 _NAME = re.compile(r"[^\W\d][\w -]{0,63}")
 _MAY_BE_COMPUTED = "If it is a Python property, or has an alias, no span shows that. Replay does."
+_TELL = "Make them alike or, if it is a field, give the value a class and use replay"
+_TIME_AS_TEXT = "which is one time but another text. Spell it alike, or give it a time's type on both sides"
+_UNKNOWN_CLASS = "names a subclass in only one. In a replay, give the class that name. Or else pass --ignore '$type'"
+_NO_FIELDS = "is {} in C#, which writes neither a tuple's items nor a class's fields. Make it a record, or ignore it"
+_ASSUMED_FIELDS = "The case of keys such as {}: their values are of several types, so they were taken for fields."
+_ASSUMED_TIMES = "The spelling of {}: each side has it as its runtime writes a time, but it could be a text."
 _CSHARP_PLACES = 28
 _MAX_SEARCH = 200
 """How many values that are out of order are tried against each other."""
@@ -56,6 +72,10 @@ def dotted(path: Path) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
 
 
+def _field_of(path: Path) -> str:
+    return next((part for part in reversed(path) if isinstance(part, str)), "")
+
+
 class Equality:
     """Compares values for one pair of traces, and remembers which enum number went with which name.
 
@@ -84,10 +104,10 @@ class Equality:
         self._proves = False
         self._flaw: Mismatch | None = None
         self.live = live
-        self.shared_texts: Callable[[], Set[str]] = frozenset
-        """Gives the texts that both of the sessions under comparison hold."""
-        self.assumed_fields: dict[str, None] = {}
-        """Keys that were taken for the names of fields, though nothing showed them to be."""
+        self.evidence = Evidence()
+        """Of the two sessions under comparison."""
+        self.assumed: dict[str, dict[str, None]] = defaultdict(dict)
+        """What was taken for spelling without proof: a sentence, and the fields that go into it."""
         self.other_form: Callable[[Any], Any] | None = None
         """Gives a second form of our value, which counts as well as the first."""
 
@@ -127,6 +147,11 @@ class Equality:
         return self._walk(ours, theirs, (), "", owner) or self._flaw
 
     def _walk(self, ours: Any, theirs: Any, path: Path, field: str, owner: Hashable) -> Mismatch | None:
+        if isinstance(ours, dict) and isinstance(theirs, list) and (items := tuple_items(ours)):
+            ours = items
+        if ours == {} and theirs and self.evidence.writers[0] == "csharp" and self._may_be_unwritten(theirs):
+            self._doubt(path, _NO_FIELDS)
+            return None
         if isinstance(ours, dict) and isinstance(theirs, dict):
             return self._walk_fields(ours, theirs.named_as(ours) if isinstance(theirs, LiveObject) else theirs, path)
         if isinstance(ours, list) and isinstance(theirs, list):
@@ -140,7 +165,7 @@ class Equality:
         is_equal = (type(ours) is type(theirs) or isinstance(ours, str)) and ours == theirs
         if flaw := flaw_of(ours) or flaw_of(theirs):
             if not (is_equal and self.live != "neither" and flaw == "was redacted" and isinstance(ours, str)):
-                self._flaw = self._flaw or Mismatch(path, ours, theirs, flaw)
+                self._doubt(path, flaw)
             return None
         if is_equal or _same_number(ours, theirs):
             return None
@@ -148,30 +173,45 @@ class Equality:
             return self._as_times(ours, theirs, path)
         return self._as_enums(ours, theirs, path, field, owner)
 
+    def _may_be_unwritten(self, value: Any) -> bool:
+        is_instance = self.live == "theirs" and isinstance(value, dict) and not isinstance(value, LiveMapping)
+        return isinstance(value, list) or (is_instance and any(v is not None for k, v in value.items() if k != "$type"))
+
     def _as_times(self, ours: str, theirs: str, path: Path) -> Mismatch | None:
         """The spelling of a time does not count, but that of a text does."""
-        if isinstance(ours, LiveTime) or isinstance(theirs, LiveTime):
-            return None
-        if self.live == "both":
+        evidence, is_live = self.evidence, (self.live == "both", self.live != "neither")
+        are_texts = [
+            not isinstance(text, LiveTime) and (live or text in evidence.strings or not may_be_time(text, writer))
+            for text, live, writer in zip((ours, theirs), is_live, evidence.writers, strict=True)
+        ]
+        one, other = (moment and moment[0].utcoffset() for moment in (instant(ours), instant(theirs)))
+        has_one_writer = evidence.writers[0] == evidence.writers[1] is not None and self.live == "neither"
+        if all(are_texts) or (one == other and has_one_writer):
             return Mismatch(path, ours, theirs)
-        if self.live == "theirs" or is_printed(ours) or is_printed(theirs):
-            flaw = (
-                f"is {shown(ours)} and {shown(theirs)}, which is one time but another text. "
-                "Spell it alike or, if it is a time, give it that type"
-            )
-            self._flaw = self._flaw or Mismatch(path, ours, theirs, flaw)
+        if any(are_texts) and self.live != "both":
+            self._doubt(path, f"is {shown(ours)} and {shown(theirs)}, {_TIME_AS_TEXT}")
+        elif one == other and self.live == "neither":
+            self.assumed[_ASSUMED_TIMES][_field_of(path) or ours] = None
         return None
+
+    def _doubt(self, path: Path, flaw: str) -> None:
+        self._flaw = self._flaw or Mismatch(path, None, None, flaw)
 
     def _walk_fields(self, ours: dict[str, Any], theirs: dict[str, Any], path: Path) -> Mismatch | None:
         owner = tuple(ours)
         pairs, respelled = _paired_names(owner, tuple(theirs))
-        if respelled and may_be_data(ours, theirs, self.live) and (found := self._by_keys(ours, respelled, path)):
+        if respelled and (found := self._by_keys(ours, theirs, respelled, path)):
             return found
         for name, their_name, field in pairs:
             here = (*path, name)
             if self._ignored and self.ignores(here):
                 continue
             one, other = ours.get(name, MISSING), theirs.get(their_name, MISSING)
+            if name == "$type" and MISSING in (one, other):
+                # C# names a subclass only inside another value, and a live object may be named anywhere.
+                if one is not MISSING or self.live == "neither":
+                    self._doubt(here, _UNKNOWN_CLASS)
+                continue
             if (one is None and other is MISSING) or (one is MISSING and other is None):
                 found = self._by_null(ours, theirs, Mismatch(here, one, other))
             elif other is MISSING and self.live == "neither" and name.isidentifier() and not flaw_of(one):
@@ -183,32 +223,29 @@ class Equality:
         return None
 
     def _by_null(self, ours: dict[str, Any], theirs: dict[str, Any], found: Mismatch) -> Mismatch | None:
-        keys = judge_null(str(found.path[-1]), ours, theirs, self.shared_texts(), self.live)
+        keys = judge_null(str(found.path[-1]), ours, theirs, self.evidence, self.live)
         if keys == "unknown":
-            flaw = (
-                "is null in one and missing in the other, and may be a dictionary's entry. "
-                "Make them alike or, if it is a field, give the value a class"
+            self._doubt(
+                found.path, f"is null in one and missing in the other, and may be a dictionary's entry. {_TELL}"
             )
-            self._flaw = self._flaw or evolve(found, flaw=flaw)
         return found if keys == "data" else None
 
-    def _by_keys(self, ours: dict[str, Any], respelled: list[tuple[str, str]], path: Path) -> Mismatch | None:
+    def _by_keys(
+        self, ours: dict[str, Any], theirs: dict[str, Any], respelled: list[tuple[str, str]], path: Path
+    ) -> Mismatch | None:
         """The spelling of a field does not count, but that of a dictionary's key does."""
         if self._ignored and not (respelled := [pair for pair in respelled if not self.ignores((*path, pair[0]))]):
             return None
         name, their_name = respelled[0]
-        match judge_keys(ours, respelled, self.shared_texts(), self.live):
+        match judge_keys(ours, theirs, respelled, self.evidence, self.live):
             case "data":
-                hint = f"The other has the key {shown(their_name)}. It is data in this session, so its spelling counts."
+                hint = f"The other has the key {shown(their_name)}. Here a key is data, so its spelling counts."
                 return Mismatch((*path, name), ours[name], MISSING, hint=hint)
             case "unknown":
-                flaw = (
-                    f"is spelled {shown(their_name)} in the other, and may be a dictionary's key. "
-                    "Spell it alike or, if it is a field, give the value a class"
-                )
-                self._flaw = self._flaw or Mismatch((*path, name), name, their_name, flaw)
+                flaw = f"is spelled {shown(their_name)} in the other, and may be a dictionary's key. {_TELL}"
+                self._doubt((*path, name), flaw)
             case "assumed fields":
-                self.assumed_fields[name] = None
+                self.assumed[_ASSUMED_FIELDS][name] = None
         return None
 
     def _rank(self, field: str, *sides: list[Any]) -> Callable[[Any], str]:
@@ -257,9 +294,9 @@ class Equality:
         if self._proves:
             self._trial["proven", field, name] = True
         elif ("proven", field, name) not in self._seen:
-            option = f"--enum {next((part for part in reversed(path) if isinstance(part, str)), '')}=NAME,NAME"
+            option = f"--enum {_field_of(path)}=NAME,NAME"
             flaw = f"is {shown(ours)} and {shown(theirs)}. If that is an enum, give its names in C#'s order: {option}"
-            self._flaw = self._flaw or Mismatch(path, ours, theirs, flaw)
+            self._doubt(path, flaw)
         return None
 
     def fingerprint(self, value: Any, blind: frozenset[str] = frozenset(), path: Path = ()) -> Hashable:
@@ -354,21 +391,19 @@ def member_key(name: str) -> str:
 def _paired_names(
     ours: tuple[str, ...], theirs: tuple[str, ...]
 ) -> tuple[list[tuple[str, str, str]], list[tuple[str, str]]]:
-    """Our name, their name and the key of each field, and the pairs of names that differ.
-
-    .NET's `$type` counts only where both have one.
-    """
+    """Our name, their name and the key of each field, and the pairs of names that differ."""
     one, other = ({_key(name): name for name in names} for names in (ours, theirs))
     if len(one) < len(ours) or len(other) < len(theirs):  # Keys that differ only in spelling are data.
         one, other = ({name: name for name in names} for names in (ours, theirs))
-    names = {key: name for key, name in (one | other).items() if key != "$type" or (key in one and key in other)}
-    pairs = [(one.get(key, name), other.get(key, name), key) for key, name in names.items()]
+    pairs = [(one.get(key, name), other.get(key, name), key) for key, name in (one | other).items()]
     return pairs, [(name, their_name) for name, their_name, _ in pairs if name != their_name]
 
 
 def _same_time(ours: Any, theirs: Any) -> bool:
     if type(ours) not in (str, LiveTime) or type(theirs) not in (str, LiveTime):
         return False
+    if isinstance(theirs, LiveTime) and ours == f"{theirs}T00:00:00":  # C# often keeps a date in a DateTime.
+        return True
     if (one := instant(ours)) and (other := instant(theirs)):
         return one[0] == other[0] and (one[1] == other[1] or not (one[1] and other[1]))
     return (length := duration(ours)) is not None and length == duration(theirs)

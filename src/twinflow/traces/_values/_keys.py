@@ -1,13 +1,19 @@
 """Whether keys that differ only in spelling are the fields of a class, or the data of a dictionary.
 
-JSON writes both alike. A live value shows which it is. Otherwise the evidence is in the keys and in the session.
+JSON writes both alike. A live value shows which it is. Otherwise the evidence is in the keys and in the sessions.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, Literal
 
-from twinflow.traces._values._payloads import LiveMapping
+from attrs import frozen
+
+from twinflow.traces._facts._type_names import is_class
+from twinflow.traces._values._payloads import LiveMapping, decode
+from twinflow.traces._values._times import Writer
+from twinflow.traces._values._transcript import Transcript
 
 Live = Literal["neither", "theirs", "both"]
 """Which of two values were marked while they were objects, and so show their classes, enums and sets."""
@@ -17,34 +23,87 @@ Keys = Literal["fields", "assumed fields", "data", "unknown"]
 _WORD = re.compile(r"\w+")
 
 
-def may_be_data(ours: dict[str, Any], theirs: dict[str, Any], live: Live) -> bool:
-    """False if either was seen to be an instance of a class."""
-    seen = {"neither": (), "theirs": (theirs,), "both": (ours, theirs)}[live]
-    return all(isinstance(value, LiveMapping) for value in seen)
+@frozen(eq=False, slots=False)
+class Evidence:
+    """What two sessions show of how their values were written. Each part is worked out when it is first needed."""
+
+    transcripts: tuple[Transcript, ...] = ()
+    writers: tuple[Writer | None, Writer | None] = (None, None)
+
+    @property
+    def is_one_runtime(self) -> bool:
+        """Then nothing but the workflow itself gives the two sides other names."""
+        kinds = {(writer == "csharp", t.api) for writer, t in zip(self.writers, self.transcripts, strict=False)}
+        return len(kinds) == 1
+
+    @cached_property
+    def texts(self) -> set[str]:
+        """What could be a dictionary's keys: the texts that both hold, and the words that both were given."""
+        sides = [
+            {
+                *(text for entry in transcript.entries for text in _texts(entry.value)),
+                *(word for text in _texts(_given(transcript), keys=True) for word in _WORD.findall(text)),
+            }
+            for transcript in self.transcripts
+        ]
+        return set.intersection(*sides) if sides else set()
+
+    @cached_property
+    def fields(self) -> set[str]:
+        """The keys of the messages whose spans name a class, and those of the inputs, which are alike by design."""
+        classes = (value for _, name, value in self._typed() if is_class(name) and isinstance(value, dict))
+        given = (key for transcript in self.transcripts for key in _keys(_given(transcript)))
+        return {*given, *(key for value in classes for key in value)}
+
+    @cached_property
+    def dictionaries(self) -> set[frozenset[str]]:
+        """The keys of each message that is a dictionary in C#. In Python, a dict may stand for a class."""
+        typed = ((name, value) for writer, name, value in self._typed() if writer == "csharp")
+        return {frozenset(v) for name, v in typed if isinstance(v, dict) and (name == "dict" or "Dictionary`" in name)}
+
+    @cached_property
+    def strings(self) -> set[str]:
+        """The messages whose spans name them as text."""
+        return {value for _, name, value in self._typed() if name == "str" and isinstance(value, str)}
+
+    def _typed(self) -> Iterator[tuple[Writer | None, str, Any]]:
+        for writer, transcript in zip(self.writers, self.transcripts, strict=False):
+            for handling in {entry.handling for entry in transcript.entries if entry.handling}:
+                typed = [(handling.message_type, handling.input), *((m.type, m.content) for m in handling.sent)]
+                yield from ((writer, name, decode(text)) for name, text in typed if name and text)
 
 
-def judge_keys(ours: dict[str, Any], respelled: Sequence[tuple[str, str]], texts: Set[str], live: Live) -> Keys:
-    """`respelled` has both spellings of each key that has two. `texts` is the data that both sessions hold."""
-    in_data = [one in texts or other in texts for one, other in respelled]
-    if all(in_data):
-        return "data"
-    if not all(_may_name_one_field(*pair) for pair in respelled):
-        return "unknown"
-    if any(one.lower() != other.lower() for one, other in respelled):  # Only a field is put into snake case.
+def judge_keys(
+    ours: dict[str, Any], theirs: dict[str, Any], respelled: Sequence[tuple[str, str]], evidence: Evidence, live: Live
+) -> Keys:
+    """`respelled` has both spellings of each key that has two."""
+    if any(not isinstance(value, LiveMapping) or not value.has_text_keys for value in _seen(ours, theirs, live)):
         return "fields"
-    if live == "both":
+    if frozenset(ours) in evidence.dictionaries or all(not evidence.texts.isdisjoint(pair) for pair in respelled):
+        return "data"
+    may_be_fields = all(_may_name_one_field(*pair) for pair in respelled)
+    if may_be_fields and any(one.lower() != other.lower() for one, other in respelled):
+        return "fields"  # Only a field is put into snake case.
+    if may_be_fields and live != "both" and all(not evidence.fields.isdisjoint(pair) for pair in respelled):
+        return "fields"
+    if live == "both" or evidence.is_one_runtime:
         return "data"
     has_capitals = any(one[1:] != other[1:] for one, other in respelled)  # As in EUR, and in few properties.
-    return "unknown" if live == "theirs" or has_capitals or (any(in_data) and has_one_type(ours)) else "assumed fields"
+    return "unknown" if live == "theirs" or has_capitals or has_one_type(ours) else "assumed fields"
 
 
-def judge_null(name: str, ours: dict[str, Any], theirs: dict[str, Any], texts: Set[str], live: Live) -> Keys:
-    """For a key that is null in one and missing in the other. A serializer may leave out a field, but no entry."""
-    if not may_be_data(ours, theirs, live):
-        return "fields"
-    if live == "both" or name in texts or not name.lstrip("$@").isidentifier():
+def judge_null(name: str, ours: dict[str, Any], theirs: dict[str, Any], evidence: Evidence, live: Live) -> Keys:
+    """For a key that is null in one and missing in the other. Only C# leaves out a null, and only a property's."""
+    if evidence.writers[name in ours] not in ("csharp", None) or evidence.is_one_runtime or live == "both":
         return "data"
-    return "unknown" if live == "theirs" else "fields"
+    if live == "theirs" and not isinstance(theirs, LiveMapping):
+        return "fields"
+    if name in evidence.texts or not name.lstrip("$@").isidentifier():
+        return "data"
+    if frozenset(ours if name in theirs else theirs) in evidence.dictionaries:
+        return "data"
+    is_field = name in evidence.fields or any("_" in key and key not in ours for key in theirs if key != name)
+    return "fields" if is_field else "unknown"
 
 
 def has_one_type(entries: dict[str, Any]) -> bool:
@@ -52,13 +111,12 @@ def has_one_type(entries: dict[str, Any]) -> bool:
     return len({_kind(value) for value in entries.values() if value is not None}) <= 1
 
 
-def shared_texts(values: Sequence[Iterable[Any]], given: Sequence[Iterable[Any]]) -> set[str]:
-    """What could be a dictionary's keys: the texts in both sides' `values`, and the words that both were `given`."""
-    sides = [
-        {*_texts(list(own)), *(word for text in _texts(list(inputs), keys=True) for word in _WORD.findall(text))}
-        for own, inputs in zip(values, given, strict=True)
-    ]
-    return sides[0] & sides[1]
+def _seen(ours: dict[str, Any], theirs: dict[str, Any], live: Live) -> tuple[dict[str, Any], ...]:
+    return {"neither": (), "theirs": (theirs,), "both": (ours, theirs)}[live]
+
+
+def _given(transcript: Transcript) -> list[Any]:
+    return [entry.value for entry in transcript.entries if entry.role in ("input", "answer")]
 
 
 def _texts(value: Any, *, keys: bool = False) -> Iterator[str]:
@@ -69,6 +127,13 @@ def _texts(value: Any, *, keys: bool = False) -> Iterator[str]:
             yield from value
         for item in value.values() if isinstance(value, dict) else value:
             yield from _texts(item, keys=keys)
+
+
+def _keys(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from value
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _keys(item)
 
 
 def _may_name_one_field(one: str, other: str) -> bool:

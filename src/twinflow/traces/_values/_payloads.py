@@ -24,8 +24,10 @@ OBJECT_MARK = "$twinflow.object"
 """A further key of an instance of a class, which holds its fields' aliases and its computed properties."""
 
 _UNWRITTEN = "[Unserializable"
-_REDACTED = re.compile(r"(?i:[\[<](?:redacted|withheld|masked|filtered)[^]>]{0,40}[]>])|\bREDACTED\b|^\*{3,}$")
-_MAY_BE_MARKED = re.compile(r"(?i:redacted|withheld|masked|filtered)|\*\*\*|Unserializable")
+_REDACTED = re.compile(
+    r"(?i:[\[<](?:redacted|withheld|masked|filtered|hidden|removed|scrubbed)[^]>]{0,40}[]>])|\bREDACTED\b|^\*{3,}$"
+)
+_MAY_BE_MARKED = re.compile(r"(?i:redacted|withheld|masked|filtered|hidden|removed|scrubbed)|\*\*\*|Unserializable")
 _WRAPPED = re.compile(r'"(?:[Cc]ontents|PortInfo|source_event|function_call|(?:Tool|Function)Call|\$twinflow\.\w+)"')
 _SUB_WORKFLOW_KEYS = frozenset({"source_event", "data", "executor_id", MAPPING_MARK, OBJECT_MARK})
 _DECODER = json.JSONDecoder(parse_float=Decimal, parse_constant=str)
@@ -54,7 +56,9 @@ class Unordered(list[Any]):
 
 
 class LiveMapping(dict[str, Any]):
-    """The entries of a live mapping."""
+    """The entries of a live mapping. Keys that are not texts, such as an enum's members, have no spelling."""
+
+    has_text_keys = True
 
 
 class LiveObject(dict[str, Any]):
@@ -111,7 +115,15 @@ def _unwrapped(value: Any, depth: int) -> Any:
         case [dict(aliases), dict(properties)]:
             entries = live = LiveObject(entries)
             live.aliases, live.properties = aliases, properties
-    return chat_of(LiveMapping(entries) if MAPPING_MARK in value else entries)
+    if MAPPING_MARK in value:
+        entries = mapping = LiveMapping(entries)
+        mapping.has_text_keys = bool(value[MAPPING_MARK])
+    return chat_of(entries)
+
+
+def tuple_items(value: dict[str, Any]) -> list[Any]:
+    """The items of a C# `Tuple`, or none if this is not one."""
+    return list(value.values()) if list(value) == [f"Item{n + 1}" for n in range(len(value))] else []
 
 
 def request_id_in(text: str | None) -> str | None:

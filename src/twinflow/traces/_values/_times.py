@@ -2,10 +2,22 @@
 
 import re
 from datetime import datetime, timedelta
+from typing import Literal
+
+Writer = Literal["csharp", "dotnet", "python"]
+"""Who wrote a payload: System.Text.Json, or twinflow under a profile of that runtime."""
 
 _INSTANT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,6}(\d*))?(?:Z|[+-]\d\d:\d\d)?")
 # C# writes -1.02:03:04.5, with the sign for the whole. Python writes "-2 days, 21:56:55.500000".
 _DURATION = re.compile(r"(?:(-?\d{1,8}) days?, |(-)?(?:(\d{1,8})\.)?)(\d\d?):(\d\d):(\d\d)(?:\.(\d+))?")
+
+_DAY, _CLOCK, _ZONE = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d:\d\d", r"[+-]\d\d:\d\d"
+_OUR_OTHERS = rf"{_DAY}|(-?\d+ days?, )?\d?\d:\d\d:\d\d(\.\d{{1,6}})?"
+_WRITTEN: dict[Writer, re.Pattern[str]] = {
+    "csharp": re.compile(rf"{_DAY}(T{_CLOCK}(\.\d{{0,6}}[1-9])?(Z|{_ZONE})?)?|-?(\d+\.)?{_CLOCK}(\.\d{{7}})?"),
+    "dotnet": re.compile(rf"{_DAY}T{_CLOCK}(\.\d{{0,5}}[1-9])?({_ZONE})?|{_OUR_OTHERS}"),
+    "python": re.compile(rf"{_DAY}T{_CLOCK}(\.(?!0{{6}})\d{{6}})?({_ZONE})?|{_OUR_OTHERS}"),
+}
 
 
 def instant(text: str) -> tuple[datetime, str] | None:
@@ -18,9 +30,9 @@ def instant(text: str) -> tuple[datetime, str] | None:
     return None
 
 
-def is_printed(text: str) -> bool:
-    """Whether an instant has a space for its `T`. No serializer writes that, so the value was a text."""
-    return text[10:11] == " " and instant(text) is not None
+def may_be_time(text: str, writer: Writer | None) -> bool:
+    """Whether this writer spells a time or a duration so. If not, the value was a text."""
+    return any(form.fullmatch(text) for name, form in _WRITTEN.items() if writer in (name, None))
 
 
 def duration(text: str) -> timedelta | None:
