@@ -70,6 +70,8 @@ async def _handle(actor: Actor, call: Call) -> None:
         events.invoked(call.turn.executor_id, value)
         try:
             result = await actor.handle(value, call)
+            if call.steps is not None:
+                call.steps.check_matched()
         except BaseException as raised:
             failure = raised if isinstance(raised, Exception) else stage.as_failure(raised)
             if failure is None:

@@ -1,29 +1,28 @@
 """Recorded steps: side effects whose results are kept on their turn, so that playing it again does not repeat them.
 
 A step is known by its *lane*, its name and its place among that lane's steps of the name. A lane is code that runs in
-order: the handler itself, a task that it has started, or the function of an outer step.
+order: the handler itself, or the function of an outer step. `task_steps` matches those of the tasks that they start.
 """
 
 import asyncio
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
-from inspect import getargvalues, isawaitable, iscoroutinefunction
+from inspect import isawaitable, iscoroutinefunction
 from typing import Any, NamedTuple
 
 from twinflow._core.call import Call
 from twinflow._core.copying import Snapshot
-from twinflow._core.data import Kind, kind_of
-from twinflow._core.digests import digest_of
 from twinflow._core.errors import WorkflowCheckpointException, WorkflowException
 from twinflow._core.raised import describe_error, revive_error
 from twinflow._core.session import Session
 from twinflow._core.turn import Turn
 from twinflow._core.wire import Codec
+from twinflow._local.task_steps import TaskSteps
 
 
 class _Running(NamedTuple):
@@ -69,9 +68,16 @@ def run_step(
         raise TypeError(f'A step takes a name, a function and its arguments, as in ("pay", pay, 5), not {function!r}.')
     call.check_open("run a step")
     steps = call.steps = call.steps or Steps(call)
-    lane = f"{steps.message}\0name {name}" if by_name else steps.lane([*args, *kwargs.values()])
+    lane, is_in_order = (f"{steps.message}\0name {name}", True) if by_name else steps.lane()
     threaded = threaded and not iscoroutinefunction(function)
-    return steps.run(lane, steps.next_key(lane, name), name, lambda: function(*args, **kwargs), threaded)
+    if is_in_order:
+        key, note = steps.next_key(lane, name), None
+    elif call.stage.is_resumable:
+        key, note = steps.in_tasks.key_for(lane, name, function, args, kwargs)
+    else:
+        key, note = steps.next_key(f"{lane}task", name), None
+    lane = lane if is_in_order else f"{lane}task {id(asyncio.current_task())}"
+    return steps.run(lane, key, name, lambda: function(*args, **kwargs), threaded, note)
 
 
 class _Raised(list[Any]):
@@ -89,33 +95,39 @@ class Steps:
         self._records = call.turn.steps = {} if call.turn.steps is None else call.turn.steps
         self.message = call.number if call.message.answers is None else call.message.answers.id
         self._counts: Counter[tuple[str, str]] = Counter()
-        self._task_lanes: dict[object, str] = {}
+        self._in_tasks: TaskSteps | None = None
         self._errors: dict[str, Exception] = {}
         self._caught: dict[str, list[str]] = {}
         """By lane, the keys of the steps that raised since it last recorded one."""
 
-    def lane(self, arguments: list[Any]) -> str:
-        call, outer, task = self._call, _RUNNING.get(None), asyncio.current_task()
+    def lane(self) -> tuple[str, bool]:
+        """That of the running code, and whether this is the lane itself and not a task that it has started."""
+        call, outer = self._call, _RUNNING.get(None)
         if outer is not None and outer.call is call:
-            base, is_in_order = outer.key, outer.task is task
-        else:
-            base, is_in_order = f"{self.message}\0", call.stage.is_turns_task(call.turn)
-        if is_in_order:
-            return base
-        return f"{base}task {self.task_identity(arguments)}"
+            return outer.key, outer.task is asyncio.current_task()
+        return f"{self.message}\0", call.stage.is_turns_task(call.turn)
 
-    def task_identity(self, arguments: list[Any]) -> str:
-        """A digest of what the current task works on, or failing that of `arguments`."""
-        if (task := asyncio.current_task()) not in self._task_lanes:
-            self._task_lanes[task] = self.identity(_arguments_of(task))
-        return self._task_lanes[task] or self.identity(arguments)
+    @property
+    def in_tasks(self) -> TaskSteps:
+        self._in_tasks = self._in_tasks or TaskSteps(self._call, self._records)
+        return self._in_tasks
+
+    def check_matched(self) -> None:
+        """A handler that has caught the error of a mix-up must not go on, or finish."""
+        if self._in_tasks is not None and self._in_tasks.mix_up is not None:
+            raise self._in_tasks.mix_up
 
     def next_key(self, lane: str, name: str) -> str:
         self._counts[lane, name] += 1
         return f"{lane}\0{name}\0{self._counts[lane, name]}"
 
-    async def run(self, lane: str, key: str, name: str, function: Callable[[], Any], threaded: bool) -> Any:
+    async def run(
+        self, lane: str, key: str, name: str, function: Callable[[], Any], threaded: bool, note: str | None = None
+    ) -> Any:
         stage, records = self._call.stage, self._records
+        if note is not None and stage.is_saved:
+            await stage.record_step(self._call.turn, note)  # So that it has the same key after a crash.
+        self.check_matched()
         where = f"the result of the step {name!r} of {self._call.turn.executor_id!r}"
         if not isinstance(records.get(key), Future | None):
             return self._recorded(key, where)
@@ -183,19 +195,6 @@ class Steps:
         finally:
             _RUNNING.reset(token)
 
-    def identity(self, values: Iterable[Any]) -> str:
-        """A digest of the values that say what something works on, or "". Services and clients say nothing of that."""
-        data = [value for value in values if kind_of(type(value)) in (Kind.CONSTANT, Kind.TUPLE, Kind.RECORD)]  # type: ignore[arg-type]
-        # A list beside other arguments is most often one that gathers results, and so depends on timing.
-        for candidates in [value for value in data if not isinstance(value, list | set)], data:
-            parts = []
-            for value in candidates:
-                with suppress(WorkflowException):
-                    parts.append(self._call.stage.open_codec.encode(value, ""))
-            if parts:
-                return digest_of(parts)[:16]
-        return ""
-
 
 def turns_with_threads(session: Session) -> list[Turn]:
     """Those that were cut short while a step ran in a thread, which goes on. In sub-workflows too."""
@@ -228,15 +227,6 @@ def _has_result(thread: Future[Any]) -> bool:
 def _threads_of(turn: Turn) -> dict[str, Future[Any]]:
     threads = {key: record for key, record in (turn.steps or {}).items() if isinstance(record, Future)}
     return {key: thread for key, thread in threads.items() if not thread.cancelled()}
-
-
-def _arguments_of(task: asyncio.Task[Any] | None) -> list[Any]:
-    """What the task's function was called with. Unlike the moment at which it runs, that is the same each time."""
-    if (frame := getattr(task and task.get_coro(), "cr_frame", None)) is None:
-        return []
-    names, rest, keywords, values = getargvalues(frame)
-    given = [values.get(name) for name in names] + list(values.get(rest or "", ()))
-    return [*given, *values.get(keywords or "", {}).values()]
 
 
 def _in_thread(function: Callable[[], Any]) -> Future[Any]:

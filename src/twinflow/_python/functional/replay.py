@@ -16,6 +16,7 @@ from twinflow._core.copying import IMMUTABLE, duplicate
 from twinflow._core.errors import WorkflowException
 from twinflow._local.steps import Steps
 from twinflow._python.events import WorkflowEvent, WorkflowEventSource
+from twinflow._python.functional.identities import Identities
 from twinflow._python.functional.pausing import Branches, Scope
 from twinflow._python.functional.progress import Progress, packed, unpacked
 from twinflow._python.sink import error_details
@@ -47,6 +48,7 @@ class Replay:
         self.state: dict[str, Any] = unpacked(call, progress.state)
         self.branches = Branches()
         self._steps = call.steps = Steps(call)
+        self._identities = Identities(call.stage.open_codec)
         self._occurrences: Counter[str] = Counter()
         self._first_callers: dict[str, tuple[object, list[Any]]] = {}
         self._raised: dict[asyncio.Task[Any] | None, list[tuple[str, str, Exception]]] = {}
@@ -70,8 +72,8 @@ class Replay:
         parts: list[Any] = [scope.key, name, *map(_plain_form, arguments)]
         if (task := asyncio.current_task()) is scope.task:
             return self._counted(parts)
-        others = [(value, self._steps.identity([value])) for value in arguments if _plain_form(value) is None]
-        parts += [self._steps.task_identity([]), *(identity for _, identity in others)]
+        others = [(value, self._identities.of([value])) for value in arguments if _plain_form(value) is None]
+        parts += [self._identities.of_task(), *(identity for _, identity in others)]
         opaque = [closure, *(value for value, identity in others if not identity)]
         first_task, first_opaque = self._first_callers.setdefault(repr(parts), (task, opaque))
         if first_task is not task and any(a is not b for a, b in zip(opaque, first_opaque, strict=True)):
@@ -173,9 +175,8 @@ class Replay:
     async def ask(self, scope: Scope, question: Question) -> Any:
         self._go_on(scope)
         is_placed = question.request_id is not None or asyncio.current_task() is scope.task
-        key = self._counted(
-            [scope.key, "?", question.request_id, is_placed or self._steps.task_identity([question.data])]
-        )
+        place = is_placed or self._identities.of_task() or self._identities.of([question.data])
+        key = self._counted([scope.key, "?", question.request_id, place])
         if key in self.progress.answers:
             return unpacked(self.call, self.progress.answers[key])
         return await self.branches.block(scope, key, question._replace(data=duplicate(question.data)))
