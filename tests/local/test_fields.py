@@ -3,8 +3,8 @@
 import asyncio
 import copy
 import io
+import queue
 import sys
-import threading
 from array import array
 from collections import Counter, OrderedDict, UserDict, defaultdict, deque
 from dataclasses import dataclass, field
@@ -137,7 +137,7 @@ async def test_counters_and_buffers_are_copied_whole():
 
 class Client:
     def __init__(self):
-        self.lock, self.words = threading.Lock(), []
+        self.requests, self.words = queue.Queue(), []
 
 
 @pytest.mark.parametrize("restarts", [False, True])

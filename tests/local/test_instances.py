@@ -320,7 +320,7 @@ async def test_a_document_of_the_standard_library_is_data(kind):
 
 
 @pytest.mark.parametrize("is_given", [False, True])
-async def test_data_that_is_shared_only_because_it_holds_a_lock_is_named_once_a_run_has_changed_it(is_given, caplog):
+async def test_a_client_that_the_executor_made_is_named_once_a_run_has_changed_it(is_given, caplog):
     def set_up(self, given=None):
         self.basket = given or Client()
 

@@ -9,10 +9,11 @@ import inspect
 import pickle
 import sys
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from enum import Enum
 from functools import lru_cache
 from operator import is_
+from threading import Thread
 from types import BuiltinFunctionType, FunctionType, SimpleNamespace
 from typing import Any
 
@@ -27,7 +28,7 @@ class Kind(Enum):
     CONSTANT = "never changes, so it needs no copy"
     TUPLE = "cannot change, but its items may"
     RECORD = "a container, dataclass or model"
-    PLAIN = "a class of the application: data, unless it holds a lock or a connection"
+    PLAIN = "a class of the application: data, unless it is a client, or holds a lock and may be somebody else's"
     LIBRARY = "a library's plain class: data, if it holds nothing else"
     BUFFER = "data that Python cannot look into, such as an array"
     RESOURCE = "not data"
@@ -45,13 +46,16 @@ _CONSTANT_MODULES = frozenset({"datetime", "decimal", "fractions", "ipaddress", 
 _HANDLE_MODULES = frozenset(
     {"_thread", "threading", "asyncio", "socket", "ssl", "sqlite3", "_io", "queue", "subprocess", "concurrent"}
 )
+_SHAREABLE_HANDLES = ("_thread", "threading", "asyncio.locks", "sqlite3", "_io", "concurrent.futures.thread")
+"""Those that still work if copies of their holder share them. A socket, a queue or a thread needs that very holder."""
 _STANDARD_KINDS = {
     **dict.fromkeys(("bytearray", "array", "StringIO", "BytesIO"), Kind.BUFFER),
     **dict.fromkeys(("SimpleNamespace", "UserDict", "UserList", "UserString", "ChainMap"), Kind.RECORD),
     **dict.fromkeys(("Namespace", "Element", "ElementTree"), Kind.RECORD),
 }
 _DOCUMENT_MODULES = ("email.message", "email.mime", "xml.dom.minidom", "csv", "configparser", "html", "graphlib")
-_SIGNS_OF_A_RESOURCE = ("__del__", "__enter__", "__aenter__", "aclose", "create_session")
+_SIGNS_OF_A_RESOURCE = ("__del__", "create_session")
+_SIGNS_OF_A_MANAGER = ("__enter__", "__aenter__", "aclose")
 
 
 def package_of(cls: type | FunctionType) -> str:
@@ -67,7 +71,8 @@ def is_applications(cls: type | FunctionType) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def kind_of(cls: type) -> Kind:
+def kind_of(cls: type, is_own: bool = False) -> Kind:
+    """`is_own` says that an executor made the instance, so that being a context manager does not make it a client."""
     package = package_of(cls)
     if cls in IMMUTABLE or issubclass(cls, _CONSTANTS) or package in _CONSTANT_MODULES:
         return Kind.CONSTANT
@@ -90,6 +95,8 @@ def kind_of(cls: type) -> Kind:
     if any(hasattr(cls, sign) for sign in _SIGNS_OF_A_RESOURCE):
         return Kind.RESOURCE
     libraries = [b for b in cls.__mro__ if package_of(b) not in sys.stdlib_module_names and not is_applications(b)]
+    if (libraries or not is_own) and any(hasattr(cls, sign) for sign in _SIGNS_OF_A_MANAGER):
+        return Kind.RESOURCE
     if not libraries:
         return Kind.RECORD if is_record else Kind.PLAIN
     if any(_is_service(base) for base in libraries):
@@ -182,12 +189,14 @@ class Image:
     Args:
         roots: The values.
         shared: The ids of objects that are to be left alone, whatever they are.
-        records_only: Leave plain classes alone too.
+        has_made: Tells whether the values' owner made an object itself. If so, a lock in it does not make it shared.
     """
 
     __slots__ = ("buffers", "others", "parts")
 
-    def __init__(self, roots: Iterable[Any], shared: Container[int] = (), *, records_only: bool = False) -> None:
+    def __init__(
+        self, roots: Iterable[Any], shared: Container[int] = (), has_made: Callable[[Any], bool] = lambda _: False
+    ) -> None:
         self.parts: dict[int, tuple[Any, list[Any], dict[str, Any]]] = {}
         self.buffers: dict[int, tuple[Any, bytes]] = {}
         self.others: dict[int, Any] = {}
@@ -203,13 +212,14 @@ class Image:
             if kind is Kind.BUFFER:
                 self.buffers[key] = (value, pickle.dumps(value))
                 continue
-            is_plain = kind is Kind.PLAIN or kind is Kind.LIBRARY
-            if kind is Kind.RESOURCE or (is_plain and records_only):
+            if kind is Kind.RESOURCE and (key in shared or kind_of(type(value), True) is kind or not has_made(value)):  # type: ignore[arg-type]
                 self.others[key] = value
                 continue
             items, attributes = contents_of(value)
             is_in_graph = PATTERN in attributes and attributes[PATTERN].executor_id is not None
-            if is_in_graph or (is_plain and _is_client(kind, (v for v in attributes.values() if id(v) not in shared))):
+            if is_in_graph or (
+                kind not in (Kind.RECORD, Kind.TUPLE) and _is_client(value, attributes, shared, has_made)
+            ):
                 self.others[key] = value
                 continue
             self.parts[key] = (value, items, attributes)
@@ -284,8 +294,11 @@ def _is_intact(value: Any, items: list[Any], attributes: dict[str, Any]) -> bool
     )
 
 
-def _is_client(kind: Kind, held: Iterable[Any]) -> bool:
-    classes: list[type] = [type(value) for value in held]
-    if kind is Kind.LIBRARY:
+def _is_client(value: Any, attributes: dict[str, Any], shared: Container[int], has_made: Callable[[Any], bool]) -> bool:
+    classes: list[type] = [type(held) for held in attributes.values() if id(held) not in shared]
+    if kind_of(type(value)) is Kind.LIBRARY:  # type: ignore[arg-type]
         return any(kind_of(cls) in (Kind.RESOURCE, Kind.BUFFER) for cls in classes)
-    return any(package_of(cls) in _HANDLE_MODULES and kind_of(cls) is Kind.RESOURCE for cls in classes)
+    handles = [cls for cls in classes if package_of(cls) in _HANDLE_MODULES and kind_of(cls) is Kind.RESOURCE]
+    if any(cls.__module__ not in _SHAREABLE_HANDLES or issubclass(cls, Thread) for cls in handles):
+        return True
+    return bool(handles) and not has_made(value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container
-from typing import Any
+from typing import Any, Protocol
 
 from twinflow._core.copying import IMMUTABLE
 from twinflow._core.data import (
@@ -28,16 +28,30 @@ def is_constant(value: Any) -> bool:
     return cls in IMMUTABLE or kind_of(cls) is Kind.CONSTANT
 
 
+class Ownership(Protocol):
+    """Knows which objects are an executor's own."""
+
+    def __contains__(self, key: object, /) -> bool:
+        """Whether this is the id of one that it shares."""
+
+    def has_made(self, value: Any) -> bool:
+        """Whether its code may have made an object that looks like a client."""
+
+
 class FieldsImage:
-    """Fields as they are now. `shared` holds the ids of the objects that their executor does not own."""
+    """Fields as they are now."""
 
     __slots__ = ("images", "values")
 
-    def __init__(self, values: dict[str, Any], shared: Container[int]) -> None:
+    def __init__(self, values: dict[str, Any], shared: Ownership) -> None:
         self.values = values
         self.images: dict[str, Image] = {}
         if not IMMUTABLE.issuperset(map(type, values.values())):
-            self.images = {name: Image([value], shared) for name, value in values.items() if not is_constant(value)}
+            self.images = {
+                name: Image([value], shared, shared.has_made)
+                for name, value in values.items()
+                if not is_constant(value)
+            }
 
     def differs(self, name: str, fields: dict[str, Any]) -> bool:
         """Whether the field was set, deleted or changed in place."""
@@ -45,14 +59,14 @@ class FieldsImage:
             return True
         return name in self.images and self.images[name].has_changed()
 
-    def note(self, name: str, value: Any, shared: Container[int]) -> None:
+    def note(self, name: str, value: Any, shared: Ownership) -> None:
         """Take one field as it is now."""
         self.values.pop(name, None)
         self.images.pop(name, None)
         if value is not ABSENT:
             self.values[name] = value
             if not is_constant(value):
-                self.images[name] = Image([value], shared)
+                self.images[name] = Image([value], shared, shared.has_made)
 
     def put_back(self, executor: object, keep: Container[str] = ()) -> None:
         for name in fields_of(executor):

@@ -8,6 +8,7 @@ from __future__ import annotations
 import array
 import io
 import os
+import pkgutil
 import sys
 from collections import ChainMap, Counter, UserDict, UserList, defaultdict
 from contextlib import suppress
@@ -15,7 +16,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from twinflow._core.aliases import find_aliases, restore_aliases
-from twinflow._core.data import Image, attributes_of, contents_of, fill, set_attributes
+from twinflow._core.data import Image, Kind, attributes_of, contents_of, fill, kind_of, set_attributes
 from twinflow._core.errors import WorkflowException
 from twinflow._core.field_images import FieldsImage, fields_of
 from twinflow._core.patterns import Pattern
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 _SHARED, _BUFFER = "twinflow:shared-object", "twinflow:buffer"
 """These begin the tuples that stand for an object which every process makes for itself, and for a buffer."""
+_LOCKS = {"_thread.lock": "threading:Lock", "_thread.RLock": "threading:RLock", "asyncio.locks.Lock": "asyncio:Lock"}
 
 
 class Fields:
@@ -47,6 +49,9 @@ class Fields:
 
     def __contains__(self, key: object) -> bool:
         return key == id(self.executor) or key in self.pattern
+
+    def has_made(self, value: Any) -> bool:
+        return self.pattern.has_made(value)
 
     def image(self) -> FieldsImage:
         return FieldsImage(fields_of(self.executor), self)
@@ -85,7 +90,7 @@ class Fields:
             if baseline.differs(name, fields):
                 is_in_place = value is baseline.values.get(name) and name in baseline.images
                 try:
-                    image = Image([value], markers)
+                    image = Image([value], markers, self.has_made)
                     changed[name] = codec.encode(_saveable(value, image, markers, is_in_place), f"the field {name}")
                     images[name] = image
                     in_place += [name] * is_in_place
@@ -144,12 +149,19 @@ class Fields:
 def _saveable(value: Any, image: Image, markers: dict[int, Any], is_in_place: bool) -> Any:
     stand_ins = {key: markers[key] for key in image.others.keys() & markers.keys()}
     stand_ins |= {key: _described(buffer) for key, (buffer, _) in image.buffers.items()}
+    if image.parts:
+        stand_ins = {key: lock for key, other in image.others.items() if (lock := _described_lock(other))} | stand_ins
     # The constructor makes these again, so only their contents need saving. A default factory cannot be saved.
     if is_in_place and isinstance(value, defaultdict):
         stand_ins[id(value)] = {}
-    elif is_in_place and type(value) in (UserDict, UserList, ChainMap):
+    elif is_in_place and (type(value) in (UserDict, UserList, ChainMap) or _is_manager(value, image)):
         stand_ins[id(value)] = SimpleNamespace()
     return image.copy(value, stand_ins) if stand_ins else value
+
+
+def _is_manager(value: Any, image: Image) -> bool:
+    """Whether it is data only because the executor made it. A checkpoint may not name such a class."""
+    return id(value) in image.parts and kind_of(type(value)) is Kind.RESOURCE  # type: ignore[arg-type]
 
 
 def _poured(loaded: Any, own: Any, made: Image, done: set[int]) -> Any:
@@ -184,7 +196,15 @@ def _described(buffer: Any) -> Any:
     return buffer
 
 
+def _described_lock(value: Any) -> tuple[str, ...] | None:
+    """For one that guards a session's own data. Nobody holds it between turns, so a new one serves as well."""
+    cls = type(value)
+    return (_BUFFER, "lock", name) if (name := f"{cls.__module__}.{cls.__name__}") in _LOCKS else None
+
+
 def _buffer(kind: str, *parts: Any) -> Any:
+    if kind == "lock":
+        return pkgutil.resolve_name(_LOCKS[parts[0]])()
     if kind == "array":
         return array.array(*parts)
     if kind == "numpy":

@@ -9,6 +9,7 @@ from __future__ import annotations
 import logging
 import os
 import threading
+from collections.abc import Mapping
 from copy import deepcopy
 from functools import wraps
 from inspect import ismemberdescriptor
@@ -26,13 +27,13 @@ from twinflow._core.data import (
 )
 from twinflow._core.field_images import FieldsImage, fields_of, is_constant
 from twinflow._core.relinking import relinked
-from twinflow._core.sharing import named_by_constructors, with_parts
+from twinflow._core.sharing import named_by_code, named_by_constructors, with_parts
 from twinflow._core.stand_ins import ABSENT, finders_of, make_stand_in, own_attributes, write_past_stand_in
 
 _LARGE = 10_000
 _IS_SHARED = (
-    "The field %r of %r has a %s, which holds a lock or a connection, so all sessions share it, and a run has changed "
-    "it. If that is one session's data, make the executor with a factory. If not, pass the object to the constructor."
+    "The field %r of %r has a %s, which counts as a client, so all sessions share it, and a run has changed it. "
+    "If that is one session's data, make the executor with a factory. If not, pass the object to the constructor."
 )
 _IS_LARGE = (
     "The field %r of %r holds %d objects, which each session copies. If sessions only read it, pass it to the "
@@ -58,6 +59,8 @@ class Pattern:
     """What was found not to lead back to the instance."""
     _flat: dict[str, Any] | None = None
     """Set if all its data is in lists, dicts and sets that hold no further data, as most is: an unused copy of each."""
+    _named: Mapping[type, dict[int, Any] | None] = {}
+    """By class, the instances that its code can reach by name, or None if it does not name the class."""
     _clients: tuple[tuple[str, Any, FieldsImage], ...] = ()
     """The application's own objects that count as clients, though it did not pass them in: field, object and image."""
 
@@ -89,6 +92,15 @@ class Pattern:
         if self._shared is None:
             self._shared = {id(each): each for each in (*with_parts(self._given), *named_by_constructors(self._class))}
         return key == self._owner or key in self._shared
+
+    def has_made(self, value: Any) -> bool:
+        """Whether its code names the object's class, and cannot reach the object itself by name."""
+        if (cls := type(value)) not in self._named:
+            named = list(named_by_code(self._class, self._given))
+            is_named = any(each is cls for each in named)
+            found = {id(each): each for each in named if type(each) is cls} if is_named else None
+            self._named = {**self._named, cls: found}
+        return (others := self._named[cls]) is not None and id(value) not in others
 
     @property
     def given(self) -> tuple[Any, ...]:
@@ -210,7 +222,7 @@ class Pattern:
         return baseline
 
     def _warn_of_changed_clients(self) -> None:
-        """Nothing tells a client that keeps a count from one user's data that has a lock, so the program must say."""
+        """Nothing tells a client that keeps a count from one user's data that has a socket, so the program must say."""
         for name, client, image in self._clients:
             now = attributes_of(client)
             if any(image.differs(each, now) for each in now):

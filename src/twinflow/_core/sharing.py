@@ -3,7 +3,7 @@
 import builtins
 import dis
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from types import CodeType, FunctionType
@@ -31,18 +31,34 @@ def with_parts(given: tuple[Any, ...]) -> Iterator[Any]:
                     level += (*items, *attributes.values())
 
 
-def named_by_constructors(cls: type) -> Iterator[Any]:
+def named_by_constructors(cls: type) -> Iterable[Any]:
     """What the constructors can reach by name: globals, outer variables, their attributes, and what getters return."""
-    level: list[Any] = list(_constructors_that_name(cls))
-    if not level:
-        return
+    return _named_by(list(_constructors_that_name(cls)), _reached_from)
+
+
+def named_by_code(cls: type, given: tuple[Any, ...]) -> Iterable[Any]:
+    """The same for all its methods, and those of the application's classes that they name, which it may thus make."""
+
+    def reached_from(value: Any, names: set[str]) -> Iterator[Any]:
+        yield from _reached_from(value, names)
+        for base in value.__mro__ if isinstance(value, type) else ():
+            if is_applications(base) and package_of(base) != "twinflow":
+                for member in vars(base).values():
+                    yield getattr(member, "fget", None) or getattr(member, "func", member)
+
+    return _named_by([cls, *given], reached_from, 3 * _DEPTH)
+
+
+def _named_by(
+    level: list[Any], reached_from: Callable[[Any, set[str]], Iterator[Any]], depth: int = _DEPTH + 2
+) -> Iterable[Any]:
     names: set[str] = set()
-    found: dict[int, Any] = {}
-    for _ in range(_DEPTH + 2):
-        found |= {id(value): value for value in level}
+    found = {id(value): value for value in level}
+    for _ in range(depth if level else 0):
         names.update(name for value in level if type(value) is FunctionType for name in value.__code__.co_names)
-        level = [each for value in level for each in _reached_from(value, names) if id(each) not in found]
-    yield from (*found.values(), *level)
+        reached = {id(each): each for value in level for each in reached_from(value, names) if id(each) not in found}
+        found, level = found | reached, list(reached.values())
+    return found.values()
 
 
 @lru_cache(maxsize=1024)
@@ -74,11 +90,22 @@ def _reached_from(value: Any, names: set[str]) -> Iterator[Any]:
             yield from held.values() if type(held) is dict else (held,)
     elif type(value) is dict:
         # A registry of services. Its containers are left out, since they may be a template that each session fills in.
-        yield from (each for each in value.values() if _kind(each) is Kind.PLAIN) if len(value) <= _WIDTH else ()
+        yield from (
+            (each for each in value.values() if _kind(each) in (Kind.PLAIN, Kind.RESOURCE))
+            if len(value) <= _WIDTH
+            else ()
+        )
     elif not hasattr(type(value), "_twinflow_slots"):  # An executor's fields are its own.
         with suppress(Exception):  # It has no dictionary, or is a proxy for something that is not there yet.
             attributes = vars(value)
-            yield from (attributes[name] for name in names if name in attributes and name != "__init__")
+            read = names | _names_in_methods(type(value), names)
+            yield from (attributes[name] for name in read if name in attributes and name != "__init__")
+
+
+def _names_in_methods(cls: type, names: set[str]) -> set[str]:
+    """The attributes that its named methods use, as a container of services does to keep those that it has made."""
+    methods = [vars(base)[name] for base in cls.__mro__ for name in names & vars(base).keys() if name != "__init__"]
+    return {name for method in methods if type(method) is FunctionType for name in method.__code__.co_names}
 
 
 @lru_cache(maxsize=1024)

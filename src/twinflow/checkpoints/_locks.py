@@ -95,7 +95,9 @@ class _FileLocks(Locks):
         with self._mutex:
             if key in self._held:
                 return True
-            if not self._path.exists():
+            try:
+                self._path.stat()  # From Python 3.14, `exists` takes any error for absence.
+            except FileNotFoundError:
                 return False
             try:
                 return _is_locked(self._open(), _offset_of(key))
