@@ -113,8 +113,6 @@ def test_a_session_that_lost_spans_neither_differs_nor_passes_in_part():
     build, other, own = referred_loan()
     whole = [*build, *other, *own]
     for place, span in enumerate(own):
-        if span.attributes.get("message.source_id") == "decide":
-            continue  # The last send went nowhere, so no other span tells of it.
         lost = [*build, *other, *own[:place], *own[place + 1 :]]
         assert verdict(diff(lost, whole)) != "differs", span.name
         assert len(extract_facts(lost).sessions) == 2, span.name

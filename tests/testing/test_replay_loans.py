@@ -103,6 +103,12 @@ def test_a_planted_mistake_is_caught_or_else_listed_as_unreached(load, old, new,
         assert (executor,) in [part.executors for part in only_approved.unreached if part.kind == "executor"]
 
 
+def test_a_lost_span_of_the_agent_hides_no_mistake_in_its_instructions(load):
+    spans = [span for span in traces(0, 5) if not span.name.startswith("invoke_agent")]
+    result = replay(spans, load(planted("in two sentences", "in one sentence")).build)
+    assert "has lost a span" in result.comparison.unchecked[0].reason
+
+
 def traces_of(port, profile, numbers):
     """What the port records on the inputs of those traces, which no person has to answer."""
     with capture_spans(profile, enable_sensitive_data=True) as capture:

@@ -15,7 +15,7 @@ import pytest
 from attrs import evolve
 
 from tests.testing.test_replay_doubts import verdict
-from tests.testing.test_replay_mistakes import giving, in_csharp
+from tests.testing.test_replay_mistakes import Access, giving, in_csharp
 from twinflow.testing import replay_async
 from twinflow.traces import scaffold
 
@@ -102,11 +102,6 @@ class Collections:
 class Tuples:
     value: Any
     old: tuple[int, str]
-
-
-class Access(Flag):
-    READ = auto()
-    WRITE = auto()
 
 
 class State(Enum):

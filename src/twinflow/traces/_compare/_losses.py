@@ -1,13 +1,14 @@
 """Signs that a trace holds only part of a session: it was exported in flight, or a span was lost on the way."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 
 from twinflow.traces._facts._model import Facts, Run, Session
 from twinflow.traces._facts._vocabulary import operation_of
-from twinflow.traces._spans._span import Span
 from twinflow.traces._values._payloads import request_id_in
 from twinflow.traces._words import quoted
+
+_DELIVERED = frozenset({"delivered"})
 
 
 def cut_short(session: Session, trace: Facts, *, or_maybe: bool = True) -> str | None:
@@ -29,7 +30,7 @@ def _missing_relatives(session: Session, runs: list[Run], trace: Facts) -> Itera
         yield "one of its runs has no span"
     steps = [span for run in runs for span in run.step_spans]
     sends = [message.span for run in runs for message in run.messages if message.span]
-    if any(_is_orphan(span, trace) for span in steps + sends):
+    if any(map(trace.lacks_parent, steps + sends)):
         yield "a span's parent is missing"
     if any(_holds_stray(run, trace) for run in session.runs if trace.strays):
         yield "some of its spans have no parent"
@@ -38,15 +39,12 @@ def _missing_relatives(session: Session, runs: list[Run], trace: Facts) -> Itera
         for link in span.links:
             if link.key not in trace.spans and (link.trace_id == span.trace_id or not is_resumed):
                 yield "a link leads to no span"
-    ports = [h for run in session.runs for h in run.handlings if h.is_port and h.input and not is_resumed]
-    asked = {request_id_in(handling.output) for handling in ports if handling.trigger != "response"}
-    for handling in ports if session.engine == "dotnet" else ():
-        if handling.trigger == "response" and request_id_in(handling.input) not in asked:
-            yield f"{quoted(handling.executor)} has no span for a request that was answered"
-
-
-def _is_orphan(span: Span, trace: Facts) -> bool:
-    return span.parent_key is not None and span.parent_key not in trace.spans
+    if session.engine == "dotnet" and len(session.runs) > 1 and not is_resumed:
+        ports = [h for run in session.runs for h in run.handlings if h.input and h.is_port]
+        asked = {request_id_in(handling.output) for handling in ports if handling.trigger != "response"}
+        for handling in ports:
+            if handling.trigger == "response" and request_id_in(handling.input) not in asked:
+                yield f"{quoted(handling.executor)} has no span for a request that was answered"
 
 
 def _holds_stray(run: Run, trace: Facts) -> bool:
@@ -55,7 +53,7 @@ def _holds_stray(run: Run, trace: Facts) -> bool:
     parent = trace.spans.get(span.parent_key) if span and span.parent_key else None
     if parent and operation_of(parent) == "session":
         span = parent
-    if span is None or _is_orphan(span, trace):
+    if span is None or trace.lacks_parent(span):
         return False
     strays = trace.strays.get(span.trace_id, ())
     return any(session is not run.session and span.start_ns <= s.start_ns < span.end_ns for session, s in strays)
@@ -85,25 +83,28 @@ def _missing_steps(session: Session, runs: list[Run], trace: Facts, or_maybe: bo
 
 def _unrouted(run: Run) -> Iterator[str]:
     """Each edge that leaves an executor has a span for each of its messages."""
-    if run.graph is None:
-        return
-    routed = Counter(routing.source for routing in run.routings if not routing.is_external)
-    for source, count in Counter(message.source for message in run.messages).items():
-        if routed[source] < count * len(run.graph.edges_from.get(source or "", ())):
-            yield f"an edge has no span for a message from {quoted(source)}"
+    edges = run.graph.edges_from if run.graph else {}
+    due: dict[str | None, int] = defaultdict(int)
+    for message in run.messages:
+        due[message.source] += len(edges.get(message.source or "", ()))
+    for routing in run.routings:
+        due[routing.source] -= not routing.is_external
+    return (f"an edge has no span for a message from {quoted(source)}" for source, count in due.items() if count > 0)
 
 
 def _unhandled(runs: list[Run], or_maybe: bool) -> Iterator[str]:
-    delivered = [routing for run in runs for routing in run.routings if routing.verdicts == {"delivered"}]
+    routings = [routing for run in runs for routing in run.routings]
     # A .NET join drops what its target refuses, and its span need not say so.
-    joins = [routing for run in runs for routing in run.routings if routing.is_join]
-    choosy = {routing.target for routing in joins if routing.refused or not or_maybe}
-    given: Counter[str] = Counter()
-    for routing in delivered:
-        for target in filter(None, routing.reached or [routing.target]):
-            given[target] += 1 if target in choosy else len(routing.released) or 1
-    handled = Counter(h.executor for run in runs for h in run.handlings for _ in range(len(h.inputs) or 1))
-    yield from map(quoted, given - handled)
-    for routing in delivered:
+    choosy = {routing.target for routing in routings if routing.refused}
+    due: dict[str | None, int] = defaultdict(int)
+    for routing in routings:
+        if routing.verdicts != _DELIVERED:
+            continue
+        for target in routing.reached or (routing.target,):
+            due[target] += (or_maybe and target not in choosy and len(routing.released)) or 1
         if not (routing.target or routing.is_join) and (sent := routing.message) and sent.span and not sent.receivers:
             yield f"the executor after {quoted(routing.source)}"
+    for run in runs:
+        for handling in run.handlings:
+            due[handling.executor] -= len(handling.inputs) or 1
+    yield from (quoted(target) for target, count in due.items() if target and count > 0)

@@ -290,19 +290,28 @@ class Facts:
         return frozenset(reading.operation for reading in self.readings)
 
     @cached_property
-    def strays(self) -> dict[str, list[tuple[Session, Span]]]:
-        """By trace id, each run that hangs from a missing span, with its session and its first span."""
-        strays: dict[str, list[tuple[Session, Span]]] = {}
-        for run in self.runs:
-            span = run.span or next(iter(run.step_spans), None)
-            if span and span.parent_key and span.parent_key not in self.spans:
-                strays.setdefault(span.trace_id, []).append((run.session, span))
+    def strays(self) -> dict[str, list[tuple[Session | None, Span]]]:
+        """By trace id, what hangs from a missing span: each run's first span, with its session, and agents' spans."""
+        found: list[tuple[Session | None, Span | None]] = [
+            (run.session, run.span or next(iter(run.step_spans), None)) for run in self.runs
+        ]
+        if len(self.spans) > len(self.readings):
+            found += [(None, span) for span in self.spans.values() if span.name.startswith(("chat ", "execute_tool "))]
+        strays: dict[str, list[tuple[Session | None, Span]]] = {}
+        for session, span in found:
+            if span and self.lacks_parent(span):
+                strays.setdefault(span.trace_id, []).append((session, span))
         return strays
+
+    def lacks_parent(self, span: Span) -> bool:
+        """Whether it has a parent that is not among the spans."""
+        return span.parent_id is not None and (span.trace_id, span.parent_id) not in self.spans
 
     @cached_property
     def runtimes(self) -> frozenset[str]:
         """Those of the profiles under which the spans were first emitted."""
-        return frozenset(reading.origin.runtime for reading in self.readings if reading.operation == "handle")
+        kinds = {id(reading.told): reading for reading in self.readings}.values()  # Like spans share what they tell.
+        return frozenset(reading.origin.runtime for reading in kinds)
 
     @cached_property
     def profiles(self) -> list[str]:
