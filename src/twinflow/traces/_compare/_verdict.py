@@ -75,7 +75,7 @@ class Comparison:
 
     @property
     def alike(self) -> bool:
-        """Whether all sessions and outputs were checked, and only spelling and the runtimes' known ways differ."""
+        """Whether there were facts, all was checked, and only spelling and the runtimes' known ways differ."""
         return bool(self.facts_compared) and not (self.divergences or self.unchecked or self.unseen_outputs)
 
     @property
@@ -85,7 +85,7 @@ class Comparison:
 
     @property
     def identical(self) -> bool:
-        """Whether nothing differs but spelling, as must hold for one run under two profiles."""
+        """Whether all was checked and only spelling differs, as must hold for one run under two profiles."""
         return not self.unchecked and all(found.cause == "spelling" for found in self.differences)
 
     def __str__(self) -> str:
