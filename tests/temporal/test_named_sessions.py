@@ -77,6 +77,30 @@ async def test_the_same_message_finishes_failed_work_and_another_drops_it(cluste
     assert sorted(played) == [f"{deed} {number}" for deed in ("charge", "sibling") for number in (1, 2, 3)]
 
 
+async def test_work_that_recorded_too_much_to_keep_is_not_resumed_and_gives_way_to_another_message(cluster):
+    charged = []
+
+    async def charge(size):
+        charged.append(size)
+        return "x" * size
+
+    async def pay(size, ctx):
+        await step(ctx, "charge", charge, size)
+        if len(charged) == 1:
+            raise ConnectionError
+        await ctx.output(size)
+
+    async with cluster.serving(Flow("python").step("a", pay).build()) as client:
+        session = client.session(cluster.queue)
+        assert isinstance(await error_of(session.run(600_000)), ConnectionError)
+        for _ in range(2):
+            error = await error_of(session.run(600_000))
+            assert (type(error), "would repeat its steps" in str(error)) == (PayloadError, True)
+        assert (await session.run(1)).outputs == [1]
+        await session.end()
+    assert charged == [600_000, 1]
+
+
 async def test_a_new_message_does_not_lose_an_answer_whose_work_failed(cluster):
     outages = [ConnectionError(), ConnectionError()]
 

@@ -46,6 +46,7 @@ RESULT = "With its messages, outputs, state and saved fields, it"
 _NO_POLICY = Policy()
 _MAX_JOURNAL = 500_000
 """What a failed turn may leave with its session for `resume`. The failure itself must always fit beside it."""
+_LOST_JOURNAL: list[Json] = [{"path": [], "steps": {}, "is_lost": True}]
 
 
 class Attempt(Stage):
@@ -221,6 +222,12 @@ class Attempt(Stage):
         """Give the turn its recorded steps, and a sub-workflow the state that earlier attempts brought it to."""
         if not self.recorder.journal:
             return
+        if self.recorder.journal == _LOST_JOURNAL:
+            raise PayloadError(
+                f"The failed turn of {self.turn.executor_id!r} had recorded more than {_MAX_JOURNAL:,} bytes, which "
+                "Temporal could not keep, so resuming it would repeat its steps. Send another message or answer in its "
+                "place, or end the session. Have steps return the keys of large data."
+            )
         session, key = Session(self.graph, self.session_id), self.turn.executor_id
         session.turns = [self.turn]
         if isinstance(actor, SubWorkflow):
@@ -262,8 +269,7 @@ class Attempt(Stage):
             result["retries"] = self.recorder.retries
         if failure is not None and self._order.get("is_named") and self.recorder.journal:
             journal = orjson.dumps(self.recorder.journal)
-            if len(journal) <= _MAX_JOURNAL:
-                result["journal"] = journal
+            result["journal"] = journal if len(journal) <= _MAX_JOURNAL else orjson.dumps(_LOST_JOURNAL)
         packed = pack(result, self.produced, compress=False)
         refuse_if_large(size_of(packed), RESULT)
         return packed
