@@ -34,6 +34,7 @@ class UndoingInvocation(Invocation):
         self, live: LiveSession, command: Command, events: EventSink, feed: Feed | None, parent: Call | None
     ) -> None:
         super().__init__(live, command, events, feed, parent)
+        self._loop = asyncio.get_running_loop()  # Before Python 3.12, finding it is a system call.
         self._playing: dict[Turn, object] = {}
         """The turns under way, each with its task."""
         self._undos: dict[Turn, Undo] = {}
@@ -62,7 +63,7 @@ class UndoingInvocation(Invocation):
         is_only_try = self.command.may_be_left and not self.pending and len(self.session.turns) == 1
         if (attempt is not None or not is_only_try) and Undo.is_needed(turn, actor):
             self._undo_of(turn)
-        self._playing[turn], turn.is_finished = asyncio.current_task(), False
+        self._playing[turn], turn.is_finished = asyncio.current_task(self._loop), False
         try:
             await (attempt or play_turn(self, turn))
             if self.is_saved and turn.failure is None:
