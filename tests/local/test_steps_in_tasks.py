@@ -6,6 +6,7 @@ import random
 import time
 from dataclasses import dataclass
 from functools import partial
+from pathlib import PurePath
 from uuid import uuid4
 
 import pytest
@@ -119,14 +120,29 @@ async def through_a_limiter(ctx, shop, items):
     return await all_of(limited(buy(item)) for item in items)
 
 
-async def by_workers(ctx, shop, items, names):
+async def by_workers(ctx, shop, items, names, more=lambda name: ()):
     async def work(name):
         for item in queue:
             await shop.pause()
-            receipts[item] = await ctx.step("pay", shop.pay, item)
+            receipts[item] = await ctx.step("pay", shop.pay, item, *more(name))
 
     queue, receipts = iter(items), {}
     await all_of(map(work, names))
+    return [receipts[item] for item in items]
+
+
+async def with_temporary_files(ctx, shop, items):
+    async def upload(path):
+        await shop.pause()
+        return await ctx.step("pay", lambda path: shop.pay(path.name), path)
+
+    directory = PurePath("tmp", uuid4().hex[:8])
+    return await all_of(upload(directory / item) for item in items)
+
+
+async def as_they_come(ctx, shop, items):
+    order = shop.random.sample(items, len(items))
+    receipts = dict(zip(order, await all_of([ctx.step("pay", shop.pay, item) for item in order]), strict=True))
     return [receipts[item] for item in items]
 
 
@@ -182,8 +198,11 @@ WAYS = {
     **{each.__name__: each for each in (with_fresh_step_arguments, with_fresh_task_arguments, with_no_task_arguments)},
     **{each.__name__: each for each in (with_closures, in_another_order, with_only_the_unpaid, through_a_limiter)},
     **{each.__name__: each for each in (by_clients, with_records_that_change, with_a_step_that_takes_nothing)},
+    **{each.__name__: each for each in (with_temporary_files, as_they_come)},
     "by equal workers": partial(by_workers, names=[None] * 3),
     "by named workers": partial(by_workers, names=["a", "b", "c"]),
+    "by workers with new ids": partial(by_workers, names=["a", "b", "c"], more=lambda name: [uuid4()]),
+    "by workers that sign": partial(by_workers, names=["a", "b", "c"], more=lambda name: [name]),
 }
 
 
@@ -241,10 +260,28 @@ async def test_a_wrong_guess_fails_the_turn_even_if_it_is_caught_and_the_next_at
     session = replicas(store, lambda: Flow("python", name="w").step("a", act).build().session("s"))
     with pytest.raises(ConnectionError):
         await session().run(1, checkpoint_storage=store)
-    with pytest.raises(WorkflowException, match="step 'pay' in another order"):
+    with pytest.raises(WorkflowException, match="came in another order"):
         await session().resume(checkpoint_storage=store)
     assert (await session().resume(checkpoint_storage=store)).get_outputs() == [[["MILK"], ["TEA"]]]
     assert paid == ["tea", "milk"]
+
+
+async def test_tasks_that_nothing_lasting_tells_apart_are_refused_and_repeat_nothing():
+    sent, moods = [], ["Dear", "Hello"]
+
+    async def act(names, ctx):
+        async def send(text):
+            return await ctx.raw.step("send", sent.append, text)
+
+        mood = moods.pop()
+        await asyncio.gather(*(send(f"{mood} {name}") for name in names), return_exceptions=True)
+        if moods:
+            raise ConnectionError
+
+    flow = Flow("python").step("a", act).policy(retry=Retry(2, delay=0))
+    with pytest.raises(WorkflowException, match="not known which have run"):
+        await flow.build().run(("ann", "bob"))
+    assert sorted(sent) == ["Hello ann", "Hello bob"]
 
 
 async def test_a_functions_workers_may_share_out_a_queue_in_another_way_in_a_replay():

@@ -80,8 +80,8 @@ class Stage(ABC):
     def note_step(self) -> None:
         """A turn is about to start a recorded step."""
 
-    async def record_step(self, turn: Turn, key: str) -> None:
-        """Make what `turn.steps` has under that key last."""
+    async def record_step(self, turn: Turn, *keys: str) -> None:
+        """Make what `turn.steps` has under those keys last."""
 
     def spend(self, turn: Turn, executor_id: str, model: str, counts: Counts) -> bool:
         """Count the tokens of this turn, or of a workflow that it runs. Returns whether a metric has them."""

@@ -243,14 +243,14 @@ class Resumable(UndoingInvocation):
         elif self.session.unfinished is not None:
             self.session.unfinished.has_steps = True
 
-    async def record_step(self, turn: Turn, key: str) -> None:
+    async def record_step(self, turn: Turn, *keys: str) -> None:
         if self.recorder is not None and turn in self._playing and turn.steps is not None:
             is_early = self.parent is None and len(turn.steps) <= self.live.engine.checkpointed_steps
             if is_early or self._saving_step.locked():
                 async with self._saving_step:
                     await self._checkpoint([turn])
                 return
-            self.recorder.note(self.path, {"turn": turn.executor_id, "steps": {key: turn.steps[key]}})
+            self.recorder.note(self.path, {"turn": turn.executor_id, "steps": {key: turn.steps[key] for key in keys}})
             await self.recorder.flush()
 
     def before_request(self, turn: Turn, request: Request) -> None:

@@ -1,7 +1,8 @@
 """Recorded steps: side effects whose results are kept on their turn, so that playing it again does not repeat them.
 
 A step is known by its *lane*, its name and its place among that lane's steps of the name. A lane is code that runs in
-order: the handler itself, or the function of an outer step. `task_steps` matches those of the tasks that they start.
+order: the handler itself, or the function of an outer step. Where a turn may be played again, `matching`
+allows for another order, and for the tasks that a lane starts.
 """
 
 import asyncio
@@ -22,7 +23,8 @@ from twinflow._core.raised import describe_error, revive_error
 from twinflow._core.session import Session
 from twinflow._core.turn import Turn
 from twinflow._core.wire import Codec
-from twinflow._local.task_steps import TaskSteps
+from twinflow._local.matching import Matcher
+from twinflow._local.matching.notes import NOTE
 
 
 class _Running(NamedTuple):
@@ -70,14 +72,13 @@ def run_step(
     steps = call.steps = call.steps or Steps(call)
     lane, is_in_order = (f"{steps.message}\0name {name}", True) if by_name else steps.lane()
     threaded = threaded and not iscoroutinefunction(function)
-    if is_in_order:
-        key, note = steps.next_key(lane, name), None
-    elif call.stage.is_resumable:
-        key, note = steps.in_tasks.key_for(lane, name, function, args, kwargs)
+    if by_name or not (call.stage.is_resumable or call.stage.is_saved):
+        key, is_noted_first = steps.next_key(lane if is_in_order else f"{lane}task", name), False
     else:
-        key, note = steps.next_key(f"{lane}task", name), None
+        find = steps.matcher.key_in_order if is_in_order else steps.matcher.key_in_task
+        key, is_noted_first = find(lane, name, function, args, kwargs)
     lane = lane if is_in_order else f"{lane}task {id(asyncio.current_task())}"
-    return steps.run(lane, key, name, lambda: function(*args, **kwargs), threaded, note)
+    return steps.run(lane, key, name, lambda: function(*args, **kwargs), threaded, is_noted_first)
 
 
 class _Raised(list[Any]):
@@ -95,7 +96,7 @@ class Steps:
         self._records = call.turn.steps = {} if call.turn.steps is None else call.turn.steps
         self.message = call.number if call.message.answers is None else call.message.answers.id
         self._counts: Counter[tuple[str, str]] = Counter()
-        self._in_tasks: TaskSteps | None = None
+        self._matcher: Matcher | None = None
         self._errors: dict[str, Exception] = {}
         self._caught: dict[str, list[str]] = {}
         """By lane, the keys of the steps that raised since it last recorded one."""
@@ -108,25 +109,25 @@ class Steps:
         return f"{self.message}\0", call.stage.is_turns_task(call.turn)
 
     @property
-    def in_tasks(self) -> TaskSteps:
-        self._in_tasks = self._in_tasks or TaskSteps(self._call, self._records)
-        return self._in_tasks
+    def matcher(self) -> Matcher:
+        self._matcher = self._matcher or Matcher(self._call, self._records)
+        return self._matcher
 
     def check_matched(self) -> None:
-        """A handler that has caught the error of a mix-up must not go on, or finish."""
-        if self._in_tasks is not None and self._in_tasks.mix_up is not None:
-            raise self._in_tasks.mix_up
+        """A handler that has caught the matcher's refusal must neither go on nor finish."""
+        if self._matcher is not None and self._matcher.refusal is not None:
+            raise self._matcher.refusal
 
     def next_key(self, lane: str, name: str) -> str:
         self._counts[lane, name] += 1
         return f"{lane}\0{name}\0{self._counts[lane, name]}"
 
     async def run(
-        self, lane: str, key: str, name: str, function: Callable[[], Any], threaded: bool, note: str | None = None
+        self, lane: str, key: str, name: str, function: Callable[[], Any], threaded: bool, is_noted_first: bool = False
     ) -> Any:
         stage, records = self._call.stage, self._records
-        if note is not None and stage.is_saved:
-            await stage.record_step(self._call.turn, note)  # So that it has the same key after a crash.
+        if is_noted_first and stage.is_saved:
+            await stage.record_step(self._call.turn, key + NOTE)
         self.check_matched()
         where = f"the result of the step {name!r} of {self._call.turn.executor_id!r}"
         if not isinstance(records.get(key), Future | None):
@@ -150,7 +151,7 @@ class Steps:
         except WorkflowException as error:
             records[key] = f"The step has run, and will not run again. {error}"
         for each in (*keys, key):
-            await stage.record_step(self._call.turn, each)
+            await stage.record_step(self._call.turn, each, *[each + NOTE] * (each + NOTE in records))
         return self._recorded(key, where) if isinstance(records[key], str) else result
 
     def pass_errors(self, ended: str, lane: str) -> None:

@@ -109,9 +109,9 @@ class Attempt(Stage):
     def is_turns_task(self, turn: Turn) -> bool:
         return asyncio.current_task() is self._task
 
-    async def record_step(self, turn: Turn, key: str) -> None:
+    async def record_step(self, turn: Turn, *keys: str) -> None:
         assert turn.steps is not None
-        self.recorder.note((), {"turn": turn.executor_id, "steps": {key: turn.steps[key]}})
+        self.recorder.note((), {"turn": turn.executor_id, "steps": {key: turn.steps[key] for key in keys}})
         await self.recorder.flush()
 
     async def record_threads(self) -> None:

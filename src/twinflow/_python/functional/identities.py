@@ -10,7 +10,7 @@ from twinflow._core.data import Kind, kind_of
 from twinflow._core.digests import digest_of
 from twinflow._core.errors import WorkflowException
 from twinflow._core.wire import Codec
-from twinflow._local.subjects import frame_of, is_worker, variables_of
+from twinflow._local.matching.frames import frame_of, is_worker, variables_of
 
 
 class Identities:

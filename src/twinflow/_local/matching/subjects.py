@@ -1,0 +1,124 @@
+"""Tells what a task or a step works on, as digests that can be saved, and compared in another process."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import PurePath
+from types import CoroutineType, FrameType, FunctionType, MethodType
+from typing import Any
+
+from twinflow._core.copying import IMMUTABLE
+from twinflow._core.data import Kind, attributes_of, kind_of, package_of
+from twinflow._core.digests import digest_of
+from twinflow._core.errors import WorkflowException
+from twinflow._core.wire import Codec
+from twinflow._local.matching.frames import Variables, bound_to, by_position, frame_of, variables_of
+
+Pair = tuple[str, str]
+"""A variable's name, and the digest of its value."""
+Subject = frozenset[Pair]
+FUNCTION = "()"
+"""It stands in place of a variable's name, beside the name of a task's function."""
+
+_DEPTH = 3
+"""How many functions and coroutines, one inside another, are looked into."""
+_WIDTH = 32
+"""A record with at most this many fields has a digest for each, so that a change to one leaves the rest equal."""
+_SMALL = 10_000
+_COMMON, _NEW = "#", "~"
+_TIME_OR_ID = re.compile(r"[0-9a-fA-F-]{16,64}|\d{4}-\d\d-\d\d[T ]\d\d:.{,30}|1\d{9,18}(\.\d+)?")
+
+
+def is_common(digest: str) -> bool:
+    """Whether it is of a value that turns up anywhere by chance, such as a small number."""
+    return digest[0] == _COMMON
+
+
+def looks_new(pair: Pair) -> bool:
+    """Whether the value has the form of a time or a random id."""
+    return pair[1][0] == _NEW
+
+
+class Subjects:
+    """Those of one attempt at one message."""
+
+    def __init__(self, codec: Codec) -> None:
+        self._codec = codec
+        self._kept: dict[int, tuple[Any, list[Pair]]] = {}
+        """Tasks' values and long containers, as they first were. Many calls may share one, and may change it."""
+
+    def of_task(self, frame: FrameType | None) -> Subject:
+        return frozenset([(FUNCTION, frame.f_code.co_name if frame else "task"), *self._of_frame(frame, _DEPTH)])
+
+    def of_step(
+        self, function: Callable[..., Any], args: Iterable[Any], kwargs: Mapping[str, Any], task: object = None
+    ) -> Subject:
+        """It leaves out the texts in the code of `task`, since every task of that function passes the same."""
+        literals = frame.f_code.co_consts if (frame := frame_of(task)) else ()
+        given = by_position(args) | dict(kwargs)
+        given = {name: value for name, value in given.items() if type(value) is not str or value not in literals}
+        if isinstance(function, MethodType) and id(function.__self__) in self._kept:
+            given["self"] = function.__self__
+        return frozenset(self._pairs(given, _DEPTH) or self._pairs({"function": function}, _DEPTH))
+
+    def within(self, value: Any) -> set[str]:
+        """The digests of a value and of all its parts."""
+        parts = [self._encoded(value)]
+        for part in parts:
+            parts += part if type(part) is list else _fields(part).values()
+            parts += part["value"] if type(part) is dict and type(part.get("value")) is list else ()
+        return set(map(_digest, parts))
+
+    def _of_frame(self, frame: FrameType | None, depth: int) -> list[Pair]:
+        # Outer variables are often counters, so they count only if the arguments say nothing.
+        given, outer = variables_of(frame)
+        return self._pairs(given, depth, keeps=True) or self._pairs(outer, depth, keeps=True)
+
+    def _pairs(self, variables: Variables, depth: int, *, keeps: bool = False) -> list[Pair]:
+        pairs: list[Pair] = []
+        for name, value in variables.items() if depth else ():
+            if isinstance(value, CoroutineType):
+                pairs += self._of_frame(value.cr_frame, depth - 1)
+            elif isinstance(value, FunctionType | MethodType | partial):
+                pairs += self._pairs(bound_to(value), depth - 1, keeps=keeps)
+            else:
+                kept = self._kept.get(id(value)) or (value, _parts(self._encoded(value)))
+                if type(value) not in IMMUTABLE and (keeps or (isinstance(value, list | dict) and len(value) > _WIDTH)):
+                    self._kept[id(value)] = kept
+                pairs += ((name + field, digest) for field, digest in kept[1])
+        return pairs
+
+    def _encoded(self, value: Any) -> Any:
+        cls: type = type(value)
+        if isinstance(value, PurePath):
+            return {"parent": str(value.parent), "name": value.name}
+        if hasattr(cls, "_twinflow_slots") or (package_of(cls) == "twinflow" and kind_of(cls) is Kind.CONSTANT):
+            return None
+        with suppress(WorkflowException):
+            if kind_of(cls) in (Kind.CONSTANT, Kind.TUPLE, Kind.RECORD):
+                return self._codec.encode(value, "")
+        # Any other object is known by its names, addresses and ids. Its numbers are more often counts.
+        with suppress(TypeError):  # A class written in C.
+            held = attributes_of(value).items()
+            return {name: each for name, each in held if type(each) is str or (type(each) is int and name[-2:] == "id")}
+        return None
+
+
+def _fields(encoded: Any) -> Variables:
+    fields = encoded.get("value") if type(encoded) is dict and "$type" in encoded else encoded
+    return fields if type(fields) is dict else {}
+
+
+def _parts(encoded: Any) -> list[Pair]:
+    if encoded is None or encoded == {} or 0 < len(_fields(encoded)) <= _WIDTH:
+        return [(f".{name}", _digest(part)) for name, part in _fields(encoded).items()]
+    return [("", _digest(encoded))]
+
+
+def _digest(encoded: Any) -> str:
+    bare = encoded.get("value") if type(encoded) is dict and "$type" in encoded else encoded
+    if not encoded or (isinstance(encoded, int) and abs(encoded) < _SMALL):
+        return f"{_COMMON}{encoded}"
+    is_new = type(bare) in (str, int, float) and _TIME_OR_ID.fullmatch(str(bare))
+    return _NEW * bool(is_new) + digest_of(encoded)[:16]
