@@ -266,6 +266,32 @@ async def test_a_wrong_guess_fails_the_turn_even_if_it_is_caught_and_the_next_at
     assert paid == ["tea", "milk"]
 
 
+@pytest.mark.parametrize("again", ["policy", "this process", "another process"])
+async def test_a_step_that_gather_left_running_is_waited_for_and_not_started_again(again):
+    started, outages, store = [], [ConnectionError()], InMemoryCheckpointStorage()
+
+    async def pay():
+        started.append("pay")
+        await asyncio.sleep(0.05)
+        return "receipt"
+
+    async def mail():
+        if outages:
+            raise outages.pop()
+
+    async def act(message, ctx):
+        await ctx.output((await asyncio.gather(ctx.raw.step("pay", pay), ctx.raw.step("mail", mail)))[0])
+
+    flow = Flow("python", name="w").step("a", act)
+    built = (flow.policy(retry=Retry(2, delay=0)) if again == "policy" else flow).build()
+    if again != "policy":
+        with pytest.raises(ConnectionError):
+            await built.session("s").run(1, checkpoint_storage=store)
+    built = flow.build() if again == "another process" else built
+    assert (await built.session("s").run(1, checkpoint_storage=store)).get_outputs() == ["receipt"]
+    assert started == ["pay"]
+
+
 async def test_tasks_that_nothing_lasting_tells_apart_are_refused_and_repeat_nothing():
     sent, moods = [], ["Dear", "Hello"]
 

@@ -82,6 +82,30 @@ async def test_a_sub_workflow_that_loses_its_worker_goes_on_from_its_last_step(c
         assert ((await run.result()).outputs, played) == ([5], ["first", "charge", "hang"])
 
 
+async def test_steps_in_tasks_keep_their_own_results_when_a_retry_has_them_in_another_order(cluster):
+    paid, order = [], ["tea", "milk"]
+
+    async def pay(item):
+        paid.append(item)
+        return item.upper()
+
+    async def act(message, ctx):
+        async def buy(item):
+            for _ in range(order.index(item)):
+                await asyncio.sleep(0)
+            return await step(ctx, "pay", pay, item)
+
+        receipts = await asyncio.gather(buy("tea"), buy("milk"))
+        order.reverse()
+        if order[0] == "milk":
+            raise ConnectionError
+        await ctx.output(receipts)
+
+    async with cluster.serving(Flow("python").step("a", act).policy(retry=Retry(2, delay=0)).build()) as client:
+        assert (await client.session(cluster.queue).run(1)).outputs == [["TEA", "MILK"]]
+    assert paid == ["tea", "milk"]
+
+
 async def test_steps_that_overlap_or_repeat_have_keys_and_results_of_their_own(cluster):
     keys, attempts = [], []
 

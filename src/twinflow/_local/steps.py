@@ -9,7 +9,7 @@ import asyncio
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
@@ -130,7 +130,10 @@ class Steps:
             await stage.record_step(self._call.turn, key + NOTE)
         self.check_matched()
         where = f"the result of the step {name!r} of {self._call.turn.executor_id!r}"
-        if not isinstance(records.get(key), Future | None):
+        # An earlier attempt's thread cannot be cancelled, and `gather` leaves its other tasks running when one fails.
+        while isinstance(earlier := records.get(key), Future) and not earlier.done():
+            await _wait_for([earlier], None)
+        if not isinstance(earlier, Future | None):
             return self._recorded(key, where)
         try:
             result = await self._perform(key, function, threaded)
@@ -139,7 +142,7 @@ class Steps:
             self._caught.setdefault(lane, []).append(key)
             raise
         # The handler has gone on past these errors, so the next attempt must meet them too, to get here the same way.
-        for caught in (keys := self._caught.pop(lane, [])):
+        for caught in (keys := self._caught.pop(lane, []) if self._call.is_open else []):
             record = records[caught] = _Raised([None, describe_error(self._errors[caught], stage.open_codec)])
             record.error = self._errors[caught]
             del record[1]["traceback"]
@@ -184,21 +187,37 @@ class Steps:
     async def _perform(self, key: str, function: Callable[[], Any], threaded: bool) -> Any:
         token = _RUNNING.set(_Running(self._call, key, asyncio.current_task()))
         try:
+            running = self._records.get(key)
+            if running is not None and _has_result(running):
+                return running.result()
             if threaded:
-                # A thread that has begun cannot be cancelled, so a later attempt waits for it.
-                running = self._records.get(key)
-                if running is None or (running.done() and not _has_result(running)):
-                    running = self._records[key] = _in_thread(function)
-                result = await asyncio.wrap_future(running)
+                thread = self._records[key] = _in_thread(function)
+                result = await asyncio.wrap_future(thread)
             else:
                 result = function()
-            return await result if isawaitable(result) else result
+            if not isawaitable(result):
+                return result
+            call = self._call
+            return await (result if call.stage.is_turns_task(call.turn) else self._while_noted(key, result))
         finally:
             _RUNNING.reset(token)
 
+    async def _while_noted(self, key: str, work: Awaitable[Any]) -> Any:
+        """Its task may outlive the attempt, so the next must be able to wait for it, as for a thread."""
+        running: Future[Any] = Future()
+        running.set_running_or_notify_cancel()
+        self._records[key] = running
+        try:
+            running.set_result(await work)
+        except BaseException:
+            self._records.pop(key, None)
+            running.set_exception(WorkflowException("The step did not finish."))
+            raise
+        return running.result()
+
 
 def turns_with_threads(session: Session) -> list[Turn]:
-    """Those that were cut short while a step ran in a thread, which goes on. In sub-workflows too."""
+    """Those that were cut short while a step ran in a thread or another task, which goes on. In sub-workflows too."""
     turns = [turn for turn in session.turns if not turn.is_finished and _threads_of(turn)]
     return turns + [turn for child in session.children.values() for turn in turns_with_threads(child)]
 
@@ -206,12 +225,9 @@ def turns_with_threads(session: Session) -> list[Turn]:
 async def record_threads(turns: list[Turn], codec: Codec, seconds: float) -> list[str]:
     """Wait that long for such steps, and record the results of those that finish. Returns their keys."""
     threads = [(turn.steps, key, thread) for turn in turns for key, thread in _threads_of(turn).items()]
-    waits, keys = [asyncio.wrap_future(thread) for _, _, thread in threads if not thread.done()], []
-    for each in waits:
-        each.add_done_callback(asyncio.Future.exception)  # Nobody is left to be told of an error.
+    keys = []
     try:
-        if waits:
-            await asyncio.wait(waits, timeout=seconds)
+        await _wait_for([thread for _, _, thread in threads], seconds)
     finally:
         for records, key, thread in threads:
             if records is not None and thread.done() and _has_result(thread):
@@ -219,6 +235,13 @@ async def record_threads(turns: list[Turn], codec: Codec, seconds: float) -> lis
                     records[key] = [codec.encode(thread.result(), "a step's result")]
                     keys.append(key)
     return keys
+
+
+async def _wait_for(futures: list[Future[Any]], seconds: float | None) -> None:
+    if waits := [asyncio.wrap_future(future) for future in futures if not future.done()]:
+        for each in waits:
+            each.add_done_callback(lambda done: done.cancelled() or done.exception())  # Nobody is left to be told.
+        await asyncio.wait(waits, timeout=seconds)
 
 
 def _has_result(thread: Future[Any]) -> bool:

@@ -127,8 +127,8 @@ class WorkflowContext(Generic[SendT, YieldT]):
     def step(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
         """Run a side effect once, and record its result. If this turn is played again, it gives that result instead.
 
-        A step that raised is run again. A name may repeat and steps may overlap, so long as the handler starts
-        them in the same order each time. A plain `def` runs in a worker thread. See `current_step_key` too.
+        A step that raised is run again. A name may repeat and steps may overlap, so long as each attempt starts
+        the same ones. A plain `def` runs in a worker thread. See `current_step_key` too.
 
         Example:
             ```python

@@ -96,8 +96,8 @@ class IWorkflowContext:
     ) -> Coroutine[Any, Any, Any]:
         """Run a side effect once, and record its result. If this turn is played again, it gives that result instead.
 
-        A step that raised is run again. A name may repeat and steps may overlap, so long as the handler starts
-        them in the same order each time. A plain `def` runs on the event loop. See `CurrentStepKey` too.
+        A step that raised is run again. A name may repeat and steps may overlap, so long as each attempt starts
+        the same ones. A plain `def` runs on the event loop. See `CurrentStepKey` too.
         """
         return run_step(self._call, name, function, args, kwargs, threaded=False)
 
