@@ -1,6 +1,8 @@
 """An object with a lock is a session's own data if its executor made it, and everyone's service if not."""
 
 import asyncio
+import csv
+import io
 import sqlite3
 import sys
 import threading
@@ -26,6 +28,25 @@ class Batch:
 
     def __exit__(self, *_):
         return None
+
+
+KINDS = {"basket": Basket}
+
+
+class Report:
+    def __init__(self):
+        self.text = io.StringIO()
+        self.rows = csv.writer(self.text)
+
+    @property
+    def items(self):
+        return self
+
+    def append(self, item):
+        self.rows.writerow([item])
+
+    def __iter__(self):
+        return iter(self.text.getvalue().split())
 
 
 class Trolley:
@@ -68,6 +89,8 @@ CARTS = {
     "lock": (Cart, Basket),
     "asyncio lock": (Cart, lambda: Basket(asyncio.Lock)),
     "semaphore": (Cart, lambda: Basket(asyncio.Semaphore)),
+    "from a registry": (Cart, lambda: KINDS["basket"]()),
+    "with a writer": (Cart, Report),
     "file": (Cart, lambda: Basket(lambda: sys.__stderr__)),
     "database": (Cart, lambda: Basket(lambda: sqlite3.Connection.__new__(sqlite3.Connection))),
     "context manager": (Cart, Batch),
@@ -141,3 +164,80 @@ async def test_a_service_that_it_did_not_make_is_shared_and_never_rolled_back(wa
     for who, item in "xa", "yb", "yc":
         await workflow.session(who).run(item)
     assert container.resolve(Ledger).items == list("aabbcc")
+
+
+class Singleton(type):
+    made = {}  # noqa: RUF012
+
+    def __call__(cls):
+        return cls.made.setdefault(cls, super().__call__())
+
+
+@pytest.mark.parametrize("guard", [threading.Lock, list])
+async def test_a_singleton_is_shared_though_the_constructor_calls_its_class(guard):
+    class Stock(Basket, metaclass=Singleton):
+        def __init__(self):
+            super().__init__(guard)
+
+    class Shop(Cart):
+        def __init__(self):
+            super().__init__(lambda: None)
+            self.basket = Stock()
+
+    workflow = build(Shop())
+    for item in "abc":
+        await workflow.run(item)
+    assert Stock().items == list("abc")
+
+
+@pytest.mark.parametrize("guard", [threading.Lock, list])
+async def test_a_pool_of_connections_is_shared_so_that_none_is_lent_twice(guard):
+    class Pool(Basket):
+        def __init__(self):
+            super().__init__(guard)
+            self.idle = [sqlite3.Connection.__new__(sqlite3.Connection)]
+
+    workflow = build(Cart(Pool))
+    assert [(await workflow.run(item)).get_outputs() for item in "ab"] == [[["a"]], [["a", "b"]]]
+
+
+async def test_a_log_that_opens_its_file_again_is_shared(tmp_path):
+    class Log:
+        def __init__(self):
+            self.file = (tmp_path / "log").open("a")
+
+        @property
+        def items(self):
+            return self
+
+        def append(self, item):
+            self.file.write(item)
+            self.file.close()
+            self.file = (tmp_path / "log").open("a")
+
+        def __iter__(self):
+            return iter((tmp_path / "log").read_text())
+
+    workflow = build(cart := Cart(Log))
+    assert [(await workflow.run(item)).get_outputs() for item in "ab"] == [[["a"]], [["a", "b"]]]
+    cart.basket.file.close()
+
+
+@pytest.mark.parametrize("guard", [threading.Lock, list])
+async def test_only_what_has_changed_in_an_object_is_saved_so_a_key_is_neither_stored_nor_stale(guard):
+    class Crm(Basket):
+        def __init__(self, key):
+            super().__init__(guard)
+            self.key, self.headers = key, {"Authorization": key}
+
+    class Calls(Cart):
+        @handler
+        async def add(self, item: str, ctx: WorkflowContext[None, tuple]) -> None:
+            self.basket.items.append(item)
+            await ctx.yield_output((self.basket.items, self.basket.key == self.basket.headers["Authorization"] == item))
+
+    store = InMemoryCheckpointStorage()
+    await build(Calls(lambda: Crm("secret")), store).session("s").run("a")
+    assert "secret" not in str([each.to_dict() for each in await store.list_checkpoints()])
+    result = await build(Calls(lambda: Crm("new")), store).session("s").run("new")
+    assert result.get_outputs() == [(["a", "new"], True)]

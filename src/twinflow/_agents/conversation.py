@@ -38,7 +38,7 @@ from twinflow._agents.upstream import (
 )
 from twinflow._core.call import Call
 from twinflow._core.copying import IMMUTABLE
-from twinflow._core.data import Image
+from twinflow._core.images import Image
 from twinflow._local.ids import new_uuid
 from twinflow._local.invocation import Invocation
 from twinflow._local.steps import run_step

@@ -1,17 +1,19 @@
-"""Tells data from everything else, and keeps images of data that can be compared, put back or copied.
+"""Tells data from everything else, and takes data apart and puts it together.
 
 Data belongs to one session: containers, dataclasses, models and the application's plain classes. The rest, such as
 a client, a lock, an agent or a function, is only ever referred to.
 """
 
 import dataclasses
+import dis
 import inspect
-import pickle
 import sys
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Container, Iterable
 from enum import Enum
 from functools import lru_cache
+from io import BytesIO, StringIO
+from itertools import islice
 from operator import is_
 from threading import Thread
 from types import BuiltinFunctionType, FunctionType, SimpleNamespace
@@ -46,8 +48,8 @@ _CONSTANT_MODULES = frozenset({"datetime", "decimal", "fractions", "ipaddress", 
 _HANDLE_MODULES = frozenset(
     {"_thread", "threading", "asyncio", "socket", "ssl", "sqlite3", "_io", "queue", "subprocess", "concurrent"}
 )
-_SHAREABLE_HANDLES = ("_thread", "threading", "asyncio.locks", "sqlite3", "_io", "concurrent.futures.thread")
-"""Those that still work if copies of their holder share them. A socket, a queue or a thread needs that very holder."""
+_SHAREABLE_MODULES = ("_thread", "threading", "asyncio.locks", "concurrent.futures.thread", "_io", "sqlite3")
+"""Their objects still work if copies of their holder share them. A socket or a queue needs that very holder."""
 _STANDARD_KINDS = {
     **dict.fromkeys(("bytearray", "array", "StringIO", "BytesIO"), Kind.BUFFER),
     **dict.fromkeys(("SimpleNamespace", "UserDict", "UserList", "UserString", "ChainMap"), Kind.RECORD),
@@ -174,6 +176,15 @@ def fill(target: Any, items: list[Any]) -> None:
         target[:] = items
 
 
+def refill(stream: Any, model: Any) -> bool:
+    """Make a stream in memory like another, since a writer may hold it. False if they are not two of one kind."""
+    if is_stream := type(stream) is type(model) and type(stream) in (StringIO, BytesIO) and not stream.closed:
+        stream.truncate(stream.seek(0))
+        stream.write(model.getvalue())
+        stream.seek(model.tell())
+    return is_stream
+
+
 def tuple_like(value: Any, items: Iterable[Any]) -> Any:
     return (tuple if isinstance(value, tuple) else frozenset).__new__(type(value), items)
 
@@ -183,122 +194,32 @@ def are_same(one: Iterable[Any], other: Iterable[Any]) -> bool:
     return len(one) == len(other) and all(map(is_, one, other))
 
 
-class Image:
-    """The data that can be reached from some values, as it is now. It holds shallow copies, so it is quick to take.
-
-    Args:
-        roots: The values.
-        shared: The ids of objects that are to be left alone, whatever they are.
-        has_made: Tells whether the values' owner made an object itself. If so, a lock in it does not make it shared.
-    """
-
-    __slots__ = ("buffers", "others", "parts")
-
-    def __init__(
-        self, roots: Iterable[Any], shared: Container[int] = (), has_made: Callable[[Any], bool] = lambda _: False
-    ) -> None:
-        self.parts: dict[int, tuple[Any, list[Any], dict[str, Any]]] = {}
-        self.buffers: dict[int, tuple[Any, bytes]] = {}
-        self.others: dict[int, Any] = {}
-        """What the data refers to that is shared, or is not data."""
-        pending = list(roots)
-        for value in pending:
-            key = id(value)
-            if type(value) in IMMUTABLE or key in self.parts:
-                continue
-            kind = Kind.RESOURCE if key in shared else kind_of(type(value))  # type: ignore[arg-type]
-            if kind is Kind.CONSTANT:
-                continue
-            if kind is Kind.BUFFER:
-                self.buffers[key] = (value, pickle.dumps(value))
-                continue
-            if kind is Kind.RESOURCE and (key in shared or kind_of(type(value), True) is kind or not has_made(value)):  # type: ignore[arg-type]
-                self.others[key] = value
-                continue
-            items, attributes = contents_of(value)
-            is_in_graph = PATTERN in attributes and attributes[PATTERN].executor_id is not None
-            if is_in_graph or (
-                kind not in (Kind.RECORD, Kind.TUPLE) and _is_client(value, attributes, shared, has_made)
-            ):
-                self.others[key] = value
-                continue
-            self.parts[key] = (value, items, attributes)
-            if not IMMUTABLE.issuperset(map(type, items)):
-                pending += items
-            pending += attributes.values()
-
-    def has_changed(self) -> bool:
-        """Whether any of the data was changed in place since the image was taken."""
-        return not all(_is_intact(*part) for part in self.parts.values()) or bool(self._replacements())
-
-    def put_back(self, root: Any = None) -> Any:
-        """Undo every change in place. Returns `root`, or what stands for it, as a buffer can only be replaced."""
-        copies = self._replacements()
-        for value, items, attributes in self.parts.values():
-            if not isinstance(value, tuple | frozenset) and (copies or not _is_intact(value, items, attributes)):
-                for name in attributes_of(value).keys() - attributes.keys():
-                    object.__delattr__(value, name)
-                set_attributes(value, {name: self._copy_of(held, copies) for name, held in attributes.items()})
-                fill(value, self._copies_of(items, copies))
-        return self._copy_of(root, copies)
-
-    def copy(self, root: Any, copies: dict[int, Any]) -> Any:
-        """A copy of `root` as it was. `copies` says what stands for some objects, by id, and gains the rest."""
-        self.start_copies(copies)
-        self.finish_copies(copies)
-        return self._copy_of(root, copies)
-
-    def start_copies(self, copies: dict[int, Any]) -> None:
-        """Make the empty objects, so that what refers to them can be copied before they are filled."""
-        for key, (_, pickled) in self.buffers.items():
-            if key not in copies:
-                copies[key] = pickle.loads(pickled)
-        for key, (value, _, _) in self.parts.items():
-            if key not in copies and not isinstance(value, tuple | frozenset):
-                copies[key] = blank_like(value)
-
-    def finish_copies(self, copies: dict[int, Any]) -> None:
-        mutable = [(copies[key], *part[1:]) for key, part in self.parts.items() if _is_mutable(part[0])]
-        # Attributes come first, since the hash of a key may depend on them.
-        for target, _, attributes in mutable:
-            if attributes:
-                set_attributes(target, {name: self._copy_of(held, copies) for name, held in attributes.items()})
-        for target, items, _ in mutable:
-            if items:
-                fill(target, self._copies_of(items, copies))
-
-    def _replacements(self) -> dict[int, Any]:
-        return {key: pickle.loads(was) for key, (value, was) in self.buffers.items() if pickle.dumps(value) != was}
-
-    def _copies_of(self, items: list[Any], copies: dict[int, Any]) -> list[Any]:
-        return items if IMMUTABLE.issuperset(map(type, items)) else [self._copy_of(item, copies) for item in items]
-
-    def _copy_of(self, value: Any, copies: dict[int, Any]) -> Any:
-        key = id(value)
-        if key not in copies and key in self.parts and not _is_mutable(value):
-            items = self._copies_of(self.parts[key][1], copies)
-            return value if are_same(items, value) else tuple_like(value, items)
-        return copies.get(key, value)
-
-
-def _is_mutable(value: object) -> bool:
-    return not isinstance(value, tuple | frozenset)
-
-
-def _is_intact(value: Any, items: list[Any], attributes: dict[str, Any]) -> bool:
-    now_items, now_attributes = contents_of(value)
-    return (
-        are_same(items, now_items)
-        and attributes.keys() == now_attributes.keys()
-        and are_same(attributes.values(), now_attributes.values())
-    )
-
-
-def _is_client(value: Any, attributes: dict[str, Any], shared: Container[int], has_made: Callable[[Any], bool]) -> bool:
+def is_client(value: Any, attributes: dict[str, Any], shared: Container[int], has_made: Callable[[Any], bool]) -> bool:
+    """For an object whose class alone does not tell, and which has these attributes."""
     classes: list[type] = [type(held) for held in attributes.values() if id(held) not in shared]
     if kind_of(type(value)) is Kind.LIBRARY:  # type: ignore[arg-type]
         return any(kind_of(cls) in (Kind.RESOURCE, Kind.BUFFER) for cls in classes)
     handles = [cls for cls in classes if package_of(cls) in _HANDLE_MODULES and kind_of(cls) is Kind.RESOURCE]
-    if any(cls.__module__ not in _SHAREABLE_HANDLES or issubclass(cls, Thread) for cls in handles):
+    if any(cls.__module__ not in _SHAREABLE_MODULES or issubclass(cls, Thread) for cls in handles):
         return True
-    return bool(handles) and not has_made(value)
+    # Copies of a pool would each lend the same connections.
+    pools = [held for held in attributes.values() if type(held) in (list, set, deque) and id(held) not in shared]
+    if any(_is_connection(item) for pool in pools for item in islice(pool, 1)):
+        return True
+    is_guarded = bool(handles) or kind_of(type(value)) is Kind.RESOURCE  # type: ignore[arg-type]
+    # One copy would close the connection that the others still use.
+    reopens = any(_is_connection(held) and name in _rebound_in(type(value)) for name, held in attributes.items())  # type: ignore[arg-type]
+    return is_guarded and (reopens or not has_made(value))
+
+
+@lru_cache(maxsize=1024)
+def _rebound_in(cls: type) -> frozenset[str]:
+    """The attributes that its methods set, the constructor apart."""
+    methods = [each for base in cls.__mro__ for name, each in vars(base).items() if name != "__init__"]
+    steps = (step for each in methods if type(each) is FunctionType for step in dis.get_instructions(each))
+    return frozenset(step.argval for step in steps if step.opname == "STORE_ATTR")
+
+
+def _is_connection(value: object) -> bool:
+    cls: type = type(value)
+    return (hasattr(cls, "cursor") or hasattr(cls, "fileno")) and kind_of(cls) is Kind.RESOURCE

@@ -6,14 +6,8 @@ from collections.abc import Container
 from typing import Any, Protocol
 
 from twinflow._core.copying import IMMUTABLE
-from twinflow._core.data import (
-    PATTERN,
-    Image,
-    Kind,
-    attributes_of,
-    kind_of,
-    set_attributes,
-)
+from twinflow._core.data import PATTERN, Kind, attributes_of, kind_of, set_attributes
+from twinflow._core.images import Image
 from twinflow._core.stand_ins import ABSENT
 
 

@@ -97,7 +97,8 @@ class Pattern:
         """Whether its code names the object's class, and cannot reach the object itself by name."""
         if (cls := type(value)) not in self._named:
             named = list(named_by_code(self._class, self._given))
-            is_named = any(each is cls for each in named)
+            own = getattr(value, "__dict__", self)  # The instances of a class may all have one dictionary.
+            is_named = any(each is cls for each in named) and all(each is not own for each in named)
             found = {id(each): each for each in named if type(each) is cls} if is_named else None
             self._named = {**self._named, cls: found}
         return (others := self._named[cls]) is not None and id(value) not in others

@@ -3,6 +3,7 @@
 import builtins
 import dis
 import gc
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -41,6 +42,10 @@ def named_by_code(cls: type, given: tuple[Any, ...]) -> Iterable[Any]:
 
     def reached_from(value: Any, names: set[str]) -> Iterator[Any]:
         yield from _reached_from(value, names)
+        if type(value) is FunctionType and is_applications(value):
+            yield from (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
+            modules = (sys.modules.get(name) for name in value.__code__.co_names)  # Those that it imports itself.
+            yield from filter(None, modules)
         for base in value.__mro__ if isinstance(value, type) else ():
             if is_applications(base) and package_of(base) != "twinflow":
                 for member in vars(base).values():
@@ -90,22 +95,24 @@ def _reached_from(value: Any, names: set[str]) -> Iterator[Any]:
             yield from held.values() if type(held) is dict else (held,)
     elif type(value) is dict:
         # A registry of services. Its containers are left out, since they may be a template that each session fills in.
-        yield from (
-            (each for each in value.values() if _kind(each) in (Kind.PLAIN, Kind.RESOURCE))
-            if len(value) <= _WIDTH
-            else ()
-        )
+        entries = value.values() if len(value) <= _WIDTH else ()
+        yield from (each for each in entries if isinstance(each, type) or _kind(each) in (Kind.PLAIN, Kind.RESOURCE))
     elif not hasattr(type(value), "_twinflow_slots"):  # An executor's fields are its own.
-        with suppress(Exception):  # It has no dictionary, or is a proxy for something that is not there yet.
-            attributes = vars(value)
-            read = names | _names_in_methods(type(value), names)
-            yield from (attributes[name] for name in read if name in attributes and name != "__init__")
+        read = (names | _names_in_methods(value, names)) - {"__init__"}
+        for holder in (value, type(value)) if isinstance(value, type) else (value,):
+            with suppress(Exception):  # It has no dictionary, or is a proxy for something that is not there yet.
+                attributes = vars(holder)
+                yield from (attributes[name] for name in read if name in attributes)
 
 
-def _names_in_methods(cls: type, names: set[str]) -> set[str]:
-    """The attributes that its named methods use, as a container of services does to keep those that it has made."""
-    methods = [vars(base)[name] for base in cls.__mro__ for name in names & vars(base).keys() if name != "__init__"]
-    return {name for method in methods if type(method) is FunctionType for name in method.__code__.co_names}
+def _names_in_methods(value: Any, names: set[str]) -> set[str]:
+    """The attributes that its named methods use, as a container of services or a singleton does to keep an object."""
+    classes, names = type(value).__mro__, names - {"__init__"}
+    if isinstance(value, type):
+        classes, names = (*value.__mro__, *classes), names | {"__call__", "__new__"}
+    methods = [vars(base)[name] for base in classes for name in names & vars(base).keys()]
+    functions = [each.__func__ if isinstance(each, staticmethod | classmethod) else each for each in methods]
+    return {name for function in functions if type(function) is FunctionType for name in function.__code__.co_names}
 
 
 @lru_cache(maxsize=1024)

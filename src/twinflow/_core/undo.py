@@ -6,8 +6,8 @@ from attrs import evolve
 
 from twinflow._core.actor import Actor
 from twinflow._core.copying import IMMUTABLE, Snapshot
-from twinflow._core.data import Image
 from twinflow._core.fields import Fields
+from twinflow._core.images import Image
 from twinflow._core.messages import Message
 from twinflow._core.turn import Turn
 

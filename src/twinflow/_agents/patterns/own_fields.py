@@ -5,9 +5,9 @@ from functools import cache
 from typing import Any, Generic, TypeVar, cast
 
 from twinflow._agents import is_agent
-from twinflow._core.data import Image
 from twinflow._core.errors import WorkflowCheckpointException
 from twinflow._core.fields import Fields
+from twinflow._core.images import Image
 from twinflow._core.patterns import Pattern
 from twinflow._core.wire import Codec
 
