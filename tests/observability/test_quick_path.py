@@ -35,7 +35,7 @@ from twinflow.observability import (
     flush_otel_providers,
 )
 from twinflow.observability._destinations import SpanDestination
-from twinflow.observability._encoding import encode_logs, encoder_of
+from twinflow.observability._encoding import encoder_of, log_encoder
 from twinflow.observability._given_ids import span_limits
 from twinflow.observability._quick_spans import QuickTracerProvider
 from twinflow.testing import build_workflow, play
@@ -239,7 +239,7 @@ async def test_log_records_are_those_that_the_sdks_encoder_gives(api, http_recei
     local = log_export.InMemoryLogRecordExporter()
     logs.get_logger_provider().add_log_record_processor(log_export.SimpleLogRecordProcessor(local))
     await api.run(chain(api, log, fail), "x")
-    (group,) = encode_logs(local.get_finished_logs()).resource_logs
+    (group,) = log_encoder()(local.get_finished_logs()).resource_logs
     assert len(quick) == 4
     assert list(map(without_what_varies, quick)) == list(map(without_what_varies, group.scope_logs[0].log_records))
     (sent,) = http_receiver._resource_logs()

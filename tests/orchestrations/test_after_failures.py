@@ -8,7 +8,7 @@ import pytest
 from agent_framework import AgentSession, Message, agent_middleware, tool
 
 from tests.orchestrations.test_everywhere import APIS, builder_of
-from twinflow import InMemoryCheckpointStorage, Retry, WorkflowException, dotnet
+from twinflow import InMemoryCheckpointStorage, Retry, WorkflowBuilder, WorkflowException, WorkflowExecutor, dotnet
 from twinflow import orchestrations as teams
 from twinflow.testing import scripted_agent, scripted_manager
 
@@ -188,6 +188,8 @@ async def test_a_concurrent_team_refuses_an_input_while_a_member_waits():
     [request] = (await session.run("one")).get_request_info_events()
     with pytest.raises(WorkflowException, match="'first' still waits for an answer"):
         await session.run("two")
+    with pytest.raises(ValueError, match=r"with request.data.to_function_approval_response\(True\)"):
+        await session.run(responses={request.request_id: True})
     answered = await session.run(responses={request.request_id: request.data.to_function_approval_response(True)})
     outputs = [*answered.get_outputs(), *(await session.run("two")).get_outputs()]
     assert [output.text for output in outputs] == ["Paid.\nsecond on one", "Nothing more.\nsecond on two"]
@@ -233,3 +235,17 @@ async def test_a_magentic_agent_takes_a_new_task_after_one_that_failed_past_its_
     for task in "Count the stock.", "Close the shop.":
         assert (await say(team, task, session, stream)).text
         assert task in prompts(manager)[-1][-1]
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+async def test_an_input_takes_the_place_of_the_answer_that_a_handoff_waits_for(is_nested):
+    first, second = echo("first", hands_off_on="one"), echo("second")
+    workflow = teams.HandoffBuilder(participants=[first, second]).with_start_agent(first).build()
+    if is_nested:
+        team = WorkflowExecutor(workflow, "team", allow_direct_output=True, propagate_request=True)
+        workflow = WorkflowBuilder(start_executor=team).build()
+    session = workflow.session("s")
+    await session.run("one")
+    [request] = (await session.run("two")).get_request_info_events()
+    ended = await session.run(responses={request.request_id: teams.HandoffAgentUserRequest.terminate()})
+    assert ended.outcome == "completed"

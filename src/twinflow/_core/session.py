@@ -104,6 +104,10 @@ class Session:
         if loss is not None:
             self.losses.append(loss)
 
+    def askers(self) -> dict[str, str]:
+        """By the id of each pending request, the executor that made it."""
+        return {request_id: request.executor_id for request_id, request in self.requests.items()}
+
     def withdraw(self, request_id: str, *, tell_asker: bool) -> None:
         """Cancel a pending request."""
         request = self.requests.pop(request_id)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 from twinflow._core.execution import play_turn
@@ -27,7 +27,8 @@ class Stage(ABC):
     session_id: str
     actors: Mapping[str, Actor]
     state: State
-    pending: Mapping[str, Request]
+    pending: Collection[str]
+    """The ids of the requests that wait for an answer."""
     events: EventSink
     observer: StepObserver | None = None
     streaming = False
@@ -55,6 +56,10 @@ class Stage(ABC):
     @abstractmethod
     def open_codec(self) -> Codec:
         """For the values whose types no handler declares."""
+
+    @abstractmethod
+    def askers(self) -> Mapping[str, str]:
+        """By the id of each pending request, the executor that made it."""
 
     @abstractmethod
     def new_id(self) -> str: ...

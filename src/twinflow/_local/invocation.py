@@ -61,7 +61,7 @@ class Invocation(Stage):
         self.graph = session.graph
         self.session_id = session.id
         self.state = session.state
-        self.pending = session.requests
+        self.pending: dict[str, Request] = session.requests
         self.actors = live.actors
         self.initialized = live.initialized
         self.command = command
@@ -293,6 +293,9 @@ class Invocation(Stage):
     @property
     def open_codec(self) -> Codec:
         return self.live.engine.open_codec if self.parent is None else self.parent.stage.open_codec
+
+    def askers(self) -> dict[str, str]:
+        return self.session.askers()
 
     def new_id(self) -> str:
         return new_uuid()

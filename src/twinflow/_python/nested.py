@@ -180,6 +180,8 @@ class _Host(SubWorkflow):
         context: WorkflowContext[Any, Any] = WorkflowContext(call)
         for output in events.outputs:
             await (context.yield_output if wrapper.allow_direct_output else context.send_message)(output)
+        asked = (key for key, asker in call.stage.askers().items() if asker == wrapper.id)
+        call.turn.more().withdrawn += [key for key in asked if key not in self.child.session.requests]
         for request in events.requests:
             if wrapper.propagate_request:
                 call.ask(request.data, request.response_type, request.id, request.deadline, request.default)

@@ -8,6 +8,7 @@ Ids and times have a fixed size, so they are packed behind the bytes that the li
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
+from importlib.metadata import version
 from struct import Struct
 from typing import Any, Protocol
 
@@ -23,8 +24,6 @@ from opentelemetry.trace import SpanContext
 from twinflow._telemetry.providers import logs_module
 from twinflow.observability._otlp import Signal
 
-encode_logs = logs_module("opentelemetry.exporter.otlp.proto.common.{_}log_encoder").encode_logs
-
 REQUESTS: dict[Signal, Any] = {
     "traces": ExportTraceServiceRequest,
     "logs": ExportLogsServiceRequest,
@@ -37,6 +36,7 @@ LEVELS = {
 }
 """The fields that lead from a request to its records."""
 
+_ENCODERS = "opentelemetry-exporter-otlp-proto-common"
 _MOST_PARTS, _LONGEST_KEPT, _MOST_WRITTEN = 20_000, 256, 50_000
 _LOCAL: int = SpanFlags.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK
 _REMOTE: int = _LOCAL | SpanFlags.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
@@ -215,7 +215,18 @@ def encoder_of(signal: Signal) -> Callable[[Sequence[Any]], bytes]:
     """What turns a batch into the body of one request."""
     if signal == "metrics":
         return lambda batch: encode_metrics(*batch).SerializeToString()
-    return partial(_request, encode_spans if signal == "traces" else encode_logs, LEVELS[signal])
+    return partial(_request, encode_spans if signal == "traces" else log_encoder(), LEVELS[signal])
+
+
+def log_encoder() -> Callable[[Any], Any]:
+    """Imported only when needed: its package does not ask for the SDK of its own release, and fails beside another."""
+    try:
+        return logs_module("opentelemetry.exporter.otlp.proto.common.{_}log_encoder").encode_logs  # type: ignore[no-any-return]
+    except ImportError as error:
+        raise ImportError(
+            f"Logs cannot go over OTLP, since {_ENCODERS} {version(_ENCODERS)} does not fit opentelemetry-sdk "
+            f"{version('opentelemetry-sdk')}. Install twinflow with its [otlp] extra, which keeps them in step."
+        ) from error
 
 
 def _request(encode_sdk_records: Callable[[Any], Any], levels: Sequence[str], batch: Sequence[Any]) -> bytes:

@@ -34,6 +34,7 @@ from twinflow.orchestrations._hub import TerminationCondition
 
 _Context = WorkflowContext[AgentExecutorRequest, AgentResponse[Any] | AgentResponseUpdate]
 _MESSAGES = list[Message]
+_QUESTION = "twinflow.handoff.question"
 _LONGEST_TOOL_NAME = 64  # OpenAI's limit.
 
 
@@ -167,6 +168,9 @@ class HandoffAgentExecutor(AgentExecutor):
         return heard
 
     async def _hear_user(self, messages: list[Message], ctx: _Context) -> None:
+        # An input takes the place of the answer. Left open, the question would start a second line of conversation.
+        if (question := ctx._call.read("", _QUESTION, "")) in ctx._call.stage.pending:
+            ctx._call.turn.more().withdrawn.append(question)
         handoff.note_user(ctx._call)
         await self._tell_others(self._hear(messages, ctx), ctx)
 
@@ -206,7 +210,8 @@ class HandoffAgentExecutor(AgentExecutor):
         if (nudge := handoff.next_nudge(ctx._call, self._autonomy)) is not None:
             self._hear([nudge], ctx)
         else:
-            ctx._call.ask(HandoffAgentUserRequest(reply.response), _MESSAGES, ctx._call.stage.new_id())
+            request = ctx._call.ask(HandoffAgentUserRequest(reply.response), _MESSAGES, ctx._call.stage.new_id())
+            ctx._call.write("", _QUESTION, request.id)
         return nudge is not None
 
     async def _is_over(self) -> bool:

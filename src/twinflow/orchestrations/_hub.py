@@ -180,8 +180,8 @@ class BaseGroupChatOrchestrator(Executor, ABC):
         if not task:
             raise ValueError("At least one Message is required, and the list that this chat was given is empty.")
         self._chat.inputs = [*self._chat.inputs, task]
-        pending = ctx._call.stage.pending.values()
-        if not any(self._chat.speaker is not None or request.executor_id == self.id for request in pending):
+        askers = ctx._call.stage.askers().values()
+        if not any(self._chat.speaker is not None or asker == self.id for asker in askers):
             self._chat.speaker = None
             await self._start_next_turns(ctx)
 

@@ -54,7 +54,7 @@ class Superstep:
         self._ended: deque[asyncio.Future[RawValue]] = deque()
         self._bytes_in_flight = self._result_bytes = 0
         self._stop_at: float | None = None
-        shared = {"state": session.state.dump(self.blobs.encode), "pending": list(session.requests)}
+        shared: Json = {"state": session.state.dump(self.blobs.encode), "pending": session.askers()}
         shared["arguments"] = session.arguments
         shared["changed"] = [key for key, snapshot in session.snapshots.items() if snapshot != b"null"]
         self._shared = self.blobs.put(self.blobs.write(shared), max(MAX_INLINE // max(len(turns), 1), 256))

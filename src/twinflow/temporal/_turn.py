@@ -18,7 +18,7 @@ from twinflow._core.executors import restore_executor, save_executor
 from twinflow._core.fields import Fields
 from twinflow._core.findings import Failure, Loss
 from twinflow._core.graph import Graph
-from twinflow._core.messages import Message, Request
+from twinflow._core.messages import Message
 from twinflow._core.patterns import Pattern
 from twinflow._core.policy import Policy
 from twinflow._core.raised import describe_error
@@ -78,8 +78,7 @@ class Attempt(Stage):
         progress.journal = progress.journal or blobs.open(order.get("journal")) or []
         shared = self._shared = blobs.open(order["shared"])
         self.state = self._view = view_of(graph.rules, shared["state"], self._values)
-        # A turn only asks whether an id is taken.
-        self.pending = cast(Mapping[str, Request], dict.fromkeys(shared["pending"]))
+        self.pending: dict[str, str] = shared["pending"]
         self.events = self._events = EventRecorder(graph, self._values, self.turn.executor_id)
 
     @property
@@ -96,6 +95,9 @@ class Attempt(Stage):
     def spend(self, turn: Turn, executor_id: str, model: str, counts: Counts) -> bool:
         add(self.recorder.usage, (executor_id, model), counts)
         return RunSignals(self.graph, self.session_id, self._order["trace"]).spent(executor_id, model, counts)
+
+    def askers(self) -> Mapping[str, str]:
+        return self.pending
 
     def new_id(self) -> str:
         return new_uuid()

@@ -19,8 +19,8 @@ TOOL_PREFIX = "handoff_to_"
 MAX_HANDOFFS = 100
 AUTONOMOUS_TURNS = 50
 
-SCOPE = "twinflow.handoff"
-"""The scope of the state that the agents of one handoff workflow share."""
+# Keys of the state that the agents share. They are in the scope "", since the Python API saves no other.
+_HANDOFFS, _NUDGES = "twinflow.handoff.handoffs", "twinflow.handoff.nudges"
 
 Routes = dict[str, dict[str, str | None]]
 """For each source, its targets, each with the reason to choose it if one was given."""
@@ -119,30 +119,30 @@ class Autonomy:
 
 def note_user(call: Call) -> None:
     """The user has spoken, so both limits start again."""
-    for key in ("handoffs", "nudges"):
-        if call.read(SCOPE, key):
-            call.delete(SCOPE, key)
+    for key in (_HANDOFFS, _NUDGES):
+        if call.read("", key):
+            call.delete("", key)
 
 
 def note_handoff(call: Call, target: str, limit: int) -> None:
     """Raises WorkflowConvergenceException if there have been `limit` handoffs since the user last spoke."""
-    count = call.read(SCOPE, "handoffs", 0)
+    count = call.read("", _HANDOFFS, 0)
     if count >= limit:
         raise WorkflowConvergenceException(
             f"The agents have handed off {limit} times with no word from the user, and {call.turn.executor_id!r} now "
             f"wants {target!r}. Tell them when to answer instead, or raise the builder's limit on handoffs."
         )
-    if call.read(SCOPE, "nudges"):
-        call.delete(SCOPE, "nudges")
-    call.write(SCOPE, "handoffs", count + 1)
+    if call.read("", _NUDGES):
+        call.delete("", _NUDGES)
+    call.write("", _HANDOFFS, count + 1)
 
 
 def next_nudge(call: Call, autonomy: Autonomy | None) -> Message | None:
     """After a reply with no handoff, the message that makes the agent go on. None if it is the user's turn."""
     if autonomy is None:
         return None
-    count = call.read(SCOPE, "nudges", 0)
+    count = call.read("", _NUDGES, 0)
     if count >= (AUTONOMOUS_TURNS if autonomy.turn_limit is None else autonomy.turn_limit):
         return None
-    call.write(SCOPE, "nudges", count + 1)
+    call.write("", _NUDGES, count + 1)
     return Message("user", [autonomy.prompt or prompts.GO_ON_ALONE])

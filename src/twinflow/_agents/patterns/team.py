@@ -39,10 +39,10 @@ def check_limit(limit: T, name: str, least: int = 0) -> T:
 
 def refuse_while_members_wait(call: Call) -> None:
     """For the start of a concurrent team, whose join cannot tell the replies to one input from those to the next."""
-    for waiting in call.stage.pending.values():
-        if any(waiting.executor_id in edge.targets for edge in call.stage.graph.outgoing[call.turn.executor_id]):
+    for request_id, asker in call.stage.askers().items():
+        if any(asker in edge.targets for edge in call.stage.graph.outgoing[call.turn.executor_id]):
             raise WorkflowException(
-                f"{waiting.executor_id!r} still waits for an answer to {waiting.id!r}, so the replies to two inputs "
+                f"{asker!r} still waits for an answer to {request_id!r}, so the replies to two inputs "
                 "would be mixed. Answer or cancel that request, and then send this input again."
             )
 

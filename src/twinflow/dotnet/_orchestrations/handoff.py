@@ -28,6 +28,8 @@ from twinflow.dotnet._errors import InvalidOperationException
 from twinflow.dotnet._executor import Executor
 from twinflow.dotnet._orchestrations.builder import Agents, TeamBuilder, agents_in
 
+_SCOPE = "twinflow.handoff"
+"""The scope of the state that the agents of one handoff workflow share."""
 _PARAMETERS = {"reasonForHandoff": {"type": "string", "description": "Why this colleague should take over"}}
 
 Condition = Callable[[list[Message]], bool | Awaitable[bool]]
@@ -51,11 +53,11 @@ class HandoffState:
 
 
 def _conversation(call: Call) -> Sealed[list[Message]]:
-    return sealed(call.read(handoff.SCOPE, "conversation") or [])
+    return sealed(call.read(_SCOPE, "conversation") or [])
 
 
 def _append(call: Call, messages: Iterable[Message]) -> None:
-    call.write(handoff.SCOPE, "conversation", _conversation(call).extended(messages))
+    call.write(_SCOPE, "conversation", _conversation(call).extended(messages))
 
 
 @clr_name(f"{FRAMEWORK}.Specialized.HandoffStartExecutor")
@@ -67,7 +69,7 @@ class HandoffStartExecutor(ChatProtocolExecutor):
         call = context._call
         _append(call, messages)
         handoff.note_user(call)
-        await context.SendMessageAsync(HandoffState(call.read(handoff.SCOPE, "last_speaker"), emitEvents))
+        await context.SendMessageAsync(HandoffState(call.read(_SCOPE, "last_speaker"), emitEvents))
 
 
 @frozen
@@ -101,7 +103,7 @@ class HandoffAgentExecutor(AIAgentHostExecutor):
     async def _send_on(self, reply: Reply, context: IWorkflowContext) -> None:
         call, said = context._call, reply.response.messages
         _append(call, said)
-        call.write(handoff.SCOPE, "last_speaker", self.Id)
+        call.write(_SCOPE, "last_speaker", self.Id)
         if (target := handoff.chosen_target(said, self._rules.tools)) is not None:
             handoff.note_handoff(call, target, self._rules.max_handoffs)
         await context.SendMessageAsync(HandoffState(target, self._emit_events))
@@ -118,7 +120,7 @@ class HandoffEndExecutor(Executor):
     @MessageHandler
     async def _end_or_go_on(self, state: HandoffState, context: IWorkflowContext) -> None:
         call = context._call
-        messages, speaker = list(_conversation(call).value), call.read(handoff.SCOPE, "last_speaker")
+        messages, speaker = list(_conversation(call).value), call.read(_SCOPE, "last_speaker")
         is_over = self._is_over is not None and await called(self._is_over, messages)
         if is_over or (nudge := handoff.next_nudge(call, self._autonomy.get(speaker))) is None:
             await context.YieldOutputAsync(messages)
