@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from dataclasses import dataclass
+from queue import SimpleQueue
 
 import pytest
 from agent_framework import Message, tool
@@ -61,7 +62,7 @@ async def test_data_that_would_be_lost_is_refused_unless_the_manager_has_a_hook(
             return {}
 
     def note():
-        return [threading.Lock()]
+        return [SimpleQueue()]
 
     with pytest.raises(WorkflowCheckpointException, match="field 'note' needs saving in its on_checkpoint_save"):
         await reviewed(Thrifty(note), InMemoryCheckpointStorage()).run("Go.")
