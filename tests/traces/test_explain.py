@@ -249,7 +249,8 @@ def test_choosing_sessions():
         explain(spans, search=first.trace_id).accounts == explain(spans, search=first.session_id).accounts == (first,)
     )
     assert said(spans, "why", why="ship", search=first.trace_id) == ["'ship' did not run: 'charge' failed."]
-    assert str(explain(spans, outcome="stalled")) == "No sessions."
+    there_is = "No session matches. The trace has 300 sessions: 3 failed, 4 waiting, 293 completed."
+    assert str(explain(spans, outcome="stalled")) == str(explain(spans, search="no such text")) == there_is
 
 
 def test_of_too_many_sessions_the_worst_come_first():
@@ -270,7 +271,7 @@ def test_a_rounded_export_without_exceptions_says_what_it_lacks():
         Path(__file__).parents[2] / "compat/traces/formats/python-raise-later.portal-classic.modelled.csv"
     )
     assert said(spans, "critical_path") == ["The critical path is 'a', 'b', in less time than the trace can show."]
-    assert '`exceptions | where operation_Id == "30c06a103816be404b71da618ae69456"`' in said(spans, "limit")[0]
+    assert '`exceptions | where operation_Id == "30c06a103816be404b71da618ae69456"`' in said(spans, "advice")[0]
     assert said(real("python-raise-later"), "limit") == []
 
 

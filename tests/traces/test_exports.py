@@ -53,6 +53,7 @@ def test_a_sample_tells_the_story_of_its_recording(path):
         told = story(spans)
         if expected != story(original):
             assert told.pop().startswith("The trace cannot say which exception it was:")
+            assert expected.pop().startswith("The trace has only the exception's type.")
         assert told == expected
 
 

@@ -40,9 +40,10 @@ def command(
 def _lines(result: Stats, in_full: bool) -> Iterator[str]:
     totals, most = result.totals, None if in_full else _SHOWN
     if not totals.sessions:
-        yield "No sessions."
+        yield from result.notes
         return
     yield f"{counted(totals.sessions, 'session')}: {_outcomes(totals)}."
+    yield from result.notes
     if "halted" in totals.outcomes:
         yield "One that halted came to rest, and upstream's trace cannot rule out a failure or an open request."
     spent = f", and used {counted(totals.tokens, 'token')}" if totals.tokens else ""

@@ -10,8 +10,10 @@ from attrs import frozen
 from twinflow.profiles import Profile
 from twinflow.traces._errors import TraceError
 from twinflow.traces._explain._absence import Absences
+from twinflow.traces._explain._causes import how_to_find_the_cause
 from twinflow.traces._explain._drops import dropped_messages
 from twinflow.traces._explain._ending import half_filled_join, how_it_ended, limits, path_of
+from twinflow.traces._explain._left_out import BUILT_ONLY, left_out, tally
 from twinflow.traces._explain._speakers import agent_totals, describe_reply
 from twinflow.traces._explain._timing import critical_paths, waits_for_people
 from twinflow.traces._facts._model import Build
@@ -23,7 +25,9 @@ from twinflow.traces._words import counted, listed
 
 __all__ = ["Account", "Explanation", "Sentence", "explain", "failed_build", "story"]
 
-Topic = Literal["outcome", "agents", "reply", "join", "not_run", "dropped", "critical_path", "people", "limit", "why"]
+Topic = Literal[
+    "outcome", "agents", "reply", "join", "not_run", "dropped", "critical_path", "people", "limit", "advice", "why"
+]
 
 
 @frozen
@@ -53,9 +57,13 @@ class Account:
 
 @frozen
 class Explanation:
-    """An account of each session. `str()` gives the report of `twinflow explain --all`."""
+    """An account of each session. `str()` gives the report of `twinflow explain --all`.
+
+    `notes` say what there is when a choice of sessions matches none, and which of those left out may have failed.
+    """
 
     accounts: tuple[Account, ...]
+    notes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return "\n".join(self.lines())
@@ -63,12 +71,8 @@ class Explanation:
     def lines(self, most: int | None = None) -> Iterator[str]:
         """With `most`, only that many accounts and that many sentences on a topic, the worst outcomes first."""
         accounts = list(enumerate(self.accounts, 1))
-        if not accounts:
-            yield "No sessions."
         if len(accounts) > 1:
-            tally = Counter(found.outcome or "unknown" for found in self.accounts)
-            outcomes = ", ".join(f"{tally[ending]:,} {ending}" for ending in ENDINGS if tally[ending])
-            yield f"{counted(len(accounts), 'session')}: {outcomes}."
+            yield f"{tally(found.outcome or 'unknown' for found in self.accounts)}."
         shown = accounts
         if most is not None and len(accounts) > most:
             shown = sorted(accounts, key=lambda pair: ENDINGS.index(pair[1].outcome or "unknown"))[:most]
@@ -84,6 +88,9 @@ class Explanation:
                     yield f"... and {totals[sentence.topic] - most:,} more like these."
         if len(shown) < len(accounts):
             yield from ("", f"... and {counted(len(accounts) - len(shown), 'more session')}.")
+        if accounts and self.notes:
+            yield ""
+        yield from self.notes
 
 
 def explain(
@@ -114,18 +121,19 @@ def explain(
     survey = Survey(spans, profile)
     chosen = choose(survey, outcome, search)
     statuses = [owner for owner in chosen if isinstance(owner, SessionStatus)]
-    if not chosen and (outcome or search):
-        return Explanation(())
+    notes = tuple(left_out(survey, len(chosen), outcome)) if outcome or search else ()
+    if notes and not chosen:
+        return Explanation((), notes)
     if why is not None:
-        return Explanation(tuple(_answers(survey, statuses, why)))
+        return Explanation(tuple(_answers(survey, statuses, why)), notes)
     failed = (owner for owner in chosen if isinstance(owner, Build))
     accounts = [Account(b.name, None, b.span.trace_id, "failed", (failed_build(b),)) for b in failed]
     accounts += [_account(status, story(status)) for status in statuses]
     if not accounts:
         builds = survey.facts.builds
-        sentence = Sentence("limit", "A workflow was built, but the trace holds no run of it.")
+        sentence = Sentence("limit", BUILT_ONLY)
         accounts.append(Account(builds[0].name if builds else None, None, None, None, (sentence,)))
-    return Explanation(tuple(accounts))
+    return Explanation(tuple(accounts), notes)
 
 
 def story(status: SessionStatus) -> Iterator[Sentence]:
@@ -155,6 +163,8 @@ def story(status: SessionStatus) -> Iterator[Sentence]:
         yield Sentence("critical_path", text)
     for text in limits(status):
         yield Sentence("limit", text)
+    for text in how_to_find_the_cause(status):
+        yield Sentence("advice", text)
 
 
 def failed_build(build: Build) -> Sentence:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from twinflow.traces._explain._causes import causes, how_to_find_the_cause
+from twinflow.traces._explain._causes import causes
 from twinflow.traces._facts._model import Failure, Run, Session, StalledJoin
 from twinflow.traces._status._states import Path, SessionStatus
 from twinflow.traces._words import counted, format_duration, inside, listed, quoted
@@ -127,13 +127,10 @@ def limits(status: SessionStatus) -> Iterator[str]:
         if suspects := _suspects(last):
             yield f"If an executor failed, it was one in the last superstep: {listed(suspects)}."
     elif ending in ("completed", "halted", "stalled") and "waiting" in last.possible_outcomes:
-        silent = status.silent_ends
-        where = f" at {listed(silent)}, where a message stopped" if silent else ""
-        yield (
-            f"The trace cannot say whether a request is still open{where}: "
-            "real Python records nothing until the answer."
-        )
-    yield from how_to_find_the_cause(status)
+        doubt = "A run that stops to ask for input looks the same"
+        if silent := status.silent_ends:
+            doubt = f"The trace cannot say whether a request is still open at {listed(silent)}, where a message stopped"
+        yield f"{doubt}: real Python records nothing until the answer."
     if last.may_have_ignored_input:
         yield "The run is empty: .NET ignored an input of the wrong type, or its inner spans were all off."
     if session.is_resumed:

@@ -36,7 +36,8 @@ def _recorded_stalls(run: Run, told: Told) -> list[StalledJoin]:
 
 
 def _failure(run: Run) -> Failure | None:
-    if run.span and run.span.status != "ERROR" and not run.session.hides_failures:
+    # A caller that leaves the stream at the failure's event leaves the run's span unmarked.
+    if run.span and run.span.status != "ERROR" and not (run.session.hides_failures or _was_cut_short(run)):
         return None
     for routing in run.routings:
         if routing.verdicts == {"exception"}:
@@ -79,10 +80,16 @@ def error_of(span: Span) -> tuple[str | None, str]:
     return name, text[:_MESSAGE_LENGTH]
 
 
+def _was_cut_short(run: Run) -> bool:
+    """An exception that was logged under the run's span does not show that the span's own events were kept."""
+    names = [event.name for event in run.span.events if event.name != "exception"] if run.span else []
+    return bool(names) and not any(name.endswith(".completed") for name in names)
+
+
 def _unmarked_outcome(run: Run) -> tuple[Outcome, frozenset[Outcome]]:
     """Upstream's traces record no outcome, so it follows from what they do record."""
     hidden: set[Outcome] = {"failed", "cancelled"} if run.session.hides_failures else set()
-    if run.span and run.span.events and not any(event.name.endswith(".completed") for event in run.span.events):
+    if _was_cut_short(run):
         return "cancelled", frozenset({"cancelled", "failed"})
     if run.waiting_on:
         return "waiting", frozenset({"waiting", *hidden})

@@ -12,6 +12,7 @@ import orjson
 from twinflow.profiles import PROFILES
 from twinflow.traces._facts._detect import PROFILE_KEYS
 from twinflow.traces._facts._vocabulary import operation_named, with_unknown
+from twinflow.traces._read._azure_exceptions import with_exception
 from twinflow.traces._read._common import MALFORMED, Decoded, checked_time, describe, iso_time, time_span
 from twinflow.traces._read._retyping import retyped
 from twinflow.traces._spans._span import Attributes, Emitter, Event, Kind, Link, Span, SpanKey
@@ -33,6 +34,9 @@ _COLUMNS = {
     "type": ("type", "DependencyType"),
     "exception": ("ExceptionType",),
     "exception_message": ("outerMessage", "OuterMessage"),
+    "innermost": ("innermostType", "InnermostType"),
+    "innermost_message": ("innermostMessage", "InnermostMessage"),
+    "details": ("details", "Details"),
     "properties": ("customDimensions", "Properties"),
     "service": ("cloud_RoleName", "AppRoleName"),
     "session": ("session_Id", "SessionId"),
@@ -41,6 +45,7 @@ _COLUMNS = {
 _OUR_NAMES = {column: ours for ours, columns in _COLUMNS.items() for column in columns}
 _OUR_NAMES_IN_ANY_CASE = {column.lower(): ours for column, ours in _OUR_NAMES.items()}
 _NEEDED = ("time", "trace", "id", "parent", "name", "milliseconds", "success", "properties")
+_OF_EXCEPTIONS = {"exception_message", "details"}
 _TABLES = {
     **dict.fromkeys(("dependency", "AppDependencies", "RemoteDependencyData"), "dependencies"),
     **dict.fromkeys(("request", "AppRequests", "RequestData"), "requests"),
@@ -100,7 +105,11 @@ class Tables:
             span.events = tuple(event for _, event in events)
             if any("exception.message" in event.attributes for event in span.events):
                 span.status_message = ""  # It was only the result code.
-            if not events and operation_named(span.name) in ("build", "session", "run"):
+            if all(event.name == "exception" for event in span.events) and operation_named(span.name) in (
+                "build",
+                "session",
+                "run",
+            ):
                 span.attributes = with_unknown(span.attributes, "events")
 
     def _span(self, row: Row, start: int, *, is_request: bool) -> Span:
@@ -136,20 +145,16 @@ class Tables:
     def _event(self, row: Row, time: int, *, is_exception: bool) -> None:
         if not is_exception and row.get("message") not in _EVENT_NAMES - {None}:
             return
-        name, attributes = "exception" if is_exception else row["message"], dict(_attributes(_properties(row)))
+        name, attributes = "exception" if is_exception else row["message"], _attributes(_properties(row))
         if is_exception:
-            told = {"type": row.get("exception") or row.get("type"), "message": row.get("exception_message")}
-            # Python's exporter puts a log record's whole line there, or else this word where there is no message.
-            if attributes.get("logger_name") == "twinflow" or told["message"] == "Exception":
-                del told["message"]
-            attributes |= {f"exception.{key}": value for key, value in told.items() if value}
+            attributes = with_exception(attributes, row)
         key = self._trace_ids[str(row["trace"])], _id(str(row["parent"]), 16)
         self._events[key][time, name, str(attributes)] = Event(name, time, attributes)
 
 
 def _table_of(row: Row) -> str:
     """For a query that left out the column which names it."""
-    return "dependencies" if "id" in row else "exceptions" if "exception_message" in row else "traces"
+    return "dependencies" if "id" in row else "exceptions" if row.keys() & _OF_EXCEPTIONS else "traces"
 
 
 def _event_order(time: int, name: str) -> tuple[int, bool, bool]:
@@ -169,9 +174,7 @@ def rows_of(columns: list[str], listed: Iterable[Any]) -> Iterator[Row]:
     names = (_OUR_NAMES.get(column) or _OUR_NAMES_IN_ANY_CASE.get(column.lower()) for column in columns)
     places = [(place, name) for place, name in enumerate(names) if name]
     present = {name for _, name in places}
-    needed = (
-        ("time", "trace", "parent") if present & {"message", "exception_message"} and "id" not in present else _NEEDED
-    )
+    needed = ("time", "trace", "parent") if present & {"message", *_OF_EXCEPTIONS} and "id" not in present else _NEEDED
     if lacking := ["/".join(_COLUMNS[name][:2]) for name in needed if name not in present]:
         raise ValueError(f"the table lacks the columns {', '.join(lacking)}. {_SEE_KQL}")
     for number, values in enumerate(listed, 1):
@@ -199,6 +202,7 @@ def row_of_envelope(envelope: Mapping[str, Any]) -> Row:
         "milliseconds": time_span(data["duration"]) / 1e6 if "duration" in data else None,
         "exception": exception.get("typeName"),
         "exception_message": exception.get("message"),
+        "details": data.get("exceptions"),
     }
 
 

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import ceil
 from statistics import median
 
-from attrs import frozen
+from attrs import evolve, frozen
 
+from twinflow.traces._explain._left_out import left_out
 from twinflow.traces._spans._span import Span
 from twinflow.traces._stats._digest import Digest, ScopeDigest, SessionStats, Usage, digests
 from twinflow.traces._stats._naming import told_apart
@@ -71,7 +72,10 @@ class FailureGroup:
 
 @frozen
 class Stats:
-    """What `twinflow stats` prints. `periods` are equal stretches of time, by their start in ms from the epoch."""
+    """What `twinflow stats` prints. `periods` are equal stretches of time, by their start in ms from the epoch.
+
+    `notes` say what there is when no session is counted, and which of those left out may have failed.
+    """
 
     totals: Totals
     workflows: Mapping[str, Totals]
@@ -79,6 +83,7 @@ class Stats:
     failures: tuple[FailureGroup, ...]
     executors: tuple[ExecutorStats, ...]
     sessions: tuple[SessionStats, ...]
+    notes: tuple[str, ...] = ()
 
 
 def stats(
@@ -104,7 +109,7 @@ def stats(
         for owner in choose(survey, outcome, search)
         if workflow in (None, own[owner].session.workflow, found[owner].session.workflow)
     ]
-    return summarise(kept, merged(kept))
+    return evolve(summarise(kept, merged(kept)), notes=tuple(left_out(survey, len(kept), outcome)))
 
 
 def summarise(found: Iterable[Digest], workflows: Mapping[str, Mapping[Path, ScopeDigest]]) -> Stats:

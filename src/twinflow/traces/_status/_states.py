@@ -1,6 +1,6 @@
 """How a session stands, and each executor in it. `explain`, `stats`, `view` and the tree of `run` all ask here."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple, get_args
 
@@ -31,6 +31,7 @@ _WAITING: dict[Awaited, str] = {
     "its user's reply": "awaits its user",
     "a review of its plan": "awaits a review",
 }
+_MAX_ABOVE = 50
 
 
 class ExecutorState(NamedTuple):
@@ -60,15 +61,22 @@ class Survey:
         return {span.key: span for span in self.spans}
 
     @cached_property
-    def errors(self) -> dict[str | None, list[Span]]:
-        """By trace id, the spans that failed or recorded an exception, in the order of their ends."""
-        errors: dict[str | None, list[Span]] = {}
-        found = (
-            s for s in self.spans if s.status == "ERROR" or (s.events and any(e.name == "exception" for e in s.events))
-        )
-        for span in sorted(found, key=lambda span: span.end_ns):
-            errors.setdefault(span.trace_id, []).append(span)
+    def errors(self) -> dict[SpanKey, dict[SpanKey, Span]]:
+        """For each span, those at or below it that failed or recorded an exception."""
+        errors: dict[SpanKey, dict[SpanKey, Span]] = {}
+        for span in self.spans:
+            if span.status == "ERROR" or (span.events and any(event.name == "exception" for event in span.events)):
+                for key in self.lineage(span):
+                    errors.setdefault(key, {})[span.key] = span
         return errors
+
+    def lineage(self, span: Span | None) -> Iterator[SpanKey]:
+        """The span's key, and then its ancestors'."""
+        for _ in range(_MAX_ABOVE):
+            if span is None:
+                return
+            yield span.key
+            span = self.by_key.get(span.parent_key) if span.parent_key else None
 
     @cached_property
     def members(self) -> "dict[SessionStatus | Build | None, list[Span]]":
