@@ -3,11 +3,13 @@
 import asyncio
 
 import pytest
-from agent_framework import tool
+from agent_framework import AgentResponse, AgentResponseUpdate, Content, Message, tool
 from click.testing import CliRunner
 
-from twinflow import SqliteCheckpointStorage, dotnet
+from twinflow import AgentExecutorResponse, SqliteCheckpointStorage, dotnet
 from twinflow.cli import main
+from twinflow.cli._sessions.apis import Ran
+from twinflow.cli._sessions.reports import run_data, run_lines
 from twinflow.orchestrations import HandoffBuilder
 from twinflow.testing import scripted_agent
 
@@ -96,3 +98,27 @@ def test_a_function_that_needs_an_argument_is_refused_by_name(sessions, tmp_path
     assert "called with no arguments, and is missing a required argument: 'store'" in sessions(
         "resume", "ann", build=needs_a_store, exits=2
     )
+
+
+@pytest.mark.parametrize("build", [python, net])
+def test_an_agents_reply_is_printed_as_its_text(sessions, tmp_path, build):
+    asyncio.run(start(build, tmp_path / "store.db"))
+    printed = sessions("answer", "ann", request_id(sessions("show", "ann", build=build)), "true", build=build)
+    assert printed.splitlines()[-2:] == [
+        '  output    billing: [a tool gave "Refunded."]',
+        '  output    billing: "Anything else?"',
+    ]
+
+
+def test_a_streamed_reply_is_one_line_and_other_outputs_stay_json():
+    said = Message("assistant", ["Paid."], author_name="ann")
+    pieces = [AgentResponseUpdate(contents=[Content.from_text(text)], author_name="bob") for text in ("Go", "od.")]
+    outputs = [*pieces, [said, said], AgentExecutorResponse("a", AgentResponse(messages=[said]), [said])]
+    data = run_data(Ran("s", "completed", [*outputs, [], {"type": "message", "contents": [1]}]))
+    assert [line.removeprefix("  output    ") for line in run_lines([data])][1:] == [
+        'bob: "Good."',
+        *['ann: "Paid."'] * 3,
+        "[]",
+        '{"type": "message", "contents": [1]}',
+    ]
+    assert data["outputs"][2][0]["contents"][0]["text"] == "Paid."

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from enum import Enum
+from itertools import groupby
 from math import isfinite
 from typing import TYPE_CHECKING, Any
 
@@ -78,8 +79,7 @@ def _request_lines(data: Any, response_type: str) -> list[str]:
     """An agent's request is long as JSON, so this gives only what a person needs to answer it."""
     match data:
         case {"type": "function_approval_request", "function_call": {"name": name, "arguments": arguments}}:
-            shown = arguments if isinstance(arguments, str) else _json(arguments)
-            return [f"  tool      {name} {shown}", "  takes     true or false"]
+            return [f"  tool      {name} {_arguments(arguments)}", "  takes     true or false"]
         case {"agent_response": {"messages": [*_, {"contents": contents}]}, **rest} if not rest:
             return [f"  said      {_json(''.join(each.get('text') or '' for each in contents))}", "  takes     text"]
     return [f"  data      {_json(data)}", f"  takes     {response_type}"]
@@ -88,9 +88,62 @@ def _request_lines(data: Any, response_type: str) -> list[str]:
 def run_lines(runs: Iterable[Data]) -> Iterator[str]:
     for run in runs:
         yield f"Session {run['id']}: {run['outcome']}"
-        yield from (f"  output    {_json(output)}" for output in run["outputs"])
+        yield from _output_lines(run["outputs"])
         if run["error"]:
             yield f"  error     {run['error']}"
+
+
+def _output_lines(outputs: list[Any]) -> Iterator[str]:
+    """A reply that was streamed comes as many outputs, and is shown as one."""
+    for speaker, group in groupby(outputs, _streamer):
+        own = list(group)
+        for output in [{**own[0], "contents": [part for each in own for part in each["contents"]]}] if speaker else own:
+            messages = _messages(output)
+            lines = [line for message in messages for line in _said(message)] if messages else [_json(output)]
+            yield from (f"  output    {line}" for line in lines)
+
+
+def _streamer(output: Any) -> tuple[Any, ...] | None:
+    match output:
+        case {"type": "agent_response_update", "contents": list()}:
+            return output.get("author_name"), output.get("role"), output.get("message_id")
+    return None
+
+
+def _messages(output: Any) -> list[Data]:
+    """Those of an agent's reply or a conversation. Any other output has none."""
+    match output:
+        case {"type": "message" | "agent_response_update", "contents": list(parts)}:
+            return [output] if all(isinstance(part, dict) and "type" in part for part in parts) else []
+        case {"type": "agent_response", "messages": inner} | {"agent_response": inner, "full_conversation": _}:
+            return _messages(inner)
+        case list() if all(found := list(map(_messages, output))):
+            return [message for messages in found for message in messages]
+    return []
+
+
+def _said(message: Data) -> Iterator[str]:
+    speaker = message.get("author_name") or message.get("role") or "agent"
+    for kind, parts in groupby(message["contents"], lambda part: part["type"]):
+        if kind == "text":
+            yield f"{speaker}: {_json(''.join(str(part.get('text') or '') for part in parts))}"
+        elif kind != "usage":
+            yield from (f"{speaker}: [{_deed(part)}]" for part in parts)
+
+
+def _deed(part: Data) -> str:
+    match part:
+        case {"type": "function_call", "name": name}:
+            return f"calls {name} {_arguments(part.get('arguments') or {})}"
+        case {"type": "function_approval_request", "function_call": {"name": name}}:
+            return f"asks to call {name}"
+        case {"type": "function_result"}:
+            return f"a tool gave {_json(part.get('result'))}"
+    return str(part["type"])
+
+
+def _arguments(arguments: Any) -> str:
+    return arguments if isinstance(arguments, str) else _json(arguments)
 
 
 def _time(seconds: float | None) -> str | None:
