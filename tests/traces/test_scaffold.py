@@ -8,14 +8,14 @@ from pathlib import Path
 from types import ModuleType
 
 import pytest
-from agent_framework import Agent
+from agent_framework import Agent, tool
 from attrs import evolve
 
 from docs.examples.migration.orders import ScriptedClient
 from tests.traces.recorded import real, recorded
 from tests.twins import Flow, output
-from twinflow import clr_name, dotnet
-from twinflow.testing import capture_spans, play
+from twinflow import WorkflowBuilder, clr_name, dotnet
+from twinflow.testing import capture_spans, play, scripted_agent
 from twinflow.traces import TraceError, extract_facts, read_spans, scaffold
 from twinflow.traces._compare._graphs import graph_differences
 
@@ -146,5 +146,70 @@ def test_classes_with_one_short_name_or_a_field_in_another_script_are_drafted(bu
     assert list(graph_differences(capture.facts.builds[-1].graph, built(source), str, ())) == []
 
 
-def test_the_draft_has_the_tools_that_were_called():
-    assert '@tool(name="verify_employer")\ndef verify_employer()' in scaffold(LOANS)
+def test_the_draft_has_the_tools_with_their_descriptions_and_parameters():
+    source = scaffold(LOANS)
+    assert 'name="verify_employer",\n    description="Looks an employer up in the payroll register.",\n)' in source
+    assert "def verify_employer(employer: str) -> str:\n    raise NotImplementedError" in source
+
+
+DEFINITIONS = "gen_ai.tool.definitions"
+
+
+def with_definitions(text):
+    return [
+        evolve(s, attributes={**s.attributes, DEFINITIONS: text}) if DEFINITIONS in s.attributes else s for s in LOANS
+    ]
+
+
+def drafted_tools():
+    (make,) = (function for name, function in vars(sys.modules["draft"]).items() if name.startswith("make_"))
+    return {tool.name: tool for tool in make().default_options["tools"]}
+
+
+@pytest.mark.parametrize("text", ["", '[{"name": "verify_em', "[1, null, {}]", '{"a": 1}'])
+def test_without_definitions_the_calls_show_the_parameters(text):
+    assert "def verify_employer(employer: str) -> str:\n    # These are the" in scaffold(with_definitions(text))
+
+
+def test_parameters_from_calls_have_the_types_of_all_and_are_optional_if_one_lacks_them():
+    calls = [{"order": 7, "cents": 1, "tags": ["a"]}, {"order": 8, "cents": 1.5, "tags": [], "note": "late"}]
+    schema = {"type": "object", "properties": {}}
+    refund = tool(lambda **_: "Done.", name="refund", schema=schema)
+    agent = scripted_agent("billing", {"calls": [("refund", own) for own in calls]}, "Refunded.", tools=[refund])
+    with capture_spans("python", enable_sensitive_data=True) as capture:
+        asyncio.run(
+            play(WorkflowBuilder(start_executor=agent).add_edge(agent, scripted_agent("b", "Bye.")).build(), "Hi")
+        )
+    spans = [evolve(s, attributes={k: v for k, v in s.attributes.items() if k != DEFINITIONS}) for s in capture.spans]
+    assert "def refund(order: int, cents: float, tags: list[str], note: str | None = None) -> str:" in scaffold(spans)
+
+
+def test_a_tool_keeps_the_schema_that_the_model_was_given(built, tmp_path):
+    properties = {
+        "limit": {"type": "integer", "default": 5},
+        "postCode": {"type": "string", "description": EVIL[0]},
+        "kind": {"$ref": "#/$defs/Kind"},
+        "tags": {"type": ["array", "null"], "items": {"type": "string"}},
+        "extra": {"anyOf": [{"type": "object"}, {"type": "null"}]},
+    }
+    plain = {"properties": properties, "required": ["postCode", "kind"], "$defs": {"Kind": {"enum": ["a", EVIL[3]]}}}
+    odd = {"type": "object", "properties": {name: {"type": "string"} for name in ["from", *EVIL]}, "required": ["from"]}
+    listed = [
+        {"name": "find", "description": EVIL[2], "parameters": plain},
+        {"function": {"name": "odd", "parameters": odd}},
+    ]
+    source = scaffold(with_definitions(json.dumps(listed)))
+    built(source)
+    tools = drafted_tools()
+    found = tools["find"].parameters()
+    assert (tools["find"].description, found["required"]) == (EVIL[2], ["postCode", "kind"])
+    assert found["properties"].keys() == properties.keys()
+    assert found["properties"]["postCode"]["description"] == EVIL[0]
+    assert found["properties"]["kind"]["enum"] == ["a", EVIL[3]]
+    assert "limit: int = 5,\n    tags: list[str] | None = None,\n    extra: dict[str, Any] | None = None," in source
+    assert tools["odd"].parameters() == odd
+    assert source.count("no call of this tool, and so not whether it needs approval") == 2
+    assert source.isascii()
+    (tmp_path / "draft.py").write_text(source)
+    done = subprocess.run([sys.executable, "-m", "ruff", "check", "--isolated"], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stdout

@@ -56,9 +56,7 @@ def _mismatch(value: Any, annotation: Any) -> TypeError:
 def _convert(value: Any, member: Any) -> Any:
     cls = get_origin(member) or member
     if isinstance(value, bool) and hasattr(cls, "to_function_approval_response"):
-        raise TypeError(
-            f"found bool. Answer an approval with request.data.to_function_approval_response({value})."
-        )
+        raise TypeError(f"found bool. Answer an approval with request.data.to_function_approval_response({value}).")
     if hasattr(cls, "model_validate"):
         return _model(value, cls)
     if cls is Literal:

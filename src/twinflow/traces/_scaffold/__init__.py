@@ -27,7 +27,7 @@ _RESERVED = """
     Executor IWorkflowContext Message MessageHandler Never RequestPort SendsMessage TurnToken UnsetClient UUID Workflow
     WorkflowBuilder WorkflowContext WorkflowExecutor YieldsOutput annotations build builder clr_name dataclass date
     FunctionInvocationLayer SubWorkflowRequestMessage SubWorkflowResponseMessage
-    datetime handler response_handler switch timedelta tool
+    Annotated Literal loads datetime handler response_handler switch timedelta tool
 """
 
 

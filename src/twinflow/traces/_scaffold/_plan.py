@@ -11,6 +11,7 @@ from twinflow.traces._facts._graph import RecordedEdge, RecordedGraph
 from twinflow.traces._facts._model import Facts, Handling, Session
 from twinflow.traces._facts._type_names import AGENT_HOSTS, FLAT_HOST, RESPONSE_WRAPPER, TURN_TOKEN, bare
 from twinflow.traces._scaffold._shapes import Shapes, Slot
+from twinflow.traces._scaffold._tools import Tool, ToolFinder
 from twinflow.traces._values._replies import RecordedReplies, RecordedReply
 from twinflow.traces._values._transcript import Api, Payload, transcribe
 from twinflow.traces._words import listed
@@ -37,8 +38,7 @@ class ExecutorPlan:
     """Whether it is the port at which a sub-workflow asks."""
     forwards: bool | None = None
     reply: RecordedReply | None = None
-    tools: dict[str, bool] = field(factory=dict)
-    """The name of each that its agent called, and whether that needed approval."""
+    tools: dict[str, Tool] = field(factory=dict)
     child: "WorkflowPlan | None" = None
 
 
@@ -61,6 +61,7 @@ class WorkflowPlan:
 class Planner:
     def __init__(self, facts: Facts, replies: RecordedReplies, shapes: Shapes, api: Api) -> None:
         self._facts, self._replies, self._shapes, self._api = facts, replies, shapes, api
+        self._tools = ToolFinder(facts)
 
     def plan(self, wanted: str | None) -> WorkflowPlan:
         graph, name, sessions = self._chosen(wanted)
@@ -140,9 +141,9 @@ class Planner:
     ) -> None:
         step, is_python = plan.steps[handling.executor], self._api == "python"
         step.asks |= bool(handling.asked) or handling.trigger == "response"
-        for reply in self._replies.of([handling]):
-            step.reply = step.reply or reply
-            step.tools |= {name: asks or step.tools.get(name, False) for name, asks in reply.tools.items()}
+        replies = list(self._replies.of([handling]))
+        step.reply = step.reply or next(iter(replies), None)
+        self._tools.add(step.tools, handling, replies)
         if handling.is_agent and len(handling.sent) > 1:
             step.forwards = step.forwards or any(message.is_forwarded for message in handling.sent)
         for routing in (routing for message in handling.sent for routing in message.routings):

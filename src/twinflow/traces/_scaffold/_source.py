@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 _WIDTH = 88
 _PIECE = 79
-_STANDARD = ("dataclasses", "datetime", "decimal", "typing", "uuid")
+_STANDARD = ("dataclasses", "datetime", "decimal", "json", "typing", "uuid")
 
 
 def literal(text: str, indent: str = "") -> str:

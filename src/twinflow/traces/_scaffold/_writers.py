@@ -7,6 +7,7 @@ from twinflow.traces._facts._graph import RecordedEdge
 from twinflow.traces._scaffold._plan import ExecutorPlan, WorkflowPlan
 from twinflow.traces._scaffold._shapes import Shapes, Slot, clr_name_line
 from twinflow.traces._scaffold._source import Names, call, literal, words
+from twinflow.traces._scaffold._tools import Tool, tool_source
 
 _IN = "    "
 _RAISING = "raise NotImplementedError"
@@ -27,6 +28,7 @@ class Writer(ABC):
     def __init__(self, names: Names, shapes: Shapes) -> None:
         self._names, self._shapes = names, shapes
         self.blocks: list[str] = []
+        self._tools: dict[str, str] = {}
 
     def use(self, name: str) -> str:
         return self._names.use(self.module, name)
@@ -58,18 +60,17 @@ class Writer(ABC):
         function, reply = self._names.for_function(f"make {step.id}"), step.reply
         arguments = ["UnsetClient()", *([literal(reply.instructions, _IN * 2)] if reply and reply.instructions else [])]
         arguments.append(f"name={literal(str((reply and reply.agent) or step.id), _IN * 2)}")
-        if tools := [self._tool(name, needs_approval) for name, needs_approval in step.tools.items()]:
+        if tools := list(map(self._tool, step.tools.values())):
             arguments.append(call("tools=", tools, indent=_IN * 2, brackets="[]").lstrip())
         self.blocks.append(f"def {function}() -> Agent:\n{call('return Agent', arguments, indent=_IN)}")
         return function
 
-    def _tool(self, name: str, needs_approval: bool) -> str:
-        function = self._names.for_function(name)
-        arguments = [f"name={literal(name, _IN)}", *(['approval_mode="always_require"'] * needs_approval)]
-        decorator = call(f"@{self._names.use('agent_framework', 'tool')}", arguments)
-        note = '"""The traces show a call of this tool. Give it its parameters."""'
-        self.blocks.append(f"{decorator}\ndef {function}() -> str:\n{_IN}{note}\n{_IN}{_RAISING}")
-        return function
+    def _tool(self, tool: Tool) -> str:
+        """Agents that have the same tool share its function."""
+        if (key := tool_source(tool, "_", self._names)) not in self._tools:
+            self._tools[key] = self._names.for_function(tool.name)
+            self.blocks.append(tool_source(tool, self._tools[key], self._names))
+        return self._tools[key]
 
     def _class(self, step: ExecutorPlan, decorators: list[str], methods: list[str]) -> str:
         is_free = self._names.is_free("".join(word.title() for word in words(step.id)))
