@@ -128,15 +128,14 @@ async def test_a_cancelled_approval_is_a_refusal():
 
 
 @pytest.mark.parametrize("stream", [False, True])
-async def test_an_agent_goes_on_after_a_run_is_cancelled_in_an_approved_tool(stream):
+async def test_an_agent_goes_on_after_a_run_is_cancelled_in_an_approved_tool_that_never_ends(stream, monkeypatch):
+    monkeypatch.setattr("twinflow._agents.running._GRACE_SECONDS", 0)
     paying = asyncio.Event()
 
     @tool(approval_mode="always_require")
     async def pay_slowly() -> str:
-        if not paying.is_set():
-            paying.set()
-            await asyncio.Event().wait()
-        return "paid"
+        paying.set()
+        return await asyncio.Future()
 
     agent = scripted_agent(reply=calling("pay_slowly"), tools=[pay_slowly])
     workflow = WorkflowBuilder(start_executor=agent).build()

@@ -1,7 +1,8 @@
 """One call of an agent's `run`: its arguments, its stream, and the tools that it may run only once."""
 
+import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import lru_cache
@@ -38,6 +39,11 @@ LISTENER: ContextVar[tuple[str, Callable[[AgentResponse[Any]], None]] | None] = 
     "twinflow.agent_listener", default=None
 )
 """While a workflow runs as an agent: the id of its session, and what to tell of each response of its own agents."""
+_INTERRUPTED = "Error: the tool was interrupted, and may or may not have had its effect."
+_GRACE_SECONDS = 595.0
+"""For a tool whose turn was cut short. It is just within the time for which a session is held for a step."""
+_TOOLS: set[asyncio.Task[Any]] = set()
+"""The loop holds tasks only weakly."""
 
 
 class LastPrompt(ChatMiddleware):
@@ -51,7 +57,10 @@ class LastPrompt(ChatMiddleware):
 
 
 class ApprovedTools(FunctionMiddleware):
-    """Runs each tool call that has waited for an approval as a recorded step, so that a retry does not repeat it."""
+    """Runs each tool call that has waited for an approval as a recorded step, so that a retry does not repeat it.
+
+    A tool that has begun goes on to its end, even if its turn is cut short.
+    """
 
     def __init__(self, call: Call, on_run: Callable[[], None]) -> None:
         self._call = call
@@ -68,6 +77,7 @@ class ApprovedTools(FunctionMiddleware):
 
         async def run_tool() -> dict[str, Any]:
             nonlocal has_run
+            self._call.check_open("run a tool")  # One that has not begun is left to the next attempt.
             has_run, before = True, {key: Snapshot(value) for key, value in state.items()}
             outcome = await outcome_of_tool()
             # A failed turn undoes what the tool wrote to the agent's session, and its retry must have that too.
@@ -79,6 +89,8 @@ class ApprovedTools(FunctionMiddleware):
                 await call_next()
             except (MiddlewareException, UserInputRequiredException):
                 raise
+            except asyncio.CancelledError:  # Its time is up, or the event loop is shutting down.
+                return {"result": _INTERRUPTED}
             except Exception as error:  # It may have had its effect all the same.
                 failures.append(error)
                 return {"error": str(error)}
@@ -86,7 +98,7 @@ class ApprovedTools(FunctionMiddleware):
 
         self.on_run()
         name = f"{context.function.name} {approval.id}"
-        outcome = await run_step(self._call, name, run_tool, (), {}, threaded=False, by_name=True)
+        outcome = await _to_its_end(run_step(self._call, name, run_tool, (), {}, threaded=False, by_name=True))
         if not has_run:
             state.update(outcome["written"])
             for key in outcome["removed"]:
@@ -94,6 +106,19 @@ class ApprovedTools(FunctionMiddleware):
         if "error" in outcome:
             raise failures[0] if failures else RuntimeError(outcome["error"])
         context.result = outcome["result"]
+
+
+async def _to_its_end(step: Coroutine[Any, Any, Any]) -> Any:
+    """A step in a task of its own outlasts its turn, and the next attempt waits for it."""
+    _TOOLS.add(task := asyncio.create_task(step))
+    task.add_done_callback(_TOOLS.discard)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        timer = task.get_loop().call_later(_GRACE_SECONDS, task.cancel)
+        task.add_done_callback(lambda _: timer.cancel())
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())  # Nobody is left to be told.
+        raise
 
 
 def new_session(agent: AgentLike) -> AgentSession:

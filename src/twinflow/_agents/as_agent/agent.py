@@ -188,7 +188,7 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, Receiver):
         providers, state = ProviderContext(self, session, given), session.state.setdefault(_STATE_KEY, {})
         await providers.before()
         command = Command(arguments={name: value for name, value in call.arguments.items() if value is not None})
-        carried = None if self._outer is None else CarriedStorage(state, *self._outer)
+        carried = None if self._outer is None else await CarriedStorage.open(state, *self._outer)
         session_id, store = (carried.session_id, carried) if carried else await self._locate(call, given, command)
         reply = Reply(PAYER.get(), is_streamed=call.stream)
 
@@ -208,6 +208,8 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, Receiver):
             finally:
                 LISTENER.reset(listening)
                 PAYER.reset(paying)
+                if carried is not None:
+                    carried.note_ending()
             call.invocation.live.end_observation()  # Nothing else would end a session's span.
             self._note_halt(call.invocation)
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
+from concurrent.futures import Future
 from copy import copy
 from typing import Any, cast
 
@@ -15,11 +17,13 @@ from twinflow._core.call import Call
 from twinflow._core.errors import WorkflowException
 from twinflow._core.session import Session
 from twinflow._local.ids import new_hex_id
+from twinflow._local.steps import turns_with_threads
 from twinflow._local.stored import AT_REST
 from twinflow.checkpoints import CheckpointStorage, SessionUpdate, WorkflowCheckpoint
 from twinflow.checkpoints._listed import ListedStorage
 
 _WHERE = "an output of a workflow that is a step"
+_ENDING = "\0workflow's ending"
 
 
 class _Latest:
@@ -45,6 +49,17 @@ class CarriedStorage(ListedStorage):
     The record has the outputs so far too, since the turns that made them are not played again.
     `state` is the agent session's own, and `on_progress` is called once the inner session has taken the call.
     """
+
+    _session: Session | None = None
+    _is_held = False
+    _ending: Future[None] | None = None
+
+    @classmethod
+    async def open(cls, state: dict[str, Any], call: Call, on_progress: Callable[[], None] | None) -> CarriedStorage:
+        """Once an earlier attempt has recorded all that it is going to."""
+        if isinstance(ending := (call.turn.steps or {}).get(_ENDING), Future):
+            await asyncio.wrap_future(ending)
+        return cls(state, call, on_progress)
 
     def __init__(self, state: dict[str, Any], call: Call, on_progress: Callable[[], None] | None) -> None:
         self._state, self._call, self._on_progress = state, call, on_progress
@@ -72,21 +87,34 @@ class CarriedStorage(ListedStorage):
 
     async def _record_progress(self, update: SessionUpdate | None) -> None:
         """A finished call is not recorded: repeating it would start a new one."""
-        if update is None or update.status in (None, *AT_REST) or not self._is_retried:
+        if update is None:
             return
-        self._records[self._key] = [[self._text(), list(self._said)]]
-        if self._on_progress is not None:
-            self._on_progress()
-        await self._call.stage.record_step(self._call.turn, self._key)
+        self._is_held = not update.releases
+        try:
+            if update.status not in (None, *AT_REST) and self._is_retried:
+                self._records[self._key] = [[self._text(), list(self._said)]]
+                if self._on_progress is not None:
+                    self._on_progress()
+                await self._call.stage.record_step(self._call.turn, self._key)
+        finally:
+            if update.releases and self._ending is not None and not self._ending.done():
+                self._ending.set_result(None)
+
+    def note_ending(self) -> None:
+        """If a step has outlasted the inner run, the outer turn has that to wait for, as for a thread of its own."""
+        if self._is_held and self._session is not None and turns_with_threads(self._session):
+            self._ending = self._records[_ENDING] = Future()
+            self._ending.set_running_or_notify_cancel()
 
     def follow(self, session: Session, reader: Events, as_output: Callable[[Any], Output | None]) -> None:
         """Give the reader what the session's finished turns have said, and from now on all of `events`."""
+        self._session = session
         finished = {turn.executor_id for turn in session.turns if turn.is_finished}
         last_whole_step = session.step - bool(session.turns)
         said = self._said = [each for each in self._said if each[0] <= last_whole_step or each[1] in finished]
         for _, source, *output in said:
             reader.emit(Output(source, self._decoded(output[0])) if output else TurnStart(source))
-        has_begun = False
+        has_begun, self._is_held = False, True
 
         def emit(event: Any) -> None:
             nonlocal has_begun
