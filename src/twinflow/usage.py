@@ -1,18 +1,18 @@
 """Adds to a run's token totals the calls that twinflow cannot see. It serves both APIs, and needs no extra."""
 
-from twinflow._agents.tokens.threads import follow_into_threads
+from twinflow._agents.tokens.threads import follow_into_pools
 from twinflow._core.usage import PAYER
 
 __all__ = ["report_usage"]
 
-follow_into_threads()
+follow_into_pools()
 
 
 def report_usage(model: str, *, input_tokens: int = 0, output_tokens: int = 0, **details: int) -> None:
     """Count a call that went through no `agent_framework` client or agent, for the executor whose turn this is.
 
-    Call it in a handler, a step or a tool, or in a task or thread that one of those has started. Outside a turn it
-    does nothing, so a tool that calls it can be used anywhere.
+    Call it in a handler, a step or a tool, or in a task or a pool's job that one of those waits for. Outside a turn
+    it does nothing, so code that calls it can be used anywhere.
 
     Args:
         model: The key for `TokenUsage.by_model`.

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from contextvars import copy_context
 from threading import Thread
 
 from agent_framework import Content, Message, tool
@@ -92,7 +93,7 @@ class World:
             case "task":
                 await asyncio.create_task(helper.run(asked))
             case "thread":
-                (thread := Thread(target=lambda: asyncio.run(helper.run(asked)))).start()
+                (thread := Thread(target=copy_context().run, args=[lambda: asyncio.run(helper.run(asked))])).start()
                 thread.join()
             case "workflow":
                 await twinflow.WorkflowBuilder(start_executor=self.helper(f"{owner}/helper")).build().run(asked)

@@ -9,6 +9,7 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from pathlib import Path
 
 import agent_framework
@@ -244,7 +245,7 @@ def ask_and_wait():
 
 
 async def in_a_thread():
-    (thread := threading.Thread(target=ask_and_wait)).start()
+    (thread := threading.Thread(target=copy_context().run, args=[ask_and_wait])).start()
     await asyncio.to_thread(thread.join)
 
 
@@ -254,7 +255,7 @@ PLACES = {
     "step in a thread": lambda ctx: ctx.step("ask", ask_and_wait),
     "to_thread": lambda: asyncio.to_thread(ask_and_wait),
     "run_in_executor": lambda: asyncio.get_running_loop().run_in_executor(None, ask_and_wait),
-    "thread": in_a_thread,
+    "thread with the context": in_a_thread,
 }
 
 

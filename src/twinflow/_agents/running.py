@@ -11,6 +11,7 @@ from typing import Any
 
 from twinflow._agents import AgentLike
 from twinflow._agents.tokens.meter import Meter, model_of
+from twinflow._agents.tokens.repeats import may_cache
 from twinflow._agents.transcript import with_contents
 from twinflow._agents.upstream import (
     Agent,
@@ -26,6 +27,7 @@ from twinflow._agents.upstream import (
     FunctionMiddleware,
     Message,
     MiddlewareException,
+    RawAgent,
     UserInputRequiredException,
 )
 from twinflow._core.call import Call
@@ -149,8 +151,8 @@ async def run_agent(
     if hasattr(agent, "_twinflow_as_step"):  # A workflow, whose session then becomes part of this one.
         agent = agent._twinflow_as_step(call, tools and tools.on_run)
     # An agent need derive from no class of upstream's, and then nothing else reads what it reports.
-    is_plain = isinstance(client, BaseChatClient) and getattr(agent.run, "__func__", None) is Agent.run
-    meter = None if is_plain else Meter(call, model_of(agent))
+    is_plain = isinstance(client, BaseChatClient) and isinstance(agent, RawAgent)
+    meter = None if is_plain else Meter(call, model_of(agent), may_cache=may_cache(agent, "run"))
     with meter or nullcontext():
         running = agent.run(prompt, stream=on_update is not None, session=session, **taken)
         response: AgentResponse[Any] = await (running if on_update is None else _read_stream(running, on_update, meter))

@@ -22,6 +22,7 @@ try:
         HistoryProvider,
         Message,
         MiddlewareTermination,
+        RawAgent,
         SessionContext,
         add_usage_details,
     )
@@ -59,6 +60,7 @@ __all__ = [
     "Message",
     "MiddlewareException",
     "MiddlewareTermination",
+    "RawAgent",
     "SessionContext",
     "UserInputRequiredException",
     "add_usage_details",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Sequence
+from contextvars import Token
 from copy import copy
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +12,10 @@ from twinflow._core.events import SilentEvents
 from twinflow._core.graph import Designation
 from twinflow._core.messages import Message, Request
 from twinflow._core.routing import choose, find_loss, screen
+from twinflow._core.stand_ins import RUNNING
 from twinflow._core.turn import DELETED, Turn
 from twinflow._core.unfinished import Owed
-from twinflow._core.usage import SPENDING, Counts
+from twinflow._core.usage import PAYER, SPENDING, Counts, Payer
 
 if TYPE_CHECKING:
     from twinflow._core.stage import Stage
@@ -21,12 +23,15 @@ if TYPE_CHECKING:
 
 class Call:
     __slots__ = (
-        "__weakref__",
+        "has_failed",
+        "held",
         "is_open",
+        "is_paying",
         "may_go_nowhere",
         "message",
         "number",
         "observed",
+        "own_context",
         "sent",
         "stage",
         "steps",
@@ -46,6 +51,13 @@ class Call:
         self.steps: Any = None
         """Its recorded steps, if it has run any."""
         self.is_open = True
+        self.has_failed = False
+        self.is_paying = True
+        """Whether model calls count for it. A task that it has left behind may be serving other sessions by now."""
+        self.own_context: Token[Payer | None] | None = None
+        """From when the handler set `PAYER`. It tells the handler from the tasks that it starts."""
+        self.held: list[tuple[Any, str, Counts]] | None = None
+        """Tokens that count only if the task which spent them ends with the handler."""
         self.may_go_nowhere = False
         """What is in `sent` is no loss if nobody takes it."""
 
@@ -174,6 +186,38 @@ class Call:
         self.write(scope, key, DELETED)
 
     def spend(self, model: str, counts: Counts, inner_id: str = "") -> bool:
+        with SPENDING:
+            if not self.is_paying:
+                # A step is waited for, and so is a retry, during which a failed `gather` still has tasks running.
+                is_retried = self.has_failed and self.stage.run_key in RUNNING
+                if not (is_retried or (self.steps is not None and self.steps.is_running)):
+                    return False
+            elif not inner_id and (task := self.stage.task_among_runs()) is not None and self._is_elsewhere():
+                self.held = self.held or []
+                self.held.append((task, model, counts))
+                return False
+            return self.charge(model, counts, inner_id)
+
+    def _is_elsewhere(self) -> bool:
+        """A token resets its variable only in the context that made it."""
+        if self.own_context is None:
+            return False
+        payer = PAYER.get()
+        try:
+            PAYER.reset(self.own_context)
+        except ValueError:
+            return True
+        self.own_context = PAYER.set(payer)
+        return False
+
+    def stop_paying(self, *, has_failed: bool) -> None:
+        """A task that goes on after a handler has done its work is a worker, and its jobs may have been any run's."""
+        self.is_paying, self.has_failed, self.own_context = False, has_failed, None
+        for task, model, counts in self.held or ():
+            if has_failed or task.done() or task.cancelling():
+                self.charge(model, counts)
+
+    def charge(self, model: str, counts: Counts, inner_id: str = "") -> bool:
         executor_id = f"{self.turn.executor_id}/{inner_id}" if inner_id else self.turn.executor_id
         with SPENDING:
             return self.stage.spend(self.turn, executor_id, model, counts)

@@ -54,11 +54,11 @@ async def _run_hook(hook: Callable[[Call], Awaitable[None]], turn: Turn, stage: 
     except Exception as error:
         _fail(call, Failure(error, turn.executor_id))
     finally:
-        call.is_open = False
+        call.is_open = call.is_paying = False
 
 
 async def _handle(actor: Actor, call: Call) -> None:
-    PAYER.set(call)
+    call.own_context = PAYER.set(call)
     stage, message = call.stage, call.message
     observer, events = stage.observer, stage.events
     value = message.value if message.parts is None else _gathered(message.parts)
@@ -96,10 +96,15 @@ async def _handle(actor: Actor, call: Call) -> None:
         raise
     finally:
         call.is_open = False
+        call.stop_paying(has_failed=error is not None)
         if observer is not None:
             observer.handled(call, result, error)
     if call.sent:
-        await call.route(call.sent, call.may_go_nowhere)
+        call.is_paying = True  # An edge's condition may ask a model.
+        try:
+            await call.route(call.sent, call.may_go_nowhere)
+        finally:
+            call.is_paying = False
 
 
 def _gathered(parts: list[Message]) -> list[Any]:

@@ -42,6 +42,8 @@ class Stage(ABC):
     """Takes the journal entries of sub-workflows, with `note(path, entry)` and `flush()`."""
     path: tuple[str, ...] = ()
     """The ids of the sub-workflows that it is nested in."""
+    run_key = 0
+    """Its key in `RUNNING`, which an attempt's copy of it shares."""
     attempt = 1
     failure: Failure | None = None
     """The first in time, which need not be the first in the order of turns."""
@@ -81,6 +83,10 @@ class Stage(ABC):
     def is_turns_task(self, turn: Turn) -> bool:
         """Whether the caller is the handler itself, and not a task that it has started."""
         return True
+
+    def task_among_runs(self) -> Any:
+        """The running task, if the process has other runs under way that it could be working for."""
+        return None
 
     def note_step(self) -> None:
         """A turn is about to start a recorded step."""

@@ -83,7 +83,8 @@ class Invocation(Stage):
             live.actors.follow_patterns()
         live.has_run, self.actors.on_found = True, self._on_found
         token = FINDERS.set(finders := (self.actors.find, *FINDERS.get()))
-        RUNNING[id(self)] = self.actors, finders
+        self.run_key = id(self)
+        RUNNING[self.run_key] = self.actors, finders
         if self.parent is None:
             self._caller = PAYER.get()
             self._pacer.run_started()
@@ -107,7 +108,7 @@ class Invocation(Stage):
             if self.is_resumable:
                 self._note_ending()
             self.actors.on_found = self._caller = None
-            del RUNNING[id(self)]
+            del RUNNING[self.run_key]
             with suppress(ValueError):  # Its event loop is gone, and some other task is closing it.
                 FINDERS.reset(token)
             if self.run_observer is not None:
@@ -274,11 +275,18 @@ class Invocation(Stage):
         self._own_key = self._own_key or new_uuid()
         return self._own_key
 
+    def task_among_runs(self) -> object:
+        with suppress(RuntimeError):  # It is a thread.
+            return asyncio.current_task() if len(RUNNING) > len(FINDERS.get()) else None
+        return None
+
     def spend(self, turn: Turn, executor_id: str, model: str, counts: Counts) -> bool:
         for tally in self.usage, self.session.usage:
             add(tally, (executor_id, model), counts)
-        outer = self.parent or self._caller
-        is_measured = outer is not None and outer.spend(model, counts, executor_id)
+        if self.parent is not None:
+            is_measured = self.parent.charge(model, counts, executor_id)
+        else:
+            is_measured = self._caller is not None and self._caller.spend(model, counts, executor_id)
         if self.run_observer is None:
             return is_measured
         return self.run_observer.spent(executor_id, model, counts, is_measured=is_measured)

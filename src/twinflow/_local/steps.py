@@ -97,6 +97,7 @@ class Steps:
         self.message = call.number if call.message.answers is None else call.message.answers.id
         self._counts: Counter[tuple[str, str]] = Counter()
         self._matcher: Matcher | None = None
+        self._apart: list[Future[Any]] = []
         self._errors: dict[str, Exception] = {}
         self._caught: dict[str, list[str]] = {}
         """By lane, the keys of the steps that raised since it last recorded one."""
@@ -107,6 +108,11 @@ class Steps:
         if outer is not None and outer.call is call:
             return outer.key, outer.task is asyncio.current_task()
         return f"{self.message}\0", call.stage.is_turns_task(call.turn)
+
+    @property
+    def is_running(self) -> bool:
+        """Whether one of them is going on in a thread or another task."""
+        return not all(each.done() for each in self._apart)
 
     @property
     def matcher(self) -> Matcher:
@@ -192,6 +198,7 @@ class Steps:
                 return running.result()
             if threaded:
                 thread = self._records[key] = _in_thread(function)
+                self._apart.append(thread)
                 result = await asyncio.wrap_future(thread)
             else:
                 result = function()
@@ -207,6 +214,7 @@ class Steps:
         running: Future[Any] = Future()
         running.set_running_or_notify_cancel()
         self._records[key] = running
+        self._apart.append(running)
         try:
             running.set_result(await work)
         except BaseException:

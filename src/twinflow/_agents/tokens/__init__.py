@@ -1,6 +1,6 @@
 """Counts the tokens of every model call that a turn makes, wherever in the user's code the agent or client is held.
 
-Upstream has no hook for all calls, so its public methods are wrapped once the program has imported it. This module
+Upstream has no hook for all calls, so `hooks` makes its own once the program has imported upstream. This module
 itself does not import it.
 """
 

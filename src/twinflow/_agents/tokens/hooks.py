@@ -1,27 +1,22 @@
-"""Wraps the public methods through which upstream's clients and agents reach a model.
+"""Has upstream's clients and agents report their tokens. Only its base classes are changed, and none of a user's.
 
-Outside a turn, a wrapper only calls the original. This module runs while upstream is being imported, perhaps by
+Outside a turn, each gives just what it would have. This module runs while upstream is being imported, perhaps by
 `_agents.upstream`, so it cannot take its names from there.
 """
 
 import inspect
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
-from functools import cache, wraps
+from functools import cache, lru_cache, wraps
+from types import FunctionType, MethodType
 from typing import Any
 from weakref import WeakSet
 
-from agent_framework import (
-    BaseAgent,
-    BaseChatClient,
-    BaseEmbeddingClient,
-    ChatMiddlewareLayer,
-    FunctionInvocationLayer,
-    ResponseStream,
-)
+from agent_framework import BaseAgent, BaseChatClient, BaseEmbeddingClient, RawAgent, ResponseStream
 
 from twinflow._agents.tokens.meter import Meter, model_of
-from twinflow._agents.tokens.threads import follow_into_threads
+from twinflow._agents.tokens.repeats import may_cache
+from twinflow._agents.tokens.threads import follow_into_pools, in_place_of
 from twinflow._core.usage import PAYER
 
 _METERED_STREAMS: WeakSet[Any] = WeakSet()
@@ -29,65 +24,67 @@ _METERED_STREAMS: WeakSet[Any] = WeakSet()
 
 @cache
 def wrap_upstream() -> None:
-    """Every reply to one of upstream's chat clients comes through `BaseChatClient.get_response`, below all its layers.
+    """`BaseChatClient.get_response` is below all of a client's layers, so a reply from middleware never reaches it."""
+    plain: Any = BaseChatClient.get_response
+    plain_run: Any = RawAgent.run
 
-    The other methods have no such common end, so they are wrapped in each class that has its own.
-    """
-    _wrap(BaseChatClient, "get_response")
-    for root in BaseChatClient, ChatMiddlewareLayer, FunctionInvocationLayer:
-        _wrap_family(root, "get_response", but_in="agent_framework")
-    _wrap_family(BaseAgent, "run", but_in="twinflow.")
-    _wrap_family(BaseEmbeddingClient, "get_embeddings", but_in="agent_framework.")
-    follow_into_threads()
-
-
-def _leaves_it_to_client(run: object, agent: object) -> bool:
-    """Whether this `run` has no tokens but its chat client's. What else it reports, as from a cache, was not spent."""
-    is_upstreams = getattr(run, "__module__", "").startswith("agent_framework")
-    return is_upstreams and isinstance(getattr(agent, "client", None), BaseChatClient)
-
-
-def _wrap_family(root: Any, name: str, *, but_in: str) -> None:
-    """Cover the subclasses that exist, and those to come. `but_in` starts the names of the modules to leave alone."""
-
-    def cover(cls: Any) -> None:
-        for owner in cls.__mro__:
-            if not owner.__module__.startswith(but_in):
-                _wrap(owner, name)
-        for subclass in cls.__subclasses__():
-            cover(subclass)
-
-    own_hook = vars(root).get("__init_subclass__")
-
-    def on_subclass(cls: Any, /, **keywords: Any) -> None:
-        (super(root, cls).__init_subclass__ if own_hook is None else own_hook.__get__(None, cls))(**keywords)
-        cover(cls)
-
-    root.__init_subclass__ = classmethod(on_subclass)
-    cover(root)
-
-
-def _wrap(owner: type, name: str) -> None:
-    method = vars(owner).get(name)
-    if not inspect.isfunction(method) or hasattr(method, "_twinflow_is_metered"):
-        return
-
-    def metered(*args: Any, **keywords: Any) -> Any:
-        if (payer := PAYER.get()) is None or not args or (name == "run" and _leaves_it_to_client(method, args[0])):
-            return method(*args, **keywords)
-        compacts = keywords.get("compaction_strategy") or getattr(args[0], "compaction_strategy", None)
+    @in_place_of(BaseChatClient, "get_response")
+    def get_response(self: Any, *args: Any, **keywords: Any) -> Any:
+        if (payer := PAYER.get()) is None:
+            return plain(self, *args, **keywords)
         meter = Meter(
-            payer, model_of(args[0], keywords.get("options")), has_helpers=owner is BaseChatClient and bool(compacts)
+            payer,
+            model_of(self, keywords.get("options")),
+            has_helpers=bool(keywords.get("compaction_strategy") or getattr(self, "compaction_strategy", None)),
+            may_cache=any(may_cache(self, name) for name in BaseChatClient.__abstractmethods__),
         )
         with meter:
-            return _followed(method(*args, **keywords), meter)
+            return _followed(plain(self, *args, **keywords), meter)
 
-    async def metered_coroutine(*args: Any, **keywords: Any) -> Any:
-        return await metered(*args, **keywords)
+    @in_place_of(RawAgent, "run")
+    def run(self: Any, *args: Any, **keywords: Any) -> Any:
+        if isinstance(getattr(self, "client", None), BaseChatClient):
+            return plain_run(self, *args, **keywords)
+        return _call(plain_run, "run", self, args, keywords)
 
-    wrapper: Callable[..., Any] = metered_coroutine if inspect.iscoroutinefunction(method) else metered
-    vars(wraps(method)(wrapper))["_twinflow_is_metered"] = True
-    setattr(owner, name, wrapper)
+    _meter_in_turns(BaseAgent, "run")
+    _meter_in_turns(BaseEmbeddingClient, "get_embeddings")
+    RawAgent.__getattribute__ = object.__getattribute__  # type: ignore[method-assign]  # It has the wrapper above.
+    follow_into_pools()
+
+
+def _meter_in_turns(root: Any, method: str) -> None:
+    """Each subclass writes this method whole, so code in a turn that looks it up is given it with a meter."""
+
+    def look_up(self: Any, name: str) -> Any:
+        found = super(root, self).__getattribute__(name)
+        if name != method or PAYER.get() is None or type(found) is not MethodType:
+            return found
+        function = found.__func__
+        if type(function) is not FunctionType or str(function.__module__).startswith("twinflow."):
+            return found
+        return MethodType(_with_meter(function, method), found.__self__)
+
+    root.__getattribute__ = look_up
+
+
+@lru_cache(maxsize=256)
+def _with_meter(function: Callable[..., Any], method: str) -> Callable[..., Any]:
+    def plain(self: Any, /, *args: Any, **keywords: Any) -> Any:
+        return _call(function, method, self, args, keywords)
+
+    async def coroutine(self: Any, /, *args: Any, **keywords: Any) -> Any:
+        return await _call(function, method, self, args, keywords)
+
+    return wraps(function)(coroutine if inspect.iscoroutinefunction(function) else plain)
+
+
+def _call(function: Callable[..., Any], method: str, source: object, args: Any, keywords: Any) -> Any:
+    if (payer := PAYER.get()) is None:
+        return function(source, *args, **keywords)
+    meter = Meter(payer, model_of(source, keywords.get("options")), may_cache=may_cache(source, method))
+    with meter:
+        return _followed(function(source, *args, **keywords), meter)
 
 
 def _followed(result: Any, meter: Meter) -> Any:
