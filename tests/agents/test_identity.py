@@ -13,7 +13,6 @@ from twinflow import (
     AgentExecutorResponse,
     WorkflowBuilder,
     WorkflowContext,
-    dotnet,
 )
 
 
@@ -113,18 +112,3 @@ async def test_what_an_approved_tool_wrote_to_the_session_survives_a_retry():
         await workflow.run(responses=answers)
     await workflow.run(responses=answers)
     assert seen == [None, "R1"]
-
-
-async def test_an_agent_with_no_name_is_refused_by_a_store_that_outlives_its_id(tmp_path):
-    agent, store = says(None), twinflow.FileCheckpointStorage(tmp_path)
-    inner = WorkflowBuilder(start_executor=agent).build()
-    await inner.run("hi", checkpoint_storage=twinflow.InMemoryCheckpointStorage())
-    await WorkflowBuilder(start_executor=AgentExecutor(agent, id="a"), checkpoint_storage=store).build().run("hi")
-    outer = WorkflowBuilder(start_executor=twinflow.WorkflowExecutor(inner, "sub"), checkpoint_storage=store).build()
-    for _ in range(2):
-        with pytest.raises(ValueError, match="has no name"):
-            await outer.session("s").run("hi")
-    manager = dotnet.CheckpointManager.CreateJson(dotnet.FileSystemJsonCheckpointStore(tmp_path))
-    async with dotnet.InProcessExecution.RunAsync(dotnet.WorkflowBuilder(agent).Build(), "hi", manager) as run:
-        [error] = [event.Exception for event in run.OutgoingEvents if isinstance(event, dotnet.WorkflowErrorEvent)]
-    assert ("has no name" in str(error), len(agent.client.calls)) == (True, 2)

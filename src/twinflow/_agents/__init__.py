@@ -3,7 +3,9 @@
 import re
 from typing import Any, Protocol, TypeGuard
 
-_MADE_UP_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|WorkflowAgent_[0-9a-f]{8}")
+MADE_UP_ID = re.compile(
+    r"[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}|WorkflowAgent_[0-9a-f]{8}"
+)
 
 
 class AgentLike(Protocol):
@@ -27,5 +29,5 @@ def is_agent(candidate: object) -> TypeGuard[AgentLike]:
 
 
 def has_random_id(agent: AgentLike, executor_id: str) -> bool:
-    """Whether the agent's place in a graph has the id that an agent with no name makes up."""
-    return not agent.name and executor_id == agent.id and _MADE_UP_ID.fullmatch(executor_id) is not None
+    """Whether the agent's place in a graph has an id such as an agent with no name makes up. It may be fixed."""
+    return not agent.name and executor_id == agent.id and MADE_UP_ID.fullmatch(executor_id) is not None

@@ -9,6 +9,7 @@ from itertools import count, groupby
 from json.encoder import encode_basestring_ascii
 from typing import Any, TypeVar
 
+from twinflow._agents import MADE_UP_ID
 from twinflow._agents.upstream import AgentResponse, AgentResponseUpdate, AgentSession, Content, Message
 
 CALLS = ("function_call", "computer_tool_call")
@@ -78,7 +79,7 @@ class Known:
         return bool(self._keys or self._digests)
 
     def __contains__(self, key: Any) -> bool:
-        return key in self._keys or (bool(self._digests) and _digest(*key) in self._digests)
+        return key in self._keys or (bool(self._digests) and _key_digest(key) in self._digests)
 
     def add(self, messages: Iterable[Message]) -> None:
         self._keys.update(keys_of(messages))
@@ -91,7 +92,7 @@ class Known:
 
     def digests(self) -> list[str]:
         if self._keys:
-            self._digests, self._keys = self._digests.union(_digest(*key) for key in self._keys), set()
+            self._digests, self._keys = self._digests.union(_key_digest(key) for key in self._keys), set()
         return sorted(self._digests)
 
 
@@ -163,6 +164,13 @@ def _text_of(message: Message) -> tuple[str, bool]:
 
 
 @lru_cache(maxsize=8)  # Agents that are given one message at once ask for the same.
+def _key_digest(key: Key) -> str:
+    """An author with no name is called otherwise in the process that reads this."""
+    if len(key) > 1 and key[1] and MADE_UP_ID.fullmatch(key[1]):
+        key = key[0], None, *key[2:]
+    return _digest(*key)
+
+
 def _digest(*parts: object) -> str:
     """Stored sessions hold these, so the text is that of `json.dumps(parts)`, which would take three times as long."""
     texts = [encode_basestring_ascii(p) if type(p) is str else "[]" if p == () else json.dumps(p) for p in parts]

@@ -42,7 +42,7 @@ class Node:
     dotnet_id: str | None = None
     """What .NET's telemetry calls it, if not by its id."""
     has_random_id: bool = False
-    """Whether another process would call it otherwise."""
+    """Whether another process may call it otherwise, so that a store knows it by its place."""
 
 
 @frozen
@@ -97,6 +97,7 @@ class Graph:
     outgoing: dict[str, list[Edge]] = field(init=False)
     has_taken_joins: bool = field(init=False, default=False)
     _signature: str | None = field(init=False, default=None)
+    _stored_signature: str | None = field(init=False, default=None)
 
     def __attrs_post_init__(self) -> None:
         outgoing = self.outgoing = {executor_id: [] for executor_id in self.nodes}
@@ -109,14 +110,32 @@ class Graph:
     @property
     def label(self) -> str:
         """The name, or one that follows from the graph's shape."""
-        return self.name or generated_name(self.signature)
+        return self.name or generated_name(self.stored_signature)
 
     @property
     def signature(self) -> str:
-        """A hash of the shape, which tells whether a stored session still fits."""
+        """A hash of the shape."""
         if self._signature is None:
             self._signature = signature_of(self)
         return self._signature
+
+    @property
+    def stored_signature(self) -> str:
+        """Tells whether a stored session still fits. It is the same in every process, whatever the random ids are."""
+        if self._stored_signature is None:
+            ids = self.random_ids()
+            self._stored_signature = signature_of(self, ids) if ids else self.signature
+        return self._stored_signature
+
+    def random_ids(self) -> list[str]:
+        """In the order in which the builder met them, with those of sub-workflows."""
+        ids = []
+        for node in self.nodes.values():
+            if node.has_random_id:
+                ids.append(node.id)
+            if node.child is not None:
+                ids += node.child.random_ids()
+        return list(dict.fromkeys(ids))
 
     def declared_types(self) -> Iterator[Any]:
         for node in self.nodes.values():

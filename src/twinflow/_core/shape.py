@@ -5,8 +5,9 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from twinflow._core.graph import Edge, Graph
@@ -40,8 +41,28 @@ def _shape_of_edge(edge: Edge) -> Json:
     }
 
 
-def signature_of(graph: Graph) -> str:
-    return hashlib.sha256(_as_json(shape_of(graph)).encode()).hexdigest()
+def signature_of(graph: Graph, random_ids: Sequence[str] = ()) -> str:
+    shape = renamed(shape_of(graph), {key: f"\0{place}" for place, key in enumerate(random_ids)})
+    return hashlib.sha256(_as_json(shape).encode()).hexdigest()
+
+
+def renamed(data: Json, names: Mapping[str, str]) -> Json:
+    """With other random ids wherever these occur, as in paths and tools' names. No other text can be mistaken for one.
+
+    A checkpoint that the data holds as text is left to the workflow which saved it.
+    """
+    if not names:
+        return data
+    pattern = re.compile("|".join(map(re.escape, names)))
+
+    def within(value: Any) -> Any:
+        if isinstance(value, str):
+            return value if '"checksum":"sha256:' in value else pattern.sub(lambda found: names[found[0]], value)
+        if isinstance(value, dict):
+            return {within(key): within(item) for key, item in value.items()}
+        return list(map(within, value)) if isinstance(value, list) else value
+
+    return {key: within(item) for key, item in data.items()}
 
 
 def generated_name(signature: str) -> str:

@@ -15,7 +15,7 @@ from twinflow._core.stand_ins import make_stand_in
 
 if TYPE_CHECKING:
     from twinflow._core.session_wire import SessionWire
-    from twinflow._core.wire import Codec
+    from twinflow._core.wire import Codec, Json
 
 _BARE_SIZE = 4
 """Either API's `Executor` sets three attributes, and its pattern is the fourth."""
@@ -76,20 +76,12 @@ class Engine:
     @cached_property
     def name(self) -> str:
         """What a store files the sessions under."""
-        return lasting_name(self.graph.label, self.graph.signature)
+        return lasting_name(self.graph.label, self.graph.stored_signature)
 
     @cached_property
-    def random_id(self) -> str | None:
-        """The id of some executor that another process would call otherwise."""
-        return _random_id_in(self.graph)
-
-    def refuse_random_id(self, store: object) -> None:
-        """For a new session. One that is stored has been found, so its id was not random after all."""
-        if getattr(store, "_is_durable", False):
-            raise ValueError(
-                f"The agent {self.random_id!r} has no name, so it has another id in each process, and none could go "
-                "on with this session. Give it a name. If you have fixed that id, it will do as the name."
-            )
+    def identity(self) -> Json:
+        """For all that is stored: what this process calls the executors that another may call otherwise."""
+        return {"random_ids": ids} if (ids := self.graph.random_ids()) else {}
 
     @cached_property
     def outline(self) -> list[str]:
@@ -112,11 +104,6 @@ class Engine:
         from twinflow._core.session_wire import SessionWire
 
         return SessionWire(self.graph, self.codec, self.open_codec)
-
-
-def _random_id_in(graph: Graph | None) -> str | None:
-    ids = (n.id if n.has_random_id else _random_id_in(n.child) for n in (graph.nodes.values() if graph else ()))
-    return next(filter(None, ids), None)
 
 
 def _has_policies(graph: Graph | None) -> bool:

@@ -121,14 +121,15 @@ class Recorder:
     def note(self, path: Sequence[str], entry: Json) -> None:
         """Queue a journal entry for the next `flush`. `path` leads to the sub-workflow that it is about."""
         self.is_ahead = True
-        self._queued.append(_text({"after": [self._serial, *self._maybe_saved], "path": path, **entry}))
+        place = {"after": [self._serial, *self._maybe_saved], "path": path}
+        self._queued.append(_text(place | entry | self._engine.identity))
 
     def note_session(self) -> None:
         self._owed_entries = self._owed_in_entries = 0
         session = self._engine.wire.dump_session(self._live.session)
         self._last_update = None
         session["graph"] = self._engine.outline
-        self.note((), {"session": session, "signature": self._engine.graph.signature})
+        self.note((), {"session": session, "signature": self._engine.graph.stored_signature})
 
     async def flush(self) -> None:
         """Write the queued entries. Those that gather meanwhile share the next write."""
@@ -144,12 +145,16 @@ class Recorder:
         """Save the session. With `last`, the run is over and has this status, and the same write lets go of it."""
         session, wire = self._live.session, self._engine.wire
         self.is_ahead = True
-        data = wire.dump_session(session, owed_from=None if last else self._owed_in_entries)
+        data = wire.dump_session(session, owed_from=None if last else self._owed_in_entries) | self._engine.identity
         data["serial"], data["owed_entries"] = new_hex_id(), 0 if last else self._owed_entries
         if not session.has_work or len(self._engine.outline) <= _SHORT_OUTLINE:
             data["graph"] = self._engine.outline
         owed = data.get("unfinished", {}).get("owed", ())
-        batch = (_text({"owed": owed}),) if len(owed) >= _OWED_PER_ENTRY and self._moves_owed else ()
+        batch = (
+            (_text({"owed": owed} | self._engine.identity),)
+            if len(owed) >= _OWED_PER_ENTRY and self._moves_owed
+            else ()
+        )
         update = self._update(last or "running", data["owed_entries"], batch, releases=last is not None)
         await self._save(self._checkpoint_of(data, settled), update)
         self._owed_entries, self._owed_in_entries = self._journal_length, self._owed_in_entries + len(batch and owed)
@@ -261,7 +266,7 @@ class Recorder:
     def _checkpoint_of(self, data: Json, settled: Sequence[Request]) -> WorkflowCheckpoint:
         return WorkflowCheckpoint(
             workflow_name=self._lease.workflow_name,
-            graph_signature_hash=self._engine.graph.signature,
+            graph_signature_hash=self._engine.graph.stored_signature,
             checkpoint_id=new_uuid(),
             previous_checkpoint_id=self.latest_id,
             iteration_count=data.get("step", 0),

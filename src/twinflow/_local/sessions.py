@@ -98,8 +98,6 @@ class Sessions:
                 if not is_new:
                     await self._load(live, recorder, command, deadline, has_waited=ticket.has_waited)
                     await self._cache.check_oldest(store, self.engine.name)
-                if self.engine.random_id and not (live.session.step or live.session.has_work):
-                    self.engine.refuse_random_id(store)
             if command.is_sweep and not command.only_takes and not _is_due(live, recorder):
                 raise NothingDue
             if command.compose is not None:

@@ -6,7 +6,7 @@ from twinflow._core.recovery import set_back
 from twinflow._core.refitting import NoPlace, RefittingWire
 from twinflow._core.session import Session
 from twinflow._core.session_wire import SessionWire
-from twinflow._core.shape import describe_change
+from twinflow._core.shape import describe_change, renamed
 from twinflow._core.unfinished import Setback, Unfinished
 from twinflow._core.wire import Json
 from twinflow._local.admission import receipt_for
@@ -32,17 +32,18 @@ def read_latest(engine: Engine, session_id: str, stored: StoredSession) -> Sessi
         whole = [place for place, entry in enumerate(entries) if "session" in entry and not entry["path"]]
         if whole:
             first, *entries = entries[whole[-1] :]
-            signature = first["signature"]
-            session = _load(engine, first["session"], signature, f"Session {session_id!r}")
+            signature = _signature_of(engine, first, first["signature"])
+            session = _load(engine, _as_ours(engine, first, signature)["session"], signature, f"Session {session_id!r}")
         elif checkpoint is None or "ended" in checkpoint.session:
             return Session(engine.graph, session_id)
         else:
-            session, signature = _load_checkpoint(engine, checkpoint), checkpoint.graph_signature_hash
+            session = _load_checkpoint(engine, checkpoint)
+            signature = _signature_of(engine, checkpoint.session, checkpoint.graph_signature_hash)
             if session.unfinished is not None:
-                earlier = journal[: checkpoint.session.get("owed_entries", 0)]
+                earlier = [_as_ours(engine, e, signature) for e in journal[: checkpoint.session.get("owed_entries", 0)]]
                 session.unfinished.owed[:0] = engine.wire.load_owed([i for e in earlier for i in e.get("owed", ())])
         for entry in entries:
-            session = _wire_for(engine, {}, signature, "").apply(session, entry)
+            session = _wire_for(engine, {}, signature, "").apply(session, _as_ours(engine, entry, signature))
     except NoPlace as lack:
         raise _no_place(f"Session {session_id!r}", lack) from None
     except _MALFORMED as error:
@@ -72,7 +73,25 @@ def _load_checkpoint(engine: Engine, checkpoint: WorkflowCheckpoint) -> Session:
     if "ended" in checkpoint.session:
         return Session(engine.graph, checkpoint.session_id)
     subject = f"Checkpoint {checkpoint.checkpoint_id!r}"
-    return _load(engine, checkpoint.session, checkpoint.graph_signature_hash, subject)
+    signature = _signature_of(engine, checkpoint.session, checkpoint.graph_signature_hash)
+    return _load(engine, _as_ours(engine, checkpoint.session, signature), signature, subject)
+
+
+def _signature_of(engine: Engine, data: Json, signature: str) -> str:
+    """This graph's own if it is the one that saved the data. An id that both know was fixed, and keeps its place."""
+    if signature != engine.graph.stored_signature:
+        return signature
+    ours = engine.identity.get("random_ids", [])
+    is_moved = any(old != new and old in ours for old, new in zip(data.get("random_ids", ()), ours, strict=False))
+    return "" if is_moved else engine.graph.signature
+
+
+def _as_ours(engine: Engine, data: Json, signature: str) -> Json:
+    """With this process's random ids. In a graph that has changed, nothing tells which is which."""
+    if "random_ids" not in data or signature != engine.graph.signature:
+        return data
+    pairs = zip(data["random_ids"], engine.identity.get("random_ids", ()), strict=False)
+    return renamed(data, {old: new for old, new in pairs if old != new})
 
 
 def _load(engine: Engine, data: Json, signature: str, subject: str) -> Session:

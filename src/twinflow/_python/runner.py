@@ -11,7 +11,7 @@ from attrs import define
 
 from twinflow._core.errors import SessionBusyError
 from twinflow._core.messages import Request
-from twinflow._core.shape import is_generated
+from twinflow._core.shape import generated_name, is_generated
 from twinflow._core.usage import TokenUsage
 from twinflow._local.admission import NothingDue
 from twinflow._local.arrivals import Answer, Command, Input, Withdrawal
@@ -163,9 +163,15 @@ class Runner:
         first = command.arrivals[0]
         assert not isinstance(first, Input)
         found = await self.sessions.lookup.find(first.request_id, store)
-        if found is None:
-            raise await self.sessions.lookup.explain(first.request_id, store, None)
-        return found
+        if found is not None:
+            return found
+        if store is not None and self._engine.identity:
+            # Format 1.0 files an unnamed workflow under a hash of its agents' ids, and not of their places.
+            former = generated_name(self._engine.graph.signature)
+            for record in await store.find_sessions(first.request_id, workflow_name=former):
+                command.checkpoint = await store.load(record.checkpoint_id or "")
+                return record.id, store
+        raise await self.sessions.lookup.explain(first.request_id, store, None)
 
     async def _load(self, call: RunCall, command: Command) -> str:
         store = self.store_of(call)

@@ -158,8 +158,8 @@ class Workflow(Runnable):
 
     @property
     def graph_signature_hash(self) -> str:
-        """A hash of `graph_signature`. Each checkpoint holds it."""
-        return self._graph.signature
+        """A hash of `graph_signature`. Each checkpoint holds it. An agent with no name counts by its place."""
+        return self._graph.stored_signature
 
     def get_start_executor(self) -> Executor:
         """The executor that gets the input."""

@@ -35,7 +35,6 @@ class FileCheckpointStorage(LedgerStorage):
     """
 
     _INDENTS = True
-    _is_durable = True
 
     def __init__(
         self,

@@ -43,8 +43,6 @@ class Database(Protocol):
 
 
 class SqlStorage(IndexedStorage):
-    _is_durable = True
-
     def __init__(self, location: str, keep_last: int | None, locks: SessionLocks, database: Database) -> None:
         super().__init__(location, keep_last, locks)
         self._execute, self._change, self._hold = database.execute, database.change, database.hold

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self, Unpack
 from attrs import evolve
 from pydantic import BaseModel, ConfigDict, Field
 
-from twinflow._agents import AgentLike, is_agent
+from twinflow._agents import AgentLike, has_random_id, is_agent
 from twinflow._agents.conversation import Conversation, saved_types
 from twinflow._agents.patterns import prompts
 from twinflow._agents.patterns.group_chat import check_not_runaway
@@ -161,6 +161,7 @@ class AgentBasedGroupChatOrchestrator(_Moderator):
 
     def _twinflow_node(self, protocol: Protocol) -> Node:
         node = super()._twinflow_node(protocol)
+        node.has_random_id = has_random_id(self._agent, self.id)
         return evolve(node, declared_types=(*node.declared_types, *saved_types(self._agent), AgentOrchestrationOutput))
 
     async def _choose(self, ctx: HubContext) -> str | None:
