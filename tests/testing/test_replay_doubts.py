@@ -134,6 +134,16 @@ def test_an_agent_that_lacks_a_tool_which_it_called_differs(monkeypatch):
     assert "called the tool 'verify_employer'" in str(replay([*build, *own], loans.build))
 
 
+async def test_tools_are_named_as_unproven_whether_or_not_they_were_called():
+    def build():
+        tools = [tool(lambda: "Found.", name=name) for name in ("look", "spare")]
+        return chain_of("python", scripted_agent("bot", {"calls": [("look", {})]}, "Hi.", tools=tools))
+
+    result = await replay_async(await record(build, "go"), build)
+    assert (result.passed, result.unrun_tools) == (True, (("bot", "look"), ("bot", "spare")))
+    assert "Still unproven:\n  - The tool 'look' of the agent in 'bot' never ran" in str(result)
+
+
 async def test_instructions_that_no_span_holds_are_named():
     spans = await record(lambda: chain_of("python", scripted_agent("bot", "Hi.")), "go")
     result = await replay_async(spans, chain_of("python", Agent(object(), "Changed.", name="bot")))
@@ -291,3 +301,4 @@ async def test_a_teams_members_are_known_for_agents_and_it_never_differs_from_it
     assert [hosts_agent(handling) for handling in members] == [True, True]
     result = await replay_async(capture.spans, build())
     assert not result.comparison.divergences, str(result)
+    assert result.unrun_tools == ()

@@ -117,7 +117,7 @@ async def test_tools_that_the_caller_runs_get_their_recorded_results(api):
                     [asked] = [event for event in run.NewEvents if isinstance(event, dotnet.RequestInfoEvent)]
                     await run.ResumeAsync([asked.Request.CreateResponse(result)])
     result = await replay_async(capture.spans, with_agent(api, object(), declared))
-    assert result.passed, str(result)
+    assert (result.passed, result.unrun_tools) == (True, ()), str(result)
     assert "is run by the agent" in str(await replay_async(capture.spans, with_agent(api, object(), tool(look))))
 
 

@@ -59,7 +59,7 @@ def command(
     """Your handlers really run. Name each one that pays, writes or sends with --stub.
 
     Runs the workflow on every input in the traces, with people's answers and agents' replies as recorded, so that
-    no agent calls its model or its tools. Compares as `diff` does, and lists what no input reached. The workflow's
+    no agent calls its model or its tools. Compares as `diff` does, and lists what is still unproven. The workflow's
     store is not used, and its telemetry is not exported.
 
     Exits with 0 if all sessions behaved alike, 1 if one differs, and 2 on bad input or if one could not be checked.
@@ -88,6 +88,7 @@ def command(
     comparison = result.comparison
     first = next(iter(comparison.divergences), None)
     data = fields(comparison, alike=result.passed, first_divergence=first, unreached=result.unreached)
+    data["unrun_tools"] = [{"executor": executor, "name": name} for executor, name in result.unrun_tools]
     report(data if as_json else result.lines())
     raise SystemExit(exit_code(comparison))
 

@@ -52,10 +52,12 @@ class Replay:
     Attributes:
         comparison: The differences, and the sessions that could not be checked.
         unreached: The executors, edges and cases that no checked session proves.
+        unrun_tools: The executor and the name of each tool of the agents that spoke. A replay runs none of them.
     """
 
     comparison: Comparison
     unreached: tuple[Unreached, ...]
+    unrun_tools: tuple[tuple[str, str], ...] = ()
 
     @property
     def passed(self) -> bool:
@@ -72,10 +74,15 @@ class Replay:
         """The report of `twinflow replay`, line by line."""
         yield from self.comparison.lines(asides=False)
         yield ""
-        yield "Still unproven:" if self.unreached else "The inputs reached every executor, edge and case."
+        if not self.unreached:
+            yield "The inputs reached every executor, edge and case."
+        if self.unreached or self.unrun_tools:
+            yield "Still unproven:"
         yield from (f"  - {part}" for part in self.unreached[:_SHOWN])
         if len(self.unreached) > _SHOWN:
             yield f"  ... and {len(self.unreached) - _SHOWN:,} more."
+        for executor, name in self.unrun_tools:
+            yield f"  - The tool {quoted(name)} of the agent in {quoted(executor)} never ran: a replay runs no tool."
 
 
 def replay(
@@ -139,7 +146,8 @@ async def replay_async(
         for done, (number, session) in enumerate(sessions.items(), 1):
             await replayer.replay(session, number if len(facts.sessions) > 1 else None, rename)
             options.get("progress", lambda done, total: None)(done, len(sessions))
-    return Replay(comparer.result(), tuple(replayer.coverage.unreached(graph_of(built), cast.stubs)))
+    unreached = tuple(replayer.coverage.unreached(graph_of(built), cast.stubs))
+    return Replay(comparer.result(), unreached, tuple(sorted(replayer.unrun_tools)))
 
 
 def _spans_of(traces: Traces) -> list[Span]:

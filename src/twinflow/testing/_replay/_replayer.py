@@ -32,6 +32,7 @@ class Replayer:
         self._graph = graph_of(workflow)
         self._build = build_span(self._graph)
         self.coverage = Coverage()
+        self.unrun_tools: set[tuple[str, str]] = set()
 
     async def replay(self, recorded: Session, number: int | None, rename: Mapping[str, str]) -> None:
         story = Story([recorded], rename)
@@ -58,6 +59,7 @@ class Replayer:
             words = f"the workflow did not start: {_described(caller.error)}"
             self._comparer.add_difference(story, number, Difference("behaviour", "outcome", None, words))
             return
+        self.unrun_tools |= session.unrun_tools
         for gap in session.gaps:
             self._comparer.leave_out(gap)
         live = Story([replayed], {}, self._cast.api)

@@ -32,7 +32,7 @@ class SessionReplay:
         self._cancellations = set(_cancellations(story.sessions[0]))
         self._turns_left = 3 * sum(map(len, self._handlings.values())) + _SPARE_TURNS
         self.speak, self.differences = self._agents.speak, self._agents.differences
-        self.gaps = self._agents.gaps
+        self.gaps, self.unrun_tools = self._agents.gaps, self._agents.unrun_tools
 
     async def play(self, caller: ReplayCaller) -> None:
         """Raises `CannotReplayError` if the recording turns out not to hold all that is needed."""

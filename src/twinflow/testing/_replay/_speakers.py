@@ -22,6 +22,8 @@ class Speakers:
         """Those that no span of the replay shows."""
         self.gaps: dict[str, None] = {}
         """What could not be compared."""
+        self.unrun_tools: set[tuple[str, str]] = set()
+        """The executor and the name of each tool that has code of its own."""
 
     def begin_turn(self, executor: str, *, is_retry: bool) -> None:
         """A turn that is tried again hears the same replies."""
@@ -59,6 +61,9 @@ class Speakers:
         given = [(source or {}).get("tools") or [] for source in (options, arguments, arguments.get("options"))]
         tools = [tool for each in given for tool in (each if isinstance(each, list | tuple) else [each])]
         names = [getattr(tool, "name", None) or getattr(tool, "__name__", None) for tool in tools]
+        self.unrun_tools |= {
+            (executor, name) for tool, name in zip(tools, names, strict=True) if name and _has_code(tool)
+        }
         known, who = {field_key(name) for name in names if name}, f"the agent in {quoted(executor)}"
         may_gain_more = options is None or None in names or any(getattr(agent, key, None) for key in _TOOL_SOURCES)
         for name in (name for name in reply.tools if field_key(name) not in known):
@@ -106,6 +111,13 @@ class Speakers:
             self.differences.append(
                 Difference("behaviour", "received", ours, theirs, run=run, step=step, path=found.place)
             )
+
+
+def _has_code(tool: Any) -> bool:
+    """A handoff's tool is the engine's, and shows in the path. One that is only declared is run by the caller."""
+    from twinflow._agents.patterns.handoff import HandoffTool  # It needs the extra, which a tool shows to be there.
+
+    return not (isinstance(tool, HandoffTool) or getattr(tool, "declaration_only", False))
 
 
 def _recorded_texts(reply: RecordedReply) -> list[str] | None:
