@@ -1,3 +1,4 @@
+import asyncio
 import json
 import sys
 from pathlib import Path
@@ -5,7 +6,9 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from tests.testing.test_replay_mistakes import giving, in_csharp, record
 from twinflow.cli import main
+from twinflow.traces import write_otlp_json_lines
 
 LOANS = Path(__file__).parents[2] / "docs/examples/loans"
 TRACES = LOANS / "traces"
@@ -81,3 +84,11 @@ def test_scaffold_does_not_replace_work(run):
     assert Path("draft.py").read_text() == "mine"
     assert run("scaffold", TRACES, "-o", "draft.py", "--force").exit_code == 0
     assert Path("draft.py").read_text() == run("scaffold", TRACES, "-o", "-").stdout
+
+
+def test_a_dict_in_the_place_of_a_class_passes_once_a_key_is_named_a_field(run):
+    write_otlp_json_lines(asyncio.run(in_csharp(lambda n: {"LateFee": 5}, 1)), "before.jsonl")
+    write_otlp_json_lines(asyncio.run(record(lambda: giving(lambda n: {"late_fee": 5}), 1)), "after.jsonl")
+    Path("port.py").write_text(f"from {giving.__module__} import giving\nflow = giving(lambda n: dict(late_fee=5))")
+    for command in (["diff", "before.jsonl", "after.jsonl"], ["replay", "before.jsonl", "--on", "port:flow"]):
+        assert [run(*command).exit_code, run(*command, "--field", "LateFee").exit_code] == [2, 0]

@@ -81,7 +81,9 @@ def test_requests_that_come_in_another_order_get_the_same_answers():
         executors = [step("a", *(send({"add": amount}) for amount in amounts)), ask(), step("z", output())]
         return scenario(executors, [direct("a", "ask"), direct("ask", "z")])
 
-    assert alike(asking(1, 2), asking(2, 1), inputs=[0], answers=lambda request: request * 10).answers == 2
+    arguments = {"inputs": [0], "answers": lambda request: request * 10}
+    assert alike(asking(1, 2), asking(2, 1), compare_payloads=False, **arguments).answers == 2
+    assert "come in another order" in report(asking(1, 2), asking(2, 1), **arguments)
 
 
 def test_a_workflow_that_asks_for_ever_is_left_waiting():

@@ -92,7 +92,7 @@ async def test_auto_counts_from_0_for_csharp_and_written_numbers_stay():
         return {"is_large": parcel.size is Size.LARGE, "is_high": parcel.rank is Rank.HIGH, "next": other}
 
     spans = await in_csharp(original, {"Size": 0, "Rank": 1}, {"Size": 1, "Rank": 2})
-    result = await replay_async(spans, giving(port, Parcel))
+    result = await replay_async(spans, giving(port, Parcel), fields=["IsLarge"])
     assert result.passed, str(result)
     wrong = await replay_async(spans, giving(lambda parcel: port(parcel) | {"next": Size.SMALL}, Parcel))
     assert [found.path for found in wrong.comparison.divergences] == ["Next"]

@@ -181,7 +181,7 @@ def paying(cart, payment):
         ("scalars", Scalars, lambda m: replace(m, blob=m.blob[::-1]), "differs"),
         ("collections", Collections, lambda m: replace(m, extra={"N": 1, "S": "x"}), "differs"),
         ("collections", Collections, lambda m: replace(m, by_number={**m.by_number, 3: None}), "differs"),
-        ("collections", Collections, lambda m: replace(m, by_tier={**m.by_tier, Tier.BASIC: None}), "not checked"),
+        ("collections", Collections, lambda m: replace(m, by_tier={**m.by_tier, Tier.BASIC: None}), "differs"),
         ("collections", Collections, lambda m: replace(m, bands={"high": [1], "low": []}), "differs"),
         ("tuples", Tuples, lambda m: replace(m, old=(2, "a")), "differs"),
         ("tuples", Tuples, lambda m: replace(m, value=(1, "a")), "not checked"),

@@ -15,6 +15,7 @@ from agent_framework import (
     ResponseStream,
     tool,
 )
+from attrs import evolve
 
 from tests.traces.recorded import recorded, recordings, scenarios
 from tests.twins import Flow, output
@@ -51,7 +52,8 @@ def test_every_real_dotnet_recording_with_payloads_passes_its_port_and_catches_a
         start = next(executor for executor in executors if executor["id"] == scenario["workflow"]["start"])
         if sends := [action for action in start["actions"] if action["do"] == "send"]:
             start["actions"].append(sends[0])
-            wrong = replay(spans, build_workflow(scenario, "dotnet"), **allowed).comparison
+            after = evolve(spans[0], span_id="f" * 16, start_ns=10**9, end_ns=10**9)  # The export went on.
+            wrong = replay([*spans, after], build_workflow(scenario, "dotnet"), **allowed).comparison
             if name == "graph-1-28":  # With send spans off, the mistake adds one edge span that nothing points at.
                 assert "Either they differ in that" in wrong.unchecked[0].reason
             else:

@@ -127,8 +127,50 @@ def test_a_run_whose_trace_was_sampled_out_is_no_difference(api):
                 assert (result.alike, result.divergences) == (False, ()), str(result)
 
 
-def test_a_whole_branch_that_is_missing_differs_with_a_reservation():
+def later(spans):
+    """Another session, which begins after these have ended."""
+    delay = max(span.end_ns for span in spans)
+    return [evolve(s, start_ns=s.start_ns + delay, end_ns=s.end_ns + delay) for s in another_session(spans)]
+
+
+def test_a_whole_branch_that_is_missing_differs_unless_the_export_stops_there():
     whole = recorded("chain", "python-1.26")
     first = next(span for span in whole if span.name == "message.send")
-    result = diff([span for span in whole if span.start_ns < first.start_ns], whole)
+    short = [span for span in whole if span.start_ns < first.start_ns]
+    result = diff([*short, *later(whole)], [*whole, *later(whole)])
     assert result.divergences[0].reason == "That is unless A lost every span of this branch."
+    assert "or the export of A stops before it" in diff(short, whole).unchecked[0].reason
+
+
+def windows(spans):
+    """What a query leaves of them, for each time at which its window may open or close."""
+    for time in sorted({span.start_ns for span in spans})[1:]:
+        for part in ([s for s in spans if s.start_ns < time], [s for s in spans if s.start_ns >= time]):
+            if any(span.name.startswith("executor") for span in part):
+                yield part
+
+
+@pytest.mark.parametrize("source", [*RELEASES, "dotnet", "python"])
+@pytest.mark.parametrize(
+    "name", ["fan-out", "loop", "nested", "nested-raises", "request-twice", "raise-beside-sibling"]
+)
+def test_an_export_that_a_time_window_cut_never_differs(name, source):
+    is_ours = source not in RELEASES
+    spans = our_own(scenarios()[name], source, "dotnet-1.17") if is_ours else recorded(name, source)
+    whole, calls = extract_facts(spans), sum(span.name.startswith("executor") for span in spans)
+    for part in windows(spans):
+        cut = extract_facts(part)
+        for result in (compare_facts(cut, whole), compare_facts(whole, cut)):
+            assert not result.divergences, str(result)
+            assert not result.alike or calls == sum(span.name.startswith("executor") for span in part)
+        if is_ours:
+            assert not replay(part, build_workflow(scenarios()[name], source)).comparison.divergences
+
+
+def test_a_build_span_that_was_lost_beside_others_is_not_passed():
+    whole = our_own(scenarios()["chain"], "python", "python")
+    others = [span for span in our_own(scenarios()["nested"], "python", "python") if span.name == "workflow.build"]
+    lost = [span for span in whole if span.name != "workflow.build"]
+    result = diff([*others, *lost], whole)
+    assert (result.divergences, "none for this session's workflow" in result.unchecked[0].reason) == ((), True)
+    assert diff(lost, whole).not_compared == ("The graphs: A has no whole workflow.build span for it.",)

@@ -122,9 +122,12 @@ def test_an_enum_in_the_inputs_pins_its_names():
     before = original(lambda m: {"WasGiven": {"Verdict": m["Verdict"]}}, [{"Id": n, "Verdict": n} for n in (0, 1)])
     names = ["approved", "declined"]
     inputs = [{"id": n, "verdict": names[n]} for n in (1, 0)]
-    right = diff(before, port(lambda m: {"was_given": {"verdict": names[m["id"]]}}, inputs))
+    right = diff(
+        before, port(lambda m: {"was_given": {"verdict": names[m["id"]]}}, inputs), fields=["WasGiven", "Verdict"]
+    )
     assert (right.alike, right.not_compared) == (True, ())
-    assert not diff(before, port(lambda m: {"was_given": {"verdict": names[1 - m["id"]]}}, inputs)).alike
+    wrong = port(lambda m: {"was_given": {"verdict": names[1 - m["id"]]}}, inputs)
+    assert not diff(before, wrong, fields=["WasGiven", "Verdict"]).alike
 
 
 def test_inputs_that_only_their_enum_tells_apart_do_not_pin_it():
@@ -188,7 +191,7 @@ def test_graphs_differ_even_where_no_input_led():
 )
 def test_the_case_of_a_key_that_comes_from_the_data_counts(given, key):
     before = original(lambda _: {"AllTotals": {key: 1}}, [given])
-    assert diff(before, port(lambda _: {"all_totals": {key: 1}}, [given])).behaved_alike
+    assert diff(before, port(lambda _: {"all_totals": {key: 1}}, [given]), fields=["AllTotals"]).behaved_alike
     (found,) = diff(before, port(lambda _: {"all_totals": {key.lower(): 1}}, [given])).divergences
     assert found.path == f"AllTotals.{key}"
 
@@ -253,4 +256,4 @@ def test_a_number_that_python_counted_is_not_taken_for_csharps(status, profile):
     assert [len(diff(before, after).unchecked) for after in (wrong, right)] == [1, 1]
     names = {"NewStatus": ["Unknown", "Approved"]}
     assert diff(before, wrong, enums=names).divergences
-    assert diff(before, right, enums=names).behaved_alike
+    assert diff(before, right, enums=names, fields=["NewStatus"]).behaved_alike

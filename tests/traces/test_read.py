@@ -243,6 +243,14 @@ def test_an_export_that_was_pasted_or_edited_names_the_cause(tmp_path, pasted, c
         read_spans(path)
 
 
+@pytest.mark.parametrize("pasted", ["```csv\n{}\n```\n", "The export:\n\n```\n{}\n```\nThanks."])
+def test_a_csv_in_a_code_fence_names_the_cause(tmp_path, pasted):
+    export = (TRACES / "formats/python-raise-later.portal-classic.modelled.csv").read_text(encoding="utf-8-sig")
+    (path := tmp_path / "spans.csv").write_text(pasted.format(export.strip()), encoding="utf-8")
+    with pytest.raises(TraceError, match="is a code fence"):
+        read_spans(path)
+
+
 def test_what_lies_beside_the_traces_in_a_folder_is_passed_over(tmp_path):
     write_otlp_json_lines(spans := real("dotnet-chain-named"), tmp_path / "a.jsonl")
     for name in ("README.md", "desktop.ini", "Thumbs.db"):

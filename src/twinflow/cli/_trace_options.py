@@ -44,7 +44,14 @@ enum_option = click.option(
     metavar="FIELD=NAME,NAME",
     multiple=True,
     callback=_pairs,
-    help="The names of a field's enum, in C#'s order. NAME=NUMBER gives one its number.",
+    help="An enum's names in C#'s order, after its field or its type. NAME=NUMBER gives one its number.",
+)
+field_option = click.option(
+    "--field",
+    "class_fields",
+    metavar="KEY",
+    multiple=True,
+    help="An object with this key is a class and not a dictionary, so its keys may be respelled. Repeat it.",
 )
 unseen_option = click.option(
     "--allow-unseen",

@@ -9,6 +9,7 @@ from twinflow.cli._trace_options import (
     enum_option,
     exit_code,
     failure_option,
+    field_option,
     fields,
     ignore_option,
     json_option,
@@ -27,6 +28,7 @@ from twinflow.traces import compare_facts, extract_facts
 @map_option("ID_IN_A=ID_IN_B", "B")
 @ignore_option
 @enum_option
+@field_option
 @unseen_option
 @failure_option
 @json_option
@@ -37,6 +39,7 @@ def command(
     rename: list[tuple[str, str]],
     ignore: tuple[str, ...],
     enums: list[tuple[str, str]],
+    class_fields: tuple[str, ...],
     allow_unseen: tuple[str, ...],
     allow_failure: tuple[str, ...],
     as_json: bool,
@@ -57,6 +60,7 @@ def command(
             rename=dict(rename),
             ignore=ignore,
             enums=numbered_names(enums),
+            fields=class_fields,
             allow_unseen=allow_unseen,
             allow_failure=allow_failure,
         )

@@ -14,6 +14,7 @@ from twinflow.cli._trace_options import (
     enum_option,
     exit_code,
     failure_option,
+    field_option,
     fields,
     ignore_option,
     json_option,
@@ -38,6 +39,7 @@ from twinflow.traces import NoWorkflowSpansError, TraceError
 @map_option("RECORDED_ID=ID", "the workflow")
 @ignore_option
 @enum_option
+@field_option
 @unseen_option
 @failure_option
 @click.option(
@@ -51,6 +53,7 @@ def command(
     rename: list[tuple[str, str]],
     ignore: tuple[str, ...],
     enums: list[tuple[str, str]],
+    class_fields: tuple[str, ...],
     allow_unseen: tuple[str, ...],
     allow_failure: tuple[str, ...],
     timeout: float,
@@ -76,6 +79,7 @@ def command(
                 rename=dict(rename),
                 ignore=ignore,
                 enums=numbered_names(enums),
+                fields=class_fields,
                 allow_unseen=allow_unseen,
                 allow_failure=allow_failure,
                 timeout=timeout,

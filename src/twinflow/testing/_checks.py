@@ -1,6 +1,7 @@
 """The two checks that a team runs on its own workflows."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
@@ -18,8 +19,9 @@ from twinflow.testing._play import Answerer, AnyWorkflow, Played, converse
 from twinflow.testing._search import Mismatch, Search, SearchArguments, Trial, Verdict
 from twinflow.traces import Span, diff, extract_facts
 from twinflow.traces._compare import Comparer, compare_sessions
-from twinflow.traces._values._equality import Equality
+from twinflow.traces._values._equality import NEVER_IGNORED, Equality
 from twinflow.traces._values._transcript import Role
+from twinflow.traces._words import quoted
 
 Source = AnyWorkflow | Callable[[], AnyWorkflow]
 """A workflow, or a function that builds one afresh for each input."""
@@ -68,7 +70,8 @@ async def assert_same_facts_async(workflow: Source, **arguments: Unpack[FactsArg
 def assert_alike(original: Source, rewrite: Source, **arguments: Unpack[PortArguments]) -> Verdict:
     """Check that a .NET-API workflow and its Python-API rewrite behave alike.
 
-    They must agree in outcome, outputs, requests and custom events, and in all that `traces.diff` compares.
+    They must agree in outcome, outputs, requests and custom events, and in all that `traces.diff` compares, such as
+    the order of one call's messages and outputs.
 
     Args:
         original: A built workflow, or a function that builds one afresh for each input.
@@ -120,32 +123,34 @@ def _port_search(original: Source, rewrite: Source, arguments: PortArguments) ->
     _refuse_unknown(arguments, PortArguments)
     names, translate = ("the .NET workflow", "the Python workflow"), arguments.get("translate", _same)
     roles: tuple[Role, ...] = ("received", "prompt", "sent") if arguments.get("compare_payloads", True) else ()
+    ignore, rename = arguments.get("ignore", ()), arguments.get("rename", {})
+    unmatched = Equality(ignore).never_ignored
+    ignore = list(unmatched)
 
     async def compare(case: Trial) -> Mismatch:
         # One profile for both, so that a difference in the traces is one of behaviour.
-        answers, equality, forms = (
-            case.answer_sheet(),
-            Equality(arguments.get("ignore", ()), live="both"),
-            _Forms(translate),
-        )
+        answers, equality, forms = case.answer_sheet(), Equality(ignore, live="both"), _Forms(translate)
         options = everything() if translate is _same else {**everything(), "redact": forms.note}
         one, one_spans = await _observe(original, "python", case.input, answers.fill_in, options)
         message, answer = translate(case.input), answers.repeat(translate)
         other, other_spans = await _observe(rewrite, "python", message, answer, everything())
         lines = list(_differences(one, other, names, translate, equality))
-        if not (arguments.get("compare_traces", True) and one.events and other.events):
-            return Mismatch(lines, 0, one.error, answers.given)
-        equality.other_form = None if translate is _same else forms.translated
-        facts = extract_facts(one_spans, "python"), extract_facts(other_spans, "python")
-        comparison = compare_sessions(
-            *facts, Comparer(names, equality, roles, ordered=False), arguments.get("rename", {})
-        )
-        if comparison.divergences:
-            lines += list(evolve(comparison, not_compared=(), unchecked=()).lines(asides=False))[1:]
-        return Mismatch(lines, comparison.facts_compared, one.error, answers.given)
+        lines = lines or list(_reordered(one, other, rename, translate, equality))
+        compared = 0
+        if arguments.get("compare_traces", True) and one.events and other.events:
+            equality.other_form = None if translate is _same else forms.translated
+            facts = extract_facts(one_spans, "python"), extract_facts(other_spans, "python")
+            comparison = compare_sessions(*facts, Comparer(names, equality, roles), rename)
+            if comparison.divergences:
+                lines += list(evolve(comparison, not_compared=(), unchecked=(), notes=()).lines(asides=False))[1:]
+            compared = comparison.facts_compared
+        for name in equality.ignored:
+            unmatched.pop(name, None)
+        return Mismatch(lines, compared, one.error, answers.given)
 
     subject = "The .NET workflow and the Python workflow"
-    return Search(compare, f"{subject} behave alike", f"{subject} differ", arguments["inputs"], arguments)
+    notes = (NEVER_IGNORED.format(name) for name in ignore if name in unmatched)
+    return Search(compare, f"{subject} behave alike", f"{subject} differ", arguments["inputs"], arguments, notes)
 
 
 class _Forms:
@@ -206,8 +211,27 @@ def _differences(
             yield from (f"{noun} only in {name}: {value!r}" for value in extras[:_SHOWN])
             if len(extras) > _SHOWN:
                 yield f"... and {len(extras) - _SHOWN:,} more."
-        if left and right and (found := equality.mismatch(as_recorded(left[0]), as_recorded(right[0]))) and found.path:
-            yield "They first differ at {}: {} and {}.".format(found.place, *found.sides())
+        if left and right and (found := equality.mismatch(as_recorded(left[0]), as_recorded(right[0]))):
+            if found.path:
+                yield "They first differ at {}: {} and {}.".format(found.place, *found.sides())
+            if found.hint:
+                yield found.hint
+
+
+def _reordered(
+    one: Played, other: Played, rename: Mapping[str, str], translate: Callable[[Any], Any], equality: Equality
+) -> Iterator[str]:
+    """One call's outputs have an order. Those of several have none that both APIs share."""
+    calls: dict[tuple[str | None, int], tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))
+    for (executor, number), value in zip(one.output_calls, one.outputs, strict=True):
+        calls[rename.get(executor or "", executor), number][0].append(translate(value))
+    for call, value in zip(other.output_calls, other.outputs, strict=True):
+        calls[call][1].append(value)
+    for (executor, _), (ours, theirs) in calls.items():
+        if len(ours) > 1 and not any(_unmatched(ours, theirs, equality, None)):
+            moved = ((a, b) for a, b in zip(ours, theirs, strict=True) if any(_unmatched([a], [b], equality, None)))
+            if pair := next(moved, None):
+                yield f"The outputs of {quoted(executor)} come in another order: {pair[0]!r}, but {pair[1]!r}."
 
 
 def _ending(played: Played) -> str:

@@ -7,12 +7,12 @@ from twinflow._telemetry.enum_numbers import numbering_of
 
 
 @cache
-def numbers_of(enum: type[Enum], *, in_csharp: bool) -> dict[Enum, int | None]:
-    """A member's value if that is a whole number, and else its place. For C#, `auto()` counts from 0 as C# does.
+def numbers_of(enum: type[Enum], *, from_zero: bool) -> dict[Enum, int | None]:
+    """A member's value if that is a whole number, and else its place. With `from_zero`, so is that of `auto()`.
 
     None means that it may be either.
     """
-    numbering = numbering_of(enum) if in_csharp else "written"
+    numbering = numbering_of(enum) if from_zero else "written"
     if numbering == "unknown":
         return dict.fromkeys(enum)
     return {

@@ -16,7 +16,15 @@ from twinflow.testing._enums import numbers_of
 from twinflow.testing._format import OPTIONS
 from twinflow.testing._typing import tag_of
 from twinflow.traces._values._chat import field_key
-from twinflow.traces._values._payloads import ENUM_MARK, MAPPING_MARK, OBJECT_MARK, SET_MARK, TIME_MARK, decode
+from twinflow.traces._values._payloads import (
+    ENUM_MARK,
+    MAPPING_MARK,
+    OBJECT_MARK,
+    SECRET_MARK,
+    SET_MARK,
+    TIME_MARK,
+    decode,
+)
 
 MAX_PAYLOAD_LENGTH = 1 << 26
 ALL_SPANS: dict[str, Any] = {option: False for option in OPTIONS.values() if option.startswith("disable")}
@@ -35,6 +43,8 @@ class Marker:
     """The key of each field in that recording. C# writes computed properties, so those of these names are read."""
     tags: frozenset[str | int] = frozenset()
     """Each `$type` in that recording, with which C# names a subclass."""
+    from_zero: bool = False
+    """Whether the original is in either runtime's .NET API, so that `auto()` stands for a count from 0."""
 
     def __call__(self, value: Any) -> Any:
         with suppress(Exception):  # A cycle, or a field that raises. The writer of JSON says so.
@@ -43,18 +53,19 @@ class Marker:
 
     def _marked(self, value: Any, depth: int) -> Any:
         if isinstance(value, Enum):
-            number = numbers_of(type(value), in_csharp=self.in_csharp).get(value, value.value)  # Flags may be combined.
-            return {ENUM_MARK: [value.name or "", number, value.value if isinstance(value.value, str) else None]}
+            text = value.value if isinstance(value.value, str) else None
+            return {ENUM_MARK: [value.name or "", self._number_of(value), text, type(value).__name__]}
         if isinstance(value, _SCALARS):
             return value
         if isinstance(value, date | time | timedelta):
             return {TIME_MARK: value}
+        if hasattr(type(value), "get_secret_value") and isinstance(secret := value.get_secret_value(), str):
+            return {SECRET_MARK: secret}
         if hasattr(type(value), "__twinflow_json__"):
             form = self._marked(value.__twinflow_json__(), depth)
             return {key: item for key, item in form.items() if key != MAPPING_MARK} if isinstance(form, dict) else form
         if (members := members_of(value)) is not None:
-            # C# writes a key that is an enum by its name.
-            named = ((key.name if self.in_csharp and isinstance(key, Enum) else key, item) for key, item in members)
+            named = ((self._as_key(key) if isinstance(key, Enum) else key, item) for key, item in members)
             entries = {key: self._marked(item, depth) for key, item in named}
             if isinstance(value, Mapping):
                 return {**entries, MAPPING_MARK: not value or any(type(key) is str for key in value)}
@@ -66,6 +77,17 @@ class Marker:
             items = [self._marked(item, depth) for item in value]
             return {SET_MARK: items} if isinstance(value, Set) else items
         return value
+
+    def _number_of(self, member: Enum) -> Any:
+        return numbers_of(type(member), from_zero=self.from_zero).get(member, member.value)  # Flags may be combined.
+
+    def _as_key(self, member: Enum) -> Any:
+        """C# writes its name. We write its value or its name, and the original's enum may have had other values."""
+        if self.in_csharp:
+            return member.name
+        own = json_text(member, MAX_PAYLOAD_LENGTH, as_dotnet=False).strip('"')
+        forms = (own, member.name or own, str(self._number_of(member)))
+        return next((form for form in forms if field_key(form) in self.recorded_fields), own)
 
     def _properties_of(self, value: Any, depth: int) -> dict[str, Any]:
         found = {}

@@ -1,10 +1,10 @@
 """Runs a built workflow of either API to its end, answering its requests one at a time."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from attrs import Factory, define
+from attrs import Factory, define, field
 
 import twinflow
 from twinflow import dotnet
@@ -32,6 +32,9 @@ class Played:
     outcome: Outcome | None = None
     custom_events: list[Any] = Factory(list)
     """The data of each event that a handler added, and each intermediate output that is not an agent's."""
+    output_calls: list[tuple[str | None, int]] = Factory(list)
+    """For each output, its executor and which of that one's calls gave it."""
+    _calls: Counter[str | None] = field(factory=Counter, init=False, repr=False)
 
     def note_python(self, event: twinflow.WorkflowEvent[Any]) -> None:
         """Add an event of the Python API."""
@@ -39,8 +42,10 @@ class Played:
         self.events.append((event.type, event.source_executor_id if asks else event.executor_id))
         if asks:
             self.requests.append(event.data)
+        elif event.type == "executor_invoked":
+            self._calls[event.executor_id] += 1
         elif event.type == "output":
-            self.outputs.append(event.data)
+            self._note_output(event.data, event.executor_id)
         elif event.type == "intermediate" or (event.origin == "EXECUTOR" and event.type not in _ENGINES_TYPES):
             self._note_custom(event.data, event, _PYTHON_FIELDS)
 
@@ -50,13 +55,19 @@ class Played:
         if isinstance(event, dotnet.RequestInfoEvent):
             executor = event.Request.PortInfo.PortId
             self.requests.append(event.Request.Data)
+        elif isinstance(event, dotnet.ExecutorInvokedEvent):
+            self._calls[executor] += 1
         elif isinstance(event, dotnet.WorkflowOutputEvent) and not event.IsIntermediate():
-            self.outputs.append(event.Data)
+            self._note_output(event.Data, executor)
         elif isinstance(event, dotnet.WorkflowErrorEvent):
             self.fail(event.Exception)
         elif isinstance(event, dotnet.WorkflowOutputEvent) or _is_users(event):
             self._note_custom(event.Data, event, ("Data", "ExecutorId", "Tags"))
         self.events.append((type(event).__name__, executor))
+
+    def _note_output(self, data: Any, executor: str | None) -> None:
+        self.outputs.append(data)
+        self.output_calls.append((executor, self._calls[executor]))
 
     def _note_custom(self, data: Any, event: object, usual: Sequence[str]) -> None:
         """An event's class may keep its content in fields of its own."""

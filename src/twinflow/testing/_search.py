@@ -36,7 +36,7 @@ class ParityError(AssertionError):
 
 @frozen
 class Verdict:
-    """What a check that passed has covered. `str()` of it is one sentence."""
+    """What a check that passed has covered. `str()` of it is one sentence, and any `notes`."""
 
     claim: str
     inputs: int
@@ -44,11 +44,13 @@ class Verdict:
     facts: int
     failures: int
     """How often both sides failed."""
+    notes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         details = {"answer": self.answers, "trace fact": self.facts, "shared failure": self.failures}
         counted = ", ".join(_count(number, noun) for noun, number in details.items() if number)
-        return f"{self.claim} on {_count(self.inputs, 'input')}{f' ({counted})' if counted else ''}."
+        claim = f"{self.claim} on {_count(self.inputs, 'input')}{f' ({counted})' if counted else ''}."
+        return " ".join([claim, *self.notes])
 
 
 def _count(number: int, noun: str) -> str:
@@ -119,6 +121,8 @@ class Search:
     disagreed: str
     inputs: st.SearchStrategy[Any] | Iterable[Any]
     arguments: SearchArguments
+    notes: Iterable[str] = ()
+    """Read once, when the search has ended."""
 
     def run(self) -> Verdict:
         """Run the workflows on an event loop of their own."""
@@ -143,12 +147,13 @@ class Search:
             return bool(tried[-1][1].differences)
 
         self._explore(differs)
+        notes = tuple(self.notes)
         # Shrinking ends with the smallest case.
         for case, finding in reversed(tried):
             if finding.differences:
                 given = [f"Answer to {request!r}: {answer!r}" for request, answer in finding.answers]
                 raise ParityError(
-                    "\n".join([f"{self.disagreed} on the input {case.input!r}.", *given, *finding.differences])
+                    "\n".join([f"{self.disagreed} on the input {case.input!r}.", *given, *finding.differences, *notes])
                 )
         findings = [finding for _, finding in tried]
         errors = [finding.error for finding in findings if finding.error is not None]
@@ -160,7 +165,7 @@ class Search:
                 f"in {errors[0]!r}. Give inputs and answers that the workflow accepts."
             ) from errors[0]
         answers, facts = sum(len(finding.answers) for finding in findings), sum(finding.facts for finding in findings)
-        return Verdict(self.agreed, len({repr(case.input) for case, _ in tried}), answers, facts, len(errors))
+        return Verdict(self.agreed, len({repr(case.input) for case, _ in tried}), answers, facts, len(errors), notes)
 
     def _explore(self, differs: Callable[[Trial], bool]) -> None:
         """Call `differs` until it holds for no smaller case, or the cases run out."""

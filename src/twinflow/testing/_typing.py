@@ -19,7 +19,7 @@ from twinflow._telemetry.type_names import clr_name_of
 from twinflow.traces._facts._type_names import bare
 from twinflow.traces._values._chat import ChatMessage, Part, field_key, is_chat
 from twinflow.traces._values._equality import Path as FieldPath
-from twinflow.traces._values._equality import dotted, member_key
+from twinflow.traces._values._equality import dotted, field_of, member_key
 from twinflow.traces._values._payloads import shown, tuple_items
 from twinflow.traces._values._times import duration
 
@@ -58,6 +58,7 @@ class Field(NamedTuple):
 
 class _Reading(NamedTuple):
     number_of: Callable[[str, Enum], int | None]
+    name_of: Callable[[str, int], str | None] | None
     strict: bool = False
     """Whether a class that has no place for one of the fields does not fit."""
 
@@ -68,13 +69,14 @@ def typed(
     type_name: str | None,
     known: Iterable[Any],
     number_of: Callable[[str, Enum], int | None],
+    name_of: Callable[[str, int], str | None] | None = None,
     *,
     strict: bool = False,
 ) -> Any:
     """The value as one of these types. One that has the recorded `type_name` is preferred, also among `known`.
 
-    `number_of` says which number a field has for an enum's member. Raises `MisfitError`, which names the field.
-    When `strict`, a field that its class has no place for is a misfit too.
+    `number_of` says which number a field has for an enum's member, and `name_of` which text a number stands for.
+    Raises `MisfitError`, which names the field. When `strict`, a field that its class has no place for is a misfit too.
     """
     options = members_of_all(annotations)
     if type_name:
@@ -82,7 +84,7 @@ def typed(
         family = [*options, *(sub for option in options for sub in _subclasses(option)), *(known if takes_any else ())]
         called = tuple(o for o in members_of_all(family) if _is_called(o, type_name))
         options = tuple(o for o in called if clr_name_of(o) == type_name) or called or options
-    return _first_fit(value, options, (), _Reading(number_of, strict))
+    return _first_fit(value, options, (), _Reading(number_of, name_of, strict))
 
 
 def as_type(value: Any, annotation: Any) -> Any:
@@ -167,8 +169,10 @@ def _built(value: Any, option: Any, path: FieldPath, how: _Reading) -> Any:
     def part(item: Any, annotation: Any, key: str | int) -> Any:
         return _first_fit(item, members(annotation), (*path, key), how)
 
-    if cls is Literal:
-        return next((choice for choice in arguments if value == getattr(choice, "value", choice)), None)
+    if cls is Literal and (choices := [c for c in arguments if value == getattr(c, "value", c)]):
+        return choices[0]
+    if type(value) is int and (cls is str or (cls is Literal and isinstance(arguments[0], str))):
+        return _name(value, arguments, path, how)
     if value is None or not isinstance(cls, type):
         return None
     if issubclass(cls, Enum):
@@ -176,7 +180,8 @@ def _built(value: Any, option: Any, path: FieldPath, how: _Reading) -> Any:
     if isinstance(value, ChatMessage) or is_chat(value):
         return _chat(value, option)
     if isinstance(value, str):
-        return _FROM_TEXT[cls](value) if cls in _FROM_TEXT else None
+        read: Any = cls if hasattr(cls, "get_secret_value") else _FROM_TEXT.get(cls)
+        return read(value) if read else None
     if isinstance(value, bool):
         return value if cls is bool else None
     if isinstance(value, int | Decimal):
@@ -212,6 +217,8 @@ def _as_key(key: str, annotation: Any) -> Any:
         return key
     if annotation is bool:
         return {"true": True, "false": False}.get(key.lower(), key)
+    if annotation is float:
+        return Decimal(key)
     return int(key) if key.lstrip("-").isdecimal() else key
 
 
@@ -245,12 +252,22 @@ def _member(value: Any, enum: type[Enum], path: FieldPath, how: _Reading) -> Enu
         return found[0] if found else enum(value)
     if type(value) is not int or issubclass(enum, Flag):
         return enum(plain(value))
-    field = next((part for part in reversed(path) if isinstance(part, str)), "")
+    field = field_of(path)
     by_number = {how.number_of(field, member): member for member in reversed(enum)}
     if None in by_number:
-        advice = f"Give its names in C#'s order: --enum {field}=NAME,NAME"
+        advice = f"Give its names in C#'s order: --enum {field or enum.__name__}=NAME,NAME"
         raise MisfitError(path, f"is {value}, and nothing shows whether {enum.__name__} counts from 0 or 1. {advice}")
     return by_number.get(value)
+
+
+def _name(number: int, choices: tuple[Any, ...], path: FieldPath, how: _Reading) -> Any:
+    """The text that a port has in place of an enum's member. A `Literal` has `choices`."""
+    if how.name_of is None:
+        return None
+    if (name := how.name_of(field_of(path), number)) is None:
+        advice = f"give its names as the port spells them, in C#'s order: --enum {field_of(path) or 'TYPE'}=NAME,NAME"
+        raise MisfitError(path, f"is {number}, which is no str. If that is an enum, {advice}")
+    return next((c for c in choices if member_key(str(c)) == member_key(name)), None) if choices else name
 
 
 def _chat(value: Any, option: Any) -> Any:

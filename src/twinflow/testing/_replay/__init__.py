@@ -24,6 +24,7 @@ from twinflow.traces._values._chat import field_key
 from twinflow.traces._values._equality import Enums, Equality
 from twinflow.traces._values._payloads import HOW_TO_RECORD, decode
 from twinflow.traces._values._replies import RecordedReplies
+from twinflow.traces._values._transcript import api_of
 from twinflow.traces._words import counted, listed, quoted
 
 __all__ = ["Replay", "Unreached", "replay", "replay_async"]
@@ -39,6 +40,7 @@ class ReplayOptions(TypedDict, total=False):
     ignore: Iterable[str]
     rename: Mapping[str, str]
     enums: Enums
+    fields: Iterable[str]
     allow_unseen: Iterable[str]
     allow_failure: Iterable[str]
     timeout: float
@@ -99,8 +101,8 @@ def replay(
         **options: `stub` names the executors that do not run, but send and yield what the recording shows.
             `rename` gives the workflow's id for each recorded executor that has another. `timeout` is the seconds
             that one session may take, 60 by default. `progress` is called with the number of sessions that are done,
-            and their total. `ignore`, `enums`, `allow_unseen` and `allow_failure` are as for `traces.diff`, and the
-            workflow's own enums are known already.
+            and their total. `ignore`, `enums`, `fields`, `allow_unseen` and `allow_failure` are as for `traces.diff`,
+            and the workflow's own enums are known already.
 
     Raises:
         TraceError: The traces cannot be read or hold no payloads, or `stub` names no executor that can be one.
@@ -126,7 +128,7 @@ async def replay_async(
         raise TraceError(
             f"The trace holds no inputs to replay, as its executor spans have no payloads. {HOW_TO_RECORD}"
         )
-    equality = Equality(options.get("ignore", ()), options.get("enums"), live="theirs")
+    equality = Equality(options.get("ignore", ()), options.get("enums"), options.get("fields", ()), live="theirs")
     unseen, failing = options.get("allow_unseen", ()), options.get("allow_failure", ())
     comparer = Comparer(("the recording", "the replay"), equality, allow_unseen=unseen, allow_failure=failing)
     comparer.survey(facts, None)
@@ -162,7 +164,8 @@ def _marker(facts: Facts) -> Marker:
     texts |= {message.content for run in runs for message in run.messages}
     fields = frozenset(map(field_key, {name for text in texts if text for name in _FIELD.findall(text)}))
     tags = frozenset(map(decode, {tag for text in texts if text for tag in _TAG.findall(text)}))
-    return Marker(any(session.engine == "dotnet" for session in facts.sessions), fields, tags)
+    in_csharp = any(session.engine == "dotnet" for session in facts.sessions)
+    return Marker(in_csharp, fields, tags, in_csharp or api_of([h for run in runs for h in run.handlings]) != "python")
 
 
 async def _cast(

@@ -1,6 +1,6 @@
 """Gives a workflow of either API its inputs and answers, run by run, and keeps what it says back."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from attrs import define, field
@@ -21,10 +21,11 @@ class MadeRequest:
 
 @define
 class ReplayCaller:
+    as_recorded: Callable[[Any], Any]
     requests: list[MadeRequest] = field(factory=list, init=False)
     """All that were made, answered or not."""
     outputs: list[tuple[str, Any]] = field(factory=list, init=False)
-    """Each with its executor. Only the .NET API's are kept, since the Python API's are in the spans."""
+    """Each with its executor. It is in a trace's form, as it was when its run ended."""
     error: BaseException | None = field(default=None, init=False)
 
     async def run(self, message: Any, answers: list[tuple[MadeRequest, Any]]) -> None:
@@ -44,8 +45,8 @@ class ReplayCaller:
 
 
 class PythonReplayCaller(ReplayCaller):
-    def __init__(self, workflow: twinflow.Workflow) -> None:
-        super().__init__()
+    def __init__(self, workflow: twinflow.Workflow, as_recorded: Callable[[Any], Any]) -> None:
+        super().__init__(as_recorded)
         self._session = workflow.session()
         self._store = InMemoryCheckpointStorage() if has_store(workflow) else None
 
@@ -69,6 +70,8 @@ class PythonReplayCaller(ReplayCaller):
         except Exception as error:
             self.error = error
             return
+        given = (event for event in result if event.type in ("output", "intermediate"))
+        self.outputs += [(event.executor_id or "", self.as_recorded(event.data)) for event in given]
         known = {request.handle for request in self.requests}
         self.requests += [
             MadeRequest(event.source_executor_id, event.data, event.response_type, event.request_id)
@@ -81,8 +84,8 @@ class PythonReplayCaller(ReplayCaller):
 
 
 class DotnetReplayCaller(ReplayCaller):
-    def __init__(self, workflow: dotnet.Workflow, takes_turns: bool) -> None:
-        super().__init__()
+    def __init__(self, workflow: dotnet.Workflow, as_recorded: Callable[[Any], Any], takes_turns: bool) -> None:
+        super().__init__(as_recorded)
         self._workflow, self._takes_turns = workflow, takes_turns
         self._run: dotnet.Run | None = None
 
@@ -101,7 +104,7 @@ class DotnetReplayCaller(ReplayCaller):
                 request, port = event.Request, event.Request.PortInfo
                 self.requests.append(MadeRequest(port.PortId, request.Data, port.ResponseType, request))
             elif isinstance(event, dotnet.WorkflowOutputEvent):
-                self.outputs.append((event.ExecutorId, event.Data))
+                self.outputs.append((event.ExecutorId, self.as_recorded(event.Data)))
             elif isinstance(event, dotnet.WorkflowErrorEvent):
                 self.error = self.error or getattr(event.Exception, "InnerException", None) or event.Exception
 

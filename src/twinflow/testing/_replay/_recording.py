@@ -1,5 +1,6 @@
 """One recorded session, as those who play it back look things up in it."""
 
+import re
 from collections import defaultdict
 from enum import Enum
 from typing import Any
@@ -10,9 +11,12 @@ from twinflow.testing._live import Marker, as_recorded
 from twinflow.testing._typing import MisfitError, typed
 from twinflow.traces import Handling
 from twinflow.traces._compare._stories import Story
+from twinflow.traces._facts._type_names import bare
 from twinflow.traces._values._equality import Equality, dotted
 from twinflow.traces._values._replies import RecordedReplies
 from twinflow.traces._values._transcript import Api, Payload
+
+_TYPE_NAME = re.compile(r'"TypeName":\s*"([^"]*)"')
 
 
 class CannotReplayError(Exception):
@@ -61,8 +65,13 @@ class Recording:
         if entry.role in ("input", "answer") and entry.handling:
             type_name = entry.handling.message_type
         self.check_readable(entry.value, what)
+        cast, equality = self.cast, self.cast.equality
+
+        def name_of(field: str, number: int) -> str | None:
+            return equality.name_of(field or next(filter(equality.has_enum, _type_names(entry, type_name)), ""), number)
+
         try:
-            return typed(entry.value, annotations, type_name, self.cast.declared_types, self.cast.number_of)
+            return typed(entry.value, annotations, type_name, cast.declared_types, cast.number_of, name_of)
         except MisfitError as error:
             raise self.stop(f"{what} cannot take its type: {error}") from None
 
@@ -73,3 +82,8 @@ class Recording:
     def stop(self, reason: str) -> CannotReplayError:
         self.obstacle = self.obstacle or reason
         return CannotReplayError(self.obstacle)
+
+
+def _type_names(entry: Payload, type_name: str | None) -> list[str]:
+    """What a whole value may be called: by its type, which a .NET answer has in its envelope, or by its executor."""
+    return [*map(bare, [type_name or "", *_TYPE_NAME.findall(entry.text or "")[-1:]]), entry.executor]

@@ -2,8 +2,10 @@
 
 import asyncio
 import traceback
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import twinflow
 from twinflow import dotnet
@@ -18,9 +20,11 @@ from twinflow.testing._replay._session import SessionReplay
 from twinflow.traces import Difference, Session, extract_facts
 from twinflow.traces._compare import Comparer
 from twinflow.traces._compare._stories import Story
+from twinflow.traces._values._payloads import Unreadable
 from twinflow.traces._values._transcript import Payload
 
 _PACKAGE = Path(twinflow.__file__).parent
+_CHANGED = Unreadable("was changed after it was yielded, and the caller gets the changed value. Yield a copy")
 
 
 class Replayer:
@@ -63,7 +67,7 @@ class Replayer:
         for gap in session.gaps:
             self._comparer.leave_out(gap)
         live = Story([replayed], {}, self._cast.api)
-        self._add_what_spans_lack(live, caller)
+        self._add_what_spans_lack(story, live, caller)
         error = _described(caller.error) if caller.error else ""
         if self._comparer.add(story, live, number, session.differences, their_error=error):
             self.coverage.add(
@@ -75,23 +79,49 @@ class Replayer:
 
     def _caller(self) -> ReplayCaller:
         if isinstance(self._workflow, dotnet.Workflow):
-            return DotnetReplayCaller(self._workflow, dotnet.TurnToken in self._cast.input_types)
-        return PythonReplayCaller(self._workflow)
+            return DotnetReplayCaller(
+                self._workflow, self._cast.as_recorded, dotnet.TurnToken in self._cast.input_types
+            )
+        return PythonReplayCaller(self._workflow, self._cast.as_recorded)
 
     def _replayed(self) -> Session | None:
         """A handler may run workflows of its own, and those begin later."""
         return next(iter(extract_facts([self._build, *self._capture.spans], "python").sessions), None)
 
-    def _add_what_spans_lack(self, live: Story, caller: ReplayCaller) -> None:
+    def _add_what_spans_lack(self, recorded: Story, live: Story, caller: ReplayCaller) -> None:
         """The Python API's requests and the .NET API's yields are in no span, but the caller sees them."""
         transcript, as_recorded = live.transcript, self._cast.as_recorded
+        seen = self._graph.nodes.keys() - transcript.agents
+        outputs: dict[str, list[Payload]] = defaultdict(list)
+        for name, value in caller.outputs:
+            if name in seen:
+                outputs[name].append(Payload("output", name, value))
+        for name, given in outputs.items():
+            written = [entry for entry in transcript.of("output") if entry.executor == name]
+            for entry, final in zip(written, given, strict=True) if len(written) == len(given) else ():
+                if self._has_changed(entry.value, final.value):
+                    final.value = final.value if _shows_final_outputs(recorded, name) else _CHANGED
+                    entry.value, entry.text = final.value, None
         if self._cast.api == "python":
             transcript.entries += [Payload("asked", r.executor, as_recorded(r.data)) for r in caller.requests]
             return
-        seen = self._graph.nodes.keys() - transcript.agents
         transcript.may_yield -= seen
         transcript.entries = [e for e in transcript.entries if not (e.role == "output" and e.executor in seen)]
-        transcript.entries += [Payload("output", name, as_recorded(v)) for name, v in caller.outputs if name in seen]
+        transcript.entries += [entry for given in outputs.values() for entry in given]
+
+    def _has_changed(self, written: Any, final: Any) -> bool:
+        """A span holds an output as it was yielded, and the caller holds the object itself."""
+        return (
+            written != final and (found := self._cast.equality.mismatch(written, final)) is not None and not found.flaw
+        )
+
+
+def _shows_final_outputs(recorded: Story, executor: str) -> bool:
+    """Whether its outputs are return values that no other executor was given, and so could change."""
+    calls = [
+        e.handling for e in recorded.transcript.of("output") if e.handling and recorded.name(e.executor) == executor
+    ]
+    return recorded.transcript.api == "dotnet" and not any(message.receivers for call in calls for message in call.sent)
 
 
 def _described(error: BaseException | None) -> str:

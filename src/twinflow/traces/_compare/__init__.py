@@ -22,6 +22,7 @@ def diff(
     rename: Mapping[str, str] | None = None,
     ignore: Iterable[str] = (),
     enums: Enums | None = None,
+    fields: Iterable[str] = (),
     allow_unseen: Iterable[str] = (),
     allow_failure: Iterable[str] = (),
 ) -> Comparison:
@@ -33,8 +34,10 @@ def diff(
         names: What the report calls the two.
         rename: The id in `b` of each executor that has another in `a`.
         ignore: Fields to leave out, such as `"created_at"` or `"offer.id"`. Each is the end of a dotted path.
-        enums: For a field, its enum's names in C#'s order, or a mapping of names to numbers. Without this, a session
-            in which one side has a number and the other a name is not checked, unless the inputs show that pair.
+        enums: For a field or an enum's type, the names in C#'s order, or a mapping of names to numbers. Without this,
+            a session in which one side has a number and the other a name is not checked, unless the inputs pair them.
+        fields: Keys that are a class's fields. Where nothing shows whether an object is a class or a dictionary, and
+            its keys are spelled in two ways, the session is not checked until one of them is named here.
         allow_unseen: Executors that may pass though a .NET trace does not hold what they yield.
         allow_failure: Executors that may fail where a real .NET run ends, since the C# is known to throw there.
 
@@ -42,7 +45,8 @@ def diff(
         NoWorkflowSpansError: One of the two has no workflow span.
     """
     facts = extract_facts(a), extract_facts(b)
-    comparer = Comparer(names, Equality(ignore, enums), allow_unseen=allow_unseen, allow_failure=allow_failure)
+    equality = Equality(ignore, enums, fields)
+    comparer = Comparer(names, equality, allow_unseen=allow_unseen, allow_failure=allow_failure)
     return compare_sessions(*facts, comparer, rename or {})
 
 
@@ -54,18 +58,20 @@ def compare_facts(
     rename: Mapping[str, str] | None = None,
     ignore: Iterable[str] = (),
     enums: Enums | None = None,
+    fields: Iterable[str] = (),
     allow_unseen: Iterable[str] = (),
     allow_failure: Iterable[str] = (),
 ) -> Comparison:
     """As `diff`, with the same arguments, for what `extract_facts` gave. One trace can then serve many comparisons."""
-    comparer = Comparer(names, Equality(ignore, enums), allow_unseen=allow_unseen, allow_failure=allow_failure)
+    equality = Equality(ignore, enums, fields)
+    comparer = Comparer(names, equality, allow_unseen=allow_unseen, allow_failure=allow_failure)
     return compare_sessions(a, b, comparer, rename or {})
 
 
 def compare_sessions(a: Facts, b: Facts, comparer: Comparer, rename: Mapping[str, str]) -> Comparison:
     comparer.survey(a, b)
     ours, theirs = stories_of(a, rename, pooled=comparer.pooled), stories_of(b, {}, pooled=comparer.pooled)
-    for number, one, other in pair_stories(ours, theirs, comparer.equality):
+    for number, one, other in pair_stories(ours, theirs, comparer.equality, comparer.agree):
         session = number if max(len(ours), len(theirs)) > 1 else None
         if one and other:
             comparer.add(one, other, session)

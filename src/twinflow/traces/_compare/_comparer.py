@@ -6,18 +6,25 @@ from typing import get_args
 
 from attrs import evolve
 
-from twinflow.traces._compare._doubts import is_past, lacks_one_span, runs_in_common
+from twinflow.traces._compare._doubts import (
+    begins_inside,
+    ends_early,
+    is_past,
+    lacks_one_span,
+    rival_failures,
+    runs_in_common,
+)
 from twinflow.traces._compare._graphs import graph_differences
 from twinflow.traces._compare._losses import cut_short
 from twinflow.traces._compare._paths import Paths
-from twinflow.traces._compare._statements import Topic
+from twinflow.traces._compare._statements import Topic, sentence
 from twinflow.traces._compare._stories import Story
 from twinflow.traces._compare._values import Values
 from twinflow.traces._compare._verdict import Comparison, Difference, Unchecked
 from twinflow.traces._facts._graph import RecordedGraph
 from twinflow.traces._facts._model import Facts, Session
 from twinflow.traces._facts._type_names import bare
-from twinflow.traces._values._equality import Equality
+from twinflow.traces._values._equality import NEVER_IGNORED, Equality
 from twinflow.traces._values._keys import Evidence
 from twinflow.traces._values._payloads import HOW_TO_RECORD
 from twinflow.traces._values._times import Writer
@@ -32,6 +39,13 @@ _MAY_HAVE_THROWN = (
     "logs. If it threw too, pass --allow-failure {}"
 )
 _MAY_BE_LOST = "has lost the span of it, which no other would show"
+_MAY_BE_CUT = (
+    "only in {1}, {2}. Either they differ in that, or the export of {0} stops before it: no span there starts later. "
+    "Export a longer period, or more rows"
+)
+_RACE = "{} failed first in {}, and its sibling {} in {}. Nothing shows whether each fails alike in the other"
+_BOTH_FAIL = "Two siblings fail, and either may be the first."
+_LOST_BUILD = "{} has workflow.build spans, but none for this session's workflow. Export that span too"
 _FEWER_RUNS = "they agree until {1} is given an answer or an input that {0} has no run for"
 _SPAN_KINDS = {"run": "run", "handle": "executor", "send": "send", "route": "edge"}
 _LAST = float("inf")
@@ -54,7 +68,7 @@ _TOPIC_ORDER = (
 class Comparer:
     """Call `survey`, then `add` for each pair, then `result`.
 
-    Only values in these `roles` are compared. Unless `ordered`, a handler may send its messages in any order.
+    Only values in these `roles` are compared.
     `allow_unseen` names the executors whose outputs need not be compared where a trace does not hold them, and
     `allow_failure` those that are known to throw where a real .NET trace shows nothing.
     """
@@ -65,14 +79,12 @@ class Comparer:
         equality: Equality,
         roles: Iterable[Role] = get_args(Role),
         *,
-        ordered: bool = True,
         allow_unseen: Iterable[str] = (),
         allow_failure: Iterable[str] = (),
     ) -> None:
         self.allowed_unseen, self._allowed_failures = _as_set(allow_unseen), _as_set(allow_failure)
         self._unseen: set[str] = set()
         self._types: set[str] = set()
-        self._ordered = ordered
         self.equality, self.names, self._roles = equality, names, frozenset(roles)
         self.pooled = False
         self._absent: set[Topic] = set()
@@ -84,6 +96,8 @@ class Comparer:
         self._of_sessions: list[Difference] = []
         self._of_graphs: dict[Difference, None] = {}
         self._graphs_seen: set[tuple[RecordedGraph, RecordedGraph]] = set()
+        self._lost_builds: dict[str, Unchecked] = {}
+        """By the workflow's start executor."""
         self._unchecked: list[Unchecked] = []
         self._gaps: dict[str, None] = {}
         self._notes: list[str] = []
@@ -113,15 +127,20 @@ class Comparer:
         self, ours: Story, theirs: Story, number: int | None, more: Iterable[Difference] = (), their_error: str = ""
     ) -> bool:
         """Compare a pair, and say whether all of it could be checked. `more` are differences that no span shows."""
+        for part, whole in ((ours, theirs), (theirs, ours)):
+            if part.sessions and whole.sessions and part.sessions[0] in self._traces and begins_inside(part, whole):
+                self.skip(whole, number, "one of the traces begins after its input, inside a sub-workflow")
+                return False
         self._sessions += 1
         unchecked = len(self._unchecked)
-        self._compare_graphs(ours, theirs)
-        paths = Paths(ours, theirs, frozenset(self._absent), self._types, untimed=self.pooled)
+        self._compare_graphs(ours, theirs, number)
+        paths = self._paths(ours, theirs)
         self._facts += paths.compared
         found = [*self._compare_values(ours, theirs, number), *more, *paths.differences()]
         label = (ours.label or theirs.label) if found else None
         found = _with_failure_explained(_without_echoes(sorted(found, key=_position)), their_error)
         found = self._with_hidden_failure_settled(found, (ours, theirs), number, their_error)
+        found = self._with_race_settled(found, (ours, theirs), number)
         found = [evolve(difference, session=number, input=label) for difference in found]
         real = [difference for difference in found if difference.cause == "behaviour"]
         reason = self.loss_in(ours, theirs, or_maybe=bool(real))
@@ -131,6 +150,12 @@ class Comparer:
             return False
         self._of_sessions += self._with_reservation(found, (ours, theirs)) if real else found
         return len(self._unchecked) == unchecked
+
+    def _paths(self, ours: Story, theirs: Story) -> Paths:
+        return Paths(ours, theirs, frozenset(self._absent), self._types, untimed=self.pooled)
+
+    def agree(self, ours: Story, theirs: Story) -> bool:
+        return all(found.cause in ("runtime", "spelling") for found in self._paths(ours, theirs).differences())
 
     def loss_in(self, *stories: Story, or_maybe: bool = True) -> str | None:
         """Why one of these is not whole in its trace, if that shows."""
@@ -154,6 +179,9 @@ class Comparer:
             for lacking in paths.lacking(side, runs) if early else ():
                 if step := lacks_one_span(stories, side, lacking, early):
                     return f"only in {names[1]}, {step}. Either they differ in that, or {names[0]} {_MAY_BE_LOST}"
+            lacking = [statement for some in paths.lacking(side, None) for statement in some if not statement.aside]
+            if ends_early(stories[side], self._traces[stories[side].sessions[0]], side, lacking, found):
+                return _MAY_BE_CUT.format(*names, sentence(lacking[0]) if lacking else "the session goes on")
         return None
 
     def _with_reservation(self, found: list[Difference], stories: tuple[Story, Story]) -> list[Difference]:
@@ -165,6 +193,17 @@ class Comparer:
             return found
         reason = f"{first.reason} That is unless {self.names[side]} lost every span of this branch.".strip()
         return [evolve(first, reason=reason) if difference is first else difference for difference in found]
+
+    def _with_race_settled(
+        self, found: list[Difference], stories: tuple[Story, Story], number: int | None
+    ) -> list[Difference]:
+        """Of two siblings that fail, the blame goes to the quicker."""
+        if not (found and (rivals := rival_failures(*stories))):
+            return found
+        if not rivals[2]:
+            reason = _RACE.format(quoted(rivals[0]), self.names[0], quoted(rivals[1]), self.names[1])
+            self._unchecked.append(Unchecked(number, stories[0].label or stories[1].label, reason))
+        return [evolve(d, cause="runtime", reason=_BOTH_FAIL) if d.topic == "failed" else d for d in found]
 
     def _with_hidden_failure_settled(
         self, found: list[Difference], stories: tuple[Story, Story], number: int | None, error: str
@@ -205,16 +244,22 @@ class Comparer:
     def leave_out(self, gap: str) -> None:
         self._gaps[gap] = None
 
-    def _compare_graphs(self, ours: Story, theirs: Story) -> None:
+    def _compare_graphs(self, ours: Story, theirs: Story, number: int | None) -> None:
         one, other = ours.graphs, theirs.graphs
         for path in one.keys() & other.keys():
             if (left := one[path]) and (right := other[path]):
                 if (left, right) not in self._graphs_seen:
                     self._graphs_seen.add((left, right))
                     self._of_graphs.update(dict.fromkeys(graph_differences(left, right, ours.name, path)))
-            else:
-                what = f"The graph in {quoted('/'.join(path))}" if path else "The graphs"
-                self.leave_out(f"{what}: {self.names[bool(left)]} has no whole workflow.build span for it.")
+                continue
+            what = f"The graph in {quoted('/'.join(path))}" if path else "The graphs"
+            self.leave_out(f"{what}: {self.names[bool(left)]} has no whole workflow.build span for it.")
+            story = theirs if left else ours
+            if (trace := self._traces.get(story.sessions[0])) and trace.builds:
+                lost = Unchecked(number, story.label, _LOST_BUILD.format(self.names[bool(left)]))
+                runs = (run for session in story.sessions for run in session.all_runs() if run.handlings)
+                starts = (run.handlings[0] for run in runs if not (run.graph or run.build))
+                self._lost_builds |= {h.executor: lost for h in starts if h.trigger == "input"}
 
     def _compare_values(self, ours: Story, theirs: Story, number: int | None) -> list[Difference]:
         self._without_inputs += not (ours.inputs and theirs.inputs)
@@ -224,7 +269,7 @@ class Comparer:
         self.equality.evidence = Evidence(
             (ours.transcript, theirs.transcript), (self._writer(ours), self._writer(theirs))
         )
-        values = Values(ours, theirs, self.equality, self._roles, ordered=self._ordered)
+        values = Values(ours, theirs, self.equality, self._roles)
         self._values += values.compared
         self._gaps.update(dict.fromkeys(values.gaps))
         self._unseen.update(values.unseen)
@@ -242,8 +287,8 @@ class Comparer:
         )
 
     def result(self) -> Comparison:
-        notes = [*self._notes, *(f"No value has a field {name!r} to ignore." for name in self.equality.never_ignored)]
-        assumed = (f"{doubt.format(listed(names))} Replay can tell." for doubt, names in self.equality.assumed.items())
+        notes = [*self._notes, *map(NEVER_IGNORED.format, self.equality.never_ignored)]
+        assumed = (doubt.format(listed(names)) for doubt, names in self.equality.assumed.items())
         of_sessions, unchecked = list(self._of_sessions), list(self._unchecked)
         for reason, doubts in self._doubts.items():
             # Losses do not take the same span from session after session, and no other.
@@ -251,6 +296,10 @@ class Comparer:
                 of_sessions += [difference for _, found in doubts for difference in found]
             else:
                 unchecked += [doubt for doubt, _ in doubts]
+        compared = {graph.start for pair in self._graphs_seen for graph in pair}
+        known = {skipped.session for skipped in unchecked}
+        lost = {skipped.session: skipped for start, skipped in self._lost_builds.items() if start not in compared}
+        unchecked += [skipped for session, skipped in lost.items() if session not in known]
         return Comparison(
             self.names,
             (*self._of_traces, *sorted(of_sessions, key=lambda found: found.session or 0), *self._of_graphs),
@@ -262,6 +311,7 @@ class Comparer:
             tuple(sorted(unchecked, key=lambda skipped: skipped.session or 0)),
             (*self._gaps, *assumed, *map(_UNSEEN.format, map(quoted, sorted(self._unseen)))),
             tuple(sorted(self._unseen - self.allowed_unseen)),
+            self.equality.ignored,
         )
 
 

@@ -56,7 +56,9 @@ def _holds_stray(run: Run, trace: Facts) -> bool:
     if span is None or trace.lacks_parent(span):
         return False
     strays = trace.strays.get(span.trace_id, ())
-    return any(session is not run.session and span.start_ns <= s.start_ns < span.end_ns for session, s in strays)
+    own = [other.span for other in run.session.runs if other is not run]  # A sub-workflow's run may pass for one.
+    inside = ((session, s) for session, s in strays if span.start_ns <= s.start_ns < span.end_ns)
+    return any(session is not run.session or s in own for session, s in inside)
 
 
 def _missing_steps(session: Session, runs: list[Run], trace: Facts, or_maybe: bool) -> Iterator[str]:

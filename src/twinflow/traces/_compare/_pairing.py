@@ -2,24 +2,30 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
-from itertools import islice
+from itertools import islice, product
 
 from twinflow.traces._compare._stories import Story
 from twinflow.traces._values._chat import as_chat
 from twinflow.traces._values._equality import Equality, two_way_fields
 
+_Shapes = dict[Hashable, deque[Story]]
+
 _MAX_TRIED = 50
-"""How many sessions, whose inputs differ at most in enums, are tried for one."""
+"""How many sessions are tried for one, whose inputs differ at most in enums or in which the same executors ran."""
 
 
 def pair_stories(
-    ours: list[Story], theirs: list[Story], equality: Equality
+    ours: list[Story], theirs: list[Story], equality: Equality, agree: Callable[[Story, Story], bool]
 ) -> Iterator[tuple[int, Story | None, Story | None]]:
-    """Each pair with its number: by input where both have one, then by path, and the rest in order."""
+    """Each pair with its number: by input where both have one, then by path, and the rest in order.
+
+    `agree` says whether two took the same path, as far as both can tell it.
+    """
     pairs = _Pairs(ours, theirs)
     if any(story.inputs for story in ours) and any(story.inputs for story in theirs):
         _pair_by_input(pairs, equality)
-    pairs.add(lambda story: frozenset(story.statements.items()))
+    pairs.add(lambda story: story.shape)
+    _pair_by_agreement(pairs, agree)
     pairs.add(_path)
     pairs.add(lambda story: 0)
     for number, story in enumerate(ours, 1):
@@ -48,8 +54,25 @@ class _Pairs:
                 fitting = (other for other in islice(candidates, _MAX_TRIED) if fits is None or fits(story, other))
                 if partner := next(fitting, None):
                     candidates.remove(partner)
-                    self.partners[story] = partner
-                    del self.waiting[story], self.free[partner]
+                    self.join(story, partner)
+
+    def join(self, story: Story, partner: Story) -> None:
+        self.partners[story] = partner
+        del self.waiting[story], self.free[partner]
+
+
+def _pair_by_agreement(pairs: _Pairs, agree: Callable[[Story, Story], bool]) -> None:
+    """Two profiles tell one story in two shapes. Of sessions with one path, one of each shape is tried."""
+    paths = defaultdict[Hashable, tuple[_Shapes, _Shapes]](lambda: (defaultdict(deque), defaultdict(deque)))
+    for side, stories in enumerate((pairs.waiting, pairs.free)):
+        for story in stories:
+            paths[_path(story)][side][story.shape].append(story)
+    for sides in paths.values():
+        is_only = len(sides[0]) == len(sides[1]) == 1
+        for ours, theirs in product(*(islice(shapes.values(), _MAX_TRIED) for shapes in sides)):
+            if ours and theirs and (is_only or agree(ours[0], theirs[0])):
+                while ours and theirs:
+                    pairs.join(ours.popleft(), theirs.popleft())
 
 
 def _pair_by_input(pairs: _Pairs, equality: Equality) -> None:
@@ -73,8 +96,8 @@ def _pair_by_input(pairs: _Pairs, equality: Equality) -> None:
 
         return fits if blind else lambda one, other: True
 
-    # Of several sessions on one input, those with the same answers and the same path go together.
-    pairs.add(lambda story: (with_answers(story), _path(story)) if story.inputs else None, agree(2))
+    # Of several sessions on one input, those with the same answers, path and ending go together.
+    pairs.add(lambda story: (with_answers(story), _path(story), not story.failure) if story.inputs else None, agree(2))
     pairs.add(with_answers, agree(2))
     pairs.add(inputs.get, agree(1))
     pairs.add(inputs.get)

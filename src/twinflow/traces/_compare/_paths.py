@@ -21,6 +21,7 @@ _ASIDES = {
 }
 _HIDDEN = "A real .NET trace shows no failures, so that run may have failed here too. Check its events or logs."
 _FAILING_STEP = "In a failing superstep .NET routes what was sent and lets siblings finish, and Python does neither."
+OVERTAKEN = "In the other, a sibling failed before it got that far."
 _JOIN_TYPES = "A Python fan-in checks types on arrival, and a .NET one only on release, so they fill differently."
 _OTHER_TYPE = "That is no new name for the class, since the first trace has a class of that name too."
 _TEST_ORDER = ".NET tests an edge's condition before the type, and Python after."
@@ -57,6 +58,10 @@ class Paths:
             found.extend((statement, None, count) for statement, count in ours.items())
             found.extend((None, statement, count) for statement, count in theirs.items())
         _, left, right = match(left, right, FIELDS)
+        for side, bag in enumerate((left, right)):  # Nor must a port's wrapper be, in the place of its answer.
+            for statement in [s for s in bag if s.aside == "wrapper"]:
+                count = bag.pop(statement)
+                found.append((None, statement, count) if side else (statement, None, count))
         # What is left is paired on fewer and fewer fields, so that a difference shows both sides.
         for ignored in (("type",), ("type", "what", "reached"), ("type", "step"), ("type", "other")):
             if not left or not right:
@@ -109,11 +114,14 @@ class Paths:
         silent = self.ours if one is None else self.theirs if other is None else None
         if first.topic == "failed" and silent and "dotnet" in silent.engines:
             return "hidden", _HIDDEN
+        is_beside_failure = first.topic in _SPANS and self._is_in_failing_step(first)
+        if is_beside_failure and silent and silent.was_overtaken(first.executor or ""):
+            return "runtime", OVERTAKEN
         if engines in ({"dotnet"}, {"python"}):
             return "behaviour", ""
         if one and other and first.topic == "routed" and _only_drop_reasons_differ(one, other):
             return "runtime", _TEST_ORDER
-        if first.topic in _SPANS and self._is_in_failing_step(first):
+        if is_beside_failure:
             return "runtime", _FAILING_STEP
         if silent and first.aside:
             return "runtime", _ASIDES[first.aside]
@@ -124,6 +132,9 @@ class Paths:
     def _is_in_failing_step(self, statement: Statement) -> bool:
         stories = self.ours, self.theirs
         if not all(story.failing_steps or "dotnet" in story.engines for story in stories):
+            return False
+        places = {story.failure.place for story in stories if story.failure and not story.lacks_handlings}
+        if places == {"run", "executor"}:  # One lacks the call that failed, and so may lack whole supersteps.
             return False
         steps = stories[0].failing_steps | stories[1].failing_steps
         return (statement.run, statement.step) in steps or (statement.step is None and bool(steps))

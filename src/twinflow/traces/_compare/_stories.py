@@ -1,7 +1,7 @@
 """One side of a comparison: what a session did, and with which values."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property
 
 from attrs import frozen
@@ -30,6 +30,11 @@ class Story:
     def statements(self) -> Bag:
         maker = StatementMaker(self.rename)
         return Counter([statement for session in self.sessions for statement in maker.statements(session)])
+
+    @cached_property
+    def shape(self) -> Hashable:
+        """Equal for stories that make the same statements."""
+        return frozenset(self.statements.items())
 
     @cached_property
     def transcript(self) -> Transcript:
@@ -78,6 +83,21 @@ class Story:
     @property
     def failure(self) -> Failure | None:
         return next((run.failure for session in self.sessions for run in session.runs if run.failure), None)
+
+    def calls_beside_failure(self, executor: str) -> list[Handling]:
+        """Those of this executor in a superstep that failed."""
+        handlings = (h for session in self.sessions for run in session.all_runs() for h in run.handlings)
+        return [h for h in handlings if self.name(h.executor) == executor and self.when(h) in self.failing_steps]
+
+    def was_overtaken(self, executor: str) -> bool:
+        """Whether a sibling's failure stopped this executor. In real Python, only its span's later end shows that."""
+        if (failure := self.failure) is None:
+            return False
+        unmarked = self.engines == {"python"}
+        return any(
+            call.cancelled or (unmarked and not call.failed and call.span.end_ns >= failure.span.end_ns)
+            for call in self.calls_beside_failure(executor)
+        )
 
     def may_have_thrown(self, executor: str) -> bool:
         """Whether a call of this executor ended with no return value, as one that throws does."""

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import groupby
 from operator import attrgetter
 
+from twinflow.traces._compare._paths import OVERTAKEN
 from twinflow.traces._compare._stories import Story
-from twinflow.traces._compare._verdict import Difference
+from twinflow.traces._compare._verdict import Cause, Difference
 from twinflow.traces._values._equality import Equality, Mismatch
 from twinflow.traces._values._payloads import Unreadable, may_be_marked, shown
 from twinflow.traces._values._transcript import Payload, Role
@@ -30,10 +32,7 @@ class Values:
     So is `unseen`: the executors whose outputs could not be compared.
     """
 
-    def __init__(
-        self, ours: Story, theirs: Story, equality: Equality, roles: frozenset[Role], *, ordered: bool
-    ) -> None:
-        self._ordered = ordered
+    def __init__(self, ours: Story, theirs: Story, equality: Equality, roles: frozenset[Role]) -> None:
         self._stories, self._equality = (ours, theirs), equality
         self._equal_texts: set[tuple[str | None, str | None]] = set()
         self.differences: list[Difference] = []
@@ -93,9 +92,8 @@ class Values:
             if len(left) == len(right) > 1 and all(map(self._same, left, right)):
                 continue
             only_ours, only_theirs = self._equality.pair_off(left, right, attrgetter("value"), self._same)
-            if not (only_ours or only_theirs) and self._ordered and self._keeps_order(role, left, right):
-                one, other = next(pair for pair in zip(left, right, strict=True) if not self._same(*pair))
-                self._report_pair(executor, one, other, "The values are the same, but come in another order.")
+            if not (only_ours or only_theirs) and role in ("sent", "output") and len(left) > 1:
+                self._compare_orders(executor, left, right)
             # Pair each cut or redacted value with its likely match first, so that it is not set against another.
             if len(only_ours) > 1 or len(only_theirs) > 1:
                 only_ours, only_theirs = self._equality.pair_off(
@@ -120,12 +118,14 @@ class Values:
                 return
         yield ours, theirs
 
-    @staticmethod
-    def _keeps_order(role: Role, ours: list[Payload], theirs: list[Payload]) -> bool:
-        """One handler's sends and outputs have an order. Those of several have none that both runtimes share."""
-        if role not in ("sent", "output") or len(ours) < 2:
-            return False
-        return all(len({entry.handling for entry in side}) == 1 and side[0].is_in_order for side in (ours, theirs))
+    def _compare_orders(self, executor: str, ours: list[Payload], theirs: list[Payload]) -> None:
+        """One call's sends and outputs have an order. Those of several have none that both runtimes share."""
+        calls = ([list(entries) for _, entries in groupby(side, attrgetter("handling"))] for side in (ours, theirs))
+        for left, right in zip(*calls, strict=False):
+            moved = next((pair for pair in zip(left, right, strict=False) if not self._same(*pair)), None)
+            is_known = moved and left[0].is_in_order and right[0].is_in_order
+            if moved and is_known and not any(self._equality.pair_off(left, right, attrgetter("value"), self._same)):
+                self._report_pair(executor, *moved, "The values are the same, but come in another order.")
 
     def _same(self, one: Payload, other: Payload) -> bool:
         return self._mismatch(one, other) is None
@@ -139,7 +139,10 @@ class Values:
         texts = one.text, other.text
         if texts in self._equal_texts:
             return None
-        if one.text and one.text == other.text and not (may_be_marked(one.text) or isinstance(one.value, Unreadable)):
+        is_plain = (
+            one.text and one.text == other.text and not (may_be_marked(one.text) or isinstance(one.value, Unreadable))
+        )
+        if is_plain and not self._equality.never_ignored:  # Only a walk finds the fields that are ignored.
             return None
         found = self._equality.mismatch(one.value, other.value, owner=(one.role, one.executor))
         if found is None and all(texts):
@@ -181,7 +184,12 @@ class Values:
         words: list[str | None] = [None, None]
         words[side] = f"{quoted(executor)} gave the output {shown(entry.value)}"
         run, step = self._stories[side].when(entry.handling)
+        story, other = self._stories[side], self._stories[1 - side]
+        cause: Cause = "hidden" if is_hidden else "behaviour"
         reason = _NOT_RETURNED if is_hidden else ""
-        self.differences.append(
-            Difference("hidden" if is_hidden else "behaviour", "output", words[0], words[1], reason, run=run, step=step)
+        is_beside_failure = (
+            entry.handling in story.calls_beside_failure(executor) and (run, step) in other.failing_steps
         )
+        if is_beside_failure and other.was_overtaken(executor):
+            cause, reason = "runtime", OVERTAKEN
+        self.differences.append(Difference(cause, "output", words[0], words[1], reason, run=run, step=step))

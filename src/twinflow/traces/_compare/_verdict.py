@@ -6,7 +6,7 @@ from typing import Literal
 
 from attrs import evolve, frozen
 
-from twinflow.traces._words import counted, listed
+from twinflow.traces._words import counted, listed, quoted
 
 Cause = Literal["behaviour", "hidden", "runtime", "spelling"]
 """Why two traces differ.
@@ -55,6 +55,7 @@ class Comparison:
 
     Of all its `sessions`, those `without_inputs` were paired by path, which says nothing of behaviour.
     `not_compared` says what the traces do not hold. `unseen_outputs` names the executors whose outputs are among that.
+    `ignored` names the fields that were left out on request.
     """
 
     names: tuple[str, str]
@@ -67,6 +68,7 @@ class Comparison:
     unchecked: tuple[Unchecked, ...] = ()
     not_compared: tuple[str, ...] = ()
     unseen_outputs: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
 
     @property
     def divergences(self) -> tuple[Difference, ...]:
@@ -109,6 +111,8 @@ class Comparison:
                 name = f"Session {skipped.session}" if skipped.session else "The session"
                 yield f"  - {name}{f', on {skipped.input}' if skipped.input else ''}: {skipped.reason}."
             yield from _more(self.unchecked)
+            if any(skipped.reason.endswith("was redacted") for skipped in self.unchecked):
+                yield "    To leave a redacted field out, pass --ignore FIELD."
         if self.not_compared:
             yield from ("", "Not compared:", *(f"  - {gap}" for gap in self.not_compared))
         if self.unseen_outputs:
@@ -143,6 +147,7 @@ class Comparison:
             )
         counts = f"{self.facts_compared:,} facts and {counted(self.values_compared, 'value')} compared"
         limit = ", as far as the traces show" if self.not_compared else ""
+        limit += f", ignoring {', '.join(map(quoted, self.ignored))}" if self.ignored else ""
         return f"{both} behaved alike in {counted(self.sessions, 'session')}{limit} ({counts})."
 
     def _other_sessions(self, first: Difference, differences: list[Difference]) -> Iterator[str]:

@@ -170,12 +170,14 @@ class Absences:
             return f"'{source}' sent a message, but {unrouted}"
         if not self._has_routings and not self._scope.messages:
             return f"'{source}' ran, and the trace has no send or edge spans to say what it sent"
+        may_be_cut = self._status.survey.facts.may_be_cut_in(self._scope.handlings[source][-1].span)
+        cut = ", unless the export was cut off while it ran" * may_be_cut
         if self._session.engine == "twinflow":
-            return f"'{source}' ran but sent nothing"
+            return f"'{source}' ran but sent nothing{cut}"
         if self._status.ending == "cancelled":
             return f"the run was cancelled before '{source}' sent anything"
         unseen = "failed" if self._session.hides_failures else "is waiting for an answer"
-        return f"'{source}' ran but sent nothing" + f", or {unseen}" * (self._status.ending != "failed")
+        return f"'{source}' ran but sent nothing" + f", or {unseen}" * (self._status.ending != "failed") + cut
 
     def _routings(self, source: str, edge: RecordedEdge) -> list[Routing]:
         """One for each different thing that the edge did, since a loop can repeat them very often."""

@@ -303,6 +303,14 @@ class Facts:
                 strays.setdefault(span.trace_id, []).append((session, span))
         return strays
 
+    @cached_property
+    def _last_start_ns(self) -> int:
+        return max(span.start_ns for span in self.spans.values())
+
+    def may_be_cut_in(self, span: Span) -> bool:
+        """Whether nothing starts after its end. A time window or a row limit may then have cut off its children."""
+        return span.end_ns >= self._last_start_ns
+
     def lacks_parent(self, span: Span) -> bool:
         """Whether it has a parent that is not among the spans."""
         return span.parent_id is not None and (span.trace_id, span.parent_id) not in self.spans

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from twinflow.traces._read import _azure
 from twinflow.traces._read._common import MAX_BYTES, BadInputError, Decoded, iso_time
-from twinflow.traces._read._documents import refuse_undecodable
+from twinflow.traces._read._documents import line_at, refuse_undecodable
 from twinflow.traces._spans._span import Span
 
 _LOG = logging.getLogger("twinflow.traces")
@@ -20,6 +20,7 @@ _HEADER = re.compile(
     (?=[^,;\t\n{]*([,;\t]))(?!.*":)""",
     re.VERBOSE | re.MULTILINE | re.IGNORECASE,
 )
+_FENCE = re.compile(r"^ *(?:```|~~~)", re.MULTILINE)
 _MAX_LINES_ABOVE = 8
 _LOCAL_TIME = re.compile(
     r"(\d{1,4})[-/.] ?(\d\d?)[-/.] ?(\d{1,4})\.?,?\s+(\d\d?)[:.](\d\d)[:.](\d\d)[.,](\d+)\s*(?:([ap])\.?\s?m\.?)?",
@@ -39,6 +40,8 @@ def _header(text: str) -> re.Match[str] | None:
 def read(text: str, tables: _azure.Tables) -> list[Span]:
     header = _header(text)
     assert header is not None
+    if fence := _FENCE.search(text, 0, header.start()):
+        raise BadInputError(f"{line_at(text, fence.start())}: is a code fence. Remove what surrounds the export.")
     refuse_undecodable(text, 0, len(text))
     lines = csv.reader(
         io.StringIO(text[header.end() :], newline=""), delimiter=header[1], skipinitialspace=True, strict=True

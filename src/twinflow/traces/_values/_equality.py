@@ -1,13 +1,13 @@
 """Whether two decoded payloads are the same value, however each runtime spells it."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from twinflow.traces._values._chat import ChatMessage, as_chat, field_key, is_chat
 from twinflow.traces._values._keys import Evidence, Live, judge_keys, judge_null
@@ -16,28 +16,38 @@ from twinflow.traces._values._payloads import (
     LiveObject,
     LiveTime,
     Member,
+    Secret,
     Unordered,
     Unreadable,
     flaw_of,
+    is_only_a_mask,
     shown,
     tuple_items,
 )
-from twinflow.traces._values._times import duration, instant, may_be_time
+from twinflow.traces._values._times import duration, instant, may_be_time, time_key
 
 Path = tuple[str | int, ...]
 Enums = Mapping[str, Sequence[str] | Mapping[str, int]]
-"""For a field, the names of its enum: in C#'s order, or each with its number."""
+"""For a field or an enum's type, the names of the enum: in C#'s order, or each with its number."""
 T = TypeVar("T")
 
 MISSING: Any = object()
+NEVER_IGNORED = "No value has a field {!r} to ignore."
 _NAME = re.compile(r"[^\W\d][\w -]{0,63}")
 _MAY_BE_COMPUTED = "If it is a Python property, or has an alias, no span shows that. Replay does."
-_TELL = "Make them alike or, if it is a field, give the value a class and use replay"
+_TELL = "Make them alike or, if C# has a class there, pass --field {}"
 _TIME_AS_TEXT = "which is one time but another text. Spell it alike, or give it a time's type on both sides"
 _UNKNOWN_CLASS = "names a subclass in only one. In a replay, give the class that name. Or else pass --ignore '$type'"
 _NO_FIELDS = "is {} in C#, which writes neither a tuple's items nor a class's fields. Make it a record, or ignore it"
-_ASSUMED_FIELDS = "The case of keys such as {}: their values are of several types, so they were taken for fields."
-_ASSUMED_TIMES = "The spelling of {}: each side has it as its runtime writes a time, but it could be a text."
+_MAY_BE_SECRET = "is {} in one, which is how a trace holds pydantic's SecretStr. Replay against a text, or ignore it"
+_ASSUMED_FIELDS = "The spelling of keys such as {}: they were taken for fields, and not for data. Replay can tell."
+_ASSUMED_TIMES = "The spelling of {}: each is as its runtime writes a time, but could be a text. Replay can tell."
+_ASSUMED_SET = "The order of {}: the port has a set there. If the original has a list, make it one."
+_OTHER_ORDER = "The items are the same, but come in another order."
+_MAY_BE_SET = " If one is a set, no span shows that. Replay does."
+_IS_SET = "The port has a set there, which drops repeats and has no order. The original may have a list."
+_NUMBER_AS_KEY = "which is one number but another key. Spell it alike, or use replay"
+_FRACTION = re.compile(r"-?\d+\.\d+")
 _CSHARP_PLACES = 28
 _MAX_SEARCH = 200
 """How many values that are out of order are tried against each other."""
@@ -60,7 +70,7 @@ class Mismatch:
     def sides(self) -> tuple[str, str]:
         """Both values in words. Long texts are shown from where they part."""
         ours, theirs = self.ours, self.theirs
-        if isinstance(ours, str) and isinstance(theirs, str):
+        if type(ours) is type(theirs) is str:
             common = next((n for n, (x, y) in enumerate(zip(ours, theirs, strict=False)) if x != y), None)
             if (start := (min(len(ours), len(theirs)) if common is None else common) - 30) > 20:
                 ours, theirs = "..." + ours[start:], "..." + theirs[start:]
@@ -72,33 +82,38 @@ def dotted(path: Path) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
 
 
-def _field_of(path: Path) -> str:
+def field_of(path: Path) -> str:
     return next((part for part in reversed(path) if isinstance(part, str)), "")
 
 
 class Equality:
     """Compares values for one pair of traces, and remembers which enum number went with which name.
 
-    `ignore` holds fields, each as the end of a dotted path. If their values are `live`, what looks redacted on both
-    sides is the workflow's own text. If both sides' are, a number and a plain text are never one enum.
+    `ignore` holds fields, each as the end of a dotted path. `fields` are keys that only a class has.
+    If both sides' values are `live`, what looks redacted is the workflow's own text, and a number and a plain text
+    are never one enum.
     """
 
     def __init__(
         self,
         ignore: Iterable[str] = (),
         enums: Enums | None = None,
+        fields: Iterable[str] = (),
         *,
         live: Live = "neither",
     ) -> None:
         if isinstance(ignore, str):
             raise TypeError(f"ignore takes a list of fields. For one, pass [{ignore!r}].")
         self._ignored = {tuple(map(_key, re.sub(r"\[\d*\]", "", name).strip(".").split("."))): name for name in ignore}
+        self._fields = set(map(_key, [fields] if isinstance(fields, str) else fields))
         self._lengths = {len(path) for path in self._ignored}
         self.never_ignored = dict.fromkeys(self._ignored.values())
         self._numbers: dict[tuple[str, str], int] = {}
+        self._names: dict[str, dict[int, str]] = {}
         for name, members in (enums or {}).items():
             numbers = members if isinstance(members, Mapping) else {member: n for n, member in enumerate(members)}
             self._numbers |= {(_key(name), member_key(member)): number for member, number in numbers.items()}
+            self._names[_key(name)] = {number: member for member, number in numbers.items()}
         self._seen: dict[Hashable, Any] = {}
         self._trial: dict[Hashable, Any] = {}
         self._proves = False
@@ -111,10 +126,28 @@ class Equality:
         self.other_form: Callable[[Any], Any] | None = None
         """Gives a second form of our value, which counts as well as the first."""
 
+    @property
+    def ignored(self) -> tuple[str, ...]:
+        """The fields that were left out of some value."""
+        return tuple(name for name in self._ignored.values() if name not in self.never_ignored)
+
+    def name_of(self, field: str, number: int) -> str | None:
+        """The name that the user gave for this number."""
+        return self._names.get(_key(field), {}).get(number)
+
+    def has_enum(self, name: str) -> bool:
+        return _key(name) in self._names
+
     def number_of(self, field: str, member: Member | str) -> int | None:
-        """The number that the user gave for this name, or else that of a live member."""
+        """The number that the user gave for this name, in its field or its class, or else that of a live member."""
         names, own = ((member.name, member), member.number) if isinstance(member, Member) else ((member,), None)
-        given = (self._numbers.get((_key(field), member_key(name))) for name in names if self._numbers)
+        if not self._numbers:
+            return own
+        if not (field or isinstance(member, Member)):  # A whole value has no field, so any list may hold its name.
+            numbers = {self._numbers.get((key, member_key(member))) for key in self._names} - {None}
+            return numbers.pop() if len(numbers) == 1 else None
+        keys = (field, member.enum) if isinstance(member, Member) else (field,)
+        given = (self._numbers.get((_key(key), member_key(name))) for key in keys for name in names)
         return next((number for number in given if number is not None), own)
 
     def first_flaw(self, value: Any, path: Path = ()) -> tuple[Path, str] | None:
@@ -155,27 +188,52 @@ class Equality:
         if isinstance(ours, dict) and isinstance(theirs, dict):
             return self._walk_fields(ours, theirs.named_as(ours) if isinstance(theirs, LiveObject) else theirs, path)
         if isinstance(ours, list) and isinstance(theirs, list):
-            if isinstance(ours, Unordered) or isinstance(theirs, Unordered):
-                ours, theirs = (sorted(items, key=self._rank(field, theirs, ours)) for items in (ours, theirs))
-            for place in range(max(len(ours), len(theirs))):
-                one, other = (items[place] if place < len(items) else MISSING for items in (ours, theirs))
-                if found := self._walk(one, other, (*path, place), field, owner):
-                    return found
-            return None
+            return self._walk_items(ours, theirs, path, field, owner)
         is_equal = (type(ours) is type(theirs) or isinstance(ours, str)) and ours == theirs
         if flaw := flaw_of(ours) or flaw_of(theirs):
-            if not (is_equal and self.live != "neither" and flaw == "was redacted" and isinstance(ours, str)):
+            is_own_text = is_equal and flaw == "was redacted" and isinstance(ours, str) and self.live != "neither"
+            if not is_own_text or (self.live == "theirs" and is_only_a_mask(ours)):
                 self._doubt(path, flaw)
             return None
         if is_equal or _same_number(ours, theirs):
+            return None
+        if self._may_hide_secret(ours, theirs):
+            self._doubt(path, _MAY_BE_SECRET)
             return None
         if _same_time(ours, theirs):
             return self._as_times(ours, theirs, path)
         return self._as_enums(ours, theirs, path, field, owner)
 
+    def _walk_items(
+        self, ours: list[Any], theirs: list[Any], path: Path, field: str, owner: Hashable
+    ) -> Mismatch | None:
+        is_new_set = isinstance(theirs, Unordered) and not isinstance(ours, Unordered) and len(ours) > 1
+        if is_new_set and self.live == "both":
+            return Mismatch(path, ours, theirs, hint="The second is a set and the first a list, whose order counts.")
+        if is_new_set:
+            self.assumed[_ASSUMED_SET][field_of(path) or shown(ours, 40)] = None
+        if has_set := isinstance(ours, Unordered) or isinstance(theirs, Unordered):
+            ours, theirs = (sorted(items, key=self._rank(field, theirs, ours)) for items in (ours, theirs))
+        for place in range(max(len(ours), len(theirs))):
+            one, other = (items[place] if place < len(items) else MISSING for items in (ours, theirs))
+            if (found := self._walk(one, other, (*path, place), field, owner)) is None:
+                continue
+            if is_new_set and len(ours) > len(theirs):
+                return evolve(found, hint=_IS_SET)
+            if not has_set and Counter(map(self.fingerprint, ours)) == Counter(map(self.fingerprint, theirs)):
+                return evolve(found, hint=found.hint or _OTHER_ORDER + _MAY_BE_SET * (self.live == "neither"))
+            return found
+        return None
+
     def _may_be_unwritten(self, value: Any) -> bool:
         is_instance = self.live == "theirs" and isinstance(value, dict) and not isinstance(value, LiveMapping)
         return isinstance(value, list) or (is_instance and any(v is not None for k, v in value.items() if k != "$type"))
+
+    def _may_hide_secret(self, ours: Any, theirs: Any) -> bool:
+        if self.live != "neither":
+            return self.live == "theirs" and ours == {} and isinstance(theirs, Secret)
+        sides = zip((ours, theirs), (theirs, ours), self.evidence.writers, strict=True)
+        return any(one == {} and isinstance(other, str) and writer != "csharp" for one, other, writer in sides)
 
     def _as_times(self, ours: str, theirs: str, path: Path) -> Mismatch | None:
         """The spelling of a time does not count, but that of a text does."""
@@ -191,7 +249,7 @@ class Equality:
         if any(are_texts) and self.live != "both":
             self._doubt(path, f"is {shown(ours)} and {shown(theirs)}, {_TIME_AS_TEXT}")
         elif one == other and self.live == "neither":
-            self.assumed[_ASSUMED_TIMES][_field_of(path) or ours] = None
+            self.assumed[_ASSUMED_TIMES][field_of(path) or ours] = None
         return None
 
     def _doubt(self, path: Path, flaw: str) -> None:
@@ -222,11 +280,16 @@ class Equality:
                 return found
         return None
 
+    def _is_class(self, value: dict[str, Any]) -> bool:
+        """Whether the user has said so."""
+        return bool(self._fields) and not self._fields.isdisjoint(map(_key, value))
+
     def _by_null(self, ours: dict[str, Any], theirs: dict[str, Any], found: Mismatch) -> Mismatch | None:
         keys = judge_null(str(found.path[-1]), ours, theirs, self.evidence, self.live)
-        if keys == "unknown":
+        if keys == "unknown" and not self._is_class(ours | theirs):
+            advice = _TELL.format(found.path[-1])
             self._doubt(
-                found.path, f"is null in one and missing in the other, and may be a dictionary's entry. {_TELL}"
+                found.path, f"is null in one and missing in the other, and may be a dictionary's entry. {advice}"
             )
         return found if keys == "data" else None
 
@@ -237,15 +300,28 @@ class Equality:
         if self._ignored and not (respelled := [pair for pair in respelled if not self.ignores((*path, pair[0]))]):
             return None
         name, their_name = respelled[0]
-        match judge_keys(ours, theirs, respelled, self.evidence, self.live):
+        if not name.isidentifier() and getattr(theirs, "has_text_keys", True) and self.live != "both":
+            return next(filter(None, (self._as_other_keys(*pair, path) for pair in respelled)), None)
+        if self._proves or self._is_class(ours):
+            return None
+        match judge_keys(ours, theirs, respelled, self.evidence, self.live, is_whole=not field_of(path)):
             case "data":
                 hint = f"The other has the key {shown(their_name)}. Here a key is data, so its spelling counts."
                 return Mismatch((*path, name), ours[name], MISSING, hint=hint)
             case "unknown":
-                flaw = f"is spelled {shown(their_name)} in the other, and may be a dictionary's key. {_TELL}"
+                flaw = (
+                    f"is spelled {shown(their_name)} in the other, and may be a dictionary's key. {_TELL.format(name)}"
+                )
                 self._doubt((*path, name), flaw)
             case "assumed fields":
                 self.assumed[_ASSUMED_FIELDS][name] = None
+        return None
+
+    def _as_other_keys(self, name: str, their_name: str, path: Path) -> Mismatch | None:
+        """One time or number in two spellings, where either key may be a text."""
+        if time_key(name):
+            return self._as_times(name, their_name, (*path, name))
+        self._doubt((*path, name), f"is spelled {shown(their_name)} in the other, {_NUMBER_AS_KEY}")
         return None
 
     def _rank(self, field: str, *sides: list[Any]) -> Callable[[Any], str]:
@@ -279,7 +355,7 @@ class Equality:
             is_same = (one is not None and one == other) or _spell_one_member(ours, theirs)
             return None if is_same else Mismatch(path, ours, theirs)
         number, name = (ours, theirs) if type(ours) is int else (theirs, ours)
-        if type(number) is not int or not isinstance(name, str):
+        if type(number) is not int or not isinstance(name, str) or isinstance(name, Secret):
             return Mismatch(path, ours, theirs)
         if (known := self.number_of(field, name)) is not None:
             hint = f"The number of {shown(name)} is {known}."
@@ -294,7 +370,7 @@ class Equality:
         if self._proves:
             self._trial["proven", field, name] = True
         elif ("proven", field, name) not in self._seen:
-            option = f"--enum {_field_of(path)}=NAME,NAME"
+            option = f"--enum {field_of(path) or getattr(name, 'enum', 'TYPE')}=NAME,NAME"
             flaw = f"is {shown(ours)} and {shown(theirs)}. If that is an enum, give its names in C#'s order: {option}"
             self._doubt(path, flaw)
         return None
@@ -379,8 +455,10 @@ def _without_scale(fingerprint: Any) -> Any:
 
 @lru_cache(maxsize=4096)
 def _key(name: str) -> str:
-    """A key that could not be a field's name is a dictionary's data, and is taken as it is."""
-    return field_key(name) if name.isidentifier() else name
+    """The same for all spellings of a field's name, and of a time or a number that is a dictionary's key."""
+    if name.isidentifier():
+        return field_key(name)
+    return name.rstrip("0").rstrip(".") if _FRACTION.fullmatch(name) else time_key(name) or name
 
 
 def member_key(name: str) -> str:

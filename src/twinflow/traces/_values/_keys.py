@@ -21,6 +21,7 @@ Live = Literal["neither", "theirs", "both"]
 Keys = Literal["fields", "assumed fields", "data", "unknown"]
 
 _WORD = re.compile(r"\w+")
+_ID = re.compile(r"[a-z](?:Id|_id)$")
 
 
 @frozen(eq=False, slots=False)
@@ -49,11 +50,18 @@ class Evidence:
         return set.intersection(*sides) if sides else set()
 
     @cached_property
+    def classes(self) -> set[frozenset[str]]:
+        """The keys of each message whose span names a class."""
+        return {frozenset(value) for _, name, value in self._typed() if is_class(name) and isinstance(value, dict)}
+
+    @cached_property
+    def shapes(self) -> set[frozenset[str]]:
+        """Those, and the keys of each part of the inputs and answers, which are alike by design."""
+        return self.classes.union(*(_keys(_given(transcript)) for transcript in self.transcripts))
+
+    @cached_property
     def fields(self) -> set[str]:
-        """The keys of the messages whose spans name a class, and those of the inputs, which are alike by design."""
-        classes = (value for _, name, value in self._typed() if is_class(name) and isinstance(value, dict))
-        given = (key for transcript in self.transcripts for key in _keys(_given(transcript)))
-        return {*given, *(key for value in classes for key in value)}
+        return {key for keys in self.shapes for key in keys}
 
     @cached_property
     def dictionaries(self) -> set[frozenset[str]]:
@@ -74,22 +82,34 @@ class Evidence:
 
 
 def judge_keys(
-    ours: dict[str, Any], theirs: dict[str, Any], respelled: Sequence[tuple[str, str]], evidence: Evidence, live: Live
+    ours: dict[str, Any],
+    theirs: dict[str, Any],
+    respelled: Sequence[tuple[str, str]],
+    evidence: Evidence,
+    live: Live,
+    *,
+    is_whole: bool,
 ) -> Keys:
-    """`respelled` has both spellings of each key that has two."""
+    """`respelled` has both spellings of each key that has two. A value that `is_whole` is not part of another."""
     if any(not isinstance(value, LiveMapping) or not value.has_text_keys for value in _seen(ours, theirs, live)):
         return "fields"
-    if frozenset(ours) in evidence.dictionaries or all(not evidence.texts.isdisjoint(pair) for pair in respelled):
+    is_in_texts = all(not evidence.texts.isdisjoint(pair) for pair in respelled)
+    if live == "both" or is_in_texts or frozenset(ours) in evidence.dictionaries:
         return "data"
     may_be_fields = all(_may_name_one_field(*pair) for pair in respelled)
-    if may_be_fields and any(one.lower() != other.lower() for one, other in respelled):
-        return "fields"  # Only a field is put into snake case.
-    if may_be_fields and live != "both" and all(not evidence.fields.isdisjoint(pair) for pair in respelled):
+    known = evidence.classes if live == "theirs" else evidence.shapes
+    if may_be_fields and not known.isdisjoint((frozenset(ours), frozenset(theirs))):
         return "fields"
-    if live == "both" or evidence.is_one_runtime:
+    recased = [(one, other) for one, other in respelled if one.lower() == other.lower()]
+    is_snake_cased = may_be_fields and len(recased) < len(respelled)
+    # A whole message is seldom a dictionary, and then hardly one with an id or with another message's fields.
+    signs = (not evidence.fields.isdisjoint(pair) or _ID.search(pair[0]) for pair in respelled)
+    if may_be_fields and live == "neither" and is_whole and any(signs):
+        return "fields"
+    if evidence.is_one_runtime and not is_snake_cased:
         return "data"
-    has_capitals = any(one[1:] != other[1:] for one, other in respelled)  # As in EUR, and in few properties.
-    return "unknown" if live == "theirs" or has_capitals or has_one_type(ours) else "assumed fields"
+    is_like_a_dictionary = _has_capitals(recased) or (has_one_type(ours) and has_one_type(theirs))
+    return "unknown" if live == "theirs" or is_like_a_dictionary else "assumed fields"
 
 
 def judge_null(name: str, ours: dict[str, Any], theirs: dict[str, Any], evidence: Evidence, live: Live) -> Keys:
@@ -98,12 +118,14 @@ def judge_null(name: str, ours: dict[str, Any], theirs: dict[str, Any], evidence
         return "data"
     if live == "theirs" and not isinstance(theirs, LiveMapping):
         return "fields"
-    if name in evidence.texts or not name.lstrip("$@").isidentifier():
+    if name in evidence.texts or not name.lstrip("$@").isidentifier() or not getattr(theirs, "has_text_keys", True):
         return "data"
     if frozenset(ours if name in theirs else theirs) in evidence.dictionaries:
         return "data"
-    is_field = name in evidence.fields or any("_" in key and key not in ours for key in theirs if key != name)
-    return "fields" if is_field else "unknown"
+    if live == "theirs":
+        return "fields" if frozenset(ours) in evidence.classes else "unknown"
+    is_snake_cased = any("_" in key and key not in ours for key in theirs if key != name)
+    return "fields" if is_snake_cased or name in evidence.fields else "unknown"
 
 
 def has_one_type(entries: dict[str, Any]) -> bool:
@@ -129,16 +151,21 @@ def _texts(value: Any, *, keys: bool = False) -> Iterator[str]:
             yield from _texts(item, keys=keys)
 
 
-def _keys(value: Any) -> Iterator[str]:
+def _keys(value: Any) -> Iterator[frozenset[str]]:
     if isinstance(value, dict):
-        yield from value
+        yield frozenset(value)
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
         yield from _keys(item)
 
 
 def _may_name_one_field(one: str, other: str) -> bool:
     """Python's name is in lower case, and C#'s serializer may lower the first letter."""
-    return one.islower() or other.islower() or one[1:] == other[1:]
+    return one.islower() != other.islower() or one[1:] == other[1:]
+
+
+def _has_capitals(respelled: Sequence[tuple[str, str]]) -> bool:
+    """Whether more than a first letter differs, as for EUR, and for few properties."""
+    return any(one[1:] != other[1:] for one, other in respelled)
 
 
 def _kind(value: Any) -> type:

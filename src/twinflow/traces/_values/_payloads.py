@@ -18,6 +18,8 @@ HOW_TO_RECORD = (
 
 ENUM_MARK, SET_MARK, TIME_MARK = "$twinflow.enum", "$twinflow.set", "$twinflow.time"
 """The only key of an object that stands for an enum's member, a set or a time, in the spans of a replay or a check."""
+SECRET_MARK = "$twinflow.secret"
+"""Likewise, for pydantic's `SecretStr`."""
 MAPPING_MARK = "$twinflow.mapping"
 """A further key of an object that stands for a mapping, and not for an instance of a class, in the same spans."""
 OBJECT_MARK = "$twinflow.object"
@@ -43,12 +45,17 @@ class Unreadable:
 class Member(str):
     """A member of a live enum. As text it is its value if that is text, and else its name."""
 
+    enum: str
     name: str
     number: int | None
 
 
 class LiveTime(str):
     """The text of a live date, time or duration."""
+
+
+class Secret(str):
+    """A live secret, which is compared but never shown."""
 
 
 class Unordered(list[Any]):
@@ -98,14 +105,16 @@ def _unwrapped(value: Any, depth: int) -> Any:
     if not isinstance(value, dict):
         return value
     match value.get(ENUM_MARK), value.get(SET_MARK):
-        case [str(name), int() | None as number, str() | None as text], _:
+        case [str(name), int() | None as number, str() | None as text, str(enum)], _:
             member = Member(text or name or number)
-            member.name, member.number = name, number
+            member.enum, member.name, member.number = enum, name, number
             return member
         case _, list(items):
             return Unordered(_unwrapped(items, depth))
     if isinstance(time := value.get(TIME_MARK), str):
         return LiveTime(time)
+    if isinstance(secret := value.get(SECRET_MARK), str):
+        return Secret(secret)
     if "PortInfo" in value and "RequestId" in value and isinstance(data := value.get("Data"), dict):
         return _unwrapped(data.get("Value"), depth + 1)
     if isinstance(event := value.get("source_event"), dict) and value.keys() <= _SUB_WORKFLOW_KEYS:
@@ -143,6 +152,10 @@ def flaw_of(value: Any) -> str | None:
     return "was redacted" if _REDACTED.search(value) else None
 
 
+def is_only_a_mask(text: str) -> bool:
+    return _REDACTED.fullmatch(text) is not None
+
+
 def may_be_marked(text: str) -> bool:
     """A quick test, which is true of all text that holds a mark of redaction."""
     return _MAY_BE_MARKED.search(text) is not None
@@ -163,6 +176,8 @@ def _written(value: Any, room: int) -> str:
             name = f"{json.dumps(item, ensure_ascii=False)}: " if isinstance(value, dict) else ""
             text += ", " * bool(text) + name + _written(value[item] if name else item, room - len(text) - 1)
         return f"{{{text}}}" if isinstance(value, dict) else f"[{text}]"
+    if isinstance(value, Secret):
+        return "(a secret)"
     if isinstance(value, Unreadable):
         return f"(a value that {value.reason})"
     return str(value) if isinstance(value, Decimal) else json.dumps(value, ensure_ascii=False)

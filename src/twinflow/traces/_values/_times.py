@@ -1,7 +1,7 @@
 """Instants and durations, as either runtime writes them in a payload."""
 
 import re
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 Writer = Literal["csharp", "dotnet", "python"]
@@ -28,6 +28,15 @@ def instant(text: str) -> tuple[datetime, str] | None:
         except ValueError:
             return None
     return None
+
+
+def time_key(text: str) -> str | None:
+    """The same for all spellings of one instant or duration. C# often keeps a date in a `DateTime`."""
+    if (found := instant(text)) is None:
+        return None if (length := duration(text)) is None else str(length)
+    if found[0].tzinfo:
+        return f"{found[0] - datetime.min.replace(tzinfo=UTC)} UTC"
+    return found[0].isoformat().removesuffix("T00:00:00")
 
 
 def may_be_time(text: str, writer: Writer | None) -> bool:

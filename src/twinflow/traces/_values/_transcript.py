@@ -32,7 +32,7 @@ class Payload:
     def is_in_order(self) -> bool:
         """Whether the trace shows its place among the values of its handler. A coarse clock hides that of a send."""
         if self.handling is None or self.role != "sent":
-            return self.handling is not None
+            return self.role != "sent"
         return len({message.span.start_ns for message in self.handling.sent if message.span}) == len(self.handling.sent)
 
 
@@ -57,7 +57,7 @@ def transcribe(sessions: list[Session], api: Api | None = None) -> Transcript:
     messages = [message for run in runs for message in run.messages]
     if all(handling.input is None for handling in handlings) and all(m.content is None for m in messages):
         return Transcript(api)
-    transcript = Transcript(api or ("dotnet" if sessions[0].engine == "dotnet" else _api_of(handlings)))
+    transcript = Transcript(api or ("dotnet" if sessions[0].engine == "dotnet" else api_of(handlings)))
     transcript.agents = {handling.executor for handling in handlings if handling.is_agent}
     for handling in handlings:
         if handling.input is None:
@@ -84,7 +84,7 @@ def _prompt(message: Message, value: Any) -> Iterator[Payload]:
         yield Payload("prompt", message.sender.executor, {"prompt": texts}, message.sender)
 
 
-def _api_of(handlings: list[Handling]) -> Api | None:
+def api_of(handlings: list[Handling]) -> Api | None:
     """A .NET handler's output is its return value. A Python one's is the list of all that it sent and yielded."""
     for handling in handlings:
         output, last = handling.output, handling.sent[-1].content if handling.sent else None
