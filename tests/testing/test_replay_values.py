@@ -259,3 +259,43 @@ async def test_a_dotnet_ports_answer_is_known_by_the_type_in_its_envelope():
     result = await replay_async(spans, build(str, "approved"), **options)
     assert result.passed, str(result)
     assert (await replay_async(spans, build(str, "declined"), **options)).comparison.divergences
+
+
+class State(Enum):
+    Open = auto()
+    OnHold = auto()
+
+
+class PortState(Enum):
+    OPEN = auto()
+    ON_HOLD = auto()
+
+
+@pytest.mark.parametrize("profile", ["dotnet", "python"])
+@pytest.mark.parametrize(("wrap", "field"), [(lambda s: {"id": 1, "state": s}, "state"), (lambda s: s, "State")])
+async def test_diff_does_not_fault_the_names_of_an_auto_enum_for_their_capitals(profile, wrap, field):
+    before = await record(lambda: returning(lambda n: wrap(State.OnHold)), 1, profile=profile)
+    wrong, right = [await record(lambda s=state: giving(lambda n: wrap(s)), 1) for state in PortState]
+    assert "If that is an enum" in diff(before, right).unchecked[0].reason
+    assert diff(before, right, enums={field: ["Open", "OnHold"]}).behaved_alike
+    assert {verdict(diff(before, wrong, enums=names)) for names in ({}, {field: ["Open", "OnHold"]})} == {"differs"}
+
+
+async def test_inputs_pair_and_prove_the_names_of_an_auto_enum():
+    inputs = [{"id": n, "state": state} for n, state in enumerate(State)]
+    theirs = [{"id": n, "state": state} for n, state in enumerate(PortState)][::-1]
+    before = await record(lambda: returning(lambda m: m), *inputs)
+    assert diff(before, await record(lambda: giving(lambda m: m), *theirs)).behaved_alike
+    wrong = diff(before, await record(lambda: giving(lambda m: m | {"state": PortState.OPEN}), *theirs))
+    assert [(found.session, found.path) for found in wrong.divergences] == [(2, "state")]
+
+
+async def test_a_text_that_the_port_puts_in_capitals_differs():
+    before = await in_csharp(lambda name: {"id": 1, "name": name}, "Ben")
+    after = await record(lambda: giving(lambda name: {"id": 1, "name": name.upper()}), "Ben")
+    assert verdict(diff(before, after)) == "differs"
+
+
+async def test_members_of_two_enums_are_not_alike_for_having_one_number():
+    before, after = await in_csharp(lambda n: "Open", 1), await record(lambda: giving(lambda n: "Low"), 1)
+    assert verdict(diff(before, after, enums={"State": ["Open"], "Risk": ["Low"]})) == "differs"

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from attrs import evolve, frozen
 
@@ -351,9 +351,7 @@ class Equality:
 
     def _as_enums(self, ours: Any, theirs: Any, path: Path, field: str, owner: Hashable) -> Mismatch | None:
         if isinstance(ours, str) and isinstance(theirs, str):
-            one, other = (self._numbers.get((field, member_key(name))) for name in (ours, theirs))
-            is_same = (one is not None and one == other) or _spell_one_member(ours, theirs)
-            return None if is_same else Mismatch(path, ours, theirs)
+            return self._as_names(ours, theirs, path, field)
         number, name = (ours, theirs) if type(ours) is int else (theirs, ours)
         if type(number) is not int or not isinstance(name, str) or isinstance(name, Secret):
             return Mismatch(path, ours, theirs)
@@ -367,13 +365,35 @@ class Equality:
             if (earlier := self._trial.setdefault(key, self._seen.get(key, value))) != value:
                 went = f"{name!r} went with {earlier}" if value is number else f"{number} went with {earlier!r}"
                 return Mismatch(path, ours, theirs, hint=f"As an enum it does not fit either: elsewhere {went}.")
+        self._doubt_unless_proven(ours, theirs, path, field, name)
+        return None
+
+    def _as_names(self, ours: str, theirs: str, path: Path, field: str) -> Mismatch | None:
+        """A trace holds a member of an `auto()` enum as its name, which a port writes in capitals."""
+        one, other = (self._numbers.get((field, member_key(name))) for name in (ours, theirs))
+        if (one is not None and one == other) or _spell_one_member(ours, theirs):
+            return None
+        if self.live != "neither" or member_key(ours) != member_key(theirs):
+            return Mismatch(path, ours, theirs)
+        if self.number_of(field, ours) is not None:
+            return None
+        name, capitals = (theirs, ours) if ours.isupper() else (ours, theirs)
+        if not (capitals.isupper() and capitals.isidentifier() and name.isalnum() and name[0].isupper()):
+            return Mismatch(path, ours, theirs)
+        evidence = self.evidence
+        is_text = any(text in evidence.texts or text in evidence.strings for text in (ours, theirs))
+        if is_text or evidence.is_one_runtime or evidence.writers[capitals is theirs] == "csharp":
+            return Mismatch(path, ours, theirs)
+        self._doubt_unless_proven(ours, theirs, path, field, capitals)
+        return None
+
+    def _doubt_unless_proven(self, ours: Any, theirs: Any, path: Path, field: str, name: str) -> None:
         if self._proves:
             self._trial["proven", field, name] = True
         elif ("proven", field, name) not in self._seen:
             option = f"--enum {field_of(path) or getattr(name, 'enum', 'TYPE')}=NAME,NAME"
             flaw = f"is {shown(ours)} and {shown(theirs)}. If that is an enum, give its names in C#'s order: {option}"
             self._doubt(path, flaw)
-        return None
 
     def fingerprint(self, value: Any, blind: frozenset[str] = frozenset(), path: Path = ()) -> Hashable:
         """Equal for values that are the same, if `blind` names the fields in which enums are spelled in two ways."""
@@ -422,12 +442,15 @@ class Equality:
 
 
 def two_way_fields(ours: Iterable[Any], theirs: Iterable[Any]) -> frozenset[str]:
-    """The fields that hold a whole number on one side and text on the other, as an enum may."""
+    """The fields that may hold an enum in two spellings: a number and a text, or a text and one in capitals."""
     one, other = ({leaf for value in side for leaf in _leaves(value, "")} for side in (ours, theirs))
-    return frozenset(field for field, kind in one if (field, str if kind is int else int) in other)
+    numbered = (field for field, kind in one if kind == "number" and {(field, "text"), (field, "capitals")} & other)
+    named = (field for field, kind in one if kind != "number" and (field, "number") in other)
+    recased = (f for a, b in ((one, other), (other, one)) for f, k in a - b if k == "text" and (f, "capitals") in b)
+    return frozenset((*numbered, *named, *recased))
 
 
-def _leaves(value: Any, field: str) -> Iterator[tuple[str, type]]:
+def _leaves(value: Any, field: str) -> Iterator[tuple[str, Literal["number", "text", "capitals"]]]:
     if isinstance(value, dict):
         for name, item in value.items():
             yield from _leaves(item, _key(name))
@@ -435,7 +458,7 @@ def _leaves(value: Any, field: str) -> Iterator[tuple[str, type]]:
         for item in value:
             yield from _leaves(item, field)
     elif type(value) in (int, str, Member):
-        yield field, int if type(value) is int else str
+        yield field, "number" if type(value) is int else "capitals" if value.isupper() else "text"
 
 
 def _spell_one_member(ours: str, theirs: str) -> bool:
