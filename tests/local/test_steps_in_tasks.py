@@ -241,15 +241,16 @@ async def test_each_is_paid_once_under_one_key_in_other_processes(way, tmp_path)
 
 
 async def test_a_wrong_guess_fails_the_turn_even_if_it_is_caught_and_the_next_attempt_is_right():
-    orders, paid = [["tea"], ["milk", "tea"], ["milk", "tea"]], []
+    tea, milk = uuid4().hex, uuid4().hex
+    orders, paid = [[tea], [milk, tea], [milk, tea]], []
 
-    async def pay(item):
+    async def pay(item, cents):
         paid.append(item)
         return item.upper()
 
     async def act(message, ctx):
         async def buy(item):
-            return await ctx.raw.step("pay", pay, item)
+            return await ctx.raw.step("pay", pay, item, 500)
 
         receipts = [await asyncio.gather(buy(item), return_exceptions=True) for item in orders.pop(0)]
         if len(receipts) == 1:
@@ -262,8 +263,8 @@ async def test_a_wrong_guess_fails_the_turn_even_if_it_is_caught_and_the_next_at
         await session().run(1, checkpoint_storage=store)
     with pytest.raises(WorkflowException, match="came in another order"):
         await session().resume(checkpoint_storage=store)
-    assert (await session().resume(checkpoint_storage=store)).get_outputs() == [[["MILK"], ["TEA"]]]
-    assert paid == ["tea", "milk"]
+    assert (await session().resume(checkpoint_storage=store)).get_outputs() == [[[milk.upper()], [tea.upper()]]]
+    assert paid == [tea, milk]
 
 
 @pytest.mark.parametrize("again", ["policy", "this process", "another process"])

@@ -142,11 +142,14 @@ async def test_concurrent_requests_come_together_and_each_gets_its_own_answer(bu
     @step
     async def prepare(name: str) -> None:
         ran.append(name)
-        for _ in range({"a": 100, "b": 0}[name]):  # So b asks first, and in a replay second.
-            await asyncio.sleep(0)
+        if name == "a":  # So b asks first, and in a replay second.
+            await b_is_ready.wait()
+
+    b_is_ready = asyncio.Event()
 
     async def branch(name):
         await prepare(name)
+        b_is_ready.set()
         return name, await get_run_context().request_info("approve?", str)
 
     @workflow

@@ -24,6 +24,7 @@ from twinflow._local.feed import Feed
 from twinflow._local.ids import new_hex_id
 from twinflow._local.invocation import Invocation
 from twinflow._local.live import LiveSession
+from twinflow._local.matching.notes import NOTE
 from twinflow._local.pacing import pause_for
 from twinflow._local.undoing import UndoingInvocation
 
@@ -245,7 +246,8 @@ class Resumable(UndoingInvocation):
 
     async def record_step(self, turn: Turn, *keys: str) -> None:
         if self.recorder is not None and turn in self._playing and turn.steps is not None:
-            is_early = self.parent is None and len(turn.steps) <= self.live.engine.checkpointed_steps
+            limit = self.live.engine.checkpointed_steps if self.parent is None and not keys[0].endswith(NOTE) else 0
+            is_early = len(turn.steps) <= 2 * limit and sum(not key.endswith(NOTE) for key in turn.steps) <= limit
             if is_early or self._saving_step.locked():
                 async with self._saving_step:
                     await self._checkpoint([turn])

@@ -75,8 +75,8 @@ def run_step(
     if by_name or not (call.stage.is_resumable or call.stage.is_saved):
         key, is_noted_first = steps.next_key(lane if is_in_order else f"{lane}task", name), False
     else:
-        find = steps.matcher.key_in_order if is_in_order else steps.matcher.key_in_task
-        key, is_noted_first = find(lane, name, function, args, kwargs)
+        steps.matcher = steps.matcher or Matcher(call, steps.records)
+        key, is_noted_first = steps.matcher.find(lane, is_in_order, name, function, args, kwargs)
     lane = lane if is_in_order else f"{lane}task {id(asyncio.current_task())}"
     return steps.run(lane, key, name, lambda: function(*args, **kwargs), threaded, is_noted_first)
 
@@ -93,10 +93,10 @@ class Steps:
     def __init__(self, call: Call) -> None:
         self._call = call
         call.stage.note_step()
-        self._records = call.turn.steps = {} if call.turn.steps is None else call.turn.steps
+        self.records = call.turn.steps = {} if call.turn.steps is None else call.turn.steps
         self.message = call.number if call.message.answers is None else call.message.answers.id
         self._counts: Counter[tuple[str, str]] = Counter()
-        self._matcher: Matcher | None = None
+        self.matcher: Matcher | None = None
         self._apart: list[Future[Any]] = []
         self._errors: dict[str, Exception] = {}
         self._caught: dict[str, list[str]] = {}
@@ -114,15 +114,10 @@ class Steps:
         """Whether one of them is going on in a thread or another task."""
         return not all(each.done() for each in self._apart)
 
-    @property
-    def matcher(self) -> Matcher:
-        self._matcher = self._matcher or Matcher(self._call, self._records)
-        return self._matcher
-
     def check_matched(self) -> None:
         """A handler that has caught the matcher's refusal must neither go on nor finish."""
-        if self._matcher is not None and self._matcher.refusal is not None:
-            raise self._matcher.refusal
+        if self.matcher is not None and self.matcher.refusal is not None:
+            raise self.matcher.refusal
 
     def next_key(self, lane: str, name: str) -> str:
         self._counts[lane, name] += 1
@@ -131,7 +126,7 @@ class Steps:
     async def run(
         self, lane: str, key: str, name: str, function: Callable[[], Any], threaded: bool, is_noted_first: bool = False
     ) -> Any:
-        stage, records = self._call.stage, self._records
+        stage, records = self._call.stage, self.records
         if is_noted_first and stage.is_saved:
             await stage.record_step(self._call.turn, key + NOTE)
         self.check_matched()
@@ -177,10 +172,10 @@ class Steps:
                 pending += (error.__cause__, error.__context__, *getattr(error, "exceptions", ()))
         for key, error in self._errors.items():
             if id(error) in causes:
-                self._records.pop(key, None)
+                self.records.pop(key, None)
 
     def _recorded(self, key: str, where: str) -> Any:
-        record, codec = self._records[key], self._call.stage.open_codec
+        record, codec = self.records[key], self._call.stage.open_codec
         if isinstance(record, Snapshot):
             return record.read()
         if isinstance(record, str):
@@ -193,11 +188,11 @@ class Steps:
     async def _perform(self, key: str, function: Callable[[], Any], threaded: bool) -> Any:
         token = _RUNNING.set(_Running(self._call, key, asyncio.current_task()))
         try:
-            running = self._records.get(key)
+            running = self.records.get(key)
             if running is not None and _has_result(running):
                 return running.result()
             if threaded:
-                thread = self._records[key] = _in_thread(function)
+                thread = self.records[key] = _in_thread(function)
                 self._apart.append(thread)
                 result = await asyncio.wrap_future(thread)
             else:
@@ -213,12 +208,12 @@ class Steps:
         """Its task may outlive the attempt, so the next must be able to wait for it, as for a thread."""
         running: Future[Any] = Future()
         running.set_running_or_notify_cancel()
-        self._records[key] = running
+        self.records[key] = running
         self._apart.append(running)
         try:
             running.set_result(await work)
         except BaseException:
-            self._records.pop(key, None)
+            self.records.pop(key, None)
             running.set_exception(WorkflowException("The step did not finish."))
             raise
         return running.result()
@@ -231,7 +226,7 @@ def turns_with_threads(session: Session) -> list[Turn]:
 
 
 async def record_threads(turns: list[Turn], codec: Codec, seconds: float) -> list[str]:
-    """Wait that long for such steps, and record the results of those that finish. Returns their keys."""
+    """Wait that long for such steps, and record the results of those that finish. Returns the keys to save."""
     threads = [(turn.steps, key, thread) for turn in turns for key, thread in _threads_of(turn).items()]
     keys = []
     try:
@@ -241,7 +236,7 @@ async def record_threads(turns: list[Turn], codec: Codec, seconds: float) -> lis
             if records is not None and thread.done() and _has_result(thread):
                 with suppress(WorkflowException):
                     records[key] = [codec.encode(thread.result(), "a step's result")]
-                    keys.append(key)
+                    keys += [key, key + NOTE] if key + NOTE in records else [key]
     return keys
 
 

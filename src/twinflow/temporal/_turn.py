@@ -119,8 +119,8 @@ class Attempt(Stage):
     async def record_threads(self) -> None:
         """A time-out cannot stop a step's thread, so it gets as long again to finish, and need not be repeated."""
         seconds = self._limit or self._order["policy"]["lost_after"]
-        for key in await record_threads([self.turn], self.open_codec, seconds):
-            await self.record_step(self.turn, key)
+        if keys := await record_threads([self.turn], self.open_codec, seconds):
+            await self.record_step(self.turn, *keys)
 
     async def play(self) -> RawValue:
         """The result for the session. A failure is part of it, and is left on `turn` too."""

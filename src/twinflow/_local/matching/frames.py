@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from inspect import getargvalues
+from inspect import currentframe, getargvalues
 from io import IOBase
 from itertools import count, cycle
 from queue import Queue
@@ -22,6 +22,30 @@ def frame_of(task: object) -> FrameType | None:
     return getattr(task.get_coro(), "cr_frame", None) if isinstance(task, asyncio.Task) else None
 
 
+def callers() -> list[FrameType]:
+    """The frames of the user's code that has called us, outermost first, as far out as its handler, step or task."""
+    frame, frames = currentframe(), []
+    while frame is not None and _is_of(frame, "twinflow"):
+        frame = frame.f_back
+    while frame is not None and not _is_of(frame, "twinflow", "asyncio"):
+        frames.append(frame)
+        frame = None if frame is frame_of(asyncio.current_task()) else frame.f_back
+    return frames[::-1]
+
+
+def _is_of(frame: FrameType, *packages: str) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] in packages
+
+
+def awaiting(task: Any) -> Iterator[FrameType]:
+    """The frames of the user's code in a task that is suspended."""
+    awaited = task.get_coro()
+    while (frame := getattr(awaited, "cr_frame", None)) is not None:
+        if not _is_of(frame, "twinflow", "asyncio"):
+            yield frame
+        awaited = awaited.cr_await
+
+
 def variables_of(frame: FrameType | None) -> tuple[Variables, Variables]:
     """What a function was called with, and the outer variables that it uses."""
     if frame is None:
@@ -31,11 +55,10 @@ def variables_of(frame: FrameType | None) -> tuple[Variables, Variables]:
     return given | values.get(keywords or "", {}), {name: values.get(name) for name in frame.f_code.co_freevars}
 
 
-def locals_of(frame: FrameType | None) -> list[Any]:
-    """The values of its other variables."""
+def locals_of(frame: FrameType, *, is_worker: bool) -> list[Any]:
+    """Its own variables. An outer one may last from an earlier attempt, and a worker's arguments are not its work."""
     given, outer = variables_of(frame)
-    values = {} if frame is None else frame.f_locals
-    return [value for name, value in values.items() if name not in given and name not in outer]
+    return [value for name, value in frame.f_locals.items() if name not in outer and not (is_worker and name in given)]
 
 
 def is_worker(frame: FrameType | None) -> bool:

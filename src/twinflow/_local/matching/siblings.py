@@ -2,14 +2,14 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
-from types import CoroutineType, FunctionType, MethodType
+from types import CoroutineType, FrameType, FunctionType, MethodType
 from typing import Any
 
 from twinflow._core.call import Call
-from twinflow._core.data import Kind, attributes_of, kind_of, package_of
-from twinflow._local.matching.frames import bound_to, frame_of, is_worker, locals_of, variables_of
+from twinflow._core.data import Kind, attributes_of, contents_of, kind_of, package_of
+from twinflow._local.matching.frames import awaiting, bound_to, frame_of, is_worker, locals_of, variables_of
 from twinflow._local.matching.subjects import FUNCTION, Pair, Subject, Subjects, is_common
 
 
@@ -17,8 +17,8 @@ class Siblings:
     is_crowded = False
     """Whether two tasks of one function were under way together, so that the order of their calls is chance."""
 
-    def __init__(self, call: Call, subjects: Subjects) -> None:
-        self._call, self._subjects = call, subjects
+    def __init__(self, call: Call, subjects: Subjects, own_tasks: Callable[[], set[Any]] | None) -> None:
+        self._call, self._subjects, self._own_tasks = call, subjects, own_tasks
         self._tasks: dict[Any, Subject] = {}
         self._workers: set[Any] = set()
         self._looked_at: set[Any] = set()
@@ -28,6 +28,8 @@ class Siblings:
         """How many tasks have each subject, each pair, and each digest in any variable."""
         self._in_hand: set[str] = set()
         self._digested: dict[int, Any] = {}
+        self.renewed: set[str] = set()
+        """The digests of values that are known to be new in each attempt. A step's result may still repeat one."""
 
     def subject_of(self, task: Any) -> Subject:
         if task not in self._tasks:
@@ -48,41 +50,59 @@ class Siblings:
         return task in self._workers
 
     def is_unique(self, task: Any) -> bool:
-        return len(self._tasks[task]) > 1 and self._holders[self._tasks[task]] == 1
+        return self._holders[self._tasks[task]] == 1
 
     def is_only_holder(self, pair: Pair) -> bool:
-        return pair[0] != FUNCTION and self._holders[pair] == 1
+        """Whether just one task has the value, or just one item of a list in the message."""
+        return self._holders[pair] == 1 or self._listed[pair[1]] == 1
 
     def is_argument(self, pair: Pair) -> bool:
         return pair[0] == FUNCTION or pair in self._holders or pair[1] in self._holders
 
     def is_item(self, pair: Pair) -> bool:
-        """Whether the value is in the message, or a worker has had it in hand."""
-        return pair[1] in self._in_hand or pair[1] in self._in_message
+        """Whether the value is in the message, or the handler has had it in a variable."""
+        return pair[1] not in self.renewed and (pair[1] in self._in_hand or pair[1] in self._in_message)
+
+    @cached_property
+    def _messages(self) -> list[Any]:
+        return [part.value for part in self._call.message.parts or [self._call.message]]
 
     @cached_property
     def _in_message(self) -> set[str]:
-        values = [part.value for part in self._call.message.parts or [self._call.message]]
-        return {digest for digest in self._subjects.within(values) if not is_common(digest)}
+        return self._subjects.within(self._messages)
 
-    def look_around(self) -> None:
-        """Asyncio keeps no tree of tasks, so the handler's are known by its context, or else by their function."""
-        current = asyncio.current_task()
+    @cached_property
+    def _listed(self) -> Counter[str]:
+        records = [each for each in self._messages if kind_of(type(each)) in (Kind.RECORD, Kind.TUPLE)]  # type: ignore[arg-type]
+        parts = [part for items, fields in map(contents_of, records) for part in (*items, *fields.values())]
+        lists = [each for each in (*self._messages, *parts) if isinstance(each, list | tuple | set)]
+        return Counter(digest for each in lists for item in each for digest in self._subjects.within(item))
+
+    def look_around(self, frames: list[FrameType]) -> None:
+        """`frames` are the current task's."""
+        current, new = asyncio.current_task(), []
         if current not in self._looked_at:
-            tasks, code = asyncio.all_tasks(), getattr(frame_of(current), "f_code", None)
-            for task in tasks - self._looked_at:
-                calls, frame = _calls_held_by(task.get_coro()), frame_of(task)
-                if self._call in calls or (not calls and frame is not None and frame.f_code is code):
-                    self.subject_of(task)
-            self._looked_at |= tasks
+            tasks = asyncio.all_tasks() if self._own_tasks is None else self._own_tasks()
+            new = [task for task in tasks - self._looked_at if self._own_tasks or self._is_sibling(task, current)]
+            for task in new:
+                self.subject_of(task)
+            self._looked_at |= {*tasks, current}
             functions = [frame.f_code for task in tasks & self._tasks.keys() if (frame := frame_of(task))]
             self.is_crowded |= len(set(functions)) < len(functions)
         self._workers = {task for task in self._workers if not task.done()}
-        for task in self._workers - {current}:
-            for value in locals_of(frame_of(task)):
-                if id(value) not in self._digested:
-                    self._digested[id(value)] = value
-                    self._in_hand |= self._subjects.within(value)
+        for task in {current, *self._workers, *new}:
+            for frame in frames if task is current else awaiting(task):
+                for value in locals_of(frame, is_worker=task in self._workers):
+                    if id(value) not in self._digested:
+                        self._digested[id(value)] = value
+                        self._in_hand |= self._subjects.within(value)
+
+    def _is_sibling(self, task: asyncio.Task[Any], current: object) -> bool:
+        """Asyncio keeps no tree of tasks, so the handler's are known by its context, or else by their function."""
+        if calls := _calls_held_by(task.get_coro()):
+            return self._call in calls
+        frame, own = frame_of(task), frame_of(current)
+        return current in self._tasks and frame is not None and own is not None and frame.f_code is own.f_code
 
 
 def _calls_held_by(holder: Any, depth: int = 4) -> list[Call]:

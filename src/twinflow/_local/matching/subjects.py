@@ -9,7 +9,7 @@ from types import CoroutineType, FrameType, FunctionType, MethodType
 from typing import Any
 
 from twinflow._core.copying import IMMUTABLE
-from twinflow._core.data import Kind, attributes_of, kind_of, package_of
+from twinflow._core.data import Kind, attributes_of, contents_of, kind_of, package_of
 from twinflow._core.digests import digest_of
 from twinflow._core.errors import WorkflowException
 from twinflow._core.wire import Codec
@@ -20,6 +20,9 @@ Pair = tuple[str, str]
 Subject = frozenset[Pair]
 FUNCTION = "()"
 """It stands in place of a variable's name, beside the name of a task's function."""
+STEP = "step()"
+"""Likewise, beside the name of a step's function."""
+IN_A_LOOP = frozenset([("for", "#")])
 
 _DEPTH = 3
 """How many functions and coroutines, one inside another, are looked into."""
@@ -27,7 +30,9 @@ _WIDTH = 32
 """A record with at most this many fields has a digest for each, so that a change to one leaves the rest equal."""
 _SMALL = 10_000
 _COMMON, _NEW = "#", "~"
-_TIME_OR_ID = re.compile(r"[0-9a-fA-F-]{16,64}|\d{4}-\d\d-\d\d[T ]\d\d:.{,30}|1\d{9,18}(\.\d+)?")
+_TIME_OR_ID = re.compile(r"\b(?:\d{4}-\d\d-\d\d[T ]\d\d:[\d:.+Z-]+|1\d{9,18}(?:\.\d+)?\b|[0-9a-fA-F-]{16,64})")
+_MASK_LIMIT = 100_000
+"""Characters. Searching a longer value for times and ids would cost more than saving a step does."""
 
 
 def is_common(digest: str) -> bool:
@@ -36,7 +41,7 @@ def is_common(digest: str) -> bool:
 
 
 def looks_new(pair: Pair) -> bool:
-    """Whether the value has the form of a time or a random id."""
+    """Whether the value is or holds what looks like a time or a random id. The rest of it is a pair of its own."""
     return pair[1][0] == _NEW
 
 
@@ -47,28 +52,43 @@ class Subjects:
         self._codec = codec
         self._kept: dict[int, tuple[Any, list[Pair]]] = {}
         """Tasks' values and long containers, as they first were. Many calls may share one, and may change it."""
+        self._items: dict[str, tuple[Any, str | None]] = {}
+        """By variable, each loop's latest item and its digest."""
 
     def of_task(self, frame: FrameType | None) -> Subject:
         return frozenset([(FUNCTION, frame.f_code.co_name if frame else "task"), *self._of_frame(frame, _DEPTH)])
 
+    def of_loops(self, items: Variables | None) -> Subject:
+        for name, value in (items or {}).items():
+            if name not in self._items or self._items[name][0] is not value:
+                encoded = self._encoded(value)
+                self._items[name] = value, None if encoded in (None, {}) else _digest(encoded)
+        pairs = ((name, digest) for name in items or () if (digest := self._items[name][1]))
+        return frozenset() if items is None else IN_A_LOOP.union(pairs)
+
     def of_step(
         self, function: Callable[..., Any], args: Iterable[Any], kwargs: Mapping[str, Any], task: object = None
     ) -> Subject:
-        """It leaves out the texts in the code of `task`, since every task of that function passes the same."""
-        literals = frame.f_code.co_consts if (frame := frame_of(task)) else ()
+        """Texts in the code of `task` count as part of the function's name, since all such tasks pass the same."""
+        constants = frame.f_code.co_consts if (frame := frame_of(task)) else ()
         given = by_position(args) | dict(kwargs)
-        given = {name: value for name, value in given.items() if type(value) is not str or value not in literals}
-        if isinstance(function, MethodType) and id(function.__self__) in self._kept:
-            given["self"] = function.__self__
-        return frozenset(self._pairs(given, _DEPTH) or self._pairs({"function": function}, _DEPTH))
+        texts = {name: given.pop(name) for name, value in [*given.items()] if type(value) is str and value in constants}
+        owner = function.__self__ if isinstance(function, MethodType) else None
+        if id(owner) in self._kept or any(owner is item for item, _ in self._items.values()):
+            given["self"] = owner
+        name = getattr(function, "__name__", "") + (digest_of(texts)[:16] if texts else "")
+        pairs = self._pairs(given, _DEPTH) or self._pairs({"function": function}, _DEPTH)
+        return frozenset([(STEP, _COMMON + name), *pairs])
 
-    def within(self, value: Any) -> set[str]:
+    def within(self, value: Any, depth: int = _DEPTH) -> set[str]:
         """The digests of a value and of all its parts."""
         parts = [self._encoded(value)]
+        if not parts[0] and depth and isinstance(value, list | tuple | set | dict):  # It holds objects of other kinds.
+            return {digest for item in contents_of(value)[0] for digest in self.within(item, depth - 1)}
         for part in parts:
-            parts += part if type(part) is list else _fields(part).values()
+            parts += part if type(part) is list else [*_fields(part), *_fields(part).values()]
             parts += part["value"] if type(part) is dict and type(part.get("value")) is list else ()
-        return set(map(_digest, parts))
+        return {digest for digest in map(_digest, parts) if not is_common(digest)}
 
     def _of_frame(self, frame: FrameType | None, depth: int) -> list[Pair]:
         # Outer variables are often counters, so they count only if the arguments say nothing.
@@ -111,14 +131,21 @@ def _fields(encoded: Any) -> Variables:
 
 
 def _parts(encoded: Any) -> list[Pair]:
-    if encoded is None or encoded == {} or 0 < len(_fields(encoded)) <= _WIDTH:
-        return [(f".{name}", _digest(part)) for name, part in _fields(encoded).items()]
-    return [("", _digest(encoded))]
+    is_record = encoded is None or encoded == {} or 0 < len(_fields(encoded)) <= _WIDTH
+    pairs = []
+    for name, part in ((f".{name}", part) for name, part in _fields(encoded).items()) if is_record else [("", encoded)]:
+        pairs.append((name, digest := _digest(part)))
+        if digest[0] == _NEW and (rest := _TIME_OR_ID.sub("", _text_of(part))):
+            pairs.append((name + _NEW, digest_of(rest)[:16]))
+    return pairs
 
 
 def _digest(encoded: Any) -> str:
-    bare = encoded.get("value") if type(encoded) is dict and "$type" in encoded else encoded
     if not encoded or (isinstance(encoded, int) and abs(encoded) < _SMALL):
         return f"{_COMMON}{encoded}"
-    is_new = type(bare) in (str, int, float) and _TIME_OR_ID.fullmatch(str(bare))
-    return _NEW * bool(is_new) + digest_of(encoded)[:16]
+    text = _text_of(encoded)
+    return _NEW * bool(len(text) < _MASK_LIMIT and _TIME_OR_ID.search(text)) + digest_of(encoded)[:16]
+
+
+def _text_of(encoded: Any) -> str:
+    return str(encoded.get("value") if type(encoded) is dict and "$type" in encoded else encoded)

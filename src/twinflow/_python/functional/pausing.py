@@ -114,11 +114,14 @@ class Branches:
         return bool(done)
 
     async def _cancel_tasks(self) -> None:
-        if tasks := [task for task in (self._root, *self._tasks, *self._tree.branches) if not task.done()]:
-            for task in set(tasks):
+        if tasks := self.all_tasks():
+            for task in tasks:
                 if not (isinstance(task, asyncio.Task) and task.cancelling()):
                     task.cancel()
             await asyncio.wait(tasks)
+
+    def all_tasks(self) -> set[Any]:
+        return {task for task in (self._root, *self._tasks, *self._tree.branches) if not task.done()}
 
     def enter(self, scope: Scope) -> None:
         """Called before each step and request. A task that has gone on past a pause gets no further."""

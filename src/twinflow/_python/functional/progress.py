@@ -27,6 +27,8 @@ class Progress:
     answers: dict[str, Any] = Factory(dict)
     cancelled: dict[str, float] = Factory(dict)
     """By step: after how many seconds the function cancelled it, as a timeout does, if it went on past that."""
+    notes: dict[str, Any] = Factory(dict)
+    """What each step works on, by which a replay knows its call."""
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # The state copies what it is given, and `read` has made its own copy.
@@ -39,7 +41,7 @@ class Progress:
         kept = call.read("", key)
         if not isinstance(kept, Progress):
             return None if kept is None else Progress(**orjson.loads(kept))
-        tables = map(dict, (kept.results, kept.errors, kept.asked, kept.answers, kept.cancelled))
+        tables = map(dict, (kept.results, kept.errors, kept.asked, kept.answers, kept.cancelled, kept.notes))
         return Progress(kept.code, kept.message, kept.state, *tables)
 
 

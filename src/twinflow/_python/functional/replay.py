@@ -12,8 +12,11 @@ from time import monotonic
 from typing import Any, NamedTuple, NoReturn
 
 from twinflow._core.call import Call
-from twinflow._core.copying import IMMUTABLE, duplicate
+from twinflow._core.copying import duplicate
+from twinflow._core.data import are_same
 from twinflow._core.errors import WorkflowException
+from twinflow._local.matching import Matcher
+from twinflow._local.matching.notes import NOTE
 from twinflow._local.steps import Steps
 from twinflow._python.events import WorkflowEvent, WorkflowEventSource
 from twinflow._python.functional.identities import Identities
@@ -56,9 +59,15 @@ class Replay:
         self._cancelled: dict[str, float] = {}
         """The steps that the function has cancelled since it last began a step or a request."""
         self._cancelled_key = f"{self._steps.message}\0cancelled"
-        self._records = call.turn.steps if call.turn.steps is not None else {}
+        self._records = self._steps.records
         progress.cancelled |= self._records.get(self._cancelled_key, [{}])[0]
         self._spans: Any = None
+        self._prefix = f"{self._steps.message}\0"
+        noted = ((key, note) for key, note in self._records.items() if key.endswith(NOTE))
+        progress.notes |= {key.removeprefix(self._prefix): note for key, note in noted if key.startswith(self._prefix)}
+        recorded = (key.removeprefix(self._prefix) for key in self._records if key.startswith(self._prefix))
+        finished = {*progress.results, *progress.errors, *recorded}
+        self._matcher = self._steps.matcher = Matcher(call, progress.notes, finished, self.branches.all_tasks)
 
     def refuse_changed(self, what: str, before: str, now: str) -> None:
         if before != now and not self.call.stage.graph.allows_changes:
@@ -67,21 +76,23 @@ class Replay:
                 "compatible. Finish the session with the old code, or pass allow_changed_graph=True to build()."
             )
 
-    def key_for_step(self, scope: Scope, name: str, arguments: Sequence[Any], closure: object) -> str:
-        """In order, a step is known by its plain arguments. In a task of its own, also by any data that it works on."""
-        parts: list[Any] = [scope.key, name, *map(_plain_form, arguments)]
-        if (task := asyncio.current_task()) is scope.task:
-            return self._counted(parts)
-        others = [(value, self._identities.of([value])) for value in arguments if _plain_form(value) is None]
-        parts += [self._identities.of_task(), *(identity for _, identity in others)]
-        opaque = [closure, *(value for value, identity in others if not identity)]
-        first_task, first_opaque = self._first_callers.setdefault(repr(parts), (task, opaque))
-        if first_task is not task and any(a is not b for a, b in zip(opaque, first_opaque, strict=True)):
-            raise ValueError(
-                f"Two concurrent calls of the step {name!r} differ only in values that are not data, so a replay could "
-                "not tell their results apart. Give the step a replay_key."
-            )
-        return self._counted(parts)
+    def key_for_step(
+        self, scope: Scope, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[str, bool]:
+        """Its key, and whether its note must be saved before it runs."""
+        is_in_order = (task := asyncio.current_task()) is scope.task
+        found = self._matcher.find(scope.key, is_in_order, name, function, args, kwargs)
+        self._steps.check_matched()
+        if not is_in_order:
+            opaque = [value for value in (*args, *kwargs.values()) if not self._identities.of([value])]
+            subjects = repr([scope.key, name, self.progress.notes[found[0] + NOTE][1:]])
+            first_task, first_opaque = self._first_callers.setdefault(subjects, (task, opaque))
+            if first_task is not task and not are_same(opaque, first_opaque):
+                raise ValueError(
+                    f"Two concurrent calls of the step {name!r} differ only in values that are not data, so a replay "
+                    "could not tell their results apart. Give the step a replay_key."
+                )
+        return found
 
     def key_as_given(self, name: str, replay_key: str) -> str:
         key = self._counted(["given", name, replay_key])
@@ -94,7 +105,7 @@ class Replay:
         self._occurrences[digest] += 1
         return f"{digest} {self._occurrences[digest]}"
 
-    async def step(self, context: Any, outer: Scope, key: str, step: StepCall) -> Any:
+    async def step(self, context: Any, outer: Scope, key: str, step: StepCall, is_noted_first: bool) -> Any:
         call, progress, task = self.call, self.progress, asyncio.current_task()
         if self._go_on(outer):
             self._records[self._cancelled_key] = [dict(progress.cancelled)]
@@ -119,9 +130,12 @@ class Replay:
         with self.branches.running(scope):
             if key in progress.cancelled:
                 await self._await_cancellation(step.name, progress.cancelled[key])
-            lane, record_key = _lane(outer, task), f"{self._steps.message}\0{key}"
+            lane, record_key = _lane(outer, task), self._prefix + key
+            if key + NOTE in progress.notes:
+                self._records[record_key + NOTE] = progress.notes[key + NOTE]
             try:
-                code, result, written = await self._steps.run(lane, record_key, step.name, perform, threaded=False)
+                running = self._steps.run(lane, record_key, step.name, perform, False, is_noted_first)
+                code, result, written = await running
             except asyncio.CancelledError:
                 if not self.branches.is_stopping:
                     self._cancelled[key] = monotonic() - began
@@ -211,17 +225,3 @@ class Replay:
 
 def _lane(scope: Scope, task: object) -> str:
     return f"{scope.key} {id(task)}"
-
-
-def _plain_form(value: Any, depth: int = 0) -> Any:
-    """Something whose `repr` is the same for equal values in any process, or None if the value is not plain data."""
-    if type(value) in IMMUTABLE:
-        return [hex(value) if type(value) is int else value, type(value).__name__]
-    if type(value) not in (list, tuple, dict, set, frozenset) or depth > 32:
-        return None
-    forms = []
-    for item in value.items() if type(value) is dict else value:
-        if (form := _plain_form(item, depth + 1)) is None:
-            return None
-        forms.append(form)
-    return [type(value).__name__, forms if isinstance(value, list | tuple) else sorted(forms, key=repr)]

@@ -29,7 +29,7 @@ class StepWrapper(Generic[R]):
     ) -> None:
         function = Function(func, "step", RunContext)
         update_wrapper(self, func)
-        self.name: str = name or func.__name__
+        self.name: str = name or _unbound(func).__name__
         self._function, self._replay_key = function, replay_key
 
     async def __call__(self, *args: Any, **kwargs: Any) -> R:
@@ -46,17 +46,19 @@ class StepWrapper(Generic[R]):
         own_args = tuple(value for value in args if value is not context)
         own_kwargs = {name: value for name, value in kwargs.items() if value is not context}
         if self._replay_key is None:
-            arguments = [*own_args, *(part for name in sorted(own_kwargs) for part in (name, own_kwargs[name]))]
-            closure = self if getattr(function.function, "__closure__", None) else None
-            key = replay.key_for_step(scope, f"{self.name} {function.function.__qualname__}", arguments, closure)
+            key, is_noted_first = replay.key_for_step(scope, self.name, function.function, own_args, own_kwargs)
         elif isinstance(given := self._replay_key(*args, **kwargs), str) and given:
-            key = replay.key_as_given(self.name, given)
+            key, is_noted_first = replay.key_as_given(self.name, given), False
         else:
             raise ValueError(f"The replay_key of the step {self.name!r} must give a non-empty string, not {given!r}.")
         shown = {"args": own_args, "kwargs": own_kwargs} if own_args or own_kwargs else None
         call = StepCall(self.name, function.code, shown, partial(function.call, context, args, kwargs))
-        result: R = await replay.step(context, scope, key, call)
+        result: R = await replay.step(context, scope, key, call, is_noted_first)
         return result
+
+
+def _unbound(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function.func if isinstance(function, partial) else function
 
 
 @overload
@@ -69,13 +71,13 @@ def step(func: Any = None, *, name: str | None = None, replay_key: Callable[...,
     """Make an async function a recorded step of whichever `@workflow` function calls it.
 
     A step that has finished is not run again when that function is, after an answer, a failure or a crash. It gives a
-    copy of its result. Each call is known by the step's name, its arguments and its place among equal calls.
+    copy of its result. Each call is known by the step's name, its arguments, and the loops or task that it is in.
 
     Args:
         func: The function. It gets the `RunContext` if it has a parameter of that type, or one called `ctx`.
         name: What its events and its span call it, and by default the function's name.
         replay_key: Takes the call's arguments, and gives a string that tells the call from all others of the run. Use
-            it where arguments differ from replay to replay, or where concurrent calls differ only in clients.
+            it where arguments differ by more than times and ids, or where concurrent calls differ only in clients.
 
     Raises:
         TypeError: The function is not async.
