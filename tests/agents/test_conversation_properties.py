@@ -21,19 +21,24 @@ TOOLS = {
     "free": ["look"],
     "mixed": ["look", "pay"],
     "delegate": ["helper", "look"],
+    "hand_off": ["handoff_to_1"],
+    "look_and_hand_off": ["look", "handoff_to_1"],
+    "pay_and_hand_off": ["pay", "handoff_to_1"],
+    "hand_off_and_pay": ["handoff_to_1", "pay"],
 }
+HANDOFFS = [move for move in TOOLS if "hand_off" in move]
 ASIDES = ["agent", "stream", "client", "task", "thread", "workflow", "vendor"]
 """The ways in which a tool, or the executor that comes first, calls a model on the side."""
 
 
 @st.composite
-def plans(draw):
+def plans(draw, moves=MOVES, least=1):
     """A chain with shortcuts, which make diamonds, and perhaps an edge back."""
-    size = draw(st.integers(1, 4))
+    size = draw(st.integers(least, 4))
     pairs = [(a, b) for a in range(size) for b in range(a + 2, size)]
     edges = [(n, n + 1) for n in range(size - 1)] + [pair for pair in pairs if draw(st.booleans())]
     return {
-        "scripts": [draw(st.lists(st.sampled_from(MOVES), max_size=5)) for _ in range(size)],
+        "scripts": [draw(st.lists(st.sampled_from(moves), max_size=5)) for _ in range(size)],
         "edges": edges,
         "loops_to": draw(st.none() | st.integers(0, size - 2)) if size > 1 else None,
         "asides": draw(st.lists(st.sampled_from(ASIDES), min_size=1, max_size=4)),
@@ -212,7 +217,27 @@ async def play_dotnet(world):
             builder.AddEdge(agents[-1], agents[world.plan["loops_to"]], world.loops)
         return builder.WithOutputFrom(agents[-1]).Build()
 
-    run = await dotnet.InProcessExecution.RunStreamingAsync(build(), Message("user", ["question"]), manager, "s")
+    return await ask_dotnet(world, build, manager, "question")
+
+
+async def play_handoff(world, filtering):
+    manager = dotnet.CheckpointManager.CreateInMemory()
+
+    def build():
+        agents = world.agents()
+        builder = dotnet.HandoffWorkflowBuilder(agents[0]).WithToolCallFilteringBehavior(filtering)
+        for source, target in zip(agents, [*agents[1:], agents[0]], strict=True):
+            builder.WithHandoff(source, target)
+        return (builder.EnableReturnToPrevious() if world.front_fails else builder).Build()
+
+    for text in "question", "another", "a third":
+        usage = await ask_dotnet(world, build, manager, text)
+        assert ("text", text) in [content for _, contents in world.prompts[-1] for content in contents]
+    return usage
+
+
+async def ask_dotnet(world, build, manager, text):
+    run = await dotnet.InProcessExecution.RunStreamingAsync(build(), Message("user", [text]), manager, "s")
     async with run:
         await run.TrySendMessageAsync(dotnet.TurnToken(emitEvents=world.choose()))
         events = [event async for event in run.WatchStreamAsync(blockOnPendingRequest=False)]
@@ -240,3 +265,10 @@ def test_the_python_api(plan, nested):
 def test_the_dotnet_api(plan):
     world = World(plan)
     world.check(asyncio.run(play_dotnet(world)))
+
+
+@settings(max_examples=15, deadline=None, derandomize=True, phases=[Phase.generate])
+@given(plans(MOVES + HANDOFFS * 2, least=2), st.sampled_from(dotnet.HandoffToolCallFilteringBehavior))
+def test_the_dotnet_handoff(plan, filtering):
+    world = World(plan)
+    world.check(asyncio.run(play_handoff(world, filtering)))

@@ -50,7 +50,9 @@ class Command:
     compose: Callable[[Session], Sequence[Arrival]] | None = None
     """For a call whose meaning depends on what the session waits for: gives `arrivals`, once it is loaded."""
     on_rest: Callable[[Session], None] | None = None
-    """Called when the work is done, before the checkpoint of that."""
+    """Called when the work is done, or a stream's reader may take it for done, before the checkpoint of that."""
+    retells_whole: bool = False
+    """The outputs are pieces of one reply, so while any is unread, the session owes the others too."""
     replay: bool = False
     arguments: Mapping[str, Any] | None = None
     convert: Callable[[Request, Any], Any] | None = None

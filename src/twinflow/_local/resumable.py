@@ -268,11 +268,20 @@ class Resumable(UndoingInvocation):
         for turn in turns if self.session.children else ():
             if turn.executor_id in self.session.children:
                 self.session.children[turn.executor_id].unfinished = None
-        if self.command.on_rest is not None and (self.session.halt_requested or not self.session.has_work):
+        if self.command.on_rest is not None and not self._deferred and self._may_be_left():
             self.command.on_rest(self.session)
         if self.recorder is None:
             return None
         return self._checkpoint(turns) if self.parent is None else pause_for(self._record_step(self.recorder))
+
+    def _may_be_left(self) -> bool:
+        """Whether a caller may take its call for done: at a request too, or if what is left goes nowhere."""
+        session = self.session
+        if session.halt_requested or not session.has_work:
+            return True
+        is_due = session.inboxes or any(route.targets for message in session.held for route in message.routes)
+        has_asked = any(request.step > session.last_input_step for request in session.requests.values())
+        return self.feed is not None and (has_asked or not is_due)
 
     async def _record_step(self, recorder: Recorder) -> None:
         await self._record_session()
@@ -355,7 +364,10 @@ class Resumable(UndoingInvocation):
 
     def _forget_read(self) -> None:
         if self.feed is not None and not self.feed.is_awaited and any(owed_by(self.session)):
-            forget_seen(self.session, self.feed.unseen())
+            unseen, owed = self.feed.unseen(), list(owed_by(self.session))
+            if self.command.retells_whole and any(id(item.event) in unseen for item in owed):
+                unseen.update(id(item.event) for item in owed if item.designation is not None)
+            forget_seen(self.session, unseen)
 
     def _has_unread(self) -> bool:
         if self.feed is None or self.feed.is_awaited:

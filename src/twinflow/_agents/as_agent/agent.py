@@ -9,16 +9,19 @@ from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
+from twinflow._agents.as_agent import left_call
 from twinflow._agents.as_agent.arrivals import Receiver, deliver
 from twinflow._agents.as_agent.call import AgentCall
 from twinflow._agents.as_agent.carried import CarriedStorage
-from twinflow._agents.as_agent.events import Events, Output, TurnStart, events_of
+from twinflow._agents.as_agent.events import Events, Output, Recital, TurnStart, events_of
 from twinflow._agents.as_agent.incoming import (
     answer_key,
     as_input,
     takes_chat,
+    waiting_requests,
     words_only,
 )
+from twinflow._agents.as_agent.minutes import Minutes
 from twinflow._agents.as_agent.past_calls import note_call
 from twinflow._agents.as_agent.providers import ProviderContext
 from twinflow._agents.as_agent.reply import Reply
@@ -193,39 +196,48 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, Receiver):
         reply = Reply(PAYER.get(), is_streamed=call.stream)
 
         async def run(events: Events, feed: Feed | None) -> None:
+            is_kept = (self._gives_history or call.stream) and call.session is not None
+            minutes = Minutes(call, events, self._output_in, is_kept=is_kept)
+
             def compose(loaded: Session) -> Sequence[Arrival]:
+                minutes.session = loaded
                 if carried is not None:
                     carried.follow(loaded, events, self._output_in)
                 # A request of the attempt that failed could not be answered then, so the caller needs it again.
                 command.shows_requests = loaded.unfinished is not None and loaded.unfinished.setback is not None
                 return self._arrivals(call, loaded, providers, state, is_step=carried is not None)
 
-            sink = self._remembering(call, command, events) if carried is None else carried.events
+            if carried is None:
+                command.on_rest, command.retells_whole = partial(self._note, call, minutes, state, is_over=True), True
             play = partial(self._sessions.run, session_id, store, feed=feed, named=call.session is not None)
             command.compose, listening, paying = compose, LISTENER.set((session_id, reply.replied)), PAYER.set(reply)
             try:
-                call.invocation = await deliver(play, command, sink, call)
+                call.invocation = await deliver(play, command, minutes if carried is None else carried.events, call)
             finally:
                 LISTENER.reset(listening)
                 PAYER.reset(paying)
                 if carried is not None:
                     carried.note_ending()
+                elif call.stream and minutes.has_begun and (left := minutes.session) is not None and left.has_work:
+                    self._note(call, minutes, state, left, is_over=bool(waiting_requests(left)))
+            minutes.recite()
             call.invocation.live.end_observation()  # Nothing else would end a session's span.
             self._note_halt(call.invocation)
 
         async with aclosing(events_of(run, stream=call.stream)) as events:
             async for event in events:
-                for update in self._updates_for(event, reply, call):
+                for update in reply.paced(self._updates_for(event, reply, call)):
                     yield update
         assert call.invocation is not None
         failure = call.invocation.halt.failure
-        if failure is not None and carried is not None:
-            raise failure.error
-        errors = [] if failure is None else self._show_failure(failure.error, reply, call)
-        for update in [*errors, *reply.last_updates()]:
-            yield update
+        if failure is not None:
+            for update in reply.held:
+                yield update
+            if carried is not None:
+                raise failure.error
+        last = reply.held if failure is None else self._show_failure(failure.error, reply, call)
         call.response = self._response_of(reply, call)
-        if failure is None:
+        if failure is None and left_call.release(state, call):
             if carried is not None:
                 carried.keep()
             state["turns"] = state.get("turns", 0) + 1
@@ -233,27 +245,24 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, Receiver):
             state["asides"] = reply.asides()
             remembered.messages = reply.history() if state["asides"] else words_only(remembered.messages)
             await providers.after([*call.earlier, *call.new], remembered)
+        for update in [*last, *reply.last_updates()]:
+            yield update
 
-    def _remembering(self, call: AgentCall, command: Command, events: Events) -> Events:
-        """A sink that passes its events on, and has the call noted in the session before its last checkpoint."""
-        sink, shown = Events(), list[Any]()
-        is_kept = self._gives_history and call.session is not None
-
-        def emit(event: Any) -> None:
-            if is_kept and not isinstance(event, Request):
-                shown.append(event)
-            events.emit(event)
-
-        def note(session: Session) -> None:
-            reply = Reply(None, is_streamed=call.stream)  # The caller's own may lag behind.
-            with suppress(AgentInvalidRequestException):  # The caller gets it from its own.
-                for event in shown:
-                    self._updates_for(event, reply, call)
-            said = [*call.new, *reply.history()] if is_kept else []
-            note_call(session, said, self._sessions.engine.open_codec)
-
-        sink.emit, command.on_rest = emit, note
-        return sink
+    def _note(
+        self, call: AgentCall, minutes: Minutes, state: dict[str, Any], session: Session, *, is_over: bool
+    ) -> None:
+        """Keep what has been said: in the workflow's session once the work is over, and for a stream in the agent's."""
+        minutes.recite()
+        reply = Reply(None, is_streamed=call.stream)
+        with suppress(AgentInvalidRequestException):  # The caller gets it from its own.
+            for event in minutes.lasting(session):
+                self._updates_for(event, reply, call)
+        said = reply.history()
+        if is_over:
+            whole = [*call.new, *said] if self._gives_history and call.session is not None else []
+            note_call(session, whole, self._sessions.engine.open_codec)
+        if call.stream and call.session is not None:
+            left_call.keep(state, call, session, said, is_over=is_over)
 
     async def _locate(
         self, call: AgentCall, given: list[Message], command: Command
@@ -285,6 +294,10 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, Receiver):
         if isinstance(event, TurnStart):
             reply.begin_turn(event.executor_id)
             return []
+        if isinstance(event, Recital):
+            if event.unread is not None:
+                reply.recall(event.unread.value)
+            return reply.add_messages(None, event.words)
         if not isinstance(event, Request):
             output = self._output_in(event)
             return [] if output is None else self._show(output.executor_id, output.value, reply, call)

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Container, Sequence
 from typing import Any
 
+from twinflow._agents.as_agent import left_call
 from twinflow._agents.as_agent.call import AgentCall
 from twinflow._agents.as_agent.events import Events
 from twinflow._agents.as_agent.incoming import (
@@ -19,7 +20,7 @@ from twinflow._agents.as_agent.incoming import (
 )
 from twinflow._agents.as_agent.past_calls import conversation_of, finished_calls
 from twinflow._agents.as_agent.providers import ProviderContext
-from twinflow._agents.transcript import Key, as_history, identified, key_of
+from twinflow._agents.transcript import Key, as_echo, as_history, identified, key_of
 from twinflow._agents.upstream import Message
 from twinflow._core.errors import AlreadyAnsweredError
 from twinflow._core.messages import Request
@@ -60,7 +61,9 @@ class Receiver(ABC):
     def _arrivals(
         self, call: AgentCall, session: Session, providers: ProviderContext, state: dict[str, Any], *, is_step: bool
     ) -> Sequence[Arrival]:
-        given, history, is_first = providers.input_messages, providers.history, session.step == 0
+        given, is_first = providers.input_messages, session.step == 0
+        missed = left_call.take(state, call, session, given)
+        history = [*providers.history, *missed]
         # The session of a step is given only what is new. Any other caller may send the whole conversation.
         has_spoken = not is_first and not state.get("turns")
         # A caller may send back words of the last reply that the history leaves out.
@@ -71,8 +74,10 @@ class Receiver(ABC):
             earlier = conversation_of(session, self._sessions.engine.open_codec)
         # The ids stay the same until a call succeeds, so that the session knows a repeated call for what it is.
         occasion = str(state.get("turns", 0)) if is_step else f"{session.id} {len(finished_calls(session))}"
-        call.earlier, call.new = [] if history else list(earlier), []
-        new, requests = _with_ids(given[old:], occasion), answerable(session)
+        call.earlier, call.new = missed if history else list(earlier), []
+        # What is sent again may hold a reply whose stream was left, which only its own agent remembers.
+        unseen = [as_echo(m) if old and m.message_id is None and m is not given[-1] else m for m in given[old:]]
+        new, requests = _with_ids(unseen, occasion), answerable(session)
         # As upstream's callers must, one may give the earlier answers again along with the new.
         answers = {key: value for key, value in call.responses.items() if key in requests} or dict(call.responses)
         if not answers and (given or call.given is None):

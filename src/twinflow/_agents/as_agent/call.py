@@ -35,5 +35,11 @@ class AgentCall:
     """What the caller must know about a failure, beyond its cause."""
     outputs: list[Message] = Factory(list)
     """Under the .NET API, the messages of the workflow's own outputs."""
+    kept: dict[str, Any] | None = None
+    """What stands for it in the agent's session, in case its reader leaves."""
+    again: tuple[str, list[Message]] | None = None
+    """If it repeats a call that failed or was left: the key of that one's work, and its words."""
+    is_behind: bool = False
+    """The outputs that an earlier call has left unread are in the history already."""
     invocation: Invocation | None = None
     response: AgentResponse[Any] = Factory(AgentResponse)

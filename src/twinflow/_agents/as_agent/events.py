@@ -7,6 +7,7 @@ from typing import Any
 
 from attrs import frozen
 
+from twinflow._agents.upstream import Message
 from twinflow._core.events import SilentEvents
 from twinflow._core.graph import Designation
 from twinflow._core.messages import Request
@@ -22,6 +23,14 @@ class Output:
 @frozen
 class TurnStart:
     executor_id: str
+
+
+@frozen
+class Recital:
+    """What an earlier attempt at the call said, or one of its outputs that those words stand for."""
+
+    words: list[Message]
+    unread: Output | None = None
 
 
 class Events(SilentEvents):

@@ -13,9 +13,14 @@ _WHERE = "a message of the conversation"
 
 
 def finished_calls(session: Session) -> list[list[str]]:
-    """Without one that is yet to be repeated. A caller who left at a request has had all of its call."""
-    current = "" if waiting_requests(session) else work_of(session)
+    """Without one that is yet to be repeated."""
+    current = open_work(session)
     return [each for each in session.agent_calls if each[0] != current]
+
+
+def open_work(session: Session) -> str:
+    """The key of the call that a repetition would finish. A caller who left at a request has had all of its call."""
+    return "" if waiting_requests(session) else work_of(session)
 
 
 def note_call(session: Session, messages: list[Message], codec: Codec) -> None:

@@ -7,7 +7,7 @@ from copy import copy
 from datetime import UTC, datetime
 from typing import Any
 
-from twinflow._agents.as_agent.incoming import words_only
+from twinflow._agents.as_agent.incoming import is_chat, words_only
 from twinflow._agents.tokens.meter import counts_of
 from twinflow._agents.transcript import with_contents
 from twinflow._agents.upstream import AgentResponse, AgentResponseUpdate, Content, Message
@@ -28,6 +28,8 @@ class Reply:
         self._is_streamed = is_streamed
         self.id = new_uuid()
         self._outer = outer
+        self.has_turns = False
+        """Until then, the outputs are those that an earlier call has left unread."""
         self.value: Any = None
         """The last output that is neither text nor a message."""
         self._parts: dict[_Key, Message | list[AgentResponseUpdate]] = {}
@@ -40,6 +42,7 @@ class Reply:
         self._responses: list[AgentResponse[Any]] = []
         self._metered: Counts = {}
         self._shown: Counts = {}
+        self.held: list[AgentResponseUpdate] = []
 
     def spend(self, model: str, counts: Counts, inner_id: str = "") -> bool:
         self._metered = summed(self._metered, counts)
@@ -49,7 +52,30 @@ class Reply:
         self._responses.append(response)
 
     def begin_turn(self, source: str) -> None:
+        self.has_turns = True
         self._speaking.pop(source, None)
+
+    def paced(self, updates: list[AgentResponseUpdate]) -> list[AgentResponseUpdate]:
+        """Those to show now. A reader may leave at a sign of the end, so that waits for more words or the real end."""
+        due: list[AgentResponseUpdate] = []
+        for update in updates:
+            if update.user_input_requests:  # It goes first, or that reader would miss it.
+                due.append(update)
+                continue
+            is_silent = all(c.type == "usage" or (c.type == "text" and not c.text) for c in update.contents)
+            ends = update.finish_reason is not None or any(content.type == "usage" for content in update.contents)
+            self.held.append(update)
+            if not (is_silent and (ends or len(self.held) > 1)):
+                due += self.held
+                self.held = []
+        return due
+
+    def recall(self, output: Any) -> None:
+        """Take the value, and not the words, of an earlier attempt's output."""
+        if isinstance(output, AgentResponse):
+            self.replied(output)
+        elif not (is_chat(output) or isinstance(output, AgentResponseUpdate)):
+            self.value = output
 
     def placed(self, source: str | None, update: AgentResponseUpdate) -> AgentResponseUpdate:
         """A copy with an author and a message's id. Some models give no ids, and a change of role starts a message."""

@@ -1,0 +1,177 @@
+"""A caller who leaves the stream of a workflow that is an agent loses none of the conversation, and repeats none."""
+
+import asyncio
+import json
+
+import pytest
+from agent_framework import Agent, AgentSession, ChatResponse, ChatResponseUpdate, Content, Message, ResponseStream
+
+import twinflow
+from tests.agents.scripted import TOKENS, ScriptedClient, scripted_agent
+from tests.agents.test_workflow_agent import ask, chain, either_way, texts
+from twinflow import dotnet
+from twinflow.orchestrations import HandoffBuilder
+
+
+def answering(name):
+    return lambda messages: f"{name} {[m.text for m in messages if m.text.startswith('q')][-1]}"
+
+
+def speaker(name, **arguments):
+    return scripted_agent(name, answering(name), model="m", **arguments)
+
+
+class Remote(ScriptedClient):
+    """As a provider's stream does, it gives the reason for its end and then its usage, each after a wait."""
+
+    def _inner_get_response(self, *, messages, **_):
+        self.calls.append(list(messages))
+
+        async def pieces():
+            yield ChatResponseUpdate(role="assistant", contents=[Content.from_text(self.reply(messages))])
+            await asyncio.sleep(0.002)
+            yield ChatResponseUpdate(role="assistant", finish_reason="stop")
+            await asyncio.sleep(0.002)
+            yield ChatResponseUpdate(role="assistant", contents=[Content.from_usage(dict(TOKENS))])
+            await asyncio.sleep(0.002)
+
+        return ResponseStream(pieces(), finalizer=ChatResponse.from_updates)
+
+
+async def leave(agent, given, session, at):
+    """Read until `at(text so far, update)`."""
+    stream, text = agent.run(given, stream=True, session=session), ""
+    async for update in stream:
+        if at(text := text + update.text, update):
+            return await stream.close()
+    raise AssertionError(text)
+
+
+def at_text(wanted):
+    return lambda text, _: text == wanted
+
+
+def history(session):
+    return texts(session.state["in_memory"]["messages"])
+
+
+def through_json(session):
+    return AgentSession.from_dict(json.loads(json.dumps(session.to_dict())))
+
+
+def team(shape, agent, store=None):
+    if shape in ("python", "dotnet"):
+        return chain(shape, agent, store=store)
+    other = speaker("other", require_per_service_call_history_persistence=True)
+    if shape == "python handoff":
+        builder = HandoffBuilder(participants=[agent, other], checkpoint_storage=store)
+        return builder.with_start_agent(agent).build().as_agent()
+    environment = store and dotnet.InProcessExecution.Default.WithCheckpointing(dotnet.CheckpointManager(store))
+    workflow = dotnet.HandoffWorkflowBuilder(agent).AddParticipants(other).Build()
+    return workflow.AsAIAgent(executionEnvironment=environment)
+
+
+any_team = pytest.mark.parametrize("shape", ["python", "dotnet", "python handoff", "dotnet handoff"])
+
+
+@any_team
+@pytest.mark.parametrize("sign", ["finish_reason", "usage"])
+async def test_a_reader_who_leaves_at_a_sign_of_the_end_has_had_a_whole_turn(shape, sign):
+    ann = Agent(Remote(reply=answering("ann")), name="ann", require_per_service_call_history_persistence=True)
+    agent, session = team(shape, ann), AgentSession()
+
+    def is_end(_, update):
+        return update.finish_reason if sign == "finish_reason" else any(c.type == "usage" for c in update.contents)
+
+    for _ in range(3):
+        await leave(agent, "q", session, is_end)
+    assert texts(ann.client.calls[-1]) == ["q", "ann q", "q", "ann q", "q"]
+    assert history(session) == ["q", "ann q"] * 3
+
+
+@any_team
+@pytest.mark.parametrize("read", ["ann", "ann q1"])
+@pytest.mark.parametrize("restarts", [False, True])
+async def test_a_reply_that_was_left_unread_is_part_of_the_conversation(shape, read, restarts):
+    ann, store = speaker("ann", require_per_service_call_history_persistence=True), twinflow.InMemoryCheckpointStorage()
+    agent, session = team(shape, ann, store if restarts else None), AgentSession()
+    await agent.run("q0", session=session)
+    await leave(agent, "q1", session, at_text(read))
+    if restarts:
+        agent, session = team(shape, ann, store), through_json(session)
+    assert (await agent.run("q2", session=session)).text == "ann q2"
+    assert [*texts(ann.client.calls[-1]), "ann q2"] == history(session)
+    assert history(session) == ["q0", "ann q0", "q1", "ann q1", "q2", "ann q2"]
+
+
+@either_way
+@pytest.mark.parametrize("read", ["ann", "ann q1", "ann q1bob", "ann q1bob q1"])
+async def test_a_repeated_call_gives_the_whole_reply_and_asks_no_model_again(api, read, stream):
+    ann, bob, store = speaker("ann"), speaker("bob"), twinflow.InMemoryCheckpointStorage()
+    await leave(chain(api, ann, bob, store=store), "q1", session := AgentSession(), at_text(read))
+    agent, session = chain(api, ann, bob, store=store), through_json(session)
+    assert texts((await ask(agent, "q1", stream, session=session)).messages) == ["ann q1", "bob q1"]
+    await agent.run("q2", session=session)
+    assert (len(ann.client.calls), len(bob.client.calls)) == (2, 2)
+    assert texts(bob.client.calls[-1]) == history(session)[:-1] == ["q1", "ann q1", "bob q1", "q2", "ann q2"]
+
+
+@pytest.mark.parametrize("read", ["ann", "ann q1bob"])
+async def test_a_caller_with_only_the_id_is_given_no_piece_of_a_message(read):
+    ann, bob, store = speaker("ann"), speaker("bob"), twinflow.InMemoryCheckpointStorage()
+    await leave(chain("python", ann, bob, store=store), "q1", AgentSession(session_id="s"), at_text(read))
+    reply = await chain("python", ann, bob, store=store).run("q1", session=AgentSession(session_id="s"))
+    assert texts(reply.messages) == ["ann q1", "bob q1"]
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+async def test_a_stream_that_failed_is_in_the_history_only_if_it_is_repeated(repeats):
+    def fails_once(messages):
+        if len(bob.client.calls) == 1:
+            raise ConnectionError
+        return "bob"
+
+    bob = scripted_agent("bob", fails_once)
+    agent, session = chain("python", speaker("ann"), bob), AgentSession()
+    with pytest.raises(ConnectionError):
+        await ask(agent, "q1", True, session=session)
+    text = "q1" if repeats else "q2"
+    assert texts((await ask(agent, text, True, session=session)).messages) == [f"ann {text}", "bob"]
+    assert history(session) == [text, f"ann {text}", "bob"]
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+async def test_the_same_words_may_answer_a_request_that_was_left_while_work_remained(is_stored):
+    heard = []
+
+    class Asker(twinflow.Executor):
+        @twinflow.handler
+        async def start(self, messages: list[Message], ctx: twinflow.WorkflowContext[int]) -> None:
+            heard.extend(messages)
+            await ctx.send_message(1)
+            await ctx.request_info("more?", list[Message])
+
+        @twinflow.response_handler
+        async def finish(self, asked: str, answer: list[Message], ctx: twinflow.WorkflowContext) -> None:
+            heard.extend(answer)
+
+    @twinflow.executor
+    async def slow(number: int, ctx: twinflow.WorkflowContext) -> None:
+        await asyncio.sleep(0.02)
+
+    asker, store = Asker("asker"), twinflow.InMemoryCheckpointStorage() if is_stored else None
+    agent = twinflow.WorkflowBuilder(start_executor=asker, checkpoint_storage=store).add_edge(asker, slow).build()
+    agent, session = agent.as_agent(), AgentSession()
+    await leave(agent, "yes", session, lambda _, update: update.user_input_requests)
+    await agent.run("yes", session=session)
+    assert len({message.message_id for message in heard}) == 2
+    assert history(session) == ["yes", "yes"]
+
+
+async def test_a_stream_that_is_read_after_the_next_call_is_in_the_history_once(api):
+    agent, session = chain(api, speaker("ann")), AgentSession()
+    stream = agent.run("q1", stream=True, session=session)
+    await anext(aiter(stream))
+    await agent.run("q2", session=session)
+    assert (await stream.get_final_response()).text == "ann q1"
+    assert history(session) == ["q1", "ann q1", "q2", "ann q2"]
