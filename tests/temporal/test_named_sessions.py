@@ -8,6 +8,7 @@ from agent_framework import FunctionInvocationContext, tool
 
 import twinflow
 from tests.agents.scripted import calling, scripted_agent
+from tests.local.replaced import ANSWERS, paying
 from tests.temporal.cluster import error_of, id_of, until
 from tests.temporal.test_operating import step
 from tests.twins import Flow, output
@@ -239,3 +240,17 @@ async def test_an_agent_gets_its_run_arguments_and_hears_of_a_cancelled_approval
             await client.run("go", tools=[output])
         with pytest.raises(PayloadError, match="client_kwargs= must be data"):
             await client.run("go", client_kwargs={"lock": threading.Lock()})
+
+
+@pytest.mark.parametrize(("api", "depth"), [("python", 0), ("python", 2), ("function", 0), ("dotnet", 0)])
+async def test_an_answer_repeats_no_step_of_the_one_that_it_replaces(cluster, api, depth):
+    async with cluster.serving(paying(api, paid := [], depth), continue_after=10) as client:
+        session = client.session(cluster.queue)
+        await session.run(1)
+        request_id = id_of((await session.pending_requests())[0])
+        for answer in ANSWERS[:-1]:
+            await session.respond({request_id: answer})
+            assert isinstance(await error_of(session.result()), ValueError)
+        await session.respond({request_id: ANSWERS[-1]})
+        assert ((await session.result()).outputs, paid) == (["receipt 500"], [500, 300])
+        await session.end()

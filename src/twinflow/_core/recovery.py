@@ -3,7 +3,8 @@
 from collections.abc import Container, Iterator
 
 from twinflow._core.messages import Message, Request
-from twinflow._core.session import Session
+from twinflow._core.session import Session, origin_of
+from twinflow._core.turn import LEFT, left_in
 from twinflow._core.unfinished import Owed
 
 
@@ -94,9 +95,12 @@ def reopen(session: Session, request_id: str) -> None:
     for turn in list(session.turns):
         kept = [m for m in turn.inbox if m not in relayed and (m.answers is None or m.answers.id != request_id)]
         if len(kept) < len(turn.inbox):
-            turn.inbox = kept
-            stale = "" if relayed else f"{request_id}\0"
-            turn.steps = {key: result for key, result in (turn.steps or {}).items() if not key.startswith(stale)}
+            origin = origin_of(next(message for message in turn.inbox if message not in kept))
+            stale, steps = "" if relayed else f"{request_id}\0", turn.steps or {}
+            left = {key: each for key, each in (left_in(turn) | steps).items() if key.startswith(stale) and key != LEFT}
+            if left:
+                session.left_steps.setdefault(origin, {})[turn.executor_id] = left
+            turn.inbox, turn.steps = kept, {key: each for key, each in steps.items() if not key.startswith(stale)}
             if not kept:
                 session.turns.remove(turn)
     if not session.turns:

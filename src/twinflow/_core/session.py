@@ -16,7 +16,7 @@ from twinflow._core.joins import Join
 from twinflow._core.messages import Message, Origin, Request, Route
 from twinflow._core.observer import StepObserver
 from twinflow._core.taken import ready_joins
-from twinflow._core.turn import Extras, Turn
+from twinflow._core.turn import LEFT, Extras, Turn, left_in
 from twinflow._core.unfinished import Unfinished
 from twinflow._core.usage import Tally
 
@@ -37,6 +37,7 @@ class Session:
         "inboxes",
         "joins",
         "last_input_step",
+        "left_steps",
         "losses",
         "missing_arguments",
         "nested_stalls",
@@ -70,6 +71,8 @@ class Session:
         self.turns: list[Turn] = []
         """The superstep that has been handed out and not committed."""
         self.unfinished: Unfinished | None = None
+        self.left_steps: dict[str, dict[str, dict[str, Any]]] = {}
+        """What replaced answers' handlers had recorded, until the new answers come: by `origin_of`, and executor."""
         self.arguments: dict[str, Any] = {}
         """What the caller passed for the agents. It holds for the answers to their requests too."""
         self.arguments_id = ""
@@ -137,7 +140,16 @@ class Session:
             turns.append(Turn(executor_id, self.step, inbox, []))
         self.inboxes = {}
         self.turns = turns
+        if self.left_steps:
+            self._pass_on_left_steps()
         return turns
+
+    def _pass_on_left_steps(self) -> None:
+        arrivals = {(origin_of(message), turn): None for turn in self.turns for message in turn.inbox}
+        left = {origin: self.left_steps.pop(origin) for origin, _ in arrivals if origin in self.left_steps}
+        for origin, turn in arrivals:
+            if records := left.get(origin, {}).get(turn.executor_id):
+                turn.steps = {LEFT: [left_in(turn) | records]}
 
     def commit(self, turns: Sequence[Turn], observer: StepObserver | None) -> Failure | None:
         """Take back the outcomes, in the order given. Returns the first failure."""
@@ -307,3 +319,8 @@ class Session:
             return Halt(status)
         own = (Stall(join.edge.targets[0], join.missing) for join in self.joins.values())
         return Halt("stalled", (*own, *(stall for stalls in self.nested_stalls.values() for stall in stalls)))
+
+
+def origin_of(message: Message) -> str:
+    """The request that it answers, or else its source, which may be a port that passes an answer on."""
+    return f"from {message.source}" if message.answers is None else f"answer {message.answers.id}"

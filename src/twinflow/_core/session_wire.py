@@ -12,7 +12,7 @@ from twinflow._core.findings import Loss
 from twinflow._core.graph import Graph
 from twinflow._core.joins import Join
 from twinflow._core.session import Session
-from twinflow._core.turn import Turn
+from twinflow._core.turn import LEFT, Turn
 from twinflow._core.unfinished import Owed, Receipt, Setback, Unfinished
 from twinflow._core.usage import Tally, dump_tally, load_tally
 from twinflow._core.wire import Codec, Json, Wire, dump_stalls, load_stalls
@@ -50,6 +50,9 @@ class SessionWire(Wire):
             data["shared"] = session.state.dump_open(_unfinished_turns(session), codec.encode)
         if unfinished is not None:
             data["unfinished"] = self._dump_unfinished(unfinished, owed_from or 0)
+        if session.left_steps:
+            left = session.left_steps.items()
+            data["left_steps"] = {key: {name: _recorded(steps) for name, steps in by.items()} for key, by in left}
         if session.arguments or session.missing_arguments:
             data["arguments"] = {name: self.try_encode(value) for name, value in session.arguments.items()}
             data["arguments"] |= {name: [] for name in session.missing_arguments}
@@ -82,6 +85,7 @@ class SessionWire(Wire):
         session.fields = {key: saved for key, saved in fields.items() if saved is not None}
         session.turns = [self._load_open_turn(turn) for turn in data.get("turns", ())]
         session.unfinished = self._load_unfinished(data["unfinished"]) if "unfinished" in data else None
+        session.left_steps = {origin: dict(by_executor) for origin, by_executor in data.get("left_steps", {}).items()}
         arguments = data.get("arguments", {})
         session.arguments = {name: self._open_codec.decode(v[0], name) for name, v in arguments.items() if v}
         session.missing_arguments = tuple(name for name, value in arguments.items() if not value)
@@ -187,8 +191,7 @@ class SessionWire(Wire):
                 "inbox": [],
                 "outcome": self._dump_finished(turn),
             }
-        steps = {key: step for key, step in (turn.steps or {}).items() if isinstance(step, list | str)}
-        return self.dump_turn(turn) | {"steps": steps}
+        return self.dump_turn(turn) | {"steps": _recorded(turn.steps or {})}
 
     def _load_open_turn(self, data: Json) -> Turn:
         turn = self.load_turn(data)
@@ -245,3 +248,9 @@ def _catch_up(tally: Tally, seen: Tally) -> None:
 
 def _unfinished_turns(session: Session) -> list[Turn]:
     return [turn for turn in session.turns if not turn.is_finished]
+
+
+def _recorded(steps: dict[str, Any]) -> Json:
+    """Without those that are still running."""
+    ended = {key: step for key, step in steps.items() if isinstance(step, list | str)}
+    return ended | {LEFT: [_recorded(steps[LEFT][0])]} if LEFT in ended else ended

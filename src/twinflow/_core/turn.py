@@ -64,3 +64,12 @@ class Turn:
     @property
     def failure(self) -> Failure | None:
         return None if self.extras is None else self.extras.failure
+
+
+LEFT = "\0left"
+"""The key among a turn's steps of those that were recorded for an answer which has since been replaced."""
+
+
+def left_in(turn: Turn) -> dict[str, Any]:
+    left: dict[str, Any] = turn.steps[LEFT][0] if turn.steps and LEFT in turn.steps else {}
+    return left

@@ -21,7 +21,7 @@ from twinflow._core.copying import Snapshot
 from twinflow._core.errors import WorkflowCheckpointException, WorkflowException
 from twinflow._core.raised import describe_error, revive_error
 from twinflow._core.session import Session
-from twinflow._core.turn import Turn
+from twinflow._core.turn import Turn, left_in
 from twinflow._core.wire import Codec
 from twinflow._local.matching import Matcher
 from twinflow._local.matching.notes import NOTE
@@ -75,7 +75,7 @@ def run_step(
     if by_name or not (call.stage.is_resumable or call.stage.is_saved):
         key, is_noted_first = steps.next_key(lane if is_in_order else f"{lane}task", name), False
     else:
-        steps.matcher = steps.matcher or Matcher(call, steps.records)
+        steps.matcher = steps.matcher or Matcher(call, steps.records, steps.inherited)
         key, is_noted_first = steps.matcher.find(lane, is_in_order, name, function, args, kwargs)
     lane = lane if is_in_order else f"{lane}task {id(asyncio.current_task())}"
     return steps.run(lane, key, name, lambda: function(*args, **kwargs), threaded, is_noted_first)
@@ -95,6 +95,12 @@ class Steps:
         call.stage.note_step()
         self.records = call.turn.steps = {} if call.turn.steps is None else call.turn.steps
         self.message = call.number if call.message.answers is None else call.message.answers.id
+        left = left_in(call.turn)
+        self.inherited = {key for key in left if key + NOTE in left and key.startswith(f"{self.message}\0")}
+        """The steps of an answer that this one replaces. Only a call with the same arguments is one of those."""
+        for key in self.inherited:
+            self.records.setdefault(key + NOTE, left[key + NOTE])
+            self.records.setdefault(key, left[key])
         self._counts: Counter[tuple[str, str]] = Counter()
         self.matcher: Matcher | None = None
         self._apart: list[Future[Any]] = []

@@ -99,7 +99,7 @@ class Activities:
         graph = self._graph_for(order, progress)
         beating = asyncio.create_task(progress.keep_beating(order["policy"]["lost_after"]))
         try:
-            parts = [order["turn"], order["shared"], order["snapshot"], order.get("journal")]
+            parts = [order["turn"], order["shared"], order["snapshot"], order.get("journal"), *order.get("left", ())]
             await self._loans.borrow(blobs.write(parts), blobs)
             attempt = Attempt(self._dialect, graph, _session_id(), order, blobs, progress)
             attempt.attempt = activity.info().attempt - progress.refusals

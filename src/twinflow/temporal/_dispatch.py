@@ -10,7 +10,7 @@ from temporalio.common import RawValue
 from twinflow._core.errors import StateConflictError
 from twinflow._core.findings import Failure
 from twinflow._core.session import Session
-from twinflow._core.turn import Turn
+from twinflow._core.turn import Turn, left_in
 from twinflow._core.wire import Json, Wire
 from twinflow.temporal._errors import PayloadError, TemporalHostError
 from twinflow.temporal._payloads import MAX_INLINE, MAX_PAYLOAD, Blobs, pack, refuse_if_large, size_of, unpack
@@ -125,6 +125,7 @@ class Superstep:
                 "shared": self._shared,
                 "snapshot": snapshot and self.blobs.put(snapshot),
                 "journal": journal and self.blobs.put(journal),
+                "left": [self.blobs.put(each.encode()) for each in left_in(turn).values()],
                 "room": min(self._room, _PAYLOADS_OF_PROGRESS * self._room // at_once),
             }
         )

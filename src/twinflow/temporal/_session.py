@@ -14,10 +14,10 @@ from twinflow._core.findings import Failure, Halt, Loss, Mishap
 from twinflow._core.messages import Request
 from twinflow._core.observer import Recovery, StepObserver
 from twinflow._core.recovery import set_back
-from twinflow._core.session import Session
+from twinflow._core.session import Session, origin_of
 from twinflow._core.session_wire import SessionWire
 from twinflow._core.supersteps import run_until_halt
-from twinflow._core.turn import Turn
+from twinflow._core.turn import Turn, left_in
 from twinflow._core.unfinished import Setback
 from twinflow._core.usage import dump_tally
 from twinflow._core.wire import Json, dump_error, load_error
@@ -293,7 +293,8 @@ class SessionWorkflow:
         session, wire = self._session, self._wire
         # The turns go back into the inboxes, and the next execution hands them out again.
         session.inboxes, session.turns = {turn.executor_id: turn.inbox for turn in step.turns}, []
-        dumped = wire.dump_session(session) | {"step": session.step - 1}
+        left = {origin_of(t.inbox[0]): {t.executor_id: left_in(t)} for t in step.turns if left_in(t)}
+        dumped = wire.dump_session(session) | {"step": session.step - 1, "left_steps": session.left_steps | left}
         session.inboxes, session.turns = {}, step.turns
         ended = [turn for turn in step.turns if turn.executor_id in step.finished]
         carried = pack(

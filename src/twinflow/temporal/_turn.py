@@ -22,11 +22,12 @@ from twinflow._core.messages import Message
 from twinflow._core.patterns import Pattern
 from twinflow._core.policy import Policy
 from twinflow._core.raised import describe_error
+from twinflow._core.recovery import can_reopen, reopen
 from twinflow._core.session import Session
 from twinflow._core.session_wire import SessionWire
 from twinflow._core.stage import Stage
 from twinflow._core.stand_ins import FINDERS
-from twinflow._core.turn import Turn
+from twinflow._core.turn import LEFT, Turn, left_in
 from twinflow._core.usage import Counts, add
 from twinflow._core.wire import Codec, Json, Wire
 from twinflow._local.attempts import play_attempt
@@ -222,6 +223,8 @@ class Attempt(Stage):
 
     async def _take_up(self, actor: Actor) -> None:
         """Give the turn its recorded steps, and a sub-workflow the state that earlier attempts brought it to."""
+        for journal in self._order.get("left", ()):
+            self._inherit(actor, self._values.blobs.open(journal))
         if not self.recorder.journal:
             return
         if self.recorder.journal == _LOST_JOURNAL:
@@ -239,6 +242,20 @@ class Attempt(Stage):
         if isinstance(actor, SubWorkflow):
             await actor.child.make_actors()
             actor.child.replace(session.children[key])
+
+    def _inherit(self, actor: Actor, journal: list[Json]) -> None:
+        """Take the steps out of the journal of an answer that this turn's has replaced."""
+        answered = self.turn.inbox[0].answers
+        for entry in journal:
+            if not entry["path"]:
+                self.turn.steps = {LEFT: [left_in(self.turn) | entry["steps"]]}
+            elif "session" in entry and len(entry["path"]) == 1 and isinstance(actor, SubWorkflow) and answered:
+                failed = SessionWire(actor.child.engine.graph, self.codec, self.open_codec).load_session(
+                    entry["session"]
+                )
+                if can_reopen(failed, answered.id):
+                    reopen(failed, answered.id)
+                    _pass_on_left_steps(failed, actor.child.session)
 
     def _leave(self, actor: Actor) -> None:
         """A failure takes back the records of the steps whose errors led to it, so the journal must lose them too."""
@@ -275,3 +292,9 @@ class Attempt(Stage):
         packed = pack(result, self.produced, compress=False)
         refuse_if_large(size_of(packed), RESULT)
         return packed
+
+
+def _pass_on_left_steps(failed: Session, session: Session) -> None:
+    session.left_steps = failed.left_steps
+    for key in failed.children.keys() & session.children.keys():
+        _pass_on_left_steps(failed.children[key], session.children[key])

@@ -11,6 +11,7 @@ from twinflow._core.messages import Request
 from twinflow._core.observer import Recovery
 from twinflow._core.recovery import can_reopen, drop_work, reopen
 from twinflow._core.session import Session
+from twinflow._core.turn import LEFT, left_in
 from twinflow._core.unfinished import Receipt, Setback, Unfinished
 from twinflow._core.usage import Tally, add, dump_tally, load_tally
 from twinflow._core.wire import Json
@@ -78,7 +79,10 @@ def can_replace(session: Session, request_id: str, sub_workflows: Container[str]
 
 
 def replace(session: Session, work: Work, request_id: str) -> None:
-    """Take back an answer that `can_replace`, with the steps that were recorded for it."""
+    """Take back an answer that `can_replace`, and keep its journals for the answer that follows."""
+    for turn in (turn for turn in session.turns if turn.executor_id in work.journals):
+        earlier = left_in(turn)
+        turn.steps = {LEFT: [earlier], f"{request_id}\0{len(earlier)}": work.journals[turn.executor_id].decode()}
     reopen(session, request_id)
     left = {turn.executor_id for turn in session.turns}
     work.journals = {key: journal for key, journal in work.journals.items() if key in left}

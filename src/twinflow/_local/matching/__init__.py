@@ -37,7 +37,7 @@ _UNCLEAR = (
 
 
 class Matcher:
-    """That of one attempt at one message. Its notes are in `records`.
+    """That of one attempt at one message. Its notes are in `records`, and a replaced answer made the `inherited` ones.
 
     A workflow function knows its `own_tasks`, and keeps which steps are `finished` elsewhere. It is replayed in healthy
     runs too, so there a task's call with other lasting arguments is simply another call.
@@ -47,11 +47,13 @@ class Matcher:
         self,
         call: Call,
         records: dict[str, Any],
+        inherited: Container[str],
         finished: Container[str] | None = None,
         own_tasks: Callable[[], set[Any]] | None = None,
     ) -> None:
         self._executor_id, self._finished = call.turn.executor_id, records if finished is None else finished
         self._records, self._is_function = records, own_tasks is not None
+        self._inherited = inherited
         self._subjects = Subjects(call.stage.open_codec)
         self._siblings = Siblings(call, self._subjects, own_tasks)
         self._groups = groups_in(records)
@@ -95,7 +97,10 @@ class Matcher:
         return ("", False) if self.refusal else (group.add(group.key_for(call), call), is_noted_first)
 
     def _guess(self, group: Group, call: Note, task: object, caller: object) -> str | None:
-        search, is_by_value = Search(group, self._siblings, call, task), self._is_function and task is not None
+        search, is_by_value = (
+            Search(group, self._siblings, call, task, self._inherited),
+            self._is_function and task is not None,
+        )
         if (key := search.likest) is None:
             return None
         note = group.free[key]

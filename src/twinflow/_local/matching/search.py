@@ -1,6 +1,6 @@
 """Looks for the note of a call whose arguments no earlier call had."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import islice
 
 from twinflow._local.matching.notes import Group, Note
@@ -11,9 +11,9 @@ from twinflow._local.matching.subjects import FUNCTION, IN_A_LOOP, STEP, Subject
 class Search:
     """That for one call. Its `task` is None if a lane makes it itself."""
 
-    def __init__(self, group: Group, siblings: Siblings, call: Note, task: object) -> None:
+    def __init__(self, group: Group, siblings: Siblings, call: Note, task: object, inherited: Container[str]) -> None:
         self._group, self._siblings, self._call, self._task = group, siblings, call, task
-        self._pairs = call.pairs
+        self._pairs, self._inherited = call.pairs, inherited
         self.shares_work = (
             siblings.is_worker(task) or call.items == IN_A_LOOP or (group.has_moves and not call.telling_items)
         )
@@ -55,7 +55,7 @@ class Search:
     def _next_in_place(self) -> list[str]:
         group, call = self._group, self._call
         key = group.first(call.task, call.items, None) if self._has_place else None
-        if key is None or group.free[key].is_certain:
+        if key is None or self._is_barred(key):
             return []
         # Where a place has one call, or a task or an item of its own, no value can show that call to be another.
         is_sure = call.telling_items or (not call.items and (self._task is not None or len(group.ages) == 1))
@@ -70,7 +70,14 @@ class Search:
 
     def _fits(self, key: str) -> bool:
         note = self._group.free[key]
-        return not (note.is_certain or self._siblings.is_taken(note.task, self._call.task) or self._is_anothers(key))
+        return not (
+            self._is_barred(key) or self._siblings.is_taken(note.task, self._call.task) or self._is_anothers(key)
+        )
+
+    def _is_barred(self, key: str) -> bool:
+        """Another answer may well lead to other steps, so its notes allow only for new times and ids."""
+        note, step = self._group.free[key], self._call.step
+        return note.is_certain or (key in self._inherited and not all(map(looks_new, note.step - step)))
 
     def _is_anothers(self, key: str) -> bool:
         """Whether the note has a value that the call lacks, though this attempt has it. A worker's own name is none."""

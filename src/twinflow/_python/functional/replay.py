@@ -67,7 +67,10 @@ class Replay:
         progress.notes |= {key.removeprefix(self._prefix): note for key, note in noted if key.startswith(self._prefix)}
         recorded = (key.removeprefix(self._prefix) for key in self._records if key.startswith(self._prefix))
         finished = {*progress.results, *progress.errors, *recorded}
-        self._matcher = self._steps.matcher = Matcher(call, progress.notes, finished, self.branches.all_tasks)
+        inherited = {key.removeprefix(self._prefix) for key in self._steps.inherited}
+        self._matcher = self._steps.matcher = Matcher(
+            call, progress.notes, inherited, finished, self.branches.all_tasks
+        )
 
     def refuse_changed(self, what: str, before: str, now: str) -> None:
         if before != now and not self.call.stage.graph.allows_changes:
