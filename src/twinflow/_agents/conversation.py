@@ -24,7 +24,9 @@ from twinflow._agents.transcript import (
     key_of,
     paired,
     shallow_copy,
+    told_apart,
     without_approvals,
+    without_echoes,
     wording_of,
 )
 from twinflow._agents.upstream import (
@@ -153,7 +155,7 @@ class Conversation:
 
     def _recognized(self, messages: list[Message]) -> list[Message]:
         """A sender that keeps the conversation sends it all again. Up to a known reply, nothing in it is new."""
-        if wording_of(messages[0]) in self._ids_given:
+        if wording_of(next(message for message in messages if message.message_id is None)) in self._ids_given:
             messages = [as_echo(message) if message.message_id is None else message for message in messages]
         last = max((place for place, m in enumerate(messages) if is_known(m, self._known)), default=0)
         ids: dict[str, Iterator[str]] = {}
@@ -191,8 +193,11 @@ class Conversation:
         if len(given) > 1 and len({message.message_id for message in given}) < len(given):
             new = given = paired(_first_of_each(given))
         if self._known and self._remembers(session):
-            new = [*self._results, *paired([m for m in given if not is_known(m, self._known)])]
-        reply = await self._run(call, session, given, [*new, *nudge], on_update, arguments)
+            new = [*self._results, *paired(without_echoes([m for m in given if not is_known(m, self._known)]))]
+        new = [*new, *nudge]
+        if self._results:  # Upstream takes this for a retry of the turn that a tool ended, and drops repeated words.
+            new = [told_apart(message, new_uuid()) for message in new]
+        reply = await self._run(call, session, given, new, on_update, arguments)
         self._unsent = Sealed(unsent[taken:]) if self._owed else _NOTHING
         self._owed = self._owed and [count - taken for count in self._owed[1:]]
         return reply

@@ -128,7 +128,7 @@ def keys_of(messages: Iterable[Message]) -> list[Key]:
     keys = []
     for message in messages:
         keys.append(key := key_of(message))
-        if key[2] and message.role == "assistant":
+        if key[2] and (message.role == "assistant" or key[1]):  # Another agent's reply may be put as a user's.
             keys.append((key[2],))
     return keys
 
@@ -137,12 +137,35 @@ def is_known(message: Message, keys: Container[Key]) -> bool:
     return key_of(message) in keys or (_ECHO in message.additional_properties and (message.text,) in keys)
 
 
+def without_echoes(messages: list[Message]) -> list[Message]:
+    """Without the echoes of replies that come before any echo."""
+    first = next((place for place, m in enumerate(messages) if _ECHO in m.additional_properties), 0)
+    if not first:
+        return messages
+    keys = set(keys_of(messages[:first]))
+    return [m for m in messages if _ECHO not in m.additional_properties or (m.text,) not in keys]
+
+
 def unheard(messages: Iterable[Message], history: list[Message]) -> list[Message]:
     """The messages that are not in the history. One with no id is always new."""
     if not history:
         return list(messages)
     keys = set(keys_of(history))
     return [message for message in messages if message.message_id is None or not is_known(message, keys)]
+
+
+def after_resent(messages: list[Message], history: list[Message]) -> list[Message]:
+    """What is new, from a sender that may send the conversation again, with or without its ids."""
+    if not (messages and history):
+        return messages
+    keys, starts_alike = set(keys_of(history)), wording_of(messages[0]) == wording_of(history[0])
+
+    def is_old(message: Message) -> bool:
+        if starts_alike and is_known(as_echo(message), keys) and message.role == "assistant":
+            return True
+        return message.message_id is not None and key_of(message) in keys
+
+    return messages[max((place for place, message in enumerate(messages, 1) if is_old(message)), default=0) :]
 
 
 def identified(message: Message, occasion: str, taken: Container[Key], wording: str | None = None) -> Message:
@@ -175,6 +198,17 @@ def _digest(*parts: object) -> str:
     """Stored sessions hold these, so the text is that of `json.dumps(parts)`, which would take three times as long."""
     texts = [encode_basestring_ascii(p) if type(p) is str else "[]" if p == () else json.dumps(p) for p in parts]
     return hashlib.blake2b(f"[{', '.join(texts)}]".encode(), digest_size=10).hexdigest()
+
+
+def told_apart(message: Message, mark: str) -> Message:
+    """A copy whose words and media equal no earlier message's. A model is not sent their ids."""
+    message = shallow_copy(message)
+    message.contents = list(message.contents)
+    for place, content in enumerate(message.contents):
+        if content.type in ("text", "data", "uri") and content.id is None:
+            message.contents[place] = copy(content)
+            message.contents[place].id = message.message_id or mark
+    return message
 
 
 def by_role(answers: Iterable[Content]) -> list[Message]:

@@ -43,6 +43,8 @@ class Node:
     """What .NET's telemetry calls it, if not by its id."""
     has_random_id: bool = False
     """Whether another process may call it otherwise, so that a store knows it by its place."""
+    waits_for_rest: bool = False
+    """As the start, it is given no input while other work is under way."""
 
 
 @frozen

@@ -201,7 +201,7 @@ class Invocation(Stage):
 
     async def _take_late(self) -> None:
         # With nothing else to do, what has arrived starts a run of its own, however early it came.
-        if self._late and self.session.has_work:
+        if self._late and self.session.has_work and not self.graph.nodes[self.graph.start].waits_for_rest:
             arrivals = list(self._late)
             self._late.clear()
             await self._take_between_steps(arrivals)

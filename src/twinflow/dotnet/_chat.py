@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container
+from itertools import dropwhile
 
 from attrs import frozen
 
@@ -67,6 +68,12 @@ async def pass_token(token: TurnToken, call: Call) -> None:
     for place, route in enumerate(routes):
         if route.verdict == "buffered" and not route.targets:
             routes[place] = Route(route.edge, "type_mismatch", (), route.refused)
+
+
+def is_callers_last_token(call: Call) -> bool:
+    """A team has one conversation, so inputs that reach it together make one turn."""
+    later = dropwhile(lambda message: message is not call.message, call.turn.inbox)
+    return sum(isinstance(m.value, TurnToken) and m.source == call.message.source for m in later) <= 1
 
 
 def _from_text(text: str, role: str | None, executor_id: str) -> Message:

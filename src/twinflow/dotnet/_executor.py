@@ -174,7 +174,9 @@ def node_of(executor: Executor) -> Node:
     except AttributeError:
         raise ValueError(f"{type(executor).__name__}.__init__ must call super().__init__(id).") from None
     actor = ExecutorActor(executor, executor._twinflow_class_protocol or protocol_of(executor))
-    return Node(executor_id, executor._twinflow_type(), actor, is_pattern, actor.protocol.messages.declared)
+    node = Node(executor_id, executor._twinflow_type(), actor, is_pattern, actor.protocol.messages.declared)
+    node.waits_for_rest = getattr(executor, "_twinflow_waits_for_rest", False)
+    return node
 
 
 async def pass_on_result(result: Any, call: Call, options: ExecutorOptions, declared_type: type | None) -> None:

@@ -88,6 +88,14 @@ class Driver:
             raise InvalidOperationException(refusal)
         return ExternalRequest(response.PortInfo, request_id, None)
 
+    def now_and_later(self, arrivals: list[Arrival]) -> tuple[list[Arrival], list[Arrival]]:
+        """Where the start waits for rest, inputs follow the work of the answers that came with them."""
+        graph = self.live.engine.graph
+        answers: list[Arrival] = [each for each in arrivals if not isinstance(each, Input)]
+        if answers and graph.nodes[graph.start].waits_for_rest:
+            return answers, [each for each in arrivals if isinstance(each, Input)]
+        return list(arrivals), []
+
     def accept(self, arrivals: list[Arrival]) -> None:
         """Note that these are on their way, so that no request is answered twice meanwhile."""
         if self.live.state == "closed":

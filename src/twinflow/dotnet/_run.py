@@ -53,8 +53,12 @@ class Run(RunHandle):
         session = self._driver.live.session
         may_be_stale = self._driver.store is not None and self._driver.live.state != "closed"
         if arrivals or may_be_stale or session.has_work or session.unfinished or session.overdue(time()):
-            self._driver.accept(arrivals)
-            await self._go_on(Command(arrivals))
+            now, later = self._driver.now_and_later(arrivals)
+            self._driver.accept(now)
+            await self._go_on(Command(now))
+            if later:
+                self._driver.accept(later)
+                await self._go_on(Command(later))
         return len(self._events) > before
 
     async def _go_on(self, command: Command) -> None:

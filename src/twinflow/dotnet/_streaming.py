@@ -171,8 +171,7 @@ async def _drive(driver: Driver, command: Command, arrivals: list[Arrival]) -> N
     try:
         await driver.drive(command)
         while late and driver.live.state != "closed":
-            arrivals[:] = late
-            late.clear()
+            arrivals[:], late[:] = driver.now_and_later(late)
             driver.accept(arrivals)
             await driver.drive(Command(list(arrivals), late=late, told=command.told))
     finally:

@@ -68,7 +68,8 @@ class Receiver(ABC):
         has_spoken = not is_first and not state.get("turns")
         # A caller may send back words of the last reply that the history leaves out.
         seen = history and [*history, *(Message("assistant", [text]) for text in state.get("asides", ()))]
-        old = 0 if is_step else count_resent(given, seen, has_spoken=has_spoken, asks_by=self._request_names)
+        asks_by = self._request_names
+        old = 0 if is_step else count_resent(given, seen, session, has_spoken=has_spoken, asks_by=asks_by)
         earlier = history or [m for m in words_only(given[:old]) if m.message_id is not None or is_first]
         if not earlier and self._gives_history:
             earlier = conversation_of(session, self._sessions.engine.open_codec)

@@ -43,15 +43,17 @@ def is_chat(given: Any) -> bool:
     return all(isinstance(item, str | Content | Message) for item in (given if isinstance(given, list) else [given]))
 
 
-def count_resent(given: list[Message], history: list[Message], *, has_spoken: bool, asks_by: Container[str]) -> int:
+def count_resent(
+    given: list[Message], history: list[Message], session: Session, *, has_spoken: bool, asks_by: Container[str]
+) -> int:
     """How many of the first messages are the conversation so far, which a browser sends again with each turn.
 
     With `has_spoken` and no history, every reply among them is taken for one of the workflow's own.
     """
-    keys = set(keys_of(history))
+    keys, asked = set(keys_of(history)), _by_call(answerable(session))
 
     def is_old(message: Message) -> bool:
-        if any(_is_request(content, asks_by) for content in message.contents):
+        if any(_is_request(c, asks_by) or (c.type in CALLS and c.call_id in asked) for c in message.contents):
             return True
         return is_known(as_echo(message), keys) if history else has_spoken and message.role == "assistant"
 
@@ -60,6 +62,11 @@ def count_resent(given: list[Message], history: list[Message], *, has_spoken: bo
 
 def _is_request(content: Content, asks_by: Container[str]) -> bool:
     return content.type == "function_approval_request" or (content.type == "function_call" and content.name in asks_by)
+
+
+def _by_call(requests: dict[str, Request]) -> dict[str, str]:
+    """The ids of the requests for a tool's result, by those of their calls."""
+    return {r.data.call_id: key for key, r in requests.items() if isinstance(r.data, Content) and r.data.call_id}
 
 
 def words_only(messages: Iterable[Message]) -> list[Message]:
@@ -101,7 +108,7 @@ def read_answers(new: list[Message], session: Session) -> dict[str, Any]:
         EarlierAnswerUnfinished: As that says.
     """
     requests = answerable(session)
-    by_call = {r.data.call_id: key for key, r in requests.items() if isinstance(r.data, Content) and r.data.call_id}
+    by_call = _by_call(requests)
     own_calls = {content.call_id for message in new for content in message.contents if content.type in CALLS}
     answers, plain = {}, words_only(new)
     for content in (content for message in new for content in message.contents):

@@ -18,6 +18,7 @@ from twinflow._telemetry.type_names import FRAMEWORK, clr_name
 from twinflow.dotnet._agents import AIAgentHostExecutor, AIAgentHostOptions, bind_host
 from twinflow.dotnet._binding import ExecutorBinding
 from twinflow.dotnet._builder import WorkflowBuilder
+from twinflow.dotnet._chat import is_callers_last_token
 from twinflow.dotnet._context import IWorkflowContext
 from twinflow.dotnet._declarations import MessageHandler, SendsMessage, YieldsOutput
 from twinflow.dotnet._errors import InvalidOperationException
@@ -145,6 +146,8 @@ class _Listener(AIAgentHostExecutor):
 class Hub(Executor):
     """Tells the user's messages from its members' replies, and starts a turn or goes on with one at each token."""
 
+    _twinflow_waits_for_rest = True
+
     def __init__(self, id: str, members: Iterable[str]) -> None:
         super().__init__(id)
         self._members = tuple(members)
@@ -176,6 +179,8 @@ class Hub(Executor):
     async def _on_token(self, token: TurnToken, context: IWorkflowContext) -> None:
         if context._call.message.source in self._members:
             await self._go_on(context)
+            return
+        if not is_callers_last_token(context._call):
             return
         self._emit_events, self._is_owed_turn = token.EmitEvents, True
         if not context._call.stage.pending:

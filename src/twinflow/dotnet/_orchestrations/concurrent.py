@@ -19,17 +19,26 @@ from twinflow.dotnet._chat import (
     ChatForwardingExecutorOptions,
     ChatProtocolExecutor,
     ChatProtocolExecutorOptions,
+    is_callers_last_token,
 )
 from twinflow.dotnet._context import IWorkflowContext
 from twinflow.dotnet._declarations import MessageHandler, YieldsOutput
 from twinflow.dotnet._executor import Executor, node_of
 from twinflow.dotnet._orchestrations.builder import Agents, OrchestrationBuilder
+from twinflow.dotnet._turn_token import TurnToken
 
 Aggregator = Callable[[list[list[Message]]], Iterable[Message]]
 
 
 @clr_name(f"{FRAMEWORK}.ChatForwardingExecutor")
 class _Start(ChatForwardingExecutor):
+    _twinflow_waits_for_rest = True
+
+    @MessageHandler
+    async def _on_token(self, token: TurnToken, context: IWorkflowContext) -> None:
+        if is_callers_last_token(context._call):
+            await super()._on_token(token, context)
+
     @MessageHandler
     async def _forward(self, given: str | Message | list[Message], context: IWorkflowContext) -> None:
         refuse_while_members_wait(context._call)

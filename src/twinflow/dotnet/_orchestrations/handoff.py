@@ -14,6 +14,7 @@ from twinflow._agents.conversation import Reply
 from twinflow._agents.patterns import handoff, prompts
 from twinflow._agents.patterns.team import called, check_limit, id_of
 from twinflow._agents.sealed import Sealed, sealed
+from twinflow._agents.transcript import after_resent
 from twinflow._agents.upstream import Message
 from twinflow._core.call import Call
 from twinflow._core.validation import check_callable
@@ -21,7 +22,7 @@ from twinflow._telemetry.type_names import FRAMEWORK, clr_name
 from twinflow.dotnet._agents import AIAgentHostExecutor, AIAgentHostOptions
 from twinflow.dotnet._binding import ExecutorBinding
 from twinflow.dotnet._builder import SwitchBuilder, WorkflowBuilder
-from twinflow.dotnet._chat import ChatProtocolExecutor, ChatProtocolExecutorOptions
+from twinflow.dotnet._chat import ChatProtocolExecutor, ChatProtocolExecutorOptions, is_callers_last_token
 from twinflow.dotnet._context import IWorkflowContext
 from twinflow.dotnet._declarations import MessageHandler, SendsMessage, YieldsOutput
 from twinflow.dotnet._errors import InvalidOperationException
@@ -50,6 +51,8 @@ class HandoffState:
 
     target: str | None
     emit_events: bool | None
+    ended_at: int | None = None
+    """The conversation's length when the turn ended, if the next has begun already."""
 
 
 def _conversation(call: Call) -> Sealed[list[Message]]:
@@ -60,15 +63,28 @@ def _append(call: Call, messages: Iterable[Message]) -> None:
     call.write(_SCOPE, "conversation", _conversation(call).extended(messages))
 
 
+def _hear_user(call: Call, messages: Iterable[Message]) -> None:
+    _append(call, messages)
+    handoff.note_user(call)
+    if call.read(_SCOPE, "waiting") is not None:
+        call.delete(_SCOPE, "waiting")
+
+
 @clr_name(f"{FRAMEWORK}.Specialized.HandoffStartExecutor")
 @SendsMessage(HandoffState)
 class HandoffStartExecutor(ChatProtocolExecutor):
     _chat_options = ChatProtocolExecutorOptions(StringMessageChatRole="user", AutoSendTurnToken=False)
+    _twinflow_waits_for_rest = True
 
     async def TakeTurnAsync(self, messages: list[Message], context: IWorkflowContext, emitEvents: bool | None) -> None:
         call = context._call
-        _append(call, messages)
-        handoff.note_user(call)
+        waiting = sealed(call.read(_SCOPE, "waiting") or []).value
+        messages = [*waiting, *after_resent(messages, [*_conversation(call).value, *waiting])]
+        # A second turn beside a paused one would split the conversation in two.
+        if call.stage.pending or not is_callers_last_token(call):
+            call.write(_SCOPE, "waiting", Sealed(messages))
+            return
+        _hear_user(call, messages)
         await context.SendMessageAsync(HandoffState(call.read(_SCOPE, "last_speaker"), emitEvents))
 
 
@@ -106,7 +122,12 @@ class HandoffAgentExecutor(AIAgentHostExecutor):
         call.write(_SCOPE, "last_speaker", self.Id)
         if (target := handoff.chosen_target(said, self._rules.tools)) is not None:
             handoff.note_handoff(call, target, self._rules.max_handoffs)
-        await context.SendMessageAsync(HandoffState(target, self._emit_events))
+        elif waiting := sealed(call.read(_SCOPE, "waiting") or []).value:
+            # No edge leads back to the start, so this agent takes what came during the pause.
+            await context.SendMessageAsync(HandoffState(None, self._emit_events, len(_conversation(call).value)))
+            _hear_user(call, waiting)
+            return await self._take_over(HandoffState(self.Id, self._emit_events), context)
+        return await context.SendMessageAsync(HandoffState(target, self._emit_events))
 
 
 @clr_name(f"{FRAMEWORK}.Specialized.HandoffEndExecutor")
@@ -121,6 +142,9 @@ class HandoffEndExecutor(Executor):
     async def _end_or_go_on(self, state: HandoffState, context: IWorkflowContext) -> None:
         call = context._call
         messages, speaker = list(_conversation(call).value), call.read(_SCOPE, "last_speaker")
+        if state.ended_at is not None:
+            await context.YieldOutputAsync(messages[: state.ended_at])
+            return
         is_over = self._is_over is not None and await called(self._is_over, messages)
         if is_over or (nudge := handoff.next_nudge(call, self._autonomy.get(speaker))) is None:
             await context.YieldOutputAsync(messages)
