@@ -24,11 +24,14 @@ def speaker(name, **arguments):
 class Remote(ScriptedClient):
     """As a provider's stream does, it gives the reason for its end and then its usage, each after a wait."""
 
+    reason_with_words = None
+
     def _inner_get_response(self, *, messages, **_):
         self.calls.append(list(messages))
 
         async def pieces():
-            yield ChatResponseUpdate(role="assistant", contents=[Content.from_text(self.reply(messages))])
+            words = [Content.from_text(self.reply(messages))]
+            yield ChatResponseUpdate(role="assistant", contents=words, finish_reason=self.reason_with_words)
             await asyncio.sleep(0.002)
             yield ChatResponseUpdate(role="assistant", finish_reason="stop")
             await asyncio.sleep(0.002)
@@ -75,13 +78,14 @@ any_team = pytest.mark.parametrize("shape", ["python", "dotnet", "python handoff
 
 
 @any_team
-@pytest.mark.parametrize("sign", ["finish_reason", "usage"])
+@pytest.mark.parametrize("sign", ["finish_reason", "finish_reason with words", "usage"])
 async def test_a_reader_who_leaves_at_a_sign_of_the_end_has_had_a_whole_turn(shape, sign):
     ann = Agent(Remote(reply=answering("ann")), name="ann", require_per_service_call_history_persistence=True)
+    ann.client.reason_with_words = "stop" if "words" in sign else None
     agent, session = team(shape, ann), AgentSession()
 
     def is_end(_, update):
-        return update.finish_reason if sign == "finish_reason" else any(c.type == "usage" for c in update.contents)
+        return update.finish_reason if sign != "usage" else any(c.type == "usage" for c in update.contents)
 
     for _ in range(3):
         await leave(agent, "q", session, is_end)

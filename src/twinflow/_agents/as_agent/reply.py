@@ -58,14 +58,13 @@ class Reply:
     def paced(self, updates: list[AgentResponseUpdate]) -> list[AgentResponseUpdate]:
         """Those to show now. A reader may leave at a sign of the end, so that waits for more words or the real end."""
         due: list[AgentResponseUpdate] = []
-        for update in updates:
+        for update in (part for whole in updates for part in _with_reason_apart(whole)):
             if update.user_input_requests:  # It goes first, or that reader would miss it.
                 due.append(update)
                 continue
-            is_silent = all(c.type == "usage" or (c.type == "text" and not c.text) for c in update.contents)
             ends = update.finish_reason is not None or any(content.type == "usage" for content in update.contents)
             self.held.append(update)
-            if not (is_silent and (ends or len(self.held) > 1)):
+            if not (_is_silent(update) and (ends or len(self.held) > 1)):
                 due += self.held
                 self.held = []
         return due
@@ -201,6 +200,20 @@ class Reply:
         counts: Any = dict(self._metered or self._shown)
         response.messages, response.response_id, response.usage_details = messages, self.id, counts or None
         return response
+
+
+def _is_silent(update: AgentResponseUpdate) -> bool:
+    return all(c.type == "usage" or (c.type == "text" and not c.text) for c in update.contents)
+
+
+def _with_reason_apart(update: AgentResponseUpdate) -> list[AgentResponseUpdate]:
+    """Some models give their `finish_reason` with their last words, which must not wait."""
+    if update.finish_reason is None or _is_silent(update):
+        return [update]
+    words = copy(update)
+    words.finish_reason = None
+    names = "role", "author_name", "agent_id", "response_id", "message_id", "created_at", "finish_reason"
+    return [words, AgentResponseUpdate(**{name: getattr(update, name) for name in names})]
 
 
 def _joined(parts: Iterable[Message | list[AgentResponseUpdate]]) -> list[Message]:
