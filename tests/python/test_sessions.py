@@ -97,6 +97,14 @@ async def test_a_bad_response_is_refused_and_the_request_stays_pending():
         await workflow.run(responses={asked: YES})
 
 
+async def test_an_answer_to_an_unknown_session_does_not_name_anyone_elses():
+    workflow = approval()
+    asked = request_id(await workflow.session("ann").run("tea"))
+    with pytest.raises(RuntimeError, match="no session 'typo'") as raised:
+        await workflow.session("typo").run(responses={asked: YES})
+    assert "'ann'" not in str(raised.value)
+
+
 async def test_responses_that_span_sessions_are_refused():
     workflow = approval()
     responses = {request_id(await workflow.run(order)): YES for order in ("tea", "milk")}

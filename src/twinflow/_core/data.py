@@ -9,12 +9,13 @@ import dis
 import inspect
 import sys
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator, MutableMapping, MutableSequence, MutableSet
 from enum import Enum
 from functools import lru_cache
 from io import BytesIO, StringIO
 from itertools import islice
 from operator import is_
+from pathlib import Path
 from threading import Thread
 from types import BuiltinFunctionType, FunctionType, SimpleNamespace
 from typing import Any
@@ -69,7 +70,19 @@ def is_applications(cls: type | FunctionType) -> bool:
     if package_of(cls) in sys.stdlib_module_names:
         return False
     path = getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
-    return package_of(cls) in APPLICATION_PACKAGES or not ("site-packages" in path or "dist-packages" in path)
+    return package_of(cls) in APPLICATION_PACKAGES or not _is_installed(package_of(cls), path)
+
+
+@lru_cache(maxsize=4096)
+def _is_installed(package: str, path: str) -> bool:
+    if "site-packages" in path or "dist-packages" in path:
+        return True
+    # With `pip install --target`, as for a serverless function, libraries lie beside the application.
+    folder = next((each.parent for each in Path(path).parents if each.name == package), Path(path).parent)
+    own = Path(path).relative_to(folder).as_posix().encode()
+    return bool(path) and any(
+        b"\n" + own + b"," in b"\n" + each.read_bytes() for each in folder.glob("*.dist-info/RECORD")
+    )
 
 
 @lru_cache(maxsize=4096)
@@ -80,7 +93,12 @@ def kind_of(cls: type, is_own: bool = False) -> Kind:
         return Kind.CONSTANT
     if issubclass(cls, tuple | frozenset):
         return Kind.TUPLE
-    if issubclass(cls, _CONTAINERS):
+    container: Any = next((base for base in _CONTAINERS if issubclass(cls, base)), None)
+    if container is not None:
+        try:
+            container.__new__(cls)
+        except TypeError:  # It is written in C, and may hold more than its items.
+            return Kind.RESOURCE
         return Kind.RECORD
     if hasattr(cls, "_twinflow_stands_for"):
         return Kind.RESOURCE
@@ -198,7 +216,10 @@ def is_client(value: Any, attributes: dict[str, Any], shared: Container[int], ha
     """For an object whose class alone does not tell, and which has these attributes."""
     classes: list[type] = [type(held) for held in attributes.values() if id(held) not in shared]
     if kind_of(type(value)) is Kind.LIBRARY:  # type: ignore[arg-type]
-        return any(kind_of(cls) in (Kind.RESOURCE, Kind.BUFFER) for cls in classes)
+        resources = _resources_in(attributes, shared)
+        if isinstance(value, MutableMapping | MutableSequence | MutableSet):  # It may have a lock or a clock.
+            return any(_is_connection(each) or hasattr(each, "close") for each in resources)
+        return any(True for _ in resources)
     handles = [cls for cls in classes if package_of(cls) in _HANDLE_MODULES and kind_of(cls) is Kind.RESOURCE]
     if any(cls.__module__ not in _SHAREABLE_MODULES or issubclass(cls, Thread) for cls in handles):
         return True
@@ -210,6 +231,19 @@ def is_client(value: Any, attributes: dict[str, Any], shared: Container[int], ha
     # One copy would close the connection that the others still use.
     reopens = any(_is_connection(held) and name in _rebound_in(type(value)) for name, held in attributes.items())  # type: ignore[arg-type]
     return is_guarded and (reopens or not has_made(value))
+
+
+def _resources_in(attributes: dict[str, Any], shared: Container[int]) -> Iterator[Any]:
+    """Those among a library's object's attributes, and among those of the other such objects that it holds."""
+    pending, seen = list(attributes.values()), set()
+    for held in pending:
+        if id(held) not in shared and id(held) not in seen:
+            seen.add(id(held))
+            kind: Kind = kind_of(type(held))  # type: ignore[arg-type]
+            if kind in (Kind.RESOURCE, Kind.BUFFER):
+                yield held
+            elif kind is Kind.LIBRARY:
+                pending += attributes_of(held).values()
 
 
 @lru_cache(maxsize=1024)

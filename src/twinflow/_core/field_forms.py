@@ -5,7 +5,7 @@ import io
 import pkgutil
 import sys
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Container
 from contextlib import suppress
 from typing import Any
 
@@ -15,6 +15,10 @@ from twinflow._core.images import Image
 SHARED, _BUFFER, _CHANGES = "twinflow:shared-object", "twinflow:buffer", "twinflow:changes"
 """For an object that every process makes for itself, for a buffer or a lock, and for the changes to an object."""
 _LOCKS = {"_thread.lock": "threading:Lock", "_thread.RLock": "threading:RLock", "asyncio.locks.Lock": "asyncio:Lock"}
+
+
+class NotHereError(Exception):
+    """A saved field refers to a shared object that this process does not have."""
 
 
 def changes_to(value: Any, made: Image, outer: tuple[int, ...] = ()) -> Any:
@@ -43,6 +47,12 @@ def are_changes(loaded: Any) -> bool:
     return type(loaded) is tuple and len(loaded) == 3 and type(loaded[0]) is str and loaded[0] == _CHANGES
 
 
+def without_clients(changes: Any, clients: Container[int]) -> Any:
+    """So that a client which an object has made on first use does not keep the object's data from being saved."""
+    kept = {name: value for name, value in changes[1].items() if id(value) not in clients}
+    return _CHANGES, {k: without_clients(v, clients) if are_changes(v) else v for k, v in kept.items()}, changes[2]
+
+
 def saveable(value: Any, image: Image, markers: dict[int, Any]) -> Any:
     """`markers` has what stands for each shared object, by id."""
     stand_ins = {key: lock for key, other in image.others.items() if image.parts and (lock := _described_lock(other))}
@@ -51,13 +61,13 @@ def saveable(value: Any, image: Image, markers: dict[int, Any]) -> Any:
     return image.copy(value, stand_ins) if stand_ins else value
 
 
-def resolved(value: Any, shared: Mapping[str, Any]) -> Any:
+def resolved(value: Any, shared: Callable[[str], Any]) -> Any:
     """The reverse of `saveable`."""
     image, meant = Image([value]), {}
     for key, (part, items, _) in image.parts.items():
         if type(part) is tuple and len(items) > 1 and type(items[0]) is str:
             if items[0] == SHARED:
-                meant[key] = shared.get(items[1])
+                meant[key] = shared(items[1])
             elif items[0] == _BUFFER:
                 meant[key] = _buffer(*items[1:])
     return image.copy(value, meant) if meant else value

@@ -9,7 +9,7 @@ from __future__ import annotations
 import logging
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from functools import wraps
 from inspect import ismemberdescriptor
@@ -26,6 +26,7 @@ from twinflow._core.data import (
     set_attributes,
 )
 from twinflow._core.field_images import FieldsImage, fields_of, is_constant
+from twinflow._core.outer_data import outer_data
 from twinflow._core.relinking import relinked
 from twinflow._core.sharing import named_by_code, named_by_constructors, with_parts
 from twinflow._core.stand_ins import ABSENT, finders_of, make_stand_in, own_attributes, write_past_stand_in
@@ -61,6 +62,10 @@ class Pattern:
     """Set if all its data is in lists, dicts and sets that hold no further data, as most is: an unused copy of each."""
     _named: Mapping[type, dict[int, Any] | None] = {}
     """By class, the instances that its code can reach by name, or None if it does not name the class."""
+    outer: Mapping[int, tuple[str, Any]] = {}
+    """By id, the outer data that has been found, with its name."""
+    _rebound: frozenset[str] = frozenset()
+    """The fields for which that has been looked for."""
     _clients: tuple[tuple[str, Any, FieldsImage], ...] = ()
     """The application's own objects that count as clients, though it did not pass them in: field, object and image."""
 
@@ -96,12 +101,22 @@ class Pattern:
     def has_made(self, value: Any) -> bool:
         """Whether its code names the object's class, and cannot reach the object itself by name."""
         if (cls := type(value)) not in self._named:
-            named = list(named_by_code(self._class, self._given))
+            named = named_by_code(self._class, self._given).values()
             own = getattr(value, "__dict__", self)  # The instances of a class may all have one dictionary.
             is_named = any(each is cls for each in named) and all(each is not own for each in named)
             found = {id(each): each for each in named if type(each) is cls} if is_named else None
             self._named = {**self._named, cls: found}
         return (others := self._named[cls]) is not None and id(value) not in others
+
+    def look_outside(self, fields: Iterable[str]) -> None:
+        """These fields have new objects. Once a field has had one, any outer data that it may get exists."""
+        if not self._rebound.issuperset(fields):
+            self.find_outer_data()
+            self._rebound = self._rebound.union(fields)
+
+    def find_outer_data(self) -> None:
+        found = {id(value): (name, value) for name, value in outer_data(self._class, self._given).items()}
+        self.outer = found | dict(self.outer)
 
     @property
     def given(self) -> tuple[Any, ...]:

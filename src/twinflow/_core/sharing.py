@@ -15,6 +15,10 @@ from twinflow._core.data import Kind, contents_of, is_applications, kind_of, pac
 
 _DEPTH, _WIDTH = 3, 1000
 """How far into an object its parts are looked for."""
+ENTRY, RESULT = "[]", "()"
+"""With a number, these stand in a path for a registry's entry and a cached getter's result, which have no names."""
+Path = tuple[str, ...]
+Named = Iterator[tuple[str, Any]]
 
 
 def with_parts(given: tuple[Any, ...]) -> Iterator[Any]:
@@ -34,36 +38,46 @@ def with_parts(given: tuple[Any, ...]) -> Iterator[Any]:
 
 def named_by_constructors(cls: type) -> Iterable[Any]:
     """What the constructors can reach by name: globals, outer variables, their attributes, and what getters return."""
-    return _named_by(list(_constructors_that_name(cls)), _reached_from)
+    return _named_by({(each.__qualname__,): each for each in _constructors_that_name(cls)}, _reached_from).values()
 
 
-def named_by_code(cls: type, given: tuple[Any, ...]) -> Iterable[Any]:
-    """The same for all its methods, and those of the application's classes that they name, which it may thus make."""
-
-    def reached_from(value: Any, names: set[str]) -> Iterator[Any]:
-        yield from _reached_from(value, names)
-        if type(value) is FunctionType and is_applications(value):
-            yield from (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
-            modules = (sys.modules.get(name) for name in value.__code__.co_names)  # Those that it imports itself.
-            yield from filter(None, modules)
-        for base in value.__mro__ if isinstance(value, type) else ():
-            if is_applications(base) and package_of(base) != "twinflow":
-                for member in vars(base).values():
-                    yield getattr(member, "fget", None) or getattr(member, "func", member)
-
-    return _named_by([cls, *given], reached_from, 3 * _DEPTH)
+def named_by_code(cls: type, held: Iterable[Any]) -> dict[Path, Any]:
+    """The same for all its methods and the code that they name, starting from the class and from those objects."""
+    return _named_by({(str(place),): each for place, each in enumerate((cls, *held))}, _reached_by_code, 3 * _DEPTH)
 
 
 def _named_by(
-    level: list[Any], reached_from: Callable[[Any, set[str]], Iterator[Any]], depth: int = _DEPTH + 2
-) -> Iterable[Any]:
+    level: dict[Path, Any], reached_from: Callable[[Any, set[str]], Named], depth: int = _DEPTH + 2
+) -> dict[Path, Any]:
     names: set[str] = set()
-    found = {id(value): value for value in level}
+    first, found, seen = level, dict(level), set(map(id, level.values()))
     for _ in range(depth if level else 0):
-        names.update(name for value in level if type(value) is FunctionType for name in value.__code__.co_names)
-        reached = {id(each): each for value in level for each in reached_from(value, names) if id(each) not in found}
-        found, level = found | reached, list(reached.values())
-    return found.values()
+        names.update(name for each in level.values() if type(each) is FunctionType for name in each.__code__.co_names)
+        # The first objects come up before the code that names their attributes.
+        holders, level = first | level, {}
+        for path, holder in holders.items():
+            for place, (name, value) in enumerate(reached_from(holder, names)):
+                if id(value) not in seen:
+                    seen.add(id(value))
+                    level[*path, name if name not in (ENTRY, RESULT) else f"{name}{place}"] = value
+        if not level:
+            break
+        found |= level
+    return found
+
+
+def _reached_by_code(value: Any, names: set[str]) -> Named:
+    yield from _reached_from(value, names)
+    if type(value) is FunctionType and is_applications(value):
+        defaults = (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
+        yield from ((f"default {place}", each) for place, each in enumerate(defaults))
+        modules = ((name, sys.modules.get(name)) for name in value.__code__.co_names)  # Those that it imports itself.
+        yield from ((name, module) for name, module in modules if module)
+    for base in (value if isinstance(value, type) else type(value)).__mro__:
+        if is_applications(base) and package_of(base) != "twinflow":
+            for name, member in vars(base).items():
+                if isinstance(value, type) or (name in names and name != "__init__"):
+                    yield f"{base.__name__}.{name}", getattr(member, "fget", None) or getattr(member, "func", member)
 
 
 @lru_cache(maxsize=1024)
@@ -80,29 +94,29 @@ def _constructors_that_name(cls: type) -> tuple[FunctionType, ...]:
     )
 
 
-def _reached_from(value: Any, names: set[str]) -> Iterator[Any]:
+def _reached_from(value: Any, names: set[str]) -> Named:
     if type(value) is FunctionType:
-        used = _globals_used(value.__code__) if is_applications(value) else ()
-        yield from (value.__globals__[name] for name in used if name in value.__globals__)
-        for cell in value.__closure__ or ():
+        used = sorted(_globals_used(value.__code__)) if is_applications(value) else ()
+        yield from ((name, value.__globals__[name]) for name in used if name in value.__globals__)
+        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
             with suppress(ValueError):  # It is still empty.
-                yield cell.cell_contents
+                yield name, cell.cell_contents
     elif isinstance(value, staticmethod | classmethod):
-        yield value.__func__
+        yield "function", value.__func__
     elif hasattr(type(value), "cache_info"):
         # Only the collector can see what a cached getter has returned.
         for held in gc.get_referents(value):
-            yield from held.values() if type(held) is dict else (held,)
+            yield from ((RESULT, each) for each in (held.values() if type(held) is dict else (held,)))
     elif type(value) is dict:
         # A registry of services. Its containers are left out, since they may be a template that each session fills in.
-        entries = value.values() if len(value) <= _WIDTH else ()
-        yield from (each for each in entries if isinstance(each, type) or _kind(each) in (Kind.PLAIN, Kind.RESOURCE))
+        entries = list(value.values()) if len(value) <= _WIDTH else ()
+        yield from ((ENTRY, e) for e in entries if isinstance(e, type) or _kind(e) in (Kind.PLAIN, Kind.RESOURCE))
     elif not hasattr(type(value), "_twinflow_slots"):  # An executor's fields are its own.
         read = (names | _names_in_methods(value, names)) - {"__init__"}
         for holder in (value, type(value)) if isinstance(value, type) else (value,):
             with suppress(Exception):  # It has no dictionary, or is a proxy for something that is not there yet.
                 attributes = vars(holder)
-                yield from (attributes[name] for name in read if name in attributes)
+                yield from ((name, attributes[name]) for name in sorted(read & attributes.keys()))
 
 
 def _names_in_methods(value: Any, names: set[str]) -> set[str]:

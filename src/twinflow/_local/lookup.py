@@ -78,8 +78,13 @@ class Lookup:
         found = [store for store in self._stores_for(None) if (await store.read_session(name, session_id)).record]
         return found[0] if len(found) == 1 else None
 
-    async def explain(self, request_id: str, store: SessionStorage | None, live: LiveSession | None) -> Exception:
-        """The error for an answer to a request that the session, or with no session any, does not have."""
+    async def explain(
+        self, request_id: str, store: SessionStorage | None, live: LiveSession | None, *, is_alone: bool = True
+    ) -> Exception:
+        """The error for an answer, `is_alone` in its call or not, to a request that the session does not have.
+
+        With no session, it is one that none has.
+        """
         session_id, stores = None if live is None else live.session.id, self._stores_for(store)
         is_answered = store is None and (session_id, request_id) in self._answered
         for each in stores:
@@ -88,7 +93,7 @@ class Lookup:
             )
         if is_answered:
             return already_answered(session_id, request_id, "was already answered or cancelled")
-        if live is not None and not live.is_held and not live.is_named:
+        if live is not None and live.session.requests and not (is_alone or live.is_held or live.is_named):
             other = await self.find(request_id, store)
             if other is not None and other[0] != session_id:
                 return ValueError(

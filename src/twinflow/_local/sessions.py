@@ -246,7 +246,8 @@ class Sessions:
             try:
                 return admit(live.engine, live.session, command)
             except NotPending as missing:
-                raise await self.lookup.explain(missing.request_id, store, live) from None
+                is_alone = len(command.arrivals) == 1
+                raise await self.lookup.explain(missing.request_id, store, live, is_alone=is_alone) from None
         except AlreadyAnsweredError as error:
             if recorder is not None and recorder.found.checkpoint is not None:
                 error.checkpoint_id = recorder.found.checkpoint.checkpoint_id

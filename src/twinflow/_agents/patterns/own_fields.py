@@ -1,8 +1,7 @@
 """A user's manager belongs to one session, as an executor does. This saves what the session has changed in it."""
 
-from collections.abc import Container
 from functools import cache
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 from twinflow._agents import is_agent
 from twinflow._core.errors import WorkflowCheckpointException
@@ -15,18 +14,18 @@ M = TypeVar("M")
 
 
 class Owned(Generic[M]):
-    """One session's manager. What the objects whose ids are in `shared` hold is not its own, and is not saved."""
+    """One session's manager. `pattern` says which objects are not its own, and are not saved."""
 
     _twinflow_is_data = True
 
-    def __init__(self, manager: M, shared: Container[int] = ()) -> None:
-        self.manager, self._shared = manager, shared
+    def __init__(self, manager: M, pattern: Pattern | None = None) -> None:
+        self.manager, self._pattern = manager, pattern or Pattern(manager)
         self._values = vars(manager)
         """Through this, the engine undoes what a failed turn did to the manager."""
         self._track()
 
     def _track(self) -> None:
-        self._fields = Fields(self.manager, cast("Pattern", self._shared))
+        self._fields = Fields(self.manager, self._pattern)
         self._fields.track()
 
     def changes(self, hook: str) -> dict[str, Any]:
