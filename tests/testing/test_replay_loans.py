@@ -127,6 +127,56 @@ def test_diff_passes_the_ports_own_traces(load, profile):
     assert (result.behaved_alike, result.sessions) == (True, 8), str(result)
 
 
+def in_process(digit, *numbers):
+    """The traces, had the C# given its agent no `Id`. Each process then makes up its own."""
+
+    def respelled(value):
+        return value.replace("analyst_v2", digit * 32) if isinstance(value, str) else value
+
+    def own(part):
+        return evolve(part, trace_id=digit + part.trace_id[1:])
+
+    return [
+        evolve(
+            own(span),
+            name=respelled(span.name),
+            attributes={key: respelled(value) for key, value in span.attributes.items()},
+            links=tuple(map(own, span.links)),
+        )
+        for span in traces(0, *numbers)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("executor_id", "rename"),
+    [
+        ("Analyst", {}),
+        ("Analyst_" + "c" * 32, {}),
+        ("advisor", {"Analyst": "advisor"}),
+        ("advisor", {"Analyst_" + "a" * 32: "advisor"}),
+    ],
+)
+def test_an_agent_with_another_id_in_each_process_is_paired_by_its_name(load, executor_id, rename):
+    spans = [*in_process("a", 5, 7), *in_process("b", 10, 12)]
+    source = planted('id="Analyst_analyst_v2"', f"id={executor_id!r}")
+    result = replay(spans, load(source).build, rename=rename)
+    assert (result.passed, result.comparison.sessions) == (True, 4), str(result)
+    wrong = load(source.replace("in two sentences", "in one sentence")).build
+    assert "differ in 4 of 4" in str(replay(spans, wrong, rename=rename))
+
+
+def test_diff_and_scaffold_know_an_agent_by_its_name_in_every_process():
+    one, other = [*in_process("a", 5), *in_process("b", 7, 10)], [*in_process("c", 5, 7), *in_process("d", 10)]
+    assert diff(one, other).behaved_alike, str(diff(one, other))
+    for spans in ([*in_process("a", 5), *in_process("b", 11)], [*in_process("b", 11), *in_process("a", 5)]):
+        assert "verify_employer" in scaffold(spans)
+
+
+def test_a_generated_id_is_not_paired_with_another_name(load):
+    result = replay(in_process("a", 5), load(planted('id="Analyst_analyst_v2"', 'id="Auditor"')).build)
+    assert result.comparison.divergences
+
+
 def test_what_no_input_reached_is_listed(load):
     unreached = replay(traces(0, 1, 5), load(SOURCE).build).unreached
     assert list(map(str, unreached)) == [

@@ -20,6 +20,7 @@ from twinflow.testing._replay._replayer import Replayer
 from twinflow.traces import Comparison, Facts, Session, Span, TraceError, extract_facts, read_spans
 from twinflow.traces._compare import Comparer
 from twinflow.traces._compare._losses import cut_short
+from twinflow.traces._facts._generated_ids import with_generated_ids
 from twinflow.traces._values._chat import field_key
 from twinflow.traces._values._equality import Enums, Equality
 from twinflow.traces._values._payloads import HOW_TO_RECORD, decode
@@ -137,7 +138,9 @@ async def replay_async(
         built = workflow() if callable(workflow) else workflow
         if not isinstance(built, twinflow.Workflow | dotnet.Workflow):
             raise TypeError(f"Pass a built workflow, or a function that returns one, not a {type(built).__name__}.")
-        spelled = {n.dotnet_id: n.id for _, g in graphs_in(graph_of(built)) for n in g.nodes.values() if n.dotnet_id}
+        nodes = [node for _, graph in graphs_in(graph_of(built)) for node in graph.nodes.values()]
+        spelled = {node.dotnet_id: node.id for node in nodes if node.dotnet_id}
+        rename = with_generated_ids(facts, (node.id for node in nodes), rename)
         rename = {**spelled, **rename}
         cast = await _cast(built, options.get("stub", ()), RecordedReplies(spans, facts), equality, marker)
         comparer.allowed_unseen |= cast.stubs  # They are listed as unproven.

@@ -250,7 +250,8 @@ class Comparer:
             if (left := one[path]) and (right := other[path]):
                 if (left, right) not in self._graphs_seen:
                     self._graphs_seen.add((left, right))
-                    self._of_graphs.update(dict.fromkeys(graph_differences(left, right, ours.name, path)))
+                    found = graph_differences(left, right, ours.name, path, theirs.name)
+                    self._of_graphs.update(dict.fromkeys(found))
                 continue
             what = f"The graph in {quoted('/'.join(path))}" if path else "The graphs"
             self.leave_out(f"{what}: {self.names[bool(left)]} has no whole workflow.build span for it.")

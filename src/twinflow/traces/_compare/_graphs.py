@@ -11,18 +11,19 @@ Namer = Callable[[str], str]
 
 
 def graph_differences(
-    ours: RecordedGraph, theirs: RecordedGraph, name: Namer, path: tuple[str, ...]
+    ours: RecordedGraph, theirs: RecordedGraph, name: Namer, path: tuple[str, ...], their_name: Namer = str
 ) -> Iterator[Difference]:
-    """`name` gives their id for one of our executors. `path` leads to a sub-workflow."""
+    """`name` and `their_name` give the ids by which the executors of the two are paired. `path` leads to a sub-workflow."""
     subject = f"the graph in {quoted('/'.join(path))}" if path else "the graph"
     # Where everybody's yields are outputs, as in Python by default, only the payloads show who gives any.
     outputs = not (_names_no_outputs(ours) or _names_no_outputs(theirs))
-    one, other = Counter(_features(ours, name, outputs)), Counter(_features(theirs, str, outputs))
+    one, other = Counter(_features(ours, name, outputs)), Counter(_features(theirs, their_name, outputs))
     yield from (Difference("behaviour", "graph", f"{subject} {has}", None, count=n) for has, n in (one - other).items())
     yield from (Difference("behaviour", "graph", None, f"{subject} {has}", count=n) for has, n in (other - one).items())
+    their_nested = {their_name(parent): nested for parent, nested in theirs.nested.items()}
     for parent, nested in ours.nested.items():
-        if name(parent) in theirs.nested:
-            yield from graph_differences(nested, theirs.nested[name(parent)], name, (*path, name(parent)))
+        if name(parent) in their_nested:
+            yield from graph_differences(nested, their_nested[name(parent)], name, (*path, name(parent)), their_name)
 
 
 def _names_no_outputs(graph: RecordedGraph) -> bool:

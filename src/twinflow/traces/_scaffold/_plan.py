@@ -7,6 +7,7 @@ from typing import Literal
 from attrs import define, field
 
 from twinflow.traces._errors import TraceError
+from twinflow.traces._facts._generated_ids import with_generated_ids
 from twinflow.traces._facts._graph import RecordedEdge, RecordedGraph
 from twinflow.traces._facts._model import Facts, Handling, Session
 from twinflow.traces._facts._type_names import AGENT_HOSTS, FLAT_HOST, RESPONSE_WRAPPER, TURN_TOKEN, bare
@@ -69,6 +70,7 @@ class Planner:
         graphs = {run.path: run.graph for session in sessions for run in session.all_runs() if run.graph}
         plans: dict[Path, WorkflowPlan] = {}
         top = self._outline(graph, name, (), graphs, plans)
+        ids = with_generated_ids(self._facts, (executor for plan in plans.values() for executor in plan.steps), {})
         transcripts = [transcribe([session]) for session in sessions]
         for entry in (entry for transcript in transcripts for entry in transcript.entries):
             self._shapes.learn(_type_name(entry), entry.value)
@@ -78,8 +80,9 @@ class Planner:
                 entries[entry.handling].append(entry)
             for run in session.all_runs():
                 for handling in run.handlings:
-                    if (plan := plans.get(run.path)) and handling.executor in plan.steps:
-                        self._observe(plan, handling, entries[handling], transcript.api)
+                    executor = ids.get(handling.executor, handling.executor)
+                    if (plan := plans.get(run.path)) and executor in plan.steps:
+                        self._observe(plan, plan.steps[executor], handling, entries[handling], transcript.api)
         for plan in reversed(plans.values()):
             self._connect(plan)
         return top
@@ -137,9 +140,14 @@ class Planner:
         return others.pop() if len(others) == 1 else None
 
     def _observe(
-        self, plan: WorkflowPlan, handling: Handling, entries: list[Payload], recorded_api: Api | None
+        self,
+        plan: WorkflowPlan,
+        step: ExecutorPlan,
+        handling: Handling,
+        entries: list[Payload],
+        recorded_api: Api | None,
     ) -> None:
-        step, is_python = plan.steps[handling.executor], self._api == "python"
+        is_python = self._api == "python"
         step.asks |= bool(handling.asked) or handling.trigger == "response"
         replies = list(self._replies.of([handling]))
         step.reply = step.reply or next(iter(replies), None)
