@@ -92,3 +92,13 @@ def test_a_dict_in_the_place_of_a_class_passes_once_a_key_is_named_a_field(run):
     Path("port.py").write_text(f"from {giving.__module__} import giving\nflow = giving(lambda n: dict(late_fee=5))")
     for command in (["diff", "before.jsonl", "after.jsonl"], ["replay", "before.jsonl", "--on", "port:flow"]):
         assert [run(*command).exit_code, run(*command, "--field", "LateFee").exit_code] == [2, 0]
+
+
+def test_a_workflow_that_is_still_upstreams_is_named_as_such(run):
+    Path("port.py").write_text(
+        "from agent_framework import FunctionExecutor, WorkflowBuilder\n"
+        "def step(message: int) -> None: ...\n"
+        "workflow = WorkflowBuilder(start_executor=FunctionExecutor(step)).build()\n"
+    )
+    result = run("replay", TRACES, "--on", "port:workflow")
+    assert (result.exit_code, "is built with agent_framework" in result.stderr) == (2, True)

@@ -16,6 +16,8 @@ from twinflow.cli._trace_options import BadInput
 def load_workflow(target: str) -> twinflow.Workflow | dotnet.Workflow:
     workflow = load_named(target)
     if not isinstance(workflow, twinflow.Workflow | dotnet.Workflow):
+        if type(workflow).__module__.startswith("agent_framework._workflows"):
+            raise BadInput(f"{target} is built with agent_framework. Import the workflow's names from twinflow.")
         raise BadInput(
             f"{target} gives a {type(workflow).__name__}. Name a built workflow, or a function that returns one."
         )
