@@ -299,3 +299,77 @@ async def test_a_text_that_the_port_puts_in_capitals_differs():
 async def test_members_of_two_enums_are_not_alike_for_having_one_number():
     before, after = await in_csharp(lambda n: "Open", 1), await record(lambda: giving(lambda n: "Low"), 1)
     assert verdict(diff(before, after, enums={"State": ["Open"], "Risk": ["Low"]})) == "differs"
+
+
+async def test_an_input_keeps_the_extra_fields_that_its_model_allows():
+    class Event(pydantic.BaseModel, extra="allow"):
+        kind: str
+
+    def build():
+        return giving(lambda event: event.model_extra, takes=Event)
+
+    result = await replay_async(await record(build, Event(kind="paid", Rate=1.5, tags=["a"])), build)
+    assert result.passed, str(result)
+
+
+Approved, Rejected = (make_dataclass(name, ["order_id"]) for name in ("Approved", "Rejected"))
+Kept, Lost = (make_dataclass(name, ["order_id", ("kind", str, name)]) for name in ("Kept", "Lost"))
+
+
+def deciding(api, value, declared):
+    if api == "dotnet":
+        step = dotnet.BindAsExecutor(lambda n: value, "a", messageType=int, resultType=declared)
+        return dotnet.WorkflowBuilder(step).WithOutputFrom(step).Build()
+
+    @executor(id="a")
+    async def step(n: int, ctx: WorkflowContext[Never, declared]) -> None:
+        await ctx.yield_output(value)
+
+    return WorkflowBuilder(start_executor=step).build()
+
+
+@pytest.mark.parametrize("api", ["python", "dotnet"])
+async def test_an_output_that_could_be_of_two_classes_does_not_pass(api):
+    spans = await record(lambda: deciding("python", Approved(1), Approved), 1)
+    port = deciding(api, Rejected(1), Approved | Rejected)
+    result = await replay_async(spans, port)
+    assert verdict(result.comparison) == "not checked"
+    assert "whether an output of 'a' is Approved or Rejected" in str(result)
+    allowed = await replay_async(spans, port, allow_unseen=["a"])
+    assert (allowed.passed, "Approved or Rejected" in allowed.comparison.not_compared[0]) == (True, True)
+    assert verdict((await replay_async(spans, deciding(api, Rejected(2), Approved | Rejected))).comparison) == "differs"
+
+
+@pytest.mark.parametrize(
+    ("value", "declared"),
+    [(Kept(1), Kept | Lost), (Kept(1), Approved | Rejected | Kept), ("later", Approved | Rejected | str)],
+)
+async def test_an_output_whose_fields_show_its_class_passes(value, declared):
+    spans = await record(lambda: deciding("python", value, declared), 1)
+    assert await replay_async(spans, deciding("python", value, declared))
+
+
+async def test_a_returned_output_is_known_by_the_class_that_its_send_names():
+    spans = await record(lambda: deciding("dotnet", Approved(1), Approved | Rejected), 1, profile="dotnet")
+    assert await replay_async(spans, deciding("dotnet", Approved(1), Approved | Rejected))
+    assert not await replay_async(spans, deciding("dotnet", Rejected(1), Approved | Rejected))
+
+
+async def test_another_class_is_no_new_name_where_the_port_has_both():
+    def build(choose):
+        @executor
+        async def a(n: int, ctx: WorkflowContext[Approved | Rejected]) -> None:
+            await ctx.send_message(choose(n)(n))
+
+        @executor
+        async def b(decision: Approved | Rejected, ctx: WorkflowContext[Never, int]) -> None:
+            await ctx.yield_output(decision.order_id)
+
+        return WorkflowBuilder(start_executor=a).add_edge(a, b).build()
+
+    def wrong():
+        return build(lambda n: Approved if n < 2 else Rejected)
+
+    spans = await record(lambda: build(lambda n: Approved), 1, 2)
+    for result in (diff(spans, await record(wrong, 1, 2)), (await replay_async(spans, wrong)).comparison):
+        assert [(found.session, found.topic) for found in result.divergences] == [(2, "sent")]

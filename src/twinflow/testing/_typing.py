@@ -4,7 +4,8 @@ import base64
 import inspect
 import re
 from collections import abc, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import is_dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum, Flag
@@ -13,6 +14,8 @@ from pathlib import Path
 from types import NoneType
 from typing import Any, Literal, NamedTuple, cast, get_args, get_origin, get_type_hints
 from uuid import UUID
+
+import attrs
 
 from twinflow._core.annotations import describe, members, members_of_all, substitute
 from twinflow._telemetry.type_names import clr_name_of
@@ -113,6 +116,37 @@ def tag_of(cls: type, tags: frozenset[str | int]) -> str | int | None:
     return max(fitting, key=lambda tag: (len(str(tag)), str(tag)), default=None)
 
 
+def lookalikes(value: Any, annotations: Iterable[Any]) -> list[type]:
+    """Those of these classes and their subclasses that have the value's fields, if JSON cannot tell them apart."""
+    if not isinstance(value, dict) or "$type" in value or isinstance(value, ChatMessage):
+        return []
+    keys = set(map(field_key, value))
+    fitting = {cls: _parameters(cls) for cls in records_among(annotations) if _parameters(cls).keys() <= keys}
+    most = max(fitting.values(), key=len, default=None)
+    same = [cls for cls, parameters in fitting.items() if parameters == most]
+    return same if len({cls.__qualname__ for cls in same}) > 1 else []
+
+
+def records_among(annotations: Iterable[Any]) -> list[type]:
+    """The user's dataclasses, attrs classes and pydantic models, with their subclasses."""
+    options = [option for option in members_of_all(annotations) if isinstance(option, type)]
+    family = dict.fromkeys([*options, *(subclass for option in options for subclass in _subclasses(option))])
+    records = (cls for cls in family if is_dataclass(cls) or hasattr(cls, "model_fields") or attrs.has(cls))
+    return [cls for cls in records if not cls.__module__.startswith(("agent_framework", "twinflow", "pydantic"))]
+
+
+def names_of(classes: Collection[type]) -> set[str]:
+    """Their own names, but for those that `@clr_name` gives to another of them."""
+    given = {name for cls in classes if (name := bare(clr_name_of(cls))) != cls.__name__}
+    return {cls.__name__ for cls in classes} - given
+
+
+@cache
+def _parameters(cls: type) -> dict[str, inspect.Parameter]:
+    """With their types and defaults, by which a field can name its class."""
+    return {field_key(name): parameter for name, parameter in inspect.signature(cls).parameters.items()}
+
+
 def _is_called(option: Any, name: str) -> bool:
     return isinstance(option, type) and bare(name) in (option.__name__, bare(clr_name_of(option)))
 
@@ -208,6 +242,8 @@ def _built(value: Any, option: Any, path: FieldPath, how: _Reading) -> Any:
             raise MisfitError((*path, field.argument), f"is missing, and {cls.__name__} needs it")
         elif field.is_required:
             made[field.argument] = None
+    if getattr(cls, "model_config", {}).get("extra") == "allow":
+        return cls(**{name: plain(value[name]) for name in given.values()} | made)
     return None if given and how.strict else cls(**made)
 
 

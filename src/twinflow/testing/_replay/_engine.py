@@ -1,7 +1,7 @@
 """All that replay needs from inside the engine: a workflow's graph and store, and a say in who plays each turn."""
 
 import json
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Protocol, cast
@@ -14,10 +14,22 @@ from twinflow._core.graph import Graph
 from twinflow._core.stage import Stage
 from twinflow._core.turn import Turn
 from twinflow._telemetry.definitions import python_definition
+from twinflow.dotnet._executor import ExecutorActor as DotnetActor
 from twinflow.testing._play import AnyWorkflow
 from twinflow.traces import Span
 
-__all__ = ["PLAYING", "Graph", "Scene", "build_span", "directing", "graph_of", "graphs_in", "has_store"]
+__all__ = [
+    "PLAYING",
+    "Actor",
+    "Graph",
+    "Scene",
+    "build_span",
+    "directing",
+    "graph_of",
+    "graphs_in",
+    "has_store",
+    "yielded_types",
+]
 
 PLAYING: ContextVar[str | None] = ContextVar("twinflow.replay.playing", default=None)
 """The id of the executor whose code is running."""
@@ -29,6 +41,13 @@ def graph_of(workflow: AnyWorkflow) -> Graph:
 
 def has_store(workflow: twinflow.Workflow) -> bool:
     return workflow._storage is not None
+
+
+def yielded_types(actor: Actor) -> Iterable[Any]:
+    """What its executor declares to yield."""
+    if isinstance(actor, DotnetActor):
+        return actor.protocol.yields
+    return getattr(actor.executor, "workflow_output_types", ())
 
 
 def graphs_in(graph: Graph, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Graph]]:
@@ -82,14 +101,14 @@ def _items(annotation: Any) -> tuple[Any, ...]:
 
 
 class Director(Protocol):
-    def stub_for(self, executor_id: str, executor: object, attempt: int) -> Callable[[Scene], Awaitable[None]] | None:
+    def stub_for(self, executor_id: str, actor: Actor, attempt: int) -> Callable[[Scene], Awaitable[None]] | None:
         """Called before each turn. None lets the executor itself play."""
 
 
 @contextmanager
 def directing(director: Director) -> Iterator[None]:
     def choose(actor: Actor, turn: Turn, stage: Stage) -> Actor:
-        stub = director.stub_for(turn.executor_id, actor.executor, stage.attempt)
+        stub = director.stub_for(turn.executor_id, actor, stage.attempt)
         return cast(Actor, _Announced(actor)) if stub is None else _Stub(stub)
 
     token = STAND_IN.set(choose)

@@ -22,9 +22,14 @@ from twinflow.traces._compare import Comparer
 from twinflow.traces._compare._stories import Story
 from twinflow.traces._values._payloads import Unreadable
 from twinflow.traces._values._transcript import Payload
+from twinflow.traces._words import quoted
 
 _PACKAGE = Path(twinflow.__file__).parent
 _CHANGED = Unreadable("was changed after it was yielded, and the caller gets the changed value. Yield a copy")
+_LOOKALIKES = (
+    "the trace does not show {}, which have the same fields. Give them one that tells them apart and record again, or "
+    "pass --allow-unseen {}"
+)
 
 
 class Replayer:
@@ -69,7 +74,14 @@ class Replayer:
         live = Story([replayed], {}, self._cast.api)
         self._add_what_spans_lack(story, live, caller)
         error = _described(caller.error) if caller.error else ""
-        if self._comparer.add(story, live, number, session.differences, their_error=error):
+        self._comparer.their_types, doubts = session.class_names(), []
+        for executor, classes in session.unseen_classes().items():
+            which = f"whether an output of {quoted(executor)} is {' or '.join(cls.__name__ for cls in classes)}"
+            if executor in self._comparer.allowed_unseen:
+                self._comparer.leave_out(f"The trace does not show {which}.")
+            else:
+                doubts.append(_LOOKALIKES.format(which, executor))
+        if self._comparer.add(story, live, number, session.differences, their_error=error, doubts=doubts):
             self.coverage.add(
                 replayed, [*(e.executor for e in live.transcript.of("output")), *(name for name, _ in caller.outputs)]
             )

@@ -6,11 +6,11 @@ from typing import Any
 
 from twinflow.testing._replay._agents import AGENT_INTERCEPTOR
 from twinflow.testing._replay._callers import MadeRequest, ReplayCaller
-from twinflow.testing._replay._engine import Scene
+from twinflow.testing._replay._engine import Actor, Scene, yielded_types
 from twinflow.testing._replay._recording import CannotReplayError, Cast, NotRecordedError, Recording
 from twinflow.testing._replay._speakers import Speakers
 from twinflow.testing._replay._stubs import Stubs
-from twinflow.testing._typing import as_content
+from twinflow.testing._typing import as_content, lookalikes, names_of, records_among
 from twinflow.traces import Handling, Run, Session
 from twinflow.traces._compare._stories import Story
 from twinflow.traces._facts._type_names import AGENT_HOSTS
@@ -30,6 +30,7 @@ class SessionReplay:
         self._handlings, self._entries = recording.handlings, recording.entries
         self._stubs, self._agents = Stubs(recording), Speakers(recording)
         self._cancellations = set(_cancellations(story.sessions[0]))
+        self._actors: dict[str, Actor] = {}
         self._turns_left = 3 * sum(map(len, self._handlings.values())) + _SPARE_TURNS
         self.speak, self.differences = self._agents.speak, self._agents.differences
         self.gaps, self.unrun_tools = self._agents.gaps, self._agents.unrun_tools
@@ -62,6 +63,22 @@ class SessionReplay:
                 await self._give(entries, caller, answered)
             if self._recording.obstacle:  # A handler may have caught the exception.
                 raise CannotReplayError(self._recording.obstacle)
+
+    def class_names(self) -> set[str]:
+        """Of the classes that the workflow takes, and that the executors which ran may yield."""
+        yielded = (annotation for actor in self._actors.values() for annotation in yielded_types(actor))
+        return names_of(records_among([*self._cast.declared_types, *yielded]))
+
+    def unseen_classes(self) -> dict[str, list[type]]:
+        """By executor, the classes that one of its outputs may have had. Only a send's span names a class."""
+        found = {}
+        for entry in self._story.transcript.of("output"):
+            executor, sent = self._story.name(entry.executor), entry.handling.sent if entry.handling else ()
+            is_named = self._cast.api == "dotnet" and any(m.type and m.content == entry.text for m in sent)
+            actor = None if is_named or executor in self._cast.stubs else self._actors.get(executor)
+            if actor and (classes := lookalikes(entry.value, yielded_types(actor))):
+                found[executor] = classes
+        return found
 
     def _is_ending(self, run: Run) -> bool:
         """Whether with this run the caller ended the session while it waited."""
@@ -157,7 +174,8 @@ class SessionReplay:
         same = (r for r in waiting if data and not self._equality.mismatch(data[0], self._cast.as_recorded(r.data)))
         return next(same, waiting[0])
 
-    def stub_for(self, executor_id: str, executor: object, attempt: int) -> Callable[[Scene], Awaitable[None]] | None:
+    def stub_for(self, executor_id: str, actor: Actor, attempt: int) -> Callable[[Scene], Awaitable[None]] | None:
+        executor, self._actors[executor_id] = actor.executor, actor
         self._turns_left -= 1
         if self._turns_left < 0:
             return _end_loop

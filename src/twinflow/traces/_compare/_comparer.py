@@ -1,7 +1,7 @@
 """Gathers what differs between pairs of sessions, and what could not be compared, into one verdict."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import get_args
 
 from attrs import evolve
@@ -85,6 +85,8 @@ class Comparer:
         self.allowed_unseen, self._allowed_failures = _as_set(allow_unseen), _as_set(allow_failure)
         self._unseen: set[str] = set()
         self._types: set[str] = set()
+        self.their_types: set[str] = set()
+        """The names of the classes that the other side is known to have."""
         self.equality, self.names, self._roles = equality, names, frozenset(roles)
         self.pooled = False
         self._absent: set[Topic] = set()
@@ -109,7 +111,7 @@ class Comparer:
         seen = [facts.operations for facts in sides]
         if self.equality.live != "both":
             self._traces = {session: facts for facts in sides for session in facts.sessions}
-        self._types = {bare(m.type) for s in a.sessions for run in s.all_runs() for m in run.messages if m.type}
+        self._types, self.their_types = _message_types(a), _message_types(b) if b else set()
         self.pooled = not all("run" in operations for operations in seen)
         self._absent = {topic for facts in sides for topic in _absent_topics(facts, self.pooled)}
         anywhere = set(_SPAN_KINDS) if b is None else seen[0] | seen[1] | {"handle"}
@@ -124,9 +126,18 @@ class Comparer:
             self._of_traces += [*_builds(a, b), *_blank_runs(a, b)]
 
     def add(
-        self, ours: Story, theirs: Story, number: int | None, more: Iterable[Difference] = (), their_error: str = ""
+        self,
+        ours: Story,
+        theirs: Story,
+        number: int | None,
+        more: Iterable[Difference] = (),
+        their_error: str = "",
+        doubts: Sequence[str] = (),
     ) -> bool:
-        """Compare a pair, and say whether all of it could be checked. `more` are differences that no span shows."""
+        """Compare a pair, and say whether all of it could be checked.
+
+        `more` are differences that no span shows, and `doubts` are reasons why it cannot pass.
+        """
         for part, whole in ((ours, theirs), (theirs, ours)):
             if part.sessions and whole.sessions and part.sessions[0] in self._traces and begins_inside(part, whole):
                 self.skip(whole, number, "one of the traces begins after its input, inside a sub-workflow")
@@ -137,6 +148,8 @@ class Comparer:
         paths = self._paths(ours, theirs)
         self._facts += paths.compared
         found = [*self._compare_values(ours, theirs, number), *more, *paths.differences()]
+        if doubts and len(self._unchecked) == unchecked:
+            self._unchecked.append(Unchecked(number, ours.label, doubts[0]))
         label = (ours.label or theirs.label) if found else None
         found = _with_failure_explained(_without_echoes(sorted(found, key=_position)), their_error)
         found = self._with_hidden_failure_settled(found, (ours, theirs), number, their_error)
@@ -152,7 +165,7 @@ class Comparer:
         return len(self._unchecked) == unchecked
 
     def _paths(self, ours: Story, theirs: Story) -> Paths:
-        return Paths(ours, theirs, frozenset(self._absent), self._types, untimed=self.pooled)
+        return Paths(ours, theirs, frozenset(self._absent), (self._types, self.their_types), untimed=self.pooled)
 
     def agree(self, ours: Story, theirs: Story) -> bool:
         return all(found.cause in ("runtime", "spelling") for found in self._paths(ours, theirs).differences())
@@ -314,6 +327,10 @@ class Comparer:
             tuple(sorted(self._unseen - self.allowed_unseen)),
             self.equality.ignored,
         )
+
+
+def _message_types(facts: Facts) -> set[str]:
+    return {bare(m.type) for session in facts.sessions for run in session.all_runs() for m in run.messages if m.type}
 
 
 def _as_set(names: Iterable[str]) -> set[str]:

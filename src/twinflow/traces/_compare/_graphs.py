@@ -13,7 +13,7 @@ Namer = Callable[[str], str]
 def graph_differences(
     ours: RecordedGraph, theirs: RecordedGraph, name: Namer, path: tuple[str, ...], their_name: Namer = str
 ) -> Iterator[Difference]:
-    """`name` and `their_name` give the ids by which the executors of the two are paired. `path` leads to a sub-workflow."""
+    """`name` and `their_name` give the ids by which executors are paired. `path` leads to a sub-workflow."""
     subject = f"the graph in {quoted('/'.join(path))}" if path else "the graph"
     # Where everybody's yields are outputs, as in Python by default, only the payloads show who gives any.
     outputs = not (_names_no_outputs(ours) or _names_no_outputs(theirs))

@@ -23,20 +23,20 @@ _HIDDEN = "A real .NET trace shows no failures, so that run may have failed here
 _FAILING_STEP = "In a failing superstep .NET routes what was sent and lets siblings finish, and Python does neither."
 OVERTAKEN = "In the other, a sibling failed before it got that far."
 _JOIN_TYPES = "A Python fan-in checks types on arrival, and a .NET one only on release, so they fill differently."
-_OTHER_TYPE = "That is no new name for the class, since the first trace has a class of that name too."
+_OTHER_TYPE = "That is no new name for the class, since one of the two has classes of both names."
 _TEST_ORDER = ".NET tests an edge's condition before the type, and Python after."
 
 
 class Paths:
     """`absent` topics are left out. When `untimed`, so is the run and the superstep in which each thing happened.
 
-    `our_types` are those of the messages in all sessions of our trace.
+    `types` has the names of each side's classes, such as those of the messages in all sessions of its trace.
     """
 
     def __init__(
-        self, ours: Story, theirs: Story, absent: frozenset[Topic], our_types: Set[str], *, untimed: bool
+        self, ours: Story, theirs: Story, absent: frozenset[Topic], types: tuple[Set[str], Set[str]], *, untimed: bool
     ) -> None:
-        self.ours, self.theirs, self._absent, self._our_types = ours, theirs, absent, our_types
+        self.ours, self.theirs, self._absent, self._types = ours, theirs, absent, types
         self._lacking: dict[tuple[int, Cause], list[Statement]] = defaultdict(list)
         self._untimed = untimed or ours.depends_on_timing or theirs.depends_on_timing
         self.compared = min(
@@ -107,7 +107,8 @@ class Paths:
                 return "behaviour", ""
             if one.topic == "failed" and one.what == "executor" and not _may_be_one_error(one.type, other.type):
                 return "behaviour", ""
-            if other.type in self._our_types and one.topic == "sent" and not is_common(other.type or ""):
+            names = zip((other.type or "", one.type or ""), self._types, strict=True)
+            if one.topic == "sent" and any(name in known and not is_common(name) for name, known in names):
                 return "behaviour", _OTHER_TYPE
             return "spelling", "The types have different names."
         engines = self.ours.engines | self.theirs.engines
