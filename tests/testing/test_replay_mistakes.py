@@ -22,8 +22,10 @@ from twinflow import (
     executor,
     handler,
     response_handler,
+    testing,
 )
 from twinflow.testing import ParityError, assert_alike, capture_spans, play, replay_async
+from twinflow.traces import diff
 
 
 class Size(Enum):
@@ -311,3 +313,14 @@ async def test_an_approval_in_real_dotnet_replays(api):
     agents = [Agent(object(), name=f"{name}_{name}", tools=[refund_tool([])]) for name in ("ann", "payer", "bob")]
     result = await replay_async(trace, chain_of(api, *agents))
     assert result.passed, str(result)
+
+
+@pytest.mark.parametrize("name", ["Loan writer", None])
+async def test_diff_pairs_an_agent_with_a_generated_id_under_either_profile(name):
+    def build(reply="Yes."):
+        return WorkflowBuilder(start_executor=Agent(testing.scripted_agent("a", reply).client, name=name)).build()
+
+    plain, spelled = [await record(build, "Well?", profile=profile) for profile in ("python", "dotnet")]
+    for result in (diff(plain, spelled), diff(spelled, plain)):
+        assert result.behaved_alike, str(result)
+    assert diff(plain, await record(lambda: build("No."), "Well?", profile="dotnet")).divergences

@@ -7,7 +7,7 @@ from twinflow.traces._compare._pairing import pair_stories
 from twinflow.traces._compare._stories import stories_of
 from twinflow.traces._compare._verdict import Comparison, Difference, Unchecked
 from twinflow.traces._facts._extract import extract_facts
-from twinflow.traces._facts._generated_ids import executor_ids, one_id_each, with_generated_ids
+from twinflow.traces._facts._generated_ids import common_ids
 from twinflow.traces._facts._model import Facts
 from twinflow.traces._spans._span import Span
 from twinflow.traces._values._equality import Enums, Equality
@@ -71,9 +71,7 @@ def compare_facts(
 
 def compare_sessions(a: Facts, b: Facts, comparer: Comparer, rename: Mapping[str, str]) -> Comparison:
     comparer.survey(a, b)
-    in_b = one_id_each(b)
-    in_a = with_generated_ids(a, (in_b.get(executor, executor) for executor in executor_ids(b)), rename)
-    in_a = {old: in_b.get(new, new) for old, new in in_a.items()}
+    in_a, in_b = common_ids(a, b, rename)
     ours, theirs = stories_of(a, in_a, pooled=comparer.pooled), stories_of(b, in_b, pooled=comparer.pooled)
     for number, one, other in pair_stories(ours, theirs, comparer.equality, comparer.agree):
         session = number if max(len(ours), len(theirs)) > 1 else None

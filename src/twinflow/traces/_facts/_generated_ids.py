@@ -10,18 +10,18 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from twinflow.traces._facts._model import Facts
 
-_GENERATED = re.compile(r"(?:^|(?<=[_/]))(?:[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})$")
+_GENERATED = re.compile(r"(?:^|(?<=[_/]))(?:[0-9a-f]{32}|[0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12})$")
 
 
-def executor_ids(facts: Facts) -> list[str]:
-    """Those of all its workflows."""
-    return list(dict.fromkeys(executor for workflow in _workflows(facts) for executor in workflow))
-
-
-def one_id_each(facts: Facts) -> dict[str, str]:
-    """For each generated id, the first that the trace has for the same executor."""
+def common_ids(a: Facts, b: Facts, rename: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """How to rename the executors of each, so that the two agree. Each keeps the first id that `b` has for it."""
     firsts: dict[str, str] = {}
-    return {executor: firsts.setdefault(name, executor) for executor, name in _generated(facts).items()}
+    in_b = {executor: firsts.setdefault(name, executor) for executor, name in _generated(b).items()}
+    ours, theirs = ({executor for workflow in _workflows(facts) for executor in workflow} for facts in (a, b))
+    # The generated id may be in either trace, and the plain name in the other.
+    in_a = {plain: generated for generated, plain in with_generated_ids(b, ours - theirs, {}).items()}
+    in_a |= with_generated_ids(a, (in_b.get(executor, executor) for executor in theirs), rename)
+    return {old: in_b.get(new, new) for old, new in in_a.items()}, in_b
 
 
 def with_generated_ids(facts: Facts, others: Iterable[str], rename: Mapping[str, str]) -> dict[str, str]:
