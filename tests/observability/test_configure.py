@@ -288,3 +288,20 @@ def test_message_events_are_switched_for_agents(monkeypatch):
     monkeypatch.setattr(AGENTS, "enable_message_events", True)
     configure_otel_providers(enable_message_events=False, force=True)
     assert AGENTS.enable_message_events is False
+
+
+def test_a_getter_that_was_patched_at_first_use_is_not_kept():
+    run_python("""
+        from unittest.mock import patch
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+        from twinflow.observability import configure_otel_providers, flush_otel_providers
+
+        with patch.object(trace, "get_tracer_provider", return_value=TracerProvider()):
+            flush_otel_providers()
+        configure_otel_providers(exporters=[exporter := InMemorySpanExporter()])
+        trace.get_tracer("shop").start_span("order").end()
+        flush_otel_providers()
+        assert [span.name for span in exporter.get_finished_spans()] == ["order"]
+    """)

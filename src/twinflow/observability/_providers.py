@@ -31,10 +31,11 @@ from twinflow.observability._sigterm import flush_on_sigterm
 _logger = logging.getLogger("twinflow.export")
 _logs = logs_module("opentelemetry.{_}logs")
 
+# Looked up on each call: this module is imported late, perhaps while a test has patched those getters.
 _GLOBAL_PROVIDER: dict[Signal, Callable[[], Any]] = {
-    "traces": trace.get_tracer_provider,
-    "metrics": metrics.get_meter_provider,
-    "logs": _logs.get_logger_provider,
+    "traces": lambda: trace.get_tracer_provider(),
+    "metrics": lambda: metrics.get_meter_provider(),
+    "logs": lambda: _logs.get_logger_provider(),
 }
 _ADD_METHOD = {"traces": "add_span_processor", "metrics": "add_metric_reader", "logs": "add_log_record_processor"}
 _APPLICATIONS_FLUSH_MILLISECONDS = 5000
