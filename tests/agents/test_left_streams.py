@@ -2,15 +2,25 @@
 
 import asyncio
 import json
+from itertools import count
 
 import pytest
-from agent_framework import Agent, AgentSession, ChatResponse, ChatResponseUpdate, Content, Message, ResponseStream
+from agent_framework import (
+    Agent,
+    AgentSession,
+    ChatResponse,
+    ChatResponseUpdate,
+    Content,
+    Message,
+    ResponseStream,
+    tool,
+)
 
 import twinflow
-from tests.agents.scripted import TOKENS, ScriptedClient, scripted_agent
+from tests.agents.scripted import TOKENS, ScriptedClient, calling, scripted_agent
 from tests.agents.test_workflow_agent import ask, chain, either_way, texts
 from twinflow import dotnet
-from twinflow.orchestrations import HandoffBuilder
+from twinflow.orchestrations import ConcurrentBuilder, HandoffBuilder
 
 
 def answering(name):
@@ -179,3 +189,133 @@ async def test_a_stream_that_is_read_after_the_next_call_is_in_the_history_once(
     await agent.run("q2", session=session)
     assert (await stream.get_final_response()).text == "ann q1"
     assert history(session) == ["q1", "ann q1", "q2", "ann q2"]
+
+
+def callers(kind):
+    """The store, and what gives the `AgentSession` of each call."""
+    session = AgentSession(session_id="s")
+    store = None if kind == "no store" else twinflow.InMemoryCheckpointStorage()
+    return store, (lambda: AgentSession(session_id="s")) if kind == "only the id" else lambda: session
+
+
+any_caller = pytest.mark.parametrize("caller", ["no store", "store", "only the id"])
+
+
+async def hang_up(agent, given, session, ticks):
+    """Cancel the reader after so many turns of the event loop. False if it has seen the end, or a request, by then."""
+    seen = []
+
+    async def read():
+        async for update in agent.run(given, stream=True, session=session):
+            seen.extend(update.user_input_requests)
+
+    reader = asyncio.create_task(read())
+    for _ in range(ticks):
+        await asyncio.sleep(0)
+    reader.cancel()
+    await asyncio.wait([reader])
+    return reader.cancelled() and not seen
+
+
+def cashier(paid):
+    @tool(approval_mode="always_require")
+    async def pay() -> str:
+        paid.append(1)
+        return "paid"
+
+    return scripted_agent("cashier", calling("pay"), tools=[pay])
+
+
+@any_caller
+@pytest.mark.parametrize("is_answer", [False, True], ids=["message", "answer"])
+async def test_a_call_that_is_cancelled_at_any_moment_may_be_repeated(api, caller, is_answer):
+    for ticks in count(1):
+        (store, session), bob, paid, given = callers(caller), speaker("bob"), [], "q1"
+        agent = chain(api, cashier(paid) if is_answer else speaker("ann"), bob, store=store)
+        if is_answer:
+            [request] = (await agent.run("q1", session=session())).user_input_requests
+            given = request.to_function_approval_response(True)
+        if not await hang_up(agent, given, session(), ticks):
+            break
+        said = ["got paid" if is_answer else "ann q1", "bob q1"]
+        assert texts((await agent.run(given, session=session())).messages) == said, ticks
+        assert len(paid) == is_answer
+        await agent.run("q2", session=session())
+        assert texts(bob.client.calls[-1])[:-1] == ["q1", *said, "q2"], ticks
+
+
+@any_team
+@any_caller
+async def test_a_call_is_repeated_while_its_first_stream_is_still_open(shape, caller):
+    ann, (store, session) = speaker("ann", require_per_service_call_history_persistence=True), callers(caller)
+    agent = team(shape, ann, store)
+    stream = agent.run("q1", stream=True, session=session())
+    await anext(aiter(stream))
+    assert (await agent.run("q1", session=session())).text == "ann q1"
+    await stream.close()
+    await agent.run("q2", session=session())
+    assert [texts(call) for call in ann.client.calls] == [["q1"], ["q1", "ann q1", "q2"]]
+
+
+@any_caller
+async def test_a_request_in_a_stream_that_is_still_open_does_not_block_the_next_message(api, caller):
+    (store, session), clerk = callers(caller), cashier(paid := [])
+    agent = chain(api, speaker("ann"), clerk, store=store)
+    stream = agent.run("q1", stream=True, session=session())
+    await anext(aiter(stream))
+    reply = await agent.run("q2", session=session())
+    await stream.close()
+    assert (reply.messages[0].text, paid) == ("ann q2", [])
+
+
+@any_caller
+async def test_a_reader_may_stop_within_one_output_of_several_messages(caller):
+    (store, session), ann = callers(caller), speaker("ann")
+    agent = ConcurrentBuilder(participants=[ann, speaker("bob")], checkpoint_storage=store).build().as_agent()
+    stream = agent.run("q1", stream=True, session=session())
+    await anext(aiter(stream))
+    assert texts((await agent.run("q1", session=session())).messages) == ["ann q1", "bob q1"]
+    await stream.close()
+    assert len(ann.client.calls) == 1
+
+
+@any_caller
+async def test_the_message_after_an_unread_reply_may_be_repeated_too(api, caller):
+    (store, session), ann, bob = callers(caller), speaker("ann"), speaker("bob")
+    agent = chain(api, ann, bob, store=store)
+    await leave(agent, "q1", session(), at_text("ann q1bob"))
+    await leave(agent, "q2", session(), at_text("ann"))
+    assert texts((await agent.run("q2", session=session())).messages) == ["ann q2", "bob q2"]
+    assert [texts(call) for call in ann.client.calls] == [
+        ["q1"],
+        ["q1", "ann q1", *(["bob q1"] if api == "python" else []), "q2"],
+    ]
+
+
+@any_caller
+@either_way
+@pytest.mark.parametrize("again", ["q1", None])
+async def test_a_request_that_never_reached_the_user_is_shown_again(api, caller, stream, again):
+    (store, session), clerk = callers(caller), cashier(paid := [])
+    agent = chain(api, clerk, bob := speaker("bob"), store=store)
+    [lost] = (await ask(agent, "q1", stream, session=session())).user_input_requests
+    [request] = (await ask(agent, again, stream, session=session())).user_input_requests
+    assert request.id == lost.id
+    await agent.run(request.to_function_approval_response(True), session=session())
+    await agent.run("q2", session=session())
+    assert (texts(bob.client.calls[-1])[:-1], paid) == (["q1", "got paid", "bob q1", "q2"], [1])
+
+
+@pytest.mark.parametrize("nesting", ["agent", "sub-workflow"])
+async def test_a_nested_stream_that_failed_may_be_repeated_by_an_awaited_call(nesting):
+    def fails_once(messages):
+        if len(bob.client.calls) == 1:
+            raise ConnectionError
+        return "bob"
+
+    inner = chain("python", speaker("ann"), bob := scripted_agent("bob", fails_once))
+    step = inner if nesting == "agent" else twinflow.WorkflowExecutor(inner.workflow, "sub", allow_direct_output=True)
+    agent, session = chain("python", step, name="outer"), AgentSession()
+    with pytest.raises(ConnectionError):
+        await ask(agent, "q1", True, session=session)
+    assert texts((await agent.run("q1", session=session)).messages) == ["ann q1", "bob"]

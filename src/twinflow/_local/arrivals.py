@@ -52,7 +52,7 @@ class Command:
     on_rest: Callable[[Session], None] | None = None
     """Called when the work is done, or a stream's reader may take it for done, before the checkpoint of that."""
     retells_whole: bool = False
-    """The outputs are pieces of one reply, so while any is unread, the session owes the others too."""
+    """The outputs are pieces of one reply, which the session owes until the call ends or its reader is at a request."""
     replay: bool = False
     arguments: Mapping[str, Any] | None = None
     convert: Callable[[Request, Any], Any] | None = None

@@ -41,7 +41,7 @@ _OWED_PER_ENTRY = 8
 class Recorder:
     """With `is_new`, the session's id is random, so its first write takes the lease.
 
-    `moves_owed` is for a caller that gets nothing until the run is over, so that what it is owed only grows.
+    `moves_owed` is for a caller that is owed everything until the run is over, so that what it is owed only grows.
     """
 
     def __init__(self, live: LiveSession, store: SessionStorage, *, is_new: bool, moves_owed: bool = False) -> None:

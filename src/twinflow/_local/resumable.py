@@ -326,6 +326,8 @@ class Resumable(UndoingInvocation):
                 timer = asyncio.get_running_loop().call_later(pause, wanted.wake)
                 await wanted.wait()
                 timer.cancel()
+            if self.command.retells_whole and halt.failure is None and self._has_unread():
+                return Invocation.halt  # It has made way for another call, which may be a repetition.
         recorder = self.recorder
         if self.parent is None and recorder is not None and halt.failure is None and not recorder.is_released:
             try:
@@ -355,23 +357,27 @@ class Resumable(UndoingInvocation):
             elif feed.pace == "ahead" and not self.was_cut_short:
                 forget_seen(session, unseen=())
             elif not feed.is_awaited:
-                self._forget_read()
+                self._forget_read(has_ended=True)
                 if self.was_cut_short and not session.has_work and not session.unfinished.owed:
                     session.unfinished = None  # The reader left with all that there was.
         if feed is not None:
             feed.left_work = work_of(session) if self.was_cut_short else None
             feed.publish()
 
-    def _forget_read(self) -> None:
-        if self.feed is not None and not self.feed.is_awaited and any(owed_by(self.session)):
-            unseen, owed = self.feed.unseen(), list(owed_by(self.session))
-            if self.command.retells_whole and any(id(item.event) in unseen for item in owed):
+    def _forget_read(self, *, has_ended: bool = False) -> None:
+        if self.feed is None or self.feed.is_awaited or (self.command.retells_whole and not has_ended):
+            return
+        if owed := list(owed_by(self.session)):
+            unseen = self.feed.unseen()
+            if self.command.retells_whole and (self._has_unread() or not any(item.request_id for item in owed)):
                 unseen.update(id(item.event) for item in owed if item.designation is not None)
             forget_seen(self.session, unseen)
 
     def _has_unread(self) -> bool:
         if self.feed is None or self.feed.is_awaited:
             return False
+        if self.command.retells_whole:
+            return not self.feed.unseen().isdisjoint(id(item.event) for item in owed_by(self.session))
         self._forget_read()
         return any(owed_by(self.session))
 

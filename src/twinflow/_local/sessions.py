@@ -94,7 +94,7 @@ class Sessions:
             if store is not None:
                 from twinflow._local.recorder import Recorder
 
-                recorder = Recorder(live, store, is_new=is_new, moves_owed=feed is None)
+                recorder = Recorder(live, store, is_new=is_new, moves_owed=feed is None or command.retells_whole)
                 if not is_new:
                     await self._load(live, recorder, command, deadline, has_waited=ticket.has_waited)
                     await self._cache.check_oldest(store, self.engine.name)

@@ -124,7 +124,7 @@ class WorkflowAgent(BaseWorkflowAgent):
 
     def _show(self, source: str, value: Any, reply: Reply, call: AgentCall) -> list[AgentResponseUpdate]:
         if isinstance(value, AgentResponseUpdate):
-            if not call.stream and reply.has_turns:
+            if not (call.stream or call.resumes):
                 raise AgentInvalidRequestException(
                     f"Executor {source!r} yielded an AgentResponseUpdate, but the run is not streamed. "
                     "Yield an AgentResponse unless ctx.is_streaming()."

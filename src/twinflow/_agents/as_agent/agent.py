@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
@@ -10,7 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 from twinflow._agents.as_agent import left_call
-from twinflow._agents.as_agent.arrivals import Receiver, deliver
+from twinflow._agents.as_agent.arrivals import Receiver, deliver, give_back
 from twinflow._agents.as_agent.call import AgentCall
 from twinflow._agents.as_agent.carried import CarriedStorage
 from twinflow._agents.as_agent.events import Events, Output, Recital, TurnStart, events_of
@@ -46,7 +47,7 @@ from twinflow._local.arrivals import Arrival, Command
 from twinflow._local.feed import Feed
 from twinflow._local.ids import new_hex_id
 from twinflow._local.invocation import Invocation
-from twinflow._local.sessions import Sessions
+from twinflow._local.sessions import Sessions, see_through
 
 if TYPE_CHECKING:
     from agent_framework import ResponseStream
@@ -200,12 +201,14 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, Receiver):
             minutes = Minutes(call, events, self._output_in, is_kept=is_kept)
 
             def compose(loaded: Session) -> Sequence[Arrival]:
-                minutes.session = loaded
+                minutes.session, call.resumes = loaded, loaded.unfinished is not None
                 if carried is not None:
                     carried.follow(loaded, events, self._output_in)
+                arrivals = self._arrivals(call, loaded, providers, state, is_step=carried is not None)
                 # A request of the attempt that failed could not be answered then, so the caller needs it again.
-                command.shows_requests = loaded.unfinished is not None and loaded.unfinished.setback is not None
-                return self._arrivals(call, loaded, providers, state, is_step=carried is not None)
+                has_failed = loaded.unfinished is not None and loaded.unfinished.setback is not None
+                command.shows_requests = has_failed or call.shows_requests
+                return arrivals
 
             if carried is None:
                 command.on_rest, command.retells_whole = partial(self._note, call, minutes, state, is_over=True), True
@@ -225,9 +228,14 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, Receiver):
             self._note_halt(call.invocation)
 
         async with aclosing(events_of(run, stream=call.stream)) as events:
-            async for event in events:
-                for update in reply.paced(self._updates_for(event, reply, call)):
-                    yield update
+            try:
+                async for event in events:
+                    for update in reply.paced(self._updates_for(event, reply, call)):
+                        yield update
+            except (asyncio.CancelledError, GeneratorExit):
+                await events.aclose()
+                await self._give_back(call, session_id, store)
+                raise
         assert call.invocation is not None
         failure = call.invocation.halt.failure
         if failure is not None:
@@ -248,6 +256,14 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, Receiver):
         for update in [*last, *reply.last_updates()]:
             yield update
 
+    async def _give_back(self, call: AgentCall, session_id: str, store: SessionStorage | None) -> None:
+        """The run may have ended just before its reader left. One who was shown a request has had all of the call."""
+        if call.at_rest is None or call.invocation is None or not call.invocation.has_succeeded:
+            return
+        session = call.invocation.session
+        if not any(request.step > session.last_input_step for request in session.requests.values()):
+            await see_through(give_back(partial(self._sessions.run, session_id, store, named=True), *call.at_rest))
+
     def _note(
         self, call: AgentCall, minutes: Minutes, state: dict[str, Any], session: Session, *, is_over: bool
     ) -> None:
@@ -260,9 +276,10 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, Receiver):
         said = reply.history()
         if is_over:
             whole = [*call.new, *said] if self._gives_history and call.session is not None else []
-            note_call(session, whole, self._sessions.engine.open_codec)
+            note_call(session, call.new, whole, self._sessions.engine.open_codec)
         if call.stream and call.session is not None:
             left_call.keep(state, call, session, said, is_over=is_over)
+            call.at_rest = None if session.unfinished is None else (session.unfinished, session.step)
 
     async def _locate(
         self, call: AgentCall, given: list[Message], command: Command

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Container, Sequence
+from contextlib import suppress
 from typing import Any
+
+from attrs import evolve
 
 from twinflow._agents.as_agent import left_call
 from twinflow._agents.as_agent.call import AgentCall
@@ -18,18 +21,20 @@ from twinflow._agents.as_agent.incoming import (
     takes_chat,
     words_only,
 )
-from twinflow._agents.as_agent.past_calls import conversation_of, finished_calls
+from twinflow._agents.as_agent.past_calls import asks_again, conversation_of, finished_calls
 from twinflow._agents.as_agent.providers import ProviderContext
 from twinflow._agents.transcript import Key, as_echo, as_history, identified, key_of
 from twinflow._agents.upstream import Message
 from twinflow._core.errors import AlreadyAnsweredError
+from twinflow._core.events import EventSink, SilentEvents
 from twinflow._core.messages import Request
 from twinflow._core.session import Session
+from twinflow._core.unfinished import Unfinished
 from twinflow._local.arrivals import Answer, Arrival, Command, Input, Withdrawal
 from twinflow._local.invocation import Invocation
 from twinflow._local.sessions import Sessions
 
-Play = Callable[[Command, Events], Awaitable[Invocation]]
+Play = Callable[[Command, EventSink], Awaitable[Invocation]]
 
 _MAX_REFUSALS = 5
 """How often a call may cancel the requests of an earlier one, whose model may ask again each time."""
@@ -71,22 +76,27 @@ class Receiver(ABC):
         asks_by = self._request_names
         old = 0 if is_step else count_resent(given, seen, session, has_spoken=has_spoken, asks_by=asks_by)
         earlier = history or [m for m in words_only(given[:old]) if m.message_id is not None or is_first]
+        finished = finished_calls(session, given)
         if not earlier and self._gives_history:
-            earlier = conversation_of(session, self._sessions.engine.open_codec)
+            earlier = conversation_of(finished, self._sessions.engine.open_codec)
         # The ids stay the same until a call succeeds, so that the session knows a repeated call for what it is.
-        occasion = str(state.get("turns", 0)) if is_step else f"{session.id} {len(finished_calls(session))}"
+        occasion = str(state.get("turns", 0)) if is_step else f"{session.id} {len(finished)}"
         call.earlier, call.new = missed if history else list(earlier), []
         # What is sent again may hold a reply whose stream was left, which only its own agent remembers.
         unseen = [as_echo(m) if old and m.message_id is None and m is not given[-1] else m for m in given[old:]]
         new, requests = _with_ids(unseen, occasion), answerable(session)
         # As upstream's callers must, one may give the earlier answers again along with the new.
         answers = {key: value for key, value in call.responses.items() if key in requests} or dict(call.responses)
+        if not answers and asks_again(session, new):
+            call.shows_requests = True
+            return ()
         if not answers and (given or call.given is None):
             call.has_new_words = bool(words_only(new))
             answers = read_answers(new, session)
         if answers:
             return [self._settling(key, value, requests.get(key), call, occasion) for key, value in answers.items()]
         if not call.given and (call.checkpoint_id is not None or session.has_work or requests):
+            call.shows_requests = True
             return ()
         call.new = new
         inputs = self._inputs(call, list(map(as_history, earlier)), [*providers.context, *new], is_first=is_first)
@@ -126,6 +136,19 @@ async def _finish_earlier(play: Play, later: Command, events: Events) -> Invocat
         if not (arrivals and invocation.has_succeeded):
             break
     return invocation
+
+
+async def give_back(play: Play, work: Unfinished, step: int) -> None:
+    """Have the session owe a finished call's reply again, since its reader has left before the end."""
+
+    def compose(session: Session) -> Sequence[Arrival]:
+        if session.step == step and session.unfinished is None:
+            session.unfinished, command.gives_back = evolve(work, owed=[]), work.owed
+        return ()
+
+    command = Command(compose=compose, only_takes=True)
+    with suppress(Exception):  # Nobody is there to be told.
+        await play(command, SilentEvents())
 
 
 def _with_ids(messages: list[Message], occasion: str) -> list[Message]:

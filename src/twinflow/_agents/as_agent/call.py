@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from attrs import Factory, define
 
 from twinflow._agents.upstream import AgentResponse, AgentSession, Message
+from twinflow._core.unfinished import Unfinished
 from twinflow._local.invocation import Invocation
 
 if TYPE_CHECKING:
@@ -39,6 +40,12 @@ class AgentCall:
     """What stands for it in the agent's session, in case its reader leaves."""
     again: tuple[str, list[Message]] | None = None
     """If it repeats a call that failed or was left: the key of that one's work, and its words."""
+    resumes: bool = False
+    """It goes on with an earlier call's work, which may have been streamed."""
+    shows_requests: bool = False
+    """It brings nothing new, so its caller may lack the pending requests."""
+    at_rest: tuple[Unfinished, int] | None = None
+    """Once its work is done: what the session owed for it, and the superstep."""
     is_behind: bool = False
     """The outputs that an earlier call has left unread are in the history already."""
     invocation: Invocation | None = None

@@ -73,10 +73,13 @@ async def events_of(
     feed.start(lambda: run(sink, feed))
     try:
         while feed.unread or feed.is_running:
-            if feed.unread:
-                yield feed.unread.popleft()
-            else:
+            if not feed.unread:
                 await feed.more()
+            elif isinstance(feed.unread[0], Request):  # A reader may leave here, and answer it.
+                yield feed.unread.popleft()
+            else:  # It may make several updates, so it is read only once the reader comes back for more.
+                yield feed.unread[0]
+                feed.unread.popleft()
     finally:
         await feed.stop()
     if feed.error is not None:

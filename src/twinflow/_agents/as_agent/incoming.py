@@ -126,7 +126,8 @@ def read_answers(new: list[Message], session: Session) -> dict[str, Any]:
     if answers or waiting:
         raise AgentInvalidResponseException(
             f"Unexpected content while the workflow waits for answers to {', '.join(map(repr, requests or answers))}. "
-            "Send only approval responses and function results, or end the session."
+            "Send only approval responses and function results, or end the session. A call with no message shows the "
+            "requests again."
         )
     return answers
 

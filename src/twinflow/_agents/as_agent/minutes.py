@@ -7,6 +7,7 @@ from twinflow._agents.as_agent.call import AgentCall
 from twinflow._agents.as_agent.events import Events, Output, Recital, TurnStart
 from twinflow._core.messages import Request
 from twinflow._core.session import Session
+from twinflow._core.unfinished import Owed
 from twinflow._local.admission import work_of
 
 
@@ -30,12 +31,20 @@ class Minutes(Events):
     def _take(self, event: Any) -> None:
         self.recite()
         self.has_begun |= isinstance(event, TurnStart)
+        if not isinstance(event, TurnStart | Output | Request) and (output := self._output_in(event)) is not None:
+            self._owe(output, event)
         if isinstance(event, Request):
             self._events.emit(event)
         elif self.has_begun or not (self._has_recited or self._call.is_behind):
             self._pass_on(event)
         elif self._has_recited and (output := self._output_in(event)) is not None:
             self._pass_on(Recital([], output))
+
+    def _owe(self, output: Output, event: Any) -> None:
+        """A handler's own event is part of the reply, so the session must keep it as it does an output."""
+        for turn in () if self.session is None else self.session.turns:
+            if turn.executor_id == output.executor_id and not turn.is_finished:
+                turn.more().owed.append(Owed(turn.executor_id, turn.step, output.value, "intermediate", event=event))
 
     def recite(self) -> None:
         """Not before the session has taken the call, since it may yet find that this is no repetition."""

@@ -2,7 +2,8 @@
 
 import orjson
 
-from twinflow._agents.as_agent.incoming import waiting_requests
+from twinflow._agents.as_agent.incoming import answer_key, takes_chat, waiting_requests, words_only
+from twinflow._agents.transcript import wording_of
 from twinflow._agents.upstream import Message
 from twinflow._core.errors import WorkflowException
 from twinflow._core.session import Session
@@ -12,10 +13,10 @@ from twinflow._local.admission import work_of
 _WHERE = "a message of the conversation"
 
 
-def finished_calls(session: Session) -> list[list[str]]:
-    """Without one that is yet to be repeated."""
-    current = open_work(session)
-    return [each for each in session.agent_calls if each[0] != current]
+def finished_calls(session: Session, given: list[Message]) -> list[list[str]]:
+    """Without the one that these messages repeat."""
+    current, words = open_work(session), list(map(wording_of, words_only(given[-1:])))
+    return [each for each in session.agent_calls if each[0] != current or words not in ([], each[2:])]
 
 
 def open_work(session: Session) -> str:
@@ -23,7 +24,16 @@ def open_work(session: Session) -> str:
     return "" if waiting_requests(session) else work_of(session)
 
 
-def note_call(session: Session, messages: list[Message], codec: Codec) -> None:
+def asks_again(session: Session, new: list[Message]) -> bool:
+    """Whether these are the words that led to the pending requests, which words cannot answer."""
+    waiting = waiting_requests(session)
+    if not (new and waiting and session.agent_calls) or (len(waiting) == 1 and takes_chat(waiting[0])):
+        return False
+    has_answers = any(answer_key(content) for message in new for content in message.contents)
+    return not has_answers and session.agent_calls[-1][2:] == [wording_of(new[-1])]
+
+
+def note_call(session: Session, new: list[Message], messages: list[Message], codec: Codec) -> None:
     """Keep what was said in the current call. A later attempt at that call replaces it."""
     try:
         encoded = codec.encode(messages, _WHERE)
@@ -32,8 +42,8 @@ def note_call(session: Session, messages: list[Message], codec: Codec) -> None:
         encoded = codec.encode(plain, _WHERE)
     work = work_of(session)
     earlier = (each for each in session.agent_calls if each[0] != work)
-    session.agent_calls = [*earlier, [work, orjson.dumps(encoded).decode()]]
+    session.agent_calls = [*earlier, [work, orjson.dumps(encoded).decode(), *map(wording_of, words_only(new[-1:]))]]
 
 
-def conversation_of(session: Session, codec: Codec) -> list[Message]:
-    return [message for _, text in finished_calls(session) for message in codec.decode(orjson.loads(text), _WHERE)]
+def conversation_of(calls: list[list[str]], codec: Codec) -> list[Message]:
+    return [message for each in calls for message in codec.decode(orjson.loads(each[1]), _WHERE)]

@@ -28,8 +28,6 @@ class Reply:
         self._is_streamed = is_streamed
         self.id = new_uuid()
         self._outer = outer
-        self.has_turns = False
-        """Until then, the outputs are those that an earlier call has left unread."""
         self.value: Any = None
         """The last output that is neither text nor a message."""
         self._parts: dict[_Key, Message | list[AgentResponseUpdate]] = {}
@@ -52,7 +50,6 @@ class Reply:
         self._responses.append(response)
 
     def begin_turn(self, source: str) -> None:
-        self.has_turns = True
         self._speaking.pop(source, None)
 
     def paced(self, updates: list[AgentResponseUpdate]) -> list[AgentResponseUpdate]:
