@@ -13,6 +13,7 @@ from agent_framework import (
     Content,
     Message,
     ResponseStream,
+    agent_middleware,
     tool,
 )
 
@@ -319,3 +320,70 @@ async def test_a_nested_stream_that_failed_may_be_repeated_by_an_awaited_call(ne
     with pytest.raises(ConnectionError):
         await ask(agent, "q1", True, session=session)
     assert texts((await agent.run("q1", session=session)).messages) == ["ann q1", "bob"]
+
+
+@any_caller
+async def test_a_repetition_may_be_left_and_repeated_in_its_turn(api, caller):
+    (store, session), ann = callers(caller), speaker("ann")
+    agent = chain(api, ann, store=store)
+    streams = [agent.run("q1", stream=True, session=session()) for _ in range(2)]
+    for stream in streams:
+        await anext(aiter(stream))
+    assert (await agent.run("q1", session=session())).text == "ann q1"
+    assert len(ann.client.calls) == 1
+    for stream in streams:
+        await stream.close()
+
+
+@any_caller
+async def test_a_call_that_was_left_at_a_request_while_another_agent_spoke_may_be_repeated(api, caller):
+    may_speak = asyncio.Event()
+
+    @agent_middleware
+    async def slowly(context, call_next):
+        await may_speak.wait()
+        await call_next()
+
+    (store, session), members = callers(caller), [cashier(paid := []), bob := speaker("bob", middleware=[slowly])]
+
+    def build():
+        if api == "python":
+            return ConcurrentBuilder(participants=members, checkpoint_storage=store).build().as_agent()
+        environment = store and dotnet.InProcessExecution.Default.WithCheckpointing(dotnet.CheckpointManager(store))
+        return dotnet.AgentWorkflowBuilder.BuildConcurrent(members).AsAIAgent(executionEnvironment=environment)
+
+    agent = build()
+    if store is not None:  # Then a request is shown only once its superstep is saved.
+        may_speak.set()
+    await leave(agent, "q1", session(), lambda _, update: update.user_input_requests)
+    may_speak.set()
+    agent = agent if store is None else build()
+    [request] = (await agent.run("q1", session=session())).user_input_requests
+    await agent.run(request.to_function_approval_response(True), session=session())
+    await agent.run("q2", session=session())
+    assert paid == [1]
+    assert [text for text in texts(bob.client.calls[-1]) if text != "got paid"] == ["q1", "bob q1", "q2"]
+
+
+@any_caller
+async def test_a_call_that_failed_after_a_request_may_be_repeated_after_a_time_out(caller):
+    troubles = [ConnectionError()]
+
+    @agent_middleware
+    async def troubled(context, call_next):
+        if troubles:
+            raise troubles.pop()
+        if not has_timed_out:
+            await asyncio.Event().wait()
+        await call_next()
+
+    (store, session), has_timed_out = callers(caller), False
+    members = [cashier([]), speaker("bob", middleware=[troubled])]
+    environment = store and dotnet.InProcessExecution.Default.WithCheckpointing(dotnet.CheckpointManager(store))
+    agent = dotnet.AgentWorkflowBuilder.BuildConcurrent(members).AsAIAgent(executionEnvironment=environment)
+    assert (await ask(agent, "q1", True, session=session())).user_input_requests
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(agent.run("q1", session=session()), 0.2)
+    has_timed_out = True
+    reply = await agent.run("q1", session=session())
+    assert (reply.text, len(reply.user_input_requests)) == ("bob q1", 1)

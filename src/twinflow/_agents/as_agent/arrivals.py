@@ -21,7 +21,7 @@ from twinflow._agents.as_agent.incoming import (
     takes_chat,
     words_only,
 )
-from twinflow._agents.as_agent.past_calls import asks_again, conversation_of, finished_calls
+from twinflow._agents.as_agent.past_calls import asks_again, conversation_of, finished_calls, take_for_unseen
 from twinflow._agents.as_agent.providers import ProviderContext
 from twinflow._agents.transcript import Key, as_echo, as_history, identified, key_of
 from twinflow._agents.upstream import Message
@@ -67,6 +67,7 @@ class Receiver(ABC):
         self, call: AgentCall, session: Session, providers: ProviderContext, state: dict[str, Any], *, is_step: bool
     ) -> Sequence[Arrival]:
         given, is_first = providers.input_messages, session.step == 0
+        call.shows_requests = not call.responses and asks_again(session, given) and not take_for_unseen(session)
         missed = left_call.take(state, call, session, given)
         history = [*providers.history, *missed]
         # The session of a step is given only what is new. Any other caller may send the whole conversation.
@@ -87,8 +88,7 @@ class Receiver(ABC):
         new, requests = _with_ids(unseen, occasion), answerable(session)
         # As upstream's callers must, one may give the earlier answers again along with the new.
         answers = {key: value for key, value in call.responses.items() if key in requests} or dict(call.responses)
-        if not answers and asks_again(session, new):
-            call.shows_requests = True
+        if call.shows_requests:
             return ()
         if not answers and (given or call.given is None):
             call.has_new_words = bool(words_only(new))

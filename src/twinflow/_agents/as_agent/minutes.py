@@ -5,6 +5,8 @@ from typing import Any
 
 from twinflow._agents.as_agent.call import AgentCall
 from twinflow._agents.as_agent.events import Events, Output, Recital, TurnStart
+from twinflow._agents.as_agent.past_calls import note_start
+from twinflow._core.graph import Designation
 from twinflow._core.messages import Request
 from twinflow._core.session import Session
 from twinflow._core.unfinished import Owed
@@ -24,13 +26,22 @@ class Minutes(Events):
         self._kept: list[tuple[int, Any]] = []
         """Each with its superstep, or -1 if an earlier attempt made it."""
         self._has_recited = False
+        self._recalled: Recital | None = None
         self.has_begun = False
         """Whether a turn has. Until then, the outputs are those that an earlier call has left unread."""
         self.emit = self._take
 
+    def output(self, executor_id: str, value: Any, designation: Designation) -> object:
+        """Gives the event that the reader gets, by which the session knows whether it has been read."""
+        self._take(event := Output(executor_id, value))
+        return self._recalled if self._recalled is not None and self._recalled.unread is event else event
+
     def _take(self, event: Any) -> None:
         self.recite()
-        self.has_begun |= isinstance(event, TurnStart)
+        if isinstance(event, TurnStart) and not self.has_begun:
+            self.has_begun = True
+            if self.session is not None:
+                note_start(self.session, self._call.new)
         if not isinstance(event, TurnStart | Output | Request) and (output := self._output_in(event)) is not None:
             self._owe(output, event)
         if isinstance(event, Request):
@@ -38,7 +49,8 @@ class Minutes(Events):
         elif self.has_begun or not (self._has_recited or self._call.is_behind):
             self._pass_on(event)
         elif self._has_recited and (output := self._output_in(event)) is not None:
-            self._pass_on(Recital([], output))
+            self._recalled = Recital([], output)
+            self._pass_on(self._recalled)
 
     def _owe(self, output: Output, event: Any) -> None:
         """A handler's own event is part of the reply, so the session must keep it as it does an output."""

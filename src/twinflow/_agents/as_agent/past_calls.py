@@ -7,6 +7,7 @@ from twinflow._agents.transcript import wording_of
 from twinflow._agents.upstream import Message
 from twinflow._core.errors import WorkflowException
 from twinflow._core.session import Session
+from twinflow._core.unfinished import Owed
 from twinflow._core.wire import Codec
 from twinflow._local.admission import work_of
 
@@ -24,13 +25,27 @@ def open_work(session: Session) -> str:
     return "" if waiting_requests(session) else work_of(session)
 
 
-def asks_again(session: Session, new: list[Message]) -> bool:
+def asks_again(session: Session, given: list[Message]) -> bool:
     """Whether these are the words that led to the pending requests, which words cannot answer."""
     waiting = waiting_requests(session)
-    if not (new and waiting and session.agent_calls) or (len(waiting) == 1 and takes_chat(waiting[0])):
+    if not (given and waiting and session.agent_calls) or (len(waiting) == 1 and takes_chat(waiting[0])):
         return False
-    has_answers = any(answer_key(content) for message in new for content in message.contents)
-    return not has_answers and session.agent_calls[-1][2:] == [wording_of(new[-1])]
+    return not any(map(answer_key, given[-1].contents)) and session.agent_calls[-1][2:] == [wording_of(given[-1])]
+
+
+def take_for_unseen(session: Session) -> bool:
+    """Have a message's unfinished work owe its requests again, so that the message can be repeated."""
+    if (work := session.unfinished) is None or work.message is None:
+        return False
+    work.owed += [Owed(each.executor_id, each.step, request_id=each.id) for each in waiting_requests(session)]
+    return True
+
+
+def note_start(session: Session, new: list[Message]) -> None:
+    """A reader may be shown a request, and leave, before there is anything else to keep of its call."""
+    work, words = work_of(session), words_only(new[-1:])
+    if words and all(each[0] != work for each in session.agent_calls[-1:]):
+        session.agent_calls = [*session.agent_calls, [work, "[]", wording_of(words[0])]]
 
 
 def note_call(session: Session, new: list[Message], messages: list[Message], codec: Codec) -> None:
