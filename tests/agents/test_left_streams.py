@@ -11,6 +11,7 @@ from agent_framework import (
     ChatResponse,
     ChatResponseUpdate,
     Content,
+    ContextProvider,
     Message,
     ResponseStream,
     agent_middleware,
@@ -387,3 +388,25 @@ async def test_a_call_that_failed_after_a_request_may_be_repeated_after_a_time_o
     has_timed_out = True
     reply = await agent.run("q1", session=session())
     assert (reply.text, len(reply.user_input_requests)) == ("bob q1", 1)
+
+
+@any_caller
+@either_way
+async def test_a_repetition_is_known_though_its_context_has_changed(caller, stream):
+    class Clock(ContextProvider):
+        times = count()
+
+        async def before_run(self, *, context, **_):
+            context.extend_messages(self.source_id, [Message("system", [f"It is {next(self.times)} o'clock."])])
+
+    def fails_once(messages):
+        if len(bob.client.calls) == 1:
+            raise ConnectionError
+        return "bob"
+
+    (store, session), ann, bob = callers(caller), speaker("ann"), scripted_agent("bob", fails_once)
+    agent = chain("python", ann, bob, store=store).workflow.as_agent(context_providers=[Clock("clock")])
+    with pytest.raises(ConnectionError):
+        await ask(agent, "q1", stream, session=session())
+    assert texts((await ask(agent, "q1", stream, session=session())).messages) == ["ann q1", "bob"]
+    assert len(ann.client.calls) == 1

@@ -21,7 +21,13 @@ from twinflow._agents.as_agent.incoming import (
     takes_chat,
     words_only,
 )
-from twinflow._agents.as_agent.past_calls import asks_again, conversation_of, finished_calls, take_for_unseen
+from twinflow._agents.as_agent.past_calls import (
+    asks_again,
+    conversation_of,
+    finished_calls,
+    is_repetition,
+    take_for_unseen,
+)
 from twinflow._agents.as_agent.providers import ProviderContext
 from twinflow._agents.transcript import Key, as_echo, as_history, identified, key_of
 from twinflow._agents.upstream import Message
@@ -99,6 +105,8 @@ class Receiver(ABC):
             call.shows_requests = True
             return ()
         call.new = new
+        if is_repetition(session, new):
+            return ()
         inputs = self._inputs(call, list(map(as_history, earlier)), [*providers.context, *new], is_first=is_first)
         return list(map(Input, inputs))
 

@@ -5,6 +5,7 @@ import orjson
 from twinflow._agents.as_agent.incoming import answer_key, takes_chat, waiting_requests, words_only
 from twinflow._agents.transcript import wording_of
 from twinflow._agents.upstream import Message
+from twinflow._core.digests import digest_of
 from twinflow._core.errors import WorkflowException
 from twinflow._core.session import Session
 from twinflow._core.unfinished import Owed
@@ -17,7 +18,7 @@ _WHERE = "a message of the conversation"
 def finished_calls(session: Session, given: list[Message]) -> list[list[str]]:
     """Without the one that these messages repeat."""
     current, words = open_work(session), list(map(wording_of, words_only(given[-1:])))
-    return [each for each in session.agent_calls if each[0] != current or words not in ([], each[2:])]
+    return [each for each in session.agent_calls if each[0] != current or words not in ([], each[2:3])]
 
 
 def open_work(session: Session) -> str:
@@ -30,7 +31,21 @@ def asks_again(session: Session, given: list[Message]) -> bool:
     waiting = waiting_requests(session)
     if not (given and waiting and session.agent_calls) or (len(waiting) == 1 and takes_chat(waiting[0])):
         return False
-    return not any(map(answer_key, given[-1].contents)) and session.agent_calls[-1][2:] == [wording_of(given[-1])]
+    return not any(map(answer_key, given[-1].contents)) and session.agent_calls[-1][2:3] == [wording_of(given[-1])]
+
+
+def is_repetition(session: Session, new: list[Message]) -> bool:
+    """Whether the unfinished work came from these messages, whatever history and context were sent with them."""
+    if session.unfinished is None or session.unfinished.message is None or not (marks := _marks(new)):
+        return False
+    return any(each[0] == work_of(session) and each[2:] == marks for each in session.agent_calls[-1:])
+
+
+def _marks(new: list[Message]) -> list[str]:
+    """A digest of the last one's words, and one of all of them with their ids."""
+    if not words_only(new[-1:]):
+        return []
+    return [wording_of(new[-1]), digest_of([[message.message_id, wording_of(message)] for message in new])]
 
 
 def take_for_unseen(session: Session) -> bool:
@@ -43,9 +58,9 @@ def take_for_unseen(session: Session) -> bool:
 
 def note_start(session: Session, new: list[Message]) -> None:
     """A reader may be shown a request, and leave, before there is anything else to keep of its call."""
-    work, words = work_of(session), words_only(new[-1:])
-    if words and all(each[0] != work for each in session.agent_calls[-1:]):
-        session.agent_calls = [*session.agent_calls, [work, "[]", wording_of(words[0])]]
+    work = work_of(session)
+    if (marks := _marks(new)) and all(each[0] != work for each in session.agent_calls[-1:]):
+        session.agent_calls = [*session.agent_calls, [work, "[]", *marks]]
 
 
 def note_call(session: Session, new: list[Message], messages: list[Message], codec: Codec) -> None:
@@ -57,7 +72,7 @@ def note_call(session: Session, new: list[Message], messages: list[Message], cod
         encoded = codec.encode(plain, _WHERE)
     work = work_of(session)
     earlier = (each for each in session.agent_calls if each[0] != work)
-    session.agent_calls = [*earlier, [work, orjson.dumps(encoded).decode(), *map(wording_of, words_only(new[-1:]))]]
+    session.agent_calls = [*earlier, [work, orjson.dumps(encoded).decode(), *_marks(new)]]
 
 
 def conversation_of(calls: list[list[str]], codec: Codec) -> list[Message]:
