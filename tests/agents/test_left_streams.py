@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import suppress
 from itertools import count
 
 import pytest
@@ -410,3 +411,38 @@ async def test_a_repetition_is_known_though_its_context_has_changed(caller, stre
         await ask(agent, "q1", stream, session=session())
     assert texts((await ask(agent, "q1", stream, session=session())).messages) == ["ann q1", "bob"]
     assert len(ann.client.calls) == 1
+
+
+@any_caller
+@pytest.mark.parametrize("inner_api", ["python", "dotnet"])
+async def test_a_nested_agent_whose_request_was_dropped_takes_the_next_message(api, inner_api, caller):
+    def fails_once(messages):
+        if len(ann.client.calls) == 2:
+            raise ConnectionError
+        return answering("ann")(messages)
+
+    (store, session), ann, clerk = callers(caller), scripted_agent("ann", fails_once), cashier(paid := [])
+    agent = chain(api, chain(inner_api, ann, clerk), store=store, name="outer")
+    stream = agent.run("q1", stream=True, session=session())
+    await anext(aiter(stream))
+    with suppress(ConnectionError):
+        await agent.run("q2", session=session())
+    await stream.close()
+    assert "ann q2" in texts((await agent.run("q2", session=session())).messages)
+    assert (texts(clerk.client.calls[-1]), paid) == (["q1", "ann q1", "q2", "ann q2"], [])
+
+
+async def test_an_agent_whose_request_was_dropped_speaks_again_after_a_failure_and_a_restart(api):
+    def fails_once(messages):
+        if len(ann.client.calls) == 2:
+            raise ConnectionError
+        return answering("ann")(messages)
+
+    (store, session), ann, clerk = callers("store"), scripted_agent("ann", fails_once), cashier([])
+    stream = chain(api, ann, clerk, store=store).run("q1", stream=True, session=session())
+    await anext(aiter(stream))
+    with suppress(ConnectionError):
+        await chain(api, ann, clerk, store=store).run("q2", session=session())
+    await stream.close()
+    await chain(api, ann, clerk, store=store).run("q2", session=session())
+    assert texts(clerk.client.calls[-1]) == ["q1", "ann q1", "q2", "ann q2"]

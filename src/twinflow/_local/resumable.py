@@ -148,11 +148,13 @@ class Resumable(UndoingInvocation):
                 self.events.requested(request)
 
     async def _drop_work(self) -> None:
+        askers = {request.executor_id for request in self.session.open_requests().values()}
         upkeep.drop(self.live)
         if self.session.unfinished is not None:
             self.session.unfinished.key, self.session.unfinished.has_steps = new_hex_id(), False
         if self.is_saved:
-            await upkeep.call_save_hooks(self, self.graph.nodes, nested_too=True)
+            # Those who have forgotten a request must be saved now, since the run may fail before any checkpoint.
+            await upkeep.call_save_hooks(self, self.graph.nodes.keys() - askers, nested_too=True)
 
     async def _set_aside(self, failure: Failure) -> bool:
         """Keep work that has failed twice from blocking other callers, if nothing has come of it."""

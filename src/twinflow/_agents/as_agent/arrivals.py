@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Container, Sequence
 from contextlib import suppress
+from itertools import dropwhile
 from typing import Any
 
 from attrs import evolve
@@ -15,10 +16,12 @@ from twinflow._agents.as_agent.events import Events
 from twinflow._agents.as_agent.incoming import (
     WITHDRAWN,
     EarlierAnswerUnfinished,
+    answer_key,
     answerable,
     count_resent,
     read_answers,
     takes_chat,
+    waiting_requests,
     words_only,
 )
 from twinflow._agents.as_agent.past_calls import (
@@ -35,8 +38,9 @@ from twinflow._core.errors import AlreadyAnsweredError
 from twinflow._core.events import EventSink, SilentEvents
 from twinflow._core.messages import Request
 from twinflow._core.session import Session
-from twinflow._core.unfinished import Unfinished
+from twinflow._core.unfinished import Receipt, Unfinished
 from twinflow._local.arrivals import Answer, Arrival, Command, Input, Withdrawal
+from twinflow._local.ids import new_hex_id
 from twinflow._local.invocation import Invocation
 from twinflow._local.sessions import Sessions
 
@@ -73,6 +77,8 @@ class Receiver(ABC):
         self, call: AgentCall, session: Session, providers: ProviderContext, state: dict[str, Any], *, is_step: bool
     ) -> Sequence[Arrival]:
         given, is_first = providers.input_messages, session.step == 0
+        if is_step:
+            given = _without_refusals(given, session)
         call.shows_requests = not call.responses and asks_again(session, given) and not take_for_unseen(session)
         missed = left_call.take(state, call, session, given)
         history = [*providers.history, *missed]
@@ -157,6 +163,18 @@ async def give_back(play: Play, work: Unfinished, step: int) -> None:
     command = Command(compose=compose, only_takes=True)
     with suppress(Exception):  # Nobody is there to be told.
         await play(command, SilentEvents())
+
+
+def _without_refusals(given: list[Message], session: Session) -> list[Message]:
+    """A step's answers come before new words only if the outer session has dropped its requests. So does this one."""
+    words = list(dropwhile(lambda message: message.contents and all(map(answer_key, message.contents)), given))
+    if len(words) == len(given) or not words_only(words):
+        return given
+    waiting = waiting_requests(session)
+    if session.unfinished is None and not (len(waiting) == 1 and takes_chat(waiting[0])):
+        session.unfinished = Unfinished(new_hex_id(), message=Receipt(None))
+        take_for_unseen(session)
+    return words
 
 
 def _with_ids(messages: list[Message], occasion: str) -> list[Message]:
