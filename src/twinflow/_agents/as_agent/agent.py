@@ -262,7 +262,7 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, Receiver):
             return
         session = call.invocation.session
         if not any(request.step > session.last_input_step for request in session.requests.values()):
-            await see_through(give_back(partial(self._sessions.run, session_id, store, named=True), *call.at_rest))
+            await see_through(give_back(partial(self._sessions.run, session_id, store), *call.at_rest))
 
     def _note(
         self, call: AgentCall, minutes: Minutes, state: dict[str, Any], session: Session, *, is_over: bool
