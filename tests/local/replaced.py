@@ -6,10 +6,17 @@ import twinflow
 from tests.twins import Flow
 
 ANSWERS = ["500 fail", "500 fail again", "300 fail", "500 done"]
+WITH_LOST_REPLIES = ["500 ann", "300 bob", "500 eve"]
 
 
-def paying(api, paid, depth=0):
+def paying(api, paid, depth=0, keys=None):
+    """With `keys`, the first two replies of the bank are lost."""
+
     async def pay(cents, key):
+        if keys is not None:
+            keys.append(twinflow.current_step_key())
+            if len(keys) < 3:
+                raise ConnectionError
         paid.append(cents)
         return f"receipt {cents}"
 

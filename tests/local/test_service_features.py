@@ -365,3 +365,15 @@ async def test_a_policy_for_one_executor_wins_over_the_one_for_all(api):
         await ctx.output(message)
 
     assert (await run(Flow(api).step("a", slow).policy("a", timeout=30).policy(timeout=0.001).build())).outputs == [1]
+
+
+async def test_an_answer_that_came_in_time_is_taken_although_it_waits_past_the_deadline():
+    class Busy(Approve):
+        @handler
+        async def work(self, seconds: float, ctx: WorkflowContext) -> None:
+            await asyncio.sleep(seconds)
+
+    session = WorkflowBuilder(start_executor=Busy()).build().session("s")
+    [request] = (await session.run({"timeout": 1, "default": "late"})).get_request_info_events()
+    _, answered = await asyncio.gather(session.run(1.1), session.run(responses={request.request_id: "yes"}))
+    assert answered.get_outputs() == ["yes"]

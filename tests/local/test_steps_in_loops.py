@@ -2,6 +2,8 @@
 
 import asyncio
 import random
+import sqlite3
+from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -312,3 +314,66 @@ async def test_loops_are_told_from_other_jumps():
             break
     seen.append(here())
     assert seen == [None, None, None, [1, 2, 3], [1], [1, 7], [], [4], [5], None]
+
+
+async def by_index(step, unpaid):
+    rows = unpaid()
+    for index in range(len(rows)):
+        await step(rows[index])
+
+
+async def until_no_id_is_left(step, unpaid):
+    while unpaid():
+        await step(IDS[unpaid()[0]], 100)
+
+
+async def until_no_row_is_left(step, unpaid):
+    while rows := [{"id": IDS[item], "currency": "EUR"} for item in unpaid()]:
+        await step(rows[0]["id"], rows[0]["currency"])
+
+
+async def by_rows_of_sqlite(step, unpaid):
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.row_factory = sqlite3.Row
+        for row in [database.execute("select ?", [item]).fetchone() for item in unpaid()]:
+            await step(row)
+
+
+@pytest.mark.parametrize("way", [by_index, until_no_id_is_left, until_no_row_is_left, by_rows_of_sqlite])
+async def test_a_loop_that_hides_its_item_is_refused_too_when_its_query_returns_less(way):
+    paid, outages = [], [ConnectionError()]
+
+    async def pay(row, *_):
+        if len(paid) == 1 and outages:
+            raise outages.pop()
+        paid.append(row[0] if isinstance(row, sqlite3.Row) else NAMES.get(row, row))
+
+    async def act(_, ctx):
+        await way(partial(ctx.raw.step, "pay", pay), lambda: [item for item in ITEMS if item not in paid])
+
+    with pytest.raises(WorkflowException, match="not known which have run"):
+        await Flow("python").step("a", act).policy(retry=Retry(4, delay=0)).build().run(0)
+    assert paid == list(ITEMS[:2])
+
+
+@pytest.mark.parametrize("ids", [[1, 2, 3], ["a", "b", "c"], [uuid4(), uuid4()]], ids=["numbers", "texts", "uuids"])
+@pytest.mark.parametrize("together", [False, True])
+async def test_an_id_in_the_name_holds_when_the_row_has_changed(ids, together):
+    paid, outages = [], [ConnectionError()]
+
+    async def pay(row):
+        paid.append(row["id"])
+        return row["id"]
+
+    async def act(_, ctx):
+        rows = [{"id": each, "status": "paid" if each in paid else "open"} for each in ids]
+        if together:
+            receipts = await asyncio.gather(*[ctx.raw.step(f"pay {row['id']}", pay, row) for row in rows])
+        else:
+            receipts = [await ctx.raw.step(f"pay {row['id']}", pay, row) for row in rows]
+        if outages:
+            raise outages.pop()
+        await ctx.output(receipts)
+
+    result = await Flow("python").step("a", act).policy(retry=Retry(2, delay=0)).build().run(0)
+    assert result.get_outputs() == [paid] == [ids]

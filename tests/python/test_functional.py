@@ -640,7 +640,7 @@ async def test_a_timeout_that_fails_the_function_gives_the_step_another_chance(b
 
 
 async def test_a_replay_that_does_not_cancel_the_same_step_is_refused(monkeypatch, ran):
-    monkeypatch.setattr("twinflow._python.functional.replay.SLACK_SECONDS", 0)
+    monkeypatch.setattr("twinflow._local.caught.SLACK_SECONDS", 0)
 
     @step
     async def fetch() -> None:

@@ -2,13 +2,14 @@
 
 import asyncio
 import threading
+from contextlib import suppress
 
 import pytest
 from agent_framework import FunctionInvocationContext, tool
 
 import twinflow
 from tests.agents.scripted import calling, scripted_agent
-from tests.local.replaced import ANSWERS, paying
+from tests.local.replaced import ANSWERS, WITH_LOST_REPLIES, paying
 from tests.temporal.cluster import error_of, id_of, until
 from tests.temporal.test_operating import step
 from tests.twins import Flow, output
@@ -253,4 +254,18 @@ async def test_an_answer_repeats_no_step_of_the_one_that_it_replaces(cluster, ap
             assert isinstance(await error_of(session.result()), ValueError)
         await session.respond({request_id: ANSWERS[-1]})
         assert ((await session.result()).outputs, paid) == (["receipt 500"], [500, 300])
+        await session.end()
+
+
+@pytest.mark.parametrize(("api", "depth"), [("python", 0), ("python", 2), ("function", 0), ("dotnet", 0)])
+async def test_a_step_that_raised_keeps_its_key_when_its_answer_is_replaced(cluster, api, depth):
+    async with cluster.serving(paying(api, [], depth, keys := [])) as client:
+        session = client.session(cluster.queue)
+        await session.run(1)
+        request_id = id_of((await session.pending_requests())[0])
+        for answer in WITH_LOST_REPLIES:
+            await session.respond({request_id: answer})
+            with suppress(ConnectionError):
+                await session.result()
+        assert keys[0] == keys[2] != keys[1]
         await session.end()

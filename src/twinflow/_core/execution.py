@@ -78,7 +78,7 @@ async def _handle(actor: Actor, call: Call) -> None:
                 raise
             error = failure
             if call.steps is not None:
-                call.steps.forget_escaped(failure)
+                call.steps.note_failure(failure)
             request = message.answers
             answer = request.id if request is not None and actor.is_own_failure(request.id) else None
             _fail(call, Failure(failure, call.turn.executor_id, type(value).__name__, answer))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Literal
 
 from attrs import define, evolve, frozen
@@ -67,6 +68,10 @@ class Notice:
 
     def __str__(self) -> str:
         return self.text
+
+    @classmethod
+    def of_left_steps(cls, work: str, names: Iterable[str]) -> Notice:
+        return cls(f"{work} had run these steps, which are not undone: {', '.join(map(repr, sorted(names)))}.")
 
 
 @frozen

@@ -33,11 +33,16 @@ def advance(
     """Wait once on the coroutine's behalf, and run it up to its next suspension."""
     try:
         yield awaited
-    except BaseException as error:
-        if thrown is not None:
-            thrown.append(error)
-        return throw(steps, context, error)
-    return context.run(next, steps, DONE)
+    except BaseException as raised:
+        error = raised
+    else:
+        return context.run(next, steps, DONE)
+    if thrown is not None:
+        thrown.append(error)
+    try:
+        return throw(steps, context, error)  # Inside the `except` block, the coroutine would seem to be handling it.
+    finally:
+        del error  # Its traceback holds this frame.
 
 
 async def finish(steps: Steps, context: Context, awaited: Any) -> None:

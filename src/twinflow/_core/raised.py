@@ -7,6 +7,7 @@ from functools import reduce
 from typing import Any
 
 from twinflow._core.errors import WorkflowException
+from twinflow._core.responses import RecordedResponse, describe_response
 from twinflow._core.wire import Codec, Json, dump_error, load_error
 
 _MAX_TEXT = 32_768
@@ -24,6 +25,8 @@ def describe_error(error: Exception, codec: Codec) -> Json:
             if len(str(encoded := codec.encode(value, name))) <= _MAX_TEXT:
                 parts[name] = encoded
     data = dump_error(error)
+    if "response" not in parts and (response := describe_response(vars(error).get("response"))):
+        data["response"] = response
     stack = "".join(traceback.format_exception(error))
     return {
         **data,
@@ -54,6 +57,8 @@ def _instance(data: Json, codec: Codec | None) -> Exception | None:
         if issubclass(cls, Exception):
             error: Exception = cls.__new__(cls)
             error.args = (data["message"],)
+            if "response" in data:
+                vars(error)["response"] = RecordedResponse(data["response"])
             if codec is not None:
                 for name, part in data.get("parts", {}).items():
                     object.__setattr__(error, name, codec.decode(part, name))

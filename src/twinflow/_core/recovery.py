@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator
 
 from twinflow._core.messages import Message, Request
 from twinflow._core.session import Session, origin_of
-from twinflow._core.turn import LEFT, left_in
+from twinflow._core.turn import LEFT, left_in, recorded_names
 from twinflow._core.unfinished import Owed
 
 
@@ -73,6 +73,20 @@ def has_effects(session: Session) -> bool:
     unfinished = [turn for turn in session.turns if not turn.is_finished]
     children = (session.children[turn.executor_id] for turn in unfinished if turn.executor_id in session.children)
     return any(turn.steps is not None for turn in unfinished) or any(map(has_effects, children))
+
+
+def steps_run_for(session: Session, request_id: str | None = None) -> set[str]:
+    """The names of the steps that unfinished turns have recorded, or those of them that have that answer."""
+    names: set[str] = set()
+    for turn in (turn for turn in session.turns if not turn.is_finished):
+        answers = {message.answers.id for message in turn.inbox if message.answers is not None}
+        if request_id is None or request_id in answers or not answers:
+            stale = f"{request_id}\0" if request_id in answers else ""
+            steps = (left_in(turn) | (turn.steps or {})).items()
+            names.update(recorded_names({key: each for key, each in steps if key.startswith(stale)}))
+            if turn.executor_id in session.children:
+                names |= steps_run_for(session.children[turn.executor_id], request_id)
+    return names
 
 
 def can_reopen(session: Session, request_id: str) -> bool:

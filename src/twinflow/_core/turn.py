@@ -68,8 +68,16 @@ class Turn:
 
 LEFT = "\0left"
 """The key among a turn's steps of those that were recorded for an answer which has since been replaced."""
+FIRST_STEP = "\0\0first"
+"""After a message's id, the key among a failed turn's steps of the superstep that their idempotency keys stem from."""
 
 
 def left_in(turn: Turn) -> dict[str, Any]:
     left: dict[str, Any] = turn.steps[LEFT][0] if turn.steps and LEFT in turn.steps else {}
     return left
+
+
+def recorded_names(steps: dict[str, Any]) -> list[str]:
+    """Those of the steps among these records that finished. A key ends with its step's name and a number."""
+    keys = (key.split("\0") for key, record in steps.items() if type(record) is not list or len(record) == 1)
+    return sorted({parts[-2] for parts in keys if len(parts) > 2 and parts[-1][-1:].isdigit()})

@@ -43,8 +43,8 @@ class NothingDue(Exception):
     """A sweep has found that another runner got there first."""
 
 
-def admit(engine: Engine, session: Session, command: Command) -> Plan:
-    """Raises if the session cannot take the call."""
+def admit(engine: Engine, session: Session, command: Command, called_at: float) -> Plan:
+    """Raises if the session cannot take the call. An answer that was in time stays so while it waits its turn."""
     if command.only_work is not None and command.only_work != work_of(session):
         raise WorkflowException("This stream was left half read, and another call has gone on with its session since.")
     arrivals: list[Arrival] = []
@@ -67,7 +67,7 @@ def admit(engine: Engine, session: Session, command: Command) -> Plan:
                 plan.is_repeat = True
             elif can_reopen(session, given.request_id):
                 if isinstance(arrival, Answer):
-                    refuse_if_overdue(session, receipt.request)
+                    refuse_if_overdue(session, receipt.request, called_at)
                 reopens.append(given.request_id)
                 arrivals.append(arrival)
             elif isinstance(arrival, Answer):
@@ -78,7 +78,7 @@ def admit(engine: Engine, session: Session, command: Command) -> Plan:
         elif request is not None:
             _refuse_if_void(session, request)
             if isinstance(given, Answer):
-                refuse_if_overdue(session, request)
+                refuse_if_overdue(session, request, called_at)
             arrivals.append(_converted(command, request, given))
         elif isinstance(given, Answer):
             raise NotPending(given.request_id)
@@ -102,8 +102,8 @@ def work_of(session: Session) -> str:
     return "" if session.unfinished is None else f"{session.unfinished.key} {session.last_input_step}"
 
 
-def refuse_if_overdue(session: Session, request: Request) -> None:
-    if request.deadline is not None and request.deadline <= time():
+def refuse_if_overdue(session: Session, request: Request, now: float) -> None:
+    if request.deadline is not None and request.deadline <= now:
         raise already_answered(session.id, request.id, "has passed its deadline, so it takes no other answer")
 
 

@@ -12,7 +12,7 @@ from twinflow._core.call import Call
 from twinflow._core.events import EventSink
 from twinflow._core.findings import Failure, Halt, Notice
 from twinflow._core.messages import Request
-from twinflow._core.recovery import can_reopen, forget_seen, has_effects, owed_by, reopen, set_back
+from twinflow._core.recovery import can_reopen, forget_seen, has_effects, owed_by, reopen, set_back, steps_run_for
 from twinflow._core.session_wire import SessionWire
 from twinflow._core.supersteps import run_until_halt
 from twinflow._core.turn import Turn
@@ -101,8 +101,12 @@ class Resumable(UndoingInvocation):
             for notice in await upkeep.restore(self):
                 self._warn(notice)
         for request_id in plan.reopens:
+            if names := steps_run_for(session, request_id):
+                self._warn(Notice.of_left_steps(f"The answer to {request_id!r} that this one replaces", names))
             reopen(session, request_id)
         if plan.drops_work:
+            if names := steps_run_for(session):
+                self._warn(Notice.of_left_steps("The unfinished message that this one replaces", names))
             await self._drop_work()
         if session.unfinished is not None:
             self.has_begun, session.unfinished.setback = True, None

@@ -85,7 +85,7 @@ class Sessions:
     ) -> Invocation:
         """Wait for the session's turn, and run it. A `target` of None is a new one. A refusal is raised."""
         is_new, target = target is None or command.is_first, new_hex_id() if target is None else target
-        deadline = monotonic() + self._patience(command)
+        called_at, deadline = time(), monotonic() + self._patience(command)
         ticket = await self._take_turn(target, store, feed, command)
         live = target if isinstance(target, LiveSession) else self._open(target, store, named=named)
         recorder: Recorder | None = None
@@ -102,7 +102,7 @@ class Sessions:
                 raise NothingDue
             if command.compose is not None:
                 command.arrivals = command.compose(live.session)
-            plan = await self._admit(live, store, recorder, command)
+            plan = await self._admit(live, store, recorder, command, called_at)
             self._move(live, "start")
             invocation = Resumable(live, command, events, feed, recorder=recorder)
             if store is None and not live.is_held:
@@ -240,11 +240,11 @@ class Sessions:
                 raise self._busy(live.session.id, is_time_travel=True)  # It would undo the run that it waited for.
 
     async def _admit(
-        self, live: LiveSession, store: SessionStorage | None, recorder: Recorder | None, command: Command
+        self, live: LiveSession, store: SessionStorage | None, recorder: Recorder | None, command: Command, at: float
     ) -> Plan:
         try:
             try:
-                return admit(live.engine, live.session, command)
+                return admit(live.engine, live.session, command, at)
             except NotPending as missing:
                 is_alone = len(command.arrivals) == 1
                 raise await self.lookup.explain(missing.request_id, store, live, is_alone=is_alone) from None

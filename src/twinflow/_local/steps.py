@@ -14,6 +14,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from inspect import isawaitable, iscoroutinefunction
+from time import monotonic
 from typing import Any, NamedTuple
 
 from twinflow._core.call import Call
@@ -21,8 +22,9 @@ from twinflow._core.copying import Snapshot
 from twinflow._core.errors import WorkflowCheckpointException, WorkflowException
 from twinflow._core.raised import describe_error, revive_error
 from twinflow._core.session import Session
-from twinflow._core.turn import Turn, left_in
+from twinflow._core.turn import FIRST_STEP, Turn, left_in
 from twinflow._core.wire import Codec
+from twinflow._local.caught import Caught, await_cancellation
 from twinflow._local.matching import Matcher
 from twinflow._local.matching.notes import NOTE
 
@@ -31,6 +33,7 @@ class _Running(NamedTuple):
     call: Call
     key: str
     task: object
+    first_step: int
 
 
 _RUNNING: ContextVar[_Running] = ContextVar("twinflow.running_step")
@@ -48,7 +51,7 @@ def current_step_key() -> str:
     if (running := _RUNNING.get(None)) is None:
         raise WorkflowException("There is a step key only inside a function that ctx.step is running.")
     stage, turn = running.call.stage, running.call.turn
-    identity = json.dumps([stage.session_id, stage.work_key(), turn.step, turn.executor_id, running.key])
+    identity = json.dumps([stage.session_id, stage.work_key(), running.first_step, turn.executor_id, running.key])
     return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
 
@@ -77,12 +80,22 @@ def run_step(
     else:
         steps.matcher = steps.matcher or Matcher(call, steps.records, steps.inherited)
         key, is_noted_first = steps.matcher.find(lane, is_in_order, name, function, args, kwargs)
-    lane = lane if is_in_order else f"{lane}task {id(asyncio.current_task())}"
-    return steps.run(lane, key, name, lambda: function(*args, **kwargs), threaded, is_noted_first)
+    return steps.run(
+        key,
+        name,
+        lambda: function(*args, **kwargs),
+        is_in_order=is_in_order and not by_name,
+        threaded=threaded,
+        is_noted_first=is_noted_first,
+        notes_cancellation=not by_name,
+    )
 
 
 class _Raised(list[Any]):
-    """The record of a step that raised: None and the error's description. Its own process has the `error` too."""
+    """The record of a step that raised: None and the error's description. Its own process has the `error` too.
+
+    That of a step which its handler cancelled is None and a number of seconds.
+    """
 
     error: Exception
 
@@ -96,17 +109,18 @@ class Steps:
         self.records = call.turn.steps = {} if call.turn.steps is None else call.turn.steps
         self.message = call.number if call.message.answers is None else call.message.answers.id
         left = left_in(call.turn)
-        self.inherited = {key for key in left if key + NOTE in left and key.startswith(f"{self.message}\0")}
+        self.first_step: int = left.get(f"{self.message}{FIRST_STEP}", [call.turn.step])[0]
+        notes = (key for key in left if key.endswith(NOTE) and key.startswith(f"{self.message}\0"))
+        self.inherited = {key.removesuffix(NOTE) for key in notes}
         """The steps of an answer that this one replaces. Only a call with the same arguments is one of those."""
         for key in self.inherited:
             self.records.setdefault(key + NOTE, left[key + NOTE])
-            self.records.setdefault(key, left[key])
+            if key in left:
+                self.records.setdefault(key, left[key])
         self._counts: Counter[tuple[str, str]] = Counter()
         self.matcher: Matcher | None = None
         self._apart: list[Future[Any]] = []
-        self._errors: dict[str, Exception] = {}
-        self._caught: dict[str, list[str]] = {}
-        """By lane, the keys of the steps that raised since it last recorded one."""
+        self._caught, self._began = Caught(), monotonic()
 
     def lane(self) -> tuple[str, bool]:
         """That of the running code, and whether this is the lane itself and not a task that it has started."""
@@ -129,58 +143,77 @@ class Steps:
         self._counts[lane, name] += 1
         return f"{lane}\0{name}\0{self._counts[lane, name]}"
 
-    async def run(
-        self, lane: str, key: str, name: str, function: Callable[[], Any], threaded: bool, is_noted_first: bool = False
-    ) -> Any:
-        stage, records = self._call.stage, self.records
-        if is_noted_first and stage.is_saved:
-            await stage.record_step(self._call.turn, key + NOTE)
-        self.check_matched()
-        where = f"the result of the step {name!r} of {self._call.turn.executor_id!r}"
-        # An earlier attempt's thread cannot be cancelled, and `gather` leaves its other tasks running when one fails.
-        while isinstance(earlier := records.get(key), Future) and not earlier.done():
-            await _wait_for([earlier], None)
-        if not isinstance(earlier, Future | None):
-            return self._recorded(key, where)
-        try:
-            result = await self._perform(key, function, threaded)
-        except Exception as error:
-            self._errors[key] = error
-            self._caught.setdefault(lane, []).append(key)
-            raise
-        # The handler has gone on past these errors, so the next attempt must meet them too, to get here the same way.
-        for caught in (keys := self._caught.pop(lane, []) if self._call.is_open else []):
-            record = records[caught] = _Raised([None, describe_error(self._errors[caught], stage.open_codec)])
-            record.error = self._errors[caught]
-            del record[1]["traceback"]
+    def run(
+        self,
+        key: str,
+        name: str,
+        function: Callable[[], Any],
+        *,
+        is_in_order: bool,
+        threaded: bool = False,
+        is_noted_first: bool = False,
+        notes_cancellation: bool = False,
+    ) -> Coroutine[Any, Any, Any]:
+        call, stage = self._call, self._call.stage
+        task = None if stage.is_turns_task(call.turn) else asyncio.current_task()
+        number, passed = self._caught.go_on(task, key, is_in_order=is_in_order)
+
+        async def run() -> Any:
+            for caught, error in passed.items() if call.is_open else ():
+                await self._record_error(caught, error)
+            if is_noted_first and stage.is_saved:
+                await stage.record_step(call.turn, key + NOTE)
+            self.check_matched()
+            where = f"the result of the step {name!r} of {call.turn.executor_id!r}"
+            # An earlier attempt's thread cannot be cancelled, and `gather` leaves its other tasks running.
+            while isinstance(earlier := self.records.get(key), Future) and not earlier.done():
+                await _wait_for([earlier], None)
+            if not isinstance(earlier, Future | None):
+                return await self._replay(key, name, where)
+            try:
+                result = await self._perform(key, function, threaded)
+            except (Exception, asyncio.CancelledError) as error:
+                if isinstance(error, Exception) or notes_cancellation:
+                    self._caught.note(task, number, key, error)
+                raise
+            return await self._record_result(key, result, where)
+
+        return run()
+
+    async def _record_result(self, key: str, result: Any, where: str) -> Any:
+        stage = self._call.stage
         if not stage.is_saved:
-            records[key] = Snapshot(result) if stage.is_resumable else None
+            self.records[key] = Snapshot(result) if stage.is_resumable else None
             return result
         try:
-            records[key] = [stage.open_codec.encode(result, where)]
+            self.records[key] = [stage.open_codec.encode(result, where)]
         except WorkflowException as error:
-            records[key] = f"The step has run, and will not run again. {error}"
-        for each in (*keys, key):
-            await stage.record_step(self._call.turn, each, *[each + NOTE] * (each + NOTE in records))
-        return self._recorded(key, where) if isinstance(records[key], str) else result
+            self.records[key] = f"The step has run, and will not run again. {error}"
+        await self._save(key)
+        if isinstance(refusal := self.records[key], str):
+            raise WorkflowCheckpointException(refusal)
+        return result
 
-    def pass_errors(self, ended: str, lane: str) -> None:
-        """What the steps of a lane that has ended raised, this one has caught."""
-        if ended != lane and ended in self._caught:
-            self._caught.setdefault(lane, []).extend(self._caught.pop(ended))
+    async def _record_error(self, key: str, error: BaseException) -> None:
+        if isinstance(error, Exception):
+            record = self.records[key] = _Raised([None, describe_error(error, self._call.stage.open_codec)])
+            record.error = error
+            del record[1]["traceback"]
+        else:
+            self.records[key] = [None, monotonic() - self._began]
+        if self._call.stage.is_saved:
+            await self._save(key)
 
-    def forget_escaped(self, failure: BaseException | None) -> None:
-        """An error that the turn fails with was only noted on its way out, so its step is to run again."""
-        causes, pending = set(), [failure]
-        for error in pending:
-            if error is not None and id(error) not in causes:
-                causes.add(id(error))
-                pending += (error.__cause__, error.__context__, *getattr(error, "exceptions", ()))
-        for key, error in self._errors.items():
-            if id(error) in causes:
-                self.records.pop(key, None)
+    def _save(self, key: str) -> Awaitable[None]:
+        return self._call.stage.record_step(self._call.turn, key, *[key + NOTE] * (key + NOTE in self.records))
 
-    def _recorded(self, key: str, where: str) -> Any:
+    def note_failure(self, failure: BaseException) -> None:
+        """The handler has failed. If it had an answer, another may take that one's place and its steps' keys."""
+        for key in self._caught.to_try_again(failure):
+            self.records.pop(key, None)
+        self.records[f"{self.message}{FIRST_STEP}"] = [self.first_step]
+
+    async def _replay(self, key: str, name: str, where: str) -> Any:
         record, codec = self.records[key], self._call.stage.open_codec
         if isinstance(record, Snapshot):
             return record.read()
@@ -188,11 +221,18 @@ class Steps:
             raise WorkflowCheckpointException(record)
         if len(record) == 1:
             return codec.decode(record[0], where)
-        error = self._errors[key] = record.error if isinstance(record, _Raised) else revive_error(record[1], codec)
+        try:
+            if not isinstance(record[1], dict):
+                await await_cancellation(name, record[1])
+        except asyncio.CancelledError as cancellation:
+            self._caught.note_replayed(key, cancellation)
+            raise
+        error = record.error if isinstance(record, _Raised) else revive_error(record[1], codec)
+        self._caught.note_replayed(key, error)
         raise error
 
     async def _perform(self, key: str, function: Callable[[], Any], threaded: bool) -> Any:
-        token = _RUNNING.set(_Running(self._call, key, asyncio.current_task()))
+        token = _RUNNING.set(_Running(self._call, key, asyncio.current_task(), self.first_step))
         try:
             running = self.records.get(key)
             if running is not None and _has_result(running):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from enum import Enum
+from time import time
 from typing import TYPE_CHECKING, Self
 
 from twinflow._core.errors import AlreadyAnsweredError, SessionBusyError, WorkflowException
@@ -73,7 +74,7 @@ class Driver:
     def _request_for(self, response: ExternalResponse) -> ExternalRequest:
         request_id = response.RequestId
         if (pending := self.live.session.requests.get(request_id)) is not None:
-            refuse_if_overdue(self.live.session, pending)
+            refuse_if_overdue(self.live.session, pending, time())
         if request_id in self.events.open_requests:
             return self.events.open_requests[request_id]
         refusal = f"No request with the id {request_id!r} is pending in this run. Answer each request once."

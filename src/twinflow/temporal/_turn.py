@@ -16,7 +16,7 @@ from twinflow._core.call import Call, hook_call, rerun_call
 from twinflow._core.errors import WorkflowException
 from twinflow._core.executors import restore_executor, save_executor
 from twinflow._core.fields import Fields
-from twinflow._core.findings import Failure, Loss
+from twinflow._core.findings import Failure, Loss, Notice
 from twinflow._core.graph import Graph
 from twinflow._core.messages import Message
 from twinflow._core.patterns import Pattern
@@ -27,7 +27,7 @@ from twinflow._core.session import Session
 from twinflow._core.session_wire import SessionWire
 from twinflow._core.stage import Stage
 from twinflow._core.stand_ins import FINDERS
-from twinflow._core.turn import LEFT, Turn, left_in
+from twinflow._core.turn import LEFT, Turn, left_in, recorded_names
 from twinflow._core.usage import Counts, add
 from twinflow._core.wire import Codec, Json, Wire
 from twinflow._local.attempts import play_attempt
@@ -225,6 +225,8 @@ class Attempt(Stage):
         """Give the turn its recorded steps, and a sub-workflow the state that earlier attempts brought it to."""
         for journal in self._order.get("left", ()):
             self._inherit(actor, self._values.blobs.open(journal))
+        if names := recorded_names(left_in(self.turn)):
+            self.events.warning(Notice.of_left_steps("The answer that this one replaces", names))
         if not self.recorder.journal:
             return
         if self.recorder.journal == _LOST_JOURNAL:
@@ -258,9 +260,11 @@ class Attempt(Stage):
                     _pass_on_left_steps(failed, actor.child.session)
 
     def _leave(self, actor: Actor) -> None:
-        """A failure takes back the records of the steps whose errors led to it, so the journal must lose them too."""
-        kept = (self.turn.steps or {}).keys()
-        self.recorder.journal = [each for each in self.recorder.journal if each["path"] or each["steps"].keys() <= kept]
+        """A failure takes back some records of steps, and leaves notes of the others, so the journal must follow."""
+        self.recorder.journal = [each for each in self.recorder.journal if each["path"]]
+        if steps := {key: each for key, each in (self.turn.steps or {}).items() if isinstance(each, list | str)}:
+            steps.pop(LEFT, None)
+            self.recorder.note((), {"turn": self.turn.executor_id, "steps": steps})
         if isinstance(actor, SubWorkflow):
             wire = SessionWire(actor.child.engine.graph, self.codec, self.open_codec)
             with suppress(WorkflowException):

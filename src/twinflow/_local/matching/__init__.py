@@ -5,15 +5,16 @@ may change the order of calls, and a time or a random id may change their argume
 gets the first of these that there is:
 
 1. a note with the same arguments;
-2. the next note from the same place: the same task and items, or for a lane's own call, no loop;
-3. the one note that differs only in values which this attempt has nowhere, since those were new in that attempt.
+2. the only note of a name that holds the id of what the step works on;
+3. the next note from the same place: the same task and items, or for a lane's own call, no loop;
+4. the one note that differs only in values which this attempt has nowhere, since those were new in that attempt.
 
 It is a new step if every note that is left has a value which something else in this attempt has. In any other case the
 attempt fails, and runs nothing. So it does if the call that a note was for comes after another has taken it.
 """
 
 import asyncio
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 from twinflow._core.call import Call
@@ -66,7 +67,7 @@ class Matcher:
         is_in_order: bool,
         name: str,
         function: Callable[..., Any],
-        args: Iterable[Any],
+        args: Sequence[Any],
         kwargs: Mapping[str, Any],
     ) -> tuple[str, bool]:
         """The call's key, and whether its note must be saved before the step runs, for the key to outlast a crash."""
@@ -74,9 +75,10 @@ class Matcher:
         prefix = f"{lane}\0{name}" if is_in_order else f"{lane}task\0{name}"
         group = self._groups.get(prefix) or self._groups.setdefault(prefix, Group(prefix, self._records))
         group.name = name
+        items = loop_items(frames)
         call = Note(
             frozenset() if is_in_order else self._siblings.subject_of(task),
-            self._subjects.of_loops(loop_items(frames)),
+            self._subjects.of_loops(items),
             self._subjects.of_step(function, args, kwargs, task),
         )
         if (key := group.first(*call[:3])) is not None:
@@ -90,6 +92,10 @@ class Matcher:
             return key, True
         is_unplaced = bool(call.items) and not call.telling_items and not all(is_common(d) for _, d in call.step)
         is_noted_first = not is_in_order or is_unplaced
+        if len(group.ages) == len(group.free) == 1 and (only := next(iter(group.free))) not in self._inherited:
+            values = (*args, *kwargs.values(), *(items or {}).values())
+            if self._subjects.has_id_in(name, values, frames):
+                return group.guess(only, None if only in self._finished else call, caller), False
         if group.free:
             self._siblings.look_around(frames)
             if (key := self._guess(group, call, task, caller)) is not None:
@@ -104,7 +110,11 @@ class Matcher:
         if (key := search.likest) is None:
             return None
         note = group.free[key]
-        if not search.is_renewed(note) and (is_by_value or not search.is_singled_out(note)):
+        if is_by_value:
+            is_same = search.is_renewed(note)
+        else:
+            is_same = (search.is_renewed(note) or search.is_singled_out(note)) and not search.may_be_another_item(note)
+        if not is_same:
             if not is_by_value and any(key in self._finished for key in search.possible()):
                 self._refuse(_UNCLEAR, group)
             return None

@@ -6,10 +6,11 @@ from collections import defaultdict, deque
 from typing import Any, NamedTuple
 
 from twinflow._core.digests import digest_of
-from twinflow._local.matching.subjects import FUNCTION, STEP, Pair, Subject, is_common
+from twinflow._local.matching.subjects import FUNCTION, STEP, Pair, Subject, is_common, looks_new
 
 NOTE = "\0subject"
 """After a step's key, it gives the key of the step's note."""
+_LASTING = "\0lasting"
 
 
 class Note(NamedTuple):
@@ -46,6 +47,8 @@ class Group:
         """The order of all the notes that earlier attempts left."""
         self.reasons: dict[str, Pair] = {}
         """For some notes, a value that a call must have to be theirs."""
+        self.lasting: set[str] = set(records.get(prefix + _LASTING, ()))
+        """The arguments that have had the same time or id again, which therefore is not new in each attempt."""
         self._by_subject: defaultdict[tuple[Subject | None, ...], deque[str]] = defaultdict(deque)
         self._by_pair: defaultdict[Pair, list[str]] = defaultdict(list)
         self._guesses: dict[Subject, tuple[object, str, Note]] = {}
@@ -76,7 +79,10 @@ class Group:
         return pair[0] not in (FUNCTION, STEP) and 0 < len(self._by_pair.get(pair, ())) < len(self.ages)
 
     def take(self, key: str) -> str:
-        del self.free[key]
+        """For a call with the note's arguments."""
+        if found := {pair[0] for pair in self.free.pop(key).step if looks_new(pair)} - self.lasting:
+            self.lasting |= found
+            self._records[self.prefix + _LASTING] = sorted(self.lasting)
         return key
 
     def guess(self, key: str, new: Note | None, guesser: object) -> str:

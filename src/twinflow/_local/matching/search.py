@@ -33,6 +33,20 @@ class Search:
             return True
         return bool(self._shared(note)) and all(map(looks_new, self._compared(note) - self._pairs))
 
+    def may_be_another_item(self, note: Note) -> bool:
+        """Where a loop does not show its item, a value that the note lacks may be the next item, and not a new id."""
+        call, siblings = self._call, self._siblings
+        if not self.shares_work and (call.telling_items or not call.items):
+            return False
+        is_unlike = all(is_common(digest) for _, digest in note.step & call.step)
+        return any(
+            siblings.is_entry(pair)
+            or pair[0] in self._group.lasting
+            or (is_unlike and (siblings.is_item(pair) or not looks_new(pair)))
+            for pair in call.step - note.step
+            if not is_common(pair[1])
+        )
+
     def is_singled_out(self, note: Note) -> bool:
         """Whether the call has a value of the note's that no other call would have."""
         group, siblings, shared = self._group, self._siblings, self._shared(note)

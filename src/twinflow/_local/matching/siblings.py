@@ -27,6 +27,7 @@ class Siblings:
         self._holders: Counter[Pair | Subject | str] = Counter()
         """How many tasks have each subject, each pair, and each digest in any variable."""
         self._in_hand: set[str] = set()
+        self._entries: set[str] = set()
         self._digested: dict[int, Any] = {}
         self.renewed: set[str] = set()
         """The digests of values that are known to be new in each attempt. A step's result may still repeat one."""
@@ -63,6 +64,10 @@ class Siblings:
         """Whether the value is in the message, or the handler has had it in a variable."""
         return pair[1] not in self.renewed and (pair[1] in self._in_hand or pair[1] in self._in_message)
 
+    def is_entry(self, pair: Pair) -> bool:
+        """Whether the value is in a list that the handler has had in a variable, such as the rows of a query."""
+        return pair[1] in self._entries
+
     @cached_property
     def _messages(self) -> list[Any]:
         return [part.value for part in self._call.message.parts or [self._call.message]]
@@ -96,6 +101,8 @@ class Siblings:
                     if id(value) not in self._digested:
                         self._digested[id(value)] = value
                         self._in_hand |= self._subjects.within(value)
+                        for entry in value if isinstance(value, list | tuple | set) else ():
+                            self._entries |= self._subjects.within(entry)
 
     def _is_sibling(self, task: asyncio.Task[Any], current: object) -> bool:
         """Asyncio keeps no tree of tasks, so the handler's are known by its context, or else by their function."""

@@ -1,7 +1,7 @@
 """Tells what a task or a step works on, as digests that can be saved, and compared in another process."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
@@ -80,6 +80,18 @@ class Subjects:
         pairs = self._pairs(given, _DEPTH) or self._pairs({"function": function}, _DEPTH)
         return frozenset([(STEP, _COMMON + name), *pairs])
 
+    def has_id_in(self, name: str, values: Iterable[Any], frames: list[FrameType]) -> bool:
+        """Whether the code has put one of these values, or a field of one, into a step's name."""
+        texts = [each for frame in frames for each in frame.f_code.co_consts if type(each) is str]
+        for encoded in map(self._encoded, values):
+            for field, part in _fields(encoded).items() or [("", encoded)]:
+                # A small number may be a place in a list.
+                if (text := _text_of(part)) in name and (field.lower().endswith("id") or not is_common(_digest(part))):
+                    word = re.compile(rf"(?<![^\W_]){re.escape(text)}(?![^\W_])")
+                    if text and word.search(name) and not any(map(word.search, texts)):
+                        return True
+        return False
+
     def within(self, value: Any, depth: int = _DEPTH) -> set[str]:
         """The digests of a value and of all its parts."""
         parts = [self._encoded(value)]
@@ -118,6 +130,8 @@ class Subjects:
         with suppress(WorkflowException):
             if kind_of(cls) in (Kind.CONSTANT, Kind.TUPLE, Kind.RECORD):
                 return self._codec.encode(value, "")
+            if isinstance(value, Mapping | Sequence):  # Such as a database's row.
+                return self._codec.encode(dict(value) if isinstance(value, Mapping) else list(value), "")
         # Any other object is known by its names, addresses and ids. Its numbers are more often counts.
         with suppress(TypeError):  # A class written in C.
             held = attributes_of(value).items()

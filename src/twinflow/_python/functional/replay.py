@@ -9,12 +9,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from time import monotonic
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from twinflow._core.call import Call
 from twinflow._core.copying import duplicate
 from twinflow._core.data import are_same
 from twinflow._core.errors import WorkflowException
+from twinflow._local.caught import await_cancellation
 from twinflow._local.matching import Matcher
 from twinflow._local.matching.notes import NOTE
 from twinflow._local.steps import Steps
@@ -26,8 +27,6 @@ from twinflow._python.sink import error_details
 
 CURRENT: ContextVar[tuple[Any, Scope]] = ContextVar("twinflow.function_scope")
 """The `RunContext` of the running function, and the part of it that is running."""
-SLACK_SECONDS = 10.0
-"""How much later than before a replay may cancel a step."""
 
 
 class Question(NamedTuple):
@@ -54,8 +53,8 @@ class Replay:
         self._identities = Identities(call.stage.open_codec)
         self._occurrences: Counter[str] = Counter()
         self._first_callers: dict[str, tuple[object, list[Any]]] = {}
-        self._raised: dict[asyncio.Task[Any] | None, list[tuple[str, str, Exception]]] = {}
-        """By task, the lanes and keys of the steps that have failed since it last began a step or a request."""
+        self._raised: dict[asyncio.Task[Any] | None, list[tuple[str, Exception]]] = {}
+        """By task, the keys of the steps that have failed since it last began a step or a request."""
         self._cancelled: dict[str, float] = {}
         """The steps that the function has cancelled since it last began a step or a request."""
         self._cancelled_key = f"{self._steps.message}\0cancelled"
@@ -132,19 +131,21 @@ class Replay:
 
         with self.branches.running(scope):
             if key in progress.cancelled:
-                await self._await_cancellation(step.name, progress.cancelled[key])
-            lane, record_key = _lane(outer, task), self._prefix + key
+                await await_cancellation(step.name, progress.cancelled[key])
+            record_key = self._prefix + key
             if key + NOTE in progress.notes:
                 self._records[record_key + NOTE] = progress.notes[key + NOTE]
             try:
-                running = self._steps.run(lane, record_key, step.name, perform, False, is_noted_first)
+                running = self._steps.run(
+                    record_key, step.name, perform, is_in_order=True, is_noted_first=is_noted_first
+                )
                 code, result, written = await running
             except asyncio.CancelledError:
                 if not self.branches.is_stopping:
                     self._cancelled[key] = monotonic() - began
                 raise
             except Exception as error:
-                self._raised.setdefault(task, []).append((lane, key, error))
+                self._raised.setdefault(task, []).append((key, error))
                 raise
             if not has_run:
                 self.refuse_changed(f"the step {step.name!r} or its workflow", code, progress.code + step.code)
@@ -154,14 +155,6 @@ class Replay:
             ended = WorkflowEvent.executor_completed if has_run else WorkflowEvent.executor_bypassed
             await self.emit(ended(step.name, duplicate(result)))
         return result
-
-    async def _await_cancellation(self, name: str, seconds: float) -> NoReturn:
-        """If the step ran again it might finish in time, and the function would take another path with old answers."""
-        await asyncio.sleep(2 * seconds + SLACK_SECONDS)
-        raise WorkflowException(
-            f"The function cancelled the step {name!r} before, and has not in this replay, so it would take another "
-            "path. Put whatever decides to cancel it inside a step."
-        )
 
     def forget_cancellations(self) -> None:
         """A timeout has failed the function after all, so a retry must give its steps another chance."""
@@ -207,8 +200,7 @@ class Replay:
         current = asyncio.current_task()
         # `wait_for` and `gather` run a step in a task of its own, which ends with the error.
         for task in [task for task in self._raised if task is None or task is current or task.done()]:
-            for lane, key, error in self._raised.pop(task):
-                self._steps.pass_errors(lane, _lane(scope, current))
+            for key, error in self._raised.pop(task):
                 with suppress(WorkflowException):
                     self.progress.errors[key] = packed(self.call, error, "an error")
         cancelled, self._cancelled = self._cancelled, {}
@@ -224,7 +216,3 @@ class Replay:
             pause = self.call.emit(event)
         if pause is not None:
             await pause
-
-
-def _lane(scope: Scope, task: object) -> str:
-    return f"{scope.key} {id(task)}"
