@@ -139,6 +139,9 @@ class Client:
     def __init__(self):
         self.requests, self.words = queue.Queue(), []
 
+    def serve(self):
+        self.words.append(self.requests.get())
+
 
 @pytest.mark.parametrize("restarts", [False, True])
 async def test_what_the_constructor_was_given_and_what_is_not_data_are_shared_and_never_saved(restarts):

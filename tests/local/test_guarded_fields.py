@@ -89,6 +89,7 @@ CARTS = {
     "lock": (Cart, Basket),
     "asyncio lock": (Cart, lambda: Basket(asyncio.Lock)),
     "semaphore": (Cart, lambda: Basket(asyncio.Semaphore)),
+    "queue that it only fills": (Cart, lambda: Basket(asyncio.Queue)),
     "from a registry": (Cart, lambda: KINDS["basket"]()),
     "with a writer": (Cart, Report),
     "file": (Cart, lambda: Basket(lambda: sys.__stderr__)),

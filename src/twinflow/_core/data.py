@@ -4,6 +4,7 @@ Data belongs to one session: containers, dataclasses, models and the application
 a client, a lock, an agent or a function, is only ever referred to.
 """
 
+import copy
 import dataclasses
 import dis
 import inspect
@@ -17,7 +18,7 @@ from itertools import islice
 from operator import is_
 from pathlib import Path
 from threading import Thread
-from types import BuiltinFunctionType, FunctionType, SimpleNamespace
+from types import BuiltinFunctionType, CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 import attrs
@@ -43,6 +44,7 @@ PATTERN = "_twinflow_pattern"
 APPLICATION_PACKAGES: set[str] = set()
 """The packages that define executors. They count as the application even if they are installed."""
 
+HASHES = ("HASH", "HMAC", "blake2b", "blake2s")
 _CONTAINERS = (OrderedDict, dict, list, set, deque)
 _CONSTANTS = (str, bytes, int, float, complex, range, Enum, type)
 _CONSTANT_MODULES = frozenset({"datetime", "decimal", "fractions", "ipaddress", "pathlib", "re", "uuid", "zoneinfo"})
@@ -50,11 +52,13 @@ _HANDLE_MODULES = frozenset(
     {"_thread", "threading", "asyncio", "socket", "ssl", "sqlite3", "_io", "queue", "subprocess", "concurrent"}
 )
 _SHAREABLE_MODULES = ("_thread", "threading", "asyncio.locks", "concurrent.futures.thread", "_io", "sqlite3")
-"""Their objects still work if copies of their holder share them. A socket or a queue needs that very holder."""
+"""Their objects still work if copies of their holder share them. A socket needs that very holder."""
+_QUEUE_MODULES = ("queue", "asyncio.queues")
+"""So does a queue, if the holder has a worker for it."""
 _STANDARD_KINDS = {
-    **dict.fromkeys(("bytearray", "array", "StringIO", "BytesIO"), Kind.BUFFER),
+    **dict.fromkeys(("bytearray", "array", "StringIO", "BytesIO", *HASHES), Kind.BUFFER),
     **dict.fromkeys(("SimpleNamespace", "UserDict", "UserList", "UserString", "ChainMap"), Kind.RECORD),
-    **dict.fromkeys(("Namespace", "Element", "ElementTree"), Kind.RECORD),
+    **dict.fromkeys(("Namespace", "Element", "ElementTree", "LoggerAdapter"), Kind.RECORD),
 }
 _DOCUMENT_MODULES = ("email.message", "email.mime", "xml.dom.minidom", "csv", "configparser", "html", "graphlib")
 _SIGNS_OF_A_RESOURCE = ("__del__", "create_session")
@@ -104,10 +108,12 @@ def kind_of(cls: type, is_own: bool = False) -> Kind:
         return Kind.RESOURCE
     if package == "twinflow":
         return Kind.RECORD if getattr(cls, "_twinflow_is_data", False) else Kind.CONSTANT
+    if any(base.__module__ == "http.cookiejar" and base.__name__ in ("Cookie", "CookieJar") for base in cls.__mro__):
+        return Kind.RECORD
     if package in sys.stdlib_module_names and not dataclasses.is_dataclass(cls):
         is_document = cls.__module__.startswith(_DOCUMENT_MODULES)
         return Kind.PLAIN if is_document else _STANDARD_KINDS.get(cls.__name__, Kind.RESOURCE)
-    if hasattr(cls, "__array__") and hasattr(cls, "copy"):
+    if (hasattr(cls, "__array__") and hasattr(cls, "copy")) or is_protobuf(cls):
         return Kind.BUFFER
     if any(isinstance(vars(base).get("__new__"), BuiltinFunctionType) for base in cls.__mro__[:-1]):
         return Kind.RESOURCE
@@ -122,6 +128,10 @@ def kind_of(cls: type, is_own: bool = False) -> Kind:
     if any(_is_service(base) for base in libraries):
         return Kind.RESOURCE
     return Kind.RECORD if is_record or hasattr(cls, "from_dict") else Kind.LIBRARY
+
+
+def is_protobuf(cls: type) -> bool:
+    return hasattr(cls, "SerializePartialToString")
 
 
 def _is_service(cls: type) -> bool:
@@ -145,7 +155,9 @@ def attributes_of(instance: object) -> dict[str, Any]:
 def set_attributes(instance: object, attributes: dict[str, Any]) -> None:
     """Bind attributes past any `__setattr__`, since frozen classes and models refuse or check an assignment."""
     for name, value in attributes.items():
-        if inspect.ismemberdescriptor(getattr(type(instance), name, None)) or _is_element(instance):
+        if inspect.ismemberdescriptor(slot := getattr(type(instance), name, None)):
+            slot.__set__(instance, value)
+        elif _is_element(instance):
             object.__setattr__(instance, name, value)
         else:
             vars(instance)[name] = value
@@ -171,6 +183,8 @@ def blank_like(value: Any) -> Any:
     """An empty object of the same class, made without its `__init__`."""
     if _is_element(value):
         return type(value)("")
+    if hasattr(type(value), "__struct_fields__"):  # Only msgspec can make one of its structs.
+        return copy.copy(value)
     base: Any = next((base for base in _CONTAINERS if isinstance(value, base)), None)
     maker: Any = base or (SimpleNamespace if isinstance(value, SimpleNamespace) else object)
     blank = maker.__new__(type(value))
@@ -221,7 +235,8 @@ def is_client(value: Any, attributes: dict[str, Any], shared: Container[int], ha
             return any(_is_connection(each) or hasattr(each, "close") for each in resources)
         return any(True for _ in resources)
     handles = [cls for cls in classes if package_of(cls) in _HANDLE_MODULES and kind_of(cls) is Kind.RESOURCE]
-    if any(cls.__module__ not in _SHAREABLE_MODULES or issubclass(cls, Thread) for cls in handles):
+    shareable = _SHAREABLE_MODULES if _takes_from_a_queue(type(value)) else (*_SHAREABLE_MODULES, *_QUEUE_MODULES)  # type: ignore[arg-type]
+    if any(cls.__module__ not in shareable or issubclass(cls, Thread) for cls in handles):
         return True
     # Copies of a pool would each lend the same connections.
     pools = [held for held in attributes.values() if type(held) in (list, set, deque) and id(held) not in shared]
@@ -252,6 +267,15 @@ def _rebound_in(cls: type) -> frozenset[str]:
     methods = [each for base in cls.__mro__ for name, each in vars(base).items() if name != "__init__"]
     steps = (step for each in methods if type(each) is FunctionType for step in dis.get_instructions(each))
     return frozenset(step.argval for step in steps if step.opname == "STORE_ATTR")
+
+
+@lru_cache(maxsize=1024)
+def _takes_from_a_queue(cls: type) -> bool:
+    codes = [each.__code__ for base in cls.__mro__ for each in vars(base).values() if type(each) is FunctionType]
+    for code in codes:
+        codes += (each for each in code.co_consts if isinstance(each, CodeType))
+    signs = {"get", "get_nowait", "Thread", "create_task", "ensure_future", "submit"}
+    return any(not signs.isdisjoint(code.co_names) for code in codes)
 
 
 def _is_connection(value: object) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Container
 from contextlib import suppress
 from typing import Any
 
-from twinflow._core.data import are_same, attributes_of, contents_of, fill, refill, set_attributes
+from twinflow._core.data import are_same, attributes_of, contents_of, fill, is_protobuf, refill, set_attributes
 from twinflow._core.images import Image
 
 SHARED, _BUFFER, _CHANGES = "twinflow:shared-object", "twinflow:buffer", "twinflow:changes"
@@ -100,6 +100,8 @@ def _described(buffer: Any) -> Any:
         return _BUFFER, "array", buffer.typecode, buffer.tolist()
     if type(buffer) in (io.StringIO, io.BytesIO):
         return _BUFFER, "text" if isinstance(buffer, io.StringIO) else "bytes", buffer.getvalue(), buffer.tell()
+    if is_protobuf(type(buffer)):
+        return _BUFFER, "protobuf", buffer.DESCRIPTOR.full_name, buffer.SerializePartialToString()
     with suppress(KeyError):
         if type(buffer) is sys.modules["numpy"].ndarray and buffer.dtype.kind not in "OV":
             return _BUFFER, "numpy", buffer.dtype.str, list(buffer.shape), buffer.tobytes()
@@ -117,6 +119,11 @@ def _buffer(kind: str, *parts: Any) -> Any:
         return pkgutil.resolve_name(_LOCKS[parts[0]])()
     if kind == "array":
         return array.array(*parts)
+    if kind == "protobuf":
+        from google.protobuf import descriptor_pool, message_factory
+
+        descriptor = descriptor_pool.Default().FindMessageTypeByName(parts[0])
+        return message_factory.GetMessageClass(descriptor).FromString(parts[1])
     if kind == "numpy":
         import numpy  # type: ignore[import-not-found, unused-ignore]
 

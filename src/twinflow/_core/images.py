@@ -2,10 +2,12 @@
 
 import pickle
 from collections.abc import Callable, Container, Iterable
+from functools import partial
 from typing import Any
 
 from twinflow._core.copying import IMMUTABLE
 from twinflow._core.data import (
+    HASHES,
     PATTERN,
     Kind,
     are_same,
@@ -14,6 +16,7 @@ from twinflow._core.data import (
     contents_of,
     fill,
     is_client,
+    is_protobuf,
     kind_of,
     refill,
     set_attributes,
@@ -48,7 +51,7 @@ class Image:
             if kind is Kind.CONSTANT:
                 continue
             if kind is Kind.BUFFER:
-                self.buffers[key] = (value, pickle.dumps(value))
+                self.buffers[key] = (value, _frozen(value))
                 continue
             if kind is Kind.RESOURCE and (key in shared or kind_of(type(value), True) is kind or not has_made(value)):  # type: ignore[arg-type]
                 self.others[key] = value
@@ -99,9 +102,9 @@ class Image:
 
     def start_copies(self, copies: dict[int, Any]) -> None:
         """Make the empty objects, so that what refers to them can be copied before they are filled."""
-        for key, (_, pickled) in self.buffers.items():
+        for key, (_, frozen) in self.buffers.items():
             if key not in copies:
-                copies[key] = pickle.loads(pickled)
+                copies[key] = _thawed(frozen)
         for key, (value, _, _) in self.parts.items():
             if key not in copies and not isinstance(value, tuple | frozenset):
                 copies[key] = blank_like(value)
@@ -117,7 +120,7 @@ class Image:
                 fill(target, self._copies_of(items, copies))
 
     def _replacements(self) -> dict[int, Any]:
-        return {key: pickle.loads(was) for key, (value, was) in self.buffers.items() if pickle.dumps(value) != was}
+        return {key: _thawed(was) for key, (value, was) in self.buffers.items() if _frozen(value) != was}
 
     def _copies_of(self, items: list[Any], copies: dict[int, Any]) -> list[Any]:
         return items if IMMUTABLE.issuperset(map(type, items)) else [self._copy_of(item, copies) for item in items]
@@ -128,6 +131,28 @@ class Image:
             items = self._copies_of(self.parts[key][1], copies)
             return value if are_same(items, value) else tuple_like(value, items)
         return copies.get(key, value)
+
+
+class _Fingerprint(bytes):
+    """For a buffer that pickle cannot always take."""
+
+    make: Callable[[], Any]
+
+
+def _frozen(buffer: Any) -> bytes:
+    if is_protobuf(cls := type(buffer)):
+        frozen = _Fingerprint(content := buffer.SerializePartialToString(deterministic=True))
+        frozen.make = partial(cls.FromString, content)
+    elif cls.__name__ in HASHES:
+        frozen = _Fingerprint(buffer.digest())
+        frozen.make = buffer.copy().copy
+    else:
+        return pickle.dumps(buffer)
+    return frozen
+
+
+def _thawed(frozen: bytes) -> Any:
+    return frozen.make() if isinstance(frozen, _Fingerprint) else pickle.loads(frozen)
 
 
 def _is_mutable(value: object) -> bool:
