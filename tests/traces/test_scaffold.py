@@ -14,7 +14,7 @@ from attrs import evolve
 from docs.examples.migration.orders import ScriptedClient
 from tests.traces.recorded import real, recorded
 from tests.twins import Flow, output
-from twinflow import WorkflowBuilder, clr_name, dotnet
+from twinflow import WorkflowBuilder, WorkflowExecutor, clr_name, dotnet
 from twinflow.testing import capture_spans, play, scripted_agent
 from twinflow.traces import TraceError, extract_facts, read_spans, scaffold
 from twinflow.traces._compare._graphs import graph_differences
@@ -213,3 +213,11 @@ def test_a_tool_keeps_the_schema_that_the_model_was_given(built, tmp_path):
     (tmp_path / "draft.py").write_text(source)
     done = subprocess.run([sys.executable, "-m", "ruff", "check", "--isolated"], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize("profile", ["python", "dotnet-1.17"])
+def test_a_sub_workflow_keeps_its_name(profile):
+    with capture_spans(profile) as capture:
+        inner = WorkflowExecutor(Flow("python", name="checks").step("a", output).build(), "inner")
+        asyncio.run(play(WorkflowBuilder(start_executor=inner).build(), 1))
+    assert 'name="checks"' in scaffold(capture.spans, api="python")

@@ -63,11 +63,13 @@ class Planner:
     def __init__(self, facts: Facts, replies: RecordedReplies, shapes: Shapes, api: Api) -> None:
         self._facts, self._replies, self._shapes, self._api = facts, replies, shapes, api
         self._tools = ToolFinder(facts)
+        self._names: dict[Path, str | None] = {}
 
     def plan(self, wanted: str | None) -> WorkflowPlan:
         graph, name, sessions = self._chosen(wanted)
         sessions = sessions[:: len(sessions) // _MAX_SESSIONS + 1]
         graphs = {run.path: run.graph for session in sessions for run in session.all_runs() if run.graph}
+        self._names = {run.path: run.name for session in sessions for run in session.all_runs()}
         plans: dict[Path, WorkflowPlan] = {}
         top = self._outline(graph, name, (), graphs, plans)
         ids = with_generated_ids(self._facts, (executor for plan in plans.values() for executor in plan.steps), {})
@@ -122,7 +124,8 @@ class Planner:
             if child is None and bare(type_name) == FLAT_HOST:
                 child = self._only_other_build(graphs, plans)
             if child:
-                step.kind, step.child = "workflow", self._outline(child, None, (*path, executor), graphs, plans)
+                name = self._names.get((*path, executor))
+                step.kind, step.child = "workflow", self._outline(child, name, (*path, executor), graphs, plans)
             elif executor in graph.ports:
                 step.kind = "port"
             elif bare(type_name) in AGENT_HOSTS:
