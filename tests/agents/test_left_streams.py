@@ -446,3 +446,27 @@ async def test_an_agent_whose_request_was_dropped_speaks_again_after_a_failure_a
     await stream.close()
     await chain(api, ann, clerk, store=store).run("q2", session=session())
     assert texts(clerk.client.calls[-1]) == ["q1", "ann q1", "q2", "ann q2"]
+
+
+@any_caller
+async def test_new_words_are_not_swallowed_while_the_model_fails_on_an_earlier_refusal(api, caller):
+    (store, session), clerk = callers(caller), cashier([])
+    agent, reply = chain(api, clerk, store=store), clerk.client.reply
+
+    def down(messages):
+        raise ConnectionError
+
+    async def fails(given):
+        try:
+            response = await agent.run(given, session=session())
+        except ConnectionError:
+            return True
+        return any(content.type == "error" for message in response.messages for content in message.contents)
+
+    [request] = (await agent.run("q1", session=session())).user_input_requests
+    clerk.client.reply = down
+    assert await fails(request.to_function_approval_response(False))
+    assert await fails("q2")
+    clerk.client.reply = reply
+    assert (await agent.run("q2", session=session())).text
+    assert [text for text in texts(clerk.client.calls[-1]) if text.startswith("q")] == ["q1", "q2"]

@@ -18,7 +18,7 @@ from twinflow._agents.transcript import (
 from twinflow._agents.upstream import AgentInvalidResponseException, Content, Message
 from twinflow._core.annotations import is_compatible, matcher
 from twinflow._core.messages import Request
-from twinflow._core.recovery import can_reopen, is_blocked, owed_by
+from twinflow._core.recovery import is_blocked, owed_by
 from twinflow._core.session import Session
 from twinflow._local.coercion import checked_response
 
@@ -121,7 +121,7 @@ def read_answers(new: list[Message], session: Session) -> dict[str, Any]:
     answered = [each.request for each in session.unfinished.answers.values()] if session.unfinished else []
     if len(asking := waiting or answered) == 1 and (request := asking[0]) is not None and takes_chat(request):
         return {request.id: _as_chat_answer(plain, request)}
-    if not (answers or waiting) and answered and not any(r and can_reopen(session, r.id) for r in answered):
+    if not (answers or waiting) and answered:
         raise EarlierAnswerUnfinished
     if answers or waiting:
         raise AgentInvalidResponseException(
