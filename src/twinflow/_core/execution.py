@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from twinflow._core.actor import Actor
 from twinflow._core.call import Call, hook_call
-from twinflow._core.findings import Failure
+from twinflow._core.findings import Failure, Notice
 from twinflow._core.isolation import DONE, begin, finish
 from twinflow._core.messages import Message
 from twinflow._core.turn import Turn
@@ -72,8 +72,12 @@ async def _handle(actor: Actor, call: Call) -> None:
             result = await actor.handle(value, call)
             if call.steps is not None:
                 call.steps.check_matched()
+                if names := call.steps.left_clean_ups():
+                    events.warning(Notice.of_left_steps(f"A failed attempt of {call.turn.executor_id!r}", names))
         except BaseException as raised:
             failure = raised if isinstance(raised, Exception) else stage.as_failure(raised)
+            if call.steps is not None:
+                call.steps.note_clean_ups(raised)
             if failure is None:
                 raise
             error = failure

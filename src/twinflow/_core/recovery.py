@@ -76,14 +76,13 @@ def has_effects(session: Session) -> bool:
 
 
 def steps_run_for(session: Session, request_id: str | None = None) -> set[str]:
-    """The names of the steps that unfinished turns have recorded, or those of them that have that answer."""
+    """The names of the steps that unfinished turns have started, or those of them that have that answer."""
     names: set[str] = set()
     for turn in (turn for turn in session.turns if not turn.is_finished):
         answers = {message.answers.id for message in turn.inbox if message.answers is not None}
         if request_id is None or request_id in answers or not answers:
             stale = f"{request_id}\0" if request_id in answers else ""
-            steps = (left_in(turn) | (turn.steps or {})).items()
-            names.update(recorded_names({key: each for key, each in steps if key.startswith(stale)}))
+            names.update(recorded_names(key for key in (*left_in(turn), *(turn.steps or ())) if key.startswith(stale)))
             if turn.executor_id in session.children:
                 names |= steps_run_for(session.children[turn.executor_id], request_id)
     return names

@@ -1,5 +1,6 @@
 """The unit of work: one executor's inbox for one superstep, and what came of it. It is data only."""
 
+from collections.abc import Iterable
 from enum import Enum
 from typing import Any, Final
 
@@ -68,6 +69,8 @@ class Turn:
 
 LEFT = "\0left"
 """The key among a turn's steps of those that were recorded for an answer which has since been replaced."""
+NOTE = "\0subject"
+"""After a step's key, it gives the key of the note of what the step works on."""
 FIRST_STEP = "\0\0first"
 """After a message's id, the key among a failed turn's steps of the superstep that their idempotency keys stem from."""
 
@@ -77,7 +80,7 @@ def left_in(turn: Turn) -> dict[str, Any]:
     return left
 
 
-def recorded_names(steps: dict[str, Any]) -> list[str]:
-    """Those of the steps among these records that finished. A key ends with its step's name and a number."""
-    keys = (key.split("\0") for key, record in steps.items() if type(record) is not list or len(record) == 1)
-    return sorted({parts[-2] for parts in keys if len(parts) > 2 and parts[-1][-1:].isdigit()})
+def recorded_names(keys: Iterable[str]) -> list[str]:
+    """Those of the steps that have records or notes under these keys. A step's key ends with its name and a number."""
+    split = (key.removesuffix(NOTE).split("\0") for key in keys)
+    return sorted({parts[-2] for parts in split if len(parts) > 2 and parts[-1][-1:].isdigit()})

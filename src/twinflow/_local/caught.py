@@ -1,19 +1,33 @@
 """The steps that raised, or that their handler cancelled, and which it went on past to start another step.
 
 The next attempt must meet the same errors to take the same path. Otherwise a card that was declined could be charged
-after the fallback has paid. But an error that the turn fails with is worth another try.
+after the fallback has paid. An error that the turn fails with is worth another try, unless the handler may have undone
+earlier steps because of it: an order that was refunded must not be shipped.
 """
+
+from __future__ import annotations
 
 import asyncio
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterator
+from itertools import dropwhile
 from typing import NoReturn
+
+from attrs import Factory, define
 
 from twinflow._core.errors import WorkflowException
 
 SLACK_SECONDS = 10.0
 """How much later than before a handler may cancel a step."""
+_UNDONE = (
+    "The step {failed!r} is not tried again: the handler ran the step {later!r} because of its error, which may have "
+    "undone an earlier one. If {later!r} undoes nothing, call its function directly, and resume the session."
+)
+_PASSED = (
+    "The step {failed!r} failed in an earlier attempt, and is not tried again because the handler went on to other "
+    "steps. To have it tried again, raise its error, alone or in an ExceptionGroup, or raise yours from it."
+)
 
 
 async def await_cancellation(name: str, seconds: float) -> NoReturn:
@@ -25,71 +39,105 @@ async def await_cancellation(name: str, seconds: float) -> NoReturn:
     )
 
 
+@define(eq=False)
+class Called:
+    """One call of a step. Its `task` is None if the handler makes it itself."""
+
+    key: str
+    name: str
+    task: asyncio.Task[object] | None
+    handled: BaseException | None
+    """The exception in whose `except` or `finally` block it is made."""
+    may_undo: bool
+    """Whether a step had finished before that block began."""
+    passed: list[Called] = Factory(list)
+    """The calls whose errors it goes on past."""
+    error: BaseException | None = None
+    is_replayed: bool = False
+
+
 class Caught:
-    """Those of one attempt. A task of None is the handler itself."""
+    """Those of one attempt."""
 
     def __init__(self) -> None:
-        self._pending: dict[asyncio.Task[object] | None, dict[str, BaseException]] = {}
+        self._calls: list[Called] = []
+        self._pending: dict[asyncio.Task[object] | None, list[Called]] = {}
         self._siblings: set[object] = set()
         """The tasks that were under way at an error, and so were not started because of it."""
-        self._last_task: asyncio.Task[object] | None = None
         self._is_batch = False
         """Whether tasks have overlapped since the handler's own last step. A new one is then just the next item's."""
-        self._replayed: dict[str, BaseException] = {}
-        self._passed: dict[str, tuple[int, list[BaseException]]] = {}
-        """By key, the number of the call that went on past it, and the errors that it stands or falls with."""
-        self._calls = 0
-        self._unfailed: set[int] = set()
+        self._has_results = False
+        self._may_undo: dict[int, bool] = {}
 
-    def note(self, task: asyncio.Task[object] | None, number: int, key: str, error: BaseException) -> None:
-        """The call with that number has ended so."""
-        self._pending.setdefault(task, {})[key] = error
-        self._siblings |= asyncio.all_tasks()
-        if isinstance(error, Exception):
-            self._unfailed.discard(number)
-
-    def note_replayed(self, key: str, error: BaseException) -> None:
-        self._replayed[key] = error
-
-    def go_on(
-        self, task: asyncio.Task[object] | None, key: str, *, is_in_order: bool
-    ) -> tuple[int, dict[str, BaseException]]:
-        """A step is being called. Gives the call's number, and the errors that it goes on past, by their keys."""
-        self._calls += 1
-        self._unfailed.add(self._calls)
-        last, self._last_task = self._last_task, task
+    def call(self, key: str, name: str, task: asyncio.Task[object] | None, *, is_in_order: bool) -> Called:
+        last = self._calls[-1].task if self._calls else None
         self._is_batch = not is_in_order and (self._is_batch or not (last is None or last is task or last.done()))
-        if not self._pending:
-            return self._calls, {}
-        current, handled = asyncio.current_task(), sys.exception()
-        if isinstance(handled, asyncio.CancelledError) or (current is not None and current.cancelling()):
-            return self._calls, {}  # It only cleans up.
-        follows_all = is_in_order or not (self._is_batch or current in self._siblings)
-        errors: dict[str, BaseException] = {}
-        for each, pending in list(self._pending.items()):
-            has_ended = each is None or (each.done() and (is_in_order or not _is_next_item(key, pending)))
-            if each is task or (follows_all and has_ended):
-                errors |= self._pending.pop(each)
-        # A task group cancels its other steps because of one that failed.
-        reasons = [*errors.values(), *([] if handled is None else [handled])]
-        for passed, error in errors.items():
-            self._passed[passed] = self._calls, [error] if isinstance(error, Exception) else reasons
-        return self._calls, errors
+        handled = sys.exception()
+        may_undo = self._may_undo.setdefault(id(handled), self._has_results)
+        self._calls.append(called := Called(key, name, task, handled, may_undo))
+        if self._pending and not _is_being_cancelled(handled):
+            follows_all = is_in_order or not (self._is_batch or asyncio.current_task() in self._siblings)
+            for each, pending in list(self._pending.items()):
+                has_ended = each is None or (each.done() and (is_in_order or not _is_next_item(called, pending)))
+                if each is task or (follows_all and has_ended):
+                    called.passed += self._pending.pop(each)
+        return called
+
+    def note_result(self) -> None:
+        self._has_results = True
+
+    def note_error(self, called: Called, error: BaseException) -> None:
+        called.error = error
+        self._pending.setdefault(called.task, []).append(called)
+        self._siblings |= asyncio.all_tasks()
+
+    def called_keys(self) -> set[str]:
+        return {each.key for each in self._calls}
+
+    def keys_after(self, keys: Container[str]) -> list[str]:
+        """Those of the calls from the first of these on."""
+        return list(dropwhile(lambda key: key not in keys, (each.key for each in self._calls)))
+
+    def clean_ups(self, ending: BaseException) -> list[Called]:
+        """The calls that were made because of the exception that the attempt ends with."""
+        thrown = _thrown_on(ending, by_context=True)
+        return [each for each in self._calls if id(each.handled) in thrown]
 
     def to_try_again(self, failure: BaseException) -> Iterator[str]:
-        """The keys of those that the turn fails with after all, and of those that only failed steps have followed."""
-        thrown, last = _thrown_on(failure, by_context=True), max(self._unfailed, default=0)
-        for key, (number, reasons) in self._passed.items():
-            if number > last or any(id(each) in thrown for each in reasons):
-                yield key
+        """The keys of those that the turn fails with after all, or that only other failed steps have followed."""
+        if any(each.may_undo for each in self.clean_ups(failure)):
+            return
+        thrown, is_followed = _thrown_on(failure, by_context=True), False
+        for later in reversed(self._calls):
+            # A fallback that raised may have had its effect, so it is the one to run again.
+            is_followed |= not isinstance(later.error, Exception) or later.is_replayed or later.handled is not None
+            # A task group cancels its other steps because of one that failed.
+            has_escaped = any(id(each) in thrown for each in (later.handled, *(c.error for c in later.passed)))
+            for each in later.passed:
+                if not is_followed or (id(each.error) in thrown if isinstance(each.error, Exception) else has_escaped):
+                    yield each.key
         thrown = _thrown_on(failure, by_context=False)
-        yield from (key for key, error in self._replayed.items() if id(error) in thrown)
+        yield from (each.key for each in self._calls if each.is_replayed and id(each.error) in thrown)
+
+    def explain(self, failure: BaseException, recorded: Container[str]) -> str | None:
+        """Why another attempt may well fail in the same way."""
+        if not (kept := [each for each in self._calls if each.error is not None and each.key in recorded]):
+            return None
+        if undoing := [each for each in self.clean_ups(failure) if each.may_undo]:
+            return _UNDONE.format(failed=kept[-1].name, later=undoing[0].name)
+        return _PASSED.format(failed=kept[-1].name) if kept[-1].is_replayed else None
 
 
-def _is_next_item(key: str, earlier: Iterable[str]) -> bool:
+def _is_being_cancelled(error: BaseException | None) -> bool:
+    while isinstance(error, Exception) and not isinstance(error, TimeoutError):
+        error = error.__context__
+    return isinstance(error, asyncio.CancelledError)
+
+
+def _is_next_item(later: Called, earlier: list[Called]) -> bool:
     """Whether a task's step has the name of one of those, and other work. A key ends with its work and a number."""
-    name, work = key.rpartition("\0")[0], key.rpartition(" ")[0]
-    return any(each.rpartition("\0")[0] == name and each.rpartition(" ")[0] != work for each in earlier)
+    name, work = later.name, later.key.rpartition(" ")[0]
+    return any(each.name == name and each.key.rpartition(" ")[0] != work for each in earlier)
 
 
 def _thrown_on(failure: BaseException, *, by_context: bool) -> set[int]:

@@ -15,7 +15,7 @@ from twinflow._core.messages import Request
 from twinflow._core.recovery import can_reopen, forget_seen, has_effects, owed_by, reopen, set_back, steps_run_for
 from twinflow._core.session_wire import SessionWire
 from twinflow._core.supersteps import run_until_halt
-from twinflow._core.turn import Turn
+from twinflow._core.turn import NOTE, Turn
 from twinflow._core.unfinished import Receipt, Setback, Unfinished
 from twinflow._local import upkeep
 from twinflow._local.admission import Plan, given_values, note_as_left, receipt_for, work_of
@@ -24,7 +24,6 @@ from twinflow._local.feed import Feed
 from twinflow._local.ids import new_hex_id
 from twinflow._local.invocation import Invocation
 from twinflow._local.live import LiveSession
-from twinflow._local.matching.notes import NOTE
 from twinflow._local.pacing import pause_for
 from twinflow._local.undoing import UndoingInvocation
 

@@ -22,11 +22,10 @@ from twinflow._core.copying import Snapshot
 from twinflow._core.errors import WorkflowCheckpointException, WorkflowException
 from twinflow._core.raised import describe_error, revive_error
 from twinflow._core.session import Session
-from twinflow._core.turn import FIRST_STEP, Turn, left_in
+from twinflow._core.turn import FIRST_STEP, NOTE, Turn, left_in, recorded_names
 from twinflow._core.wire import Codec
-from twinflow._local.caught import Caught, await_cancellation
+from twinflow._local.caught import Called, Caught, await_cancellation
 from twinflow._local.matching import Matcher
-from twinflow._local.matching.notes import NOTE
 
 
 class _Running(NamedTuple):
@@ -36,6 +35,7 @@ class _Running(NamedTuple):
     first_step: int
 
 
+_CLEAN_UPS = "\0\0clean-ups"
 _RUNNING: ContextVar[_Running] = ContextVar("twinflow.running_step")
 
 
@@ -112,15 +112,18 @@ class Steps:
         self.first_step: int = left.get(f"{self.message}{FIRST_STEP}", [call.turn.step])[0]
         notes = (key for key in left if key.endswith(NOTE) and key.startswith(f"{self.message}\0"))
         self.inherited = {key.removesuffix(NOTE) for key in notes}
-        """The steps of an answer that this one replaces. Only a call with the same arguments is one of those."""
+        """A replaced answer's steps, and clean-ups. Only a call with the same arguments is one of those."""
         for key in self.inherited:
             self.records.setdefault(key + NOTE, left[key + NOTE])
             if key in left:
                 self.records.setdefault(key, left[key])
+        self._clean_ups: dict[str, bool] = self.records.get(f"{self.message}{_CLEAN_UPS}", [{}])[0]
+        """By key, whether each may have undone a step."""
+        self.inherited.update(self._clean_ups)
         self._counts: Counter[tuple[str, str]] = Counter()
         self.matcher: Matcher | None = None
         self._apart: list[Future[Any]] = []
-        self._caught, self._began = Caught(), monotonic()
+        self.caught, self._began = Caught(), monotonic()
 
     def lane(self) -> tuple[str, bool]:
         """That of the running code, and whether this is the lane itself and not a task that it has started."""
@@ -152,15 +155,15 @@ class Steps:
         is_in_order: bool,
         threaded: bool = False,
         is_noted_first: bool = False,
-        notes_cancellation: bool = False,
+        notes_cancellation: bool = True,
     ) -> Coroutine[Any, Any, Any]:
         call, stage = self._call, self._call.stage
         task = None if stage.is_turns_task(call.turn) else asyncio.current_task()
-        number, passed = self._caught.go_on(task, key, is_in_order=is_in_order)
+        called = self.caught.call(key, name, task, is_in_order=is_in_order)
 
         async def run() -> Any:
-            for caught, error in passed.items() if call.is_open else ():
-                await self._record_error(caught, error)
+            for each in called.passed if call.is_open else ():
+                await self._record_error(each.key, each.error)
             if is_noted_first and stage.is_saved:
                 await stage.record_step(call.turn, key + NOTE)
             self.check_matched()
@@ -169,13 +172,14 @@ class Steps:
             while isinstance(earlier := self.records.get(key), Future) and not earlier.done():
                 await _wait_for([earlier], None)
             if not isinstance(earlier, Future | None):
-                return await self._replay(key, name, where)
+                return await self._replay(called, where)
             try:
                 result = await self._perform(key, function, threaded)
             except (Exception, asyncio.CancelledError) as error:
                 if isinstance(error, Exception) or notes_cancellation:
-                    self._caught.note(task, number, key, error)
+                    self.caught.note_error(called, error)
                 raise
+            self.caught.note_result()
             return await self._record_result(key, result, where)
 
         return run()
@@ -194,7 +198,7 @@ class Steps:
             raise WorkflowCheckpointException(refusal)
         return result
 
-    async def _record_error(self, key: str, error: BaseException) -> None:
+    async def _record_error(self, key: str, error: BaseException | None) -> None:
         if isinstance(error, Exception):
             record = self.records[key] = _Raised([None, describe_error(error, self._call.stage.open_codec)])
             record.error = error
@@ -209,27 +213,47 @@ class Steps:
 
     def note_failure(self, failure: BaseException) -> None:
         """The handler has failed. If it had an answer, another may take that one's place and its steps' keys."""
-        for key in self._caught.to_try_again(failure):
+        again = set(self.caught.to_try_again(failure))
+        for key in again:
             self.records.pop(key, None)
+        # A call that is known only by its place in the order may have other work to do once those succeed.
+        later = (key for key in self.caught.keys_after(again) if key in self.records)
+        self._keep_apart({key: False for key in later if self.records.get(key + NOTE, ())[1:3] == [[], []]})
         self.records[f"{self.message}{FIRST_STEP}"] = [self.first_step]
+        if (text := self.caught.explain(failure, self.records)) and text not in getattr(failure, "__notes__", ()):
+            with suppress(AttributeError):  # A frozen exception.
+                failure.add_note(text)
 
-    async def _replay(self, key: str, name: str, where: str) -> Any:
-        record, codec = self.records[key], self._call.stage.open_codec
-        if isinstance(record, Snapshot):
-            return record.read()
+    def note_clean_ups(self, ending: BaseException) -> None:
+        """The next attempt may not come their way, and then no other call must get their results."""
+        self._keep_apart({each.key: each.may_undo for each in self.caught.clean_ups(ending)})
+
+    def _keep_apart(self, clean_ups: dict[str, bool]) -> None:
+        if clean_ups:
+            self._clean_ups = clean_ups | self._clean_ups
+            self.records[f"{self.message}{_CLEAN_UPS}"] = [self._clean_ups]
+
+    def left_clean_ups(self) -> list[str]:
+        """The names of those of earlier attempts that may have undone a step, and that this one has not come to."""
+        keys = {key for key, may_undo in self._clean_ups.items() if may_undo}
+        return recorded_names(keys - self.caught.called_keys()) if keys else []
+
+    async def _replay(self, called: Called, where: str) -> Any:
+        record, codec = self.records[called.key], self._call.stage.open_codec
+        called.is_replayed = True
         if isinstance(record, str):
             raise WorkflowCheckpointException(record)
-        if len(record) == 1:
-            return codec.decode(record[0], where)
+        if isinstance(record, Snapshot) or len(record) == 1:
+            self.caught.note_result()
+            return record.read() if isinstance(record, Snapshot) else codec.decode(record[0], where)
         try:
             if not isinstance(record[1], dict):
-                await await_cancellation(name, record[1])
+                await await_cancellation(called.name, record[1])
         except asyncio.CancelledError as cancellation:
-            self._caught.note_replayed(key, cancellation)
+            called.error = cancellation
             raise
-        error = record.error if isinstance(record, _Raised) else revive_error(record[1], codec)
-        self._caught.note_replayed(key, error)
-        raise error
+        called.error = record.error if isinstance(record, _Raised) else revive_error(record[1], codec)
+        raise called.error
 
     async def _perform(self, key: str, function: Callable[[], Any], threaded: bool) -> Any:
         token = _RUNNING.set(_Running(self._call, key, asyncio.current_task(), self.first_step))

@@ -6,10 +6,9 @@ from collections import defaultdict, deque
 from typing import Any, NamedTuple
 
 from twinflow._core.digests import digest_of
+from twinflow._core.turn import NOTE
 from twinflow._local.matching.subjects import FUNCTION, STEP, Pair, Subject, is_common, looks_new
 
-NOTE = "\0subject"
-"""After a step's key, it gives the key of the step's note."""
 _LASTING = "\0lasting"
 
 

@@ -73,11 +73,7 @@ class WorkflowFunction(Executor):
     async def _run(self, call: Call, key: str, progress: Progress, message: Any) -> None:
         replay = Replay(call, progress)
         replay.refuse_changed(f"the workflow {self.id!r}", progress.code, self._function.code)
-        try:
-            result = await replay.branches.run(self._body(replay, message))
-        except (TimeoutError, ExceptionGroup):
-            replay.forget_cancellations()
-            raise
+        result = await replay.branches.run(self._body(replay, message))
         if replay.branches.has_cut_short:
             detail = "A branch was cancelled so that the function could pause. Put long work in a @step."
             call.stage.hint(call, "branch.cancelled", detail)

@@ -15,9 +15,9 @@ from twinflow._core.call import Call
 from twinflow._core.copying import duplicate
 from twinflow._core.data import are_same
 from twinflow._core.errors import WorkflowException
+from twinflow._core.turn import NOTE
 from twinflow._local.caught import await_cancellation
 from twinflow._local.matching import Matcher
-from twinflow._local.matching.notes import NOTE
 from twinflow._local.steps import Steps
 from twinflow._python.events import WorkflowEvent, WorkflowEventSource
 from twinflow._python.functional.identities import Identities
@@ -57,9 +57,7 @@ class Replay:
         """By task, the keys of the steps that have failed since it last began a step or a request."""
         self._cancelled: dict[str, float] = {}
         """The steps that the function has cancelled since it last began a step or a request."""
-        self._cancelled_key = f"{self._steps.message}\0cancelled"
         self._records = self._steps.records
-        progress.cancelled |= self._records.get(self._cancelled_key, [{}])[0]
         self._spans: Any = None
         self._prefix = f"{self._steps.message}\0"
         noted = ((key, note) for key, note in self._records.items() if key.endswith(NOTE))
@@ -109,9 +107,7 @@ class Replay:
 
     async def step(self, context: Any, outer: Scope, key: str, step: StepCall, is_noted_first: bool) -> Any:
         call, progress, task = self.call, self.progress, asyncio.current_task()
-        if self._go_on(outer):
-            self._records[self._cancelled_key] = [dict(progress.cancelled)]
-            await call.stage.record_step(call.turn, self._cancelled_key)
+        self._go_on(outer)
         if key in progress.errors:
             await self.emit(WorkflowEvent.executor_bypassed(step.name))
             raise unpacked(call, progress.errors[key])
@@ -119,6 +115,7 @@ class Replay:
             code, kept = progress.results[key]
             self.refuse_changed(f"the step {step.name!r}", code, step.code)
             result = unpacked(call, kept)
+            self._steps.caught.note_result()
             await self.emit(WorkflowEvent.executor_bypassed(step.name, duplicate(result)))
             return result
         scope, has_run, began = Scope(key, task, outer), False, monotonic()
@@ -156,10 +153,6 @@ class Replay:
             await self.emit(ended(step.name, duplicate(result)))
         return result
 
-    def forget_cancellations(self) -> None:
-        """A timeout has failed the function after all, so a retry must give its steps another chance."""
-        self._records.pop(self._cancelled_key, None)
-
     async def _perform(self, context: Any, scope: Scope, step: StepCall) -> Any:
         await self.emit(WorkflowEvent.executor_invoked(step.name, duplicate(step.arguments)))
         token = CURRENT.set((context, scope))
@@ -191,11 +184,8 @@ class Replay:
             return unpacked(self.call, self.progress.answers[key])
         return await self.branches.block(scope, key, question._replace(data=duplicate(question.data)))
 
-    def _go_on(self, scope: Scope) -> bool:
-        """The function has got past these errors and cancellations, so a replay must meet them too to get here again.
-
-        True if there are new cancellations.
-        """
+    def _go_on(self, scope: Scope) -> None:
+        """The function has got past these errors and cancellations, so a replay must meet them too to get here."""
         self.branches.enter(scope)
         current = asyncio.current_task()
         # `wait_for` and `gather` run a step in a task of its own, which ends with the error.
@@ -203,9 +193,8 @@ class Replay:
             for key, error in self._raised.pop(task):
                 with suppress(WorkflowException):
                     self.progress.errors[key] = packed(self.call, error, "an error")
-        cancelled, self._cancelled = self._cancelled, {}
-        self.progress.cancelled |= cancelled
-        return bool(cancelled)
+        self.progress.cancelled |= self._cancelled
+        self._cancelled = {}
 
     async def emit(self, event: WorkflowEvent[Any]) -> None:
         event.origin = WorkflowEventSource.FRAMEWORK
