@@ -2,11 +2,12 @@
 
 import gc
 import tracemalloc
+from functools import partial
 
-import twinflow
-from benchmarks.speed.interfaces import INTERFACES, awaited, dotnet_workflow, python_workflow, workload
+from benchmarks.interfaces.callers import awaited, dotnet_awaited
+from benchmarks.interfaces.features import dotnet_workflow, python_workflow
 from benchmarks.speed.timing import interleave, print_head, print_row
-from benchmarks.speed.workloads import Trial, define_workloads
+from benchmarks.speed.workloads import Trial
 from twinflow.dotnet import InProcessExecution
 
 SIZES = (100, 1_000, 10_000)
@@ -20,8 +21,8 @@ def building(build, shape, size):
     return lambda _: Trial(run, True, 0)
 
 
-def joining(size):
-    return lambda scratch: define_workloads(twinflow)["fan"](scratch, size)
+def running(build, run, shape, size):
+    return lambda _: Trial(partial(run, build(shape, size), size), [1], size)
 
 
 async def read_python_stream(steps):
@@ -43,11 +44,11 @@ async def run_short_sessions(sessions):
 
 async def growth(budget, only):
     print_head("Microseconds an executor", "work", *(f"{size:,} executors" for size in SIZES))
-    rows = {"run, fan-out and join": joining}
-    for api, interface in (("Python", "awaited"), (".NET", ".NET RunAsync")):
-        for shape in ("chain", "fan"):
-            rows[f"{api} build, {shape}"] = lambda size, i=interface, s=shape: building(INTERFACES[i][0], s, size)
-            rows[f"{api} run, {shape}"] = lambda size, i=interface, s=shape: workload(i, s, size)
+    rows = {}
+    for api, build, run in ("Python", python_workflow, awaited), (".NET", dotnet_workflow, dotnet_awaited):
+        for shape in ("chain", "join"):
+            rows[f"{api} build, {shape}"] = partial(building, build, shape)
+            rows[f"{api} run, {shape}"] = partial(running, build, run, shape)
     for name, make in rows.items():
         seconds, _ = await interleave({size: make(size) for size in SIZES}, budget / 4)
         print_row(name, *(f"{seconds[size] / size * 1e6:.1f}" for size in SIZES))

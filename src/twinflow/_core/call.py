@@ -210,11 +210,10 @@ class Call:
         self.own_context = PAYER.set(payer)
         return False
 
-    def stop_paying(self, *, has_failed: bool) -> None:
+    def charge_held(self) -> None:
         """A task that goes on after a handler has done its work is a worker, and its jobs may have been any run's."""
-        self.is_paying, self.has_failed, self.own_context = False, has_failed, None
         for task, model, counts in self.held or ():
-            if has_failed or task.done() or task.cancelling():
+            if self.has_failed or task.done() or task.cancelling():
                 self.charge(model, counts)
 
     def charge(self, model: str, counts: Counts, inner_id: str = "") -> bool:

@@ -99,8 +99,10 @@ async def _handle(actor: Actor, call: Call) -> None:
         error = raised
         raise
     finally:
-        call.is_open = False
-        call.stop_paying(has_failed=error is not None)
+        call.is_open = call.is_paying = False
+        call.has_failed, call.own_context = error is not None, None
+        if call.held is not None:
+            call.charge_held()
         if observer is not None:
             observer.handled(call, result, error)
     if call.sent:

@@ -2,7 +2,6 @@
 
 import json
 from contextlib import suppress
-from email.message import Message
 from typing import Any
 
 from twinflow._core.wire import Json
@@ -15,6 +14,8 @@ class RecordedResponse:
     """Has what `requests`, `httpx` and their like agree on. It lacks the request, which holds credentials."""
 
     def __init__(self, described: Json) -> None:
+        from email.message import Message  # It is slow to import, and seldom needed.
+
         self.status_code: int = described["status_code"]
         self.text: str = described["text"]
         self.content = self.text.encode()
