@@ -1,5 +1,6 @@
 """The exceptions of the engine, under upstream's names."""
 
+from contextlib import suppress
 from enum import Enum
 
 from twinflow._core.annotations import describe_all
@@ -106,3 +107,10 @@ class GraphConnectivityError(WorkflowValidationError):
 
     def __init__(self, message: str) -> None:
         super().__init__(message, ValidationTypeEnum.GRAPH_CONNECTIVITY)
+
+
+def add_note_once(error: BaseException, note: str) -> None:
+    """The same exception may be raised by several attempts."""
+    if note not in getattr(error, "__notes__", ()):
+        with suppress(AttributeError):  # A frozen exception.
+            error.add_note(note)

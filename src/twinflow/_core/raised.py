@@ -25,7 +25,7 @@ def describe_error(error: Exception, codec: Codec) -> Json:
             if len(str(encoded := codec.encode(value, name))) <= _MAX_TEXT:
                 parts[name] = encoded
     data = dump_error(error)
-    if "response" not in parts and (response := describe_response(vars(error).get("response"))):
+    if "response" not in parts and (response := describe_response(vars(error).get("response"), _MAX_TEXT)):
         data["response"] = response
     stack = "".join(traceback.format_exception(error))
     return {

@@ -6,7 +6,6 @@ from typing import Any
 
 from twinflow._core.wire import Json
 
-_MAX_TEXT = 32_768
 _CREDENTIALS = ("cookie", "authorization", "token", "key", "secret")
 
 
@@ -27,7 +26,7 @@ class RecordedResponse:
         return json.loads(self.text)
 
 
-def describe_response(response: Any) -> Json | None:
+def describe_response(response: Any, max_text: int) -> Json | None:
     """None if it is no HTTP response."""
     if not isinstance(status := getattr(response, "status_code", None), int):
         return None
@@ -35,5 +34,5 @@ def describe_response(response: Any) -> Json | None:
     with suppress(Exception):  # A streamed response has no text until it is read.
         headers = ((str(name).lower(), str(value)) for name, value in response.headers.items())
         described["headers"] = {name: value for name, value in headers if not name.endswith(_CREDENTIALS)}
-        described["text"] = response.text[:_MAX_TEXT].encode(errors="replace").decode()
+        described["text"] = response.text[:max_text].encode(errors="replace").decode()
     return described

@@ -52,7 +52,7 @@ class SessionWire(Wire):
             data["unfinished"] = self._dump_unfinished(unfinished, owed_from or 0)
         if session.left_steps:
             left = session.left_steps.items()
-            data["left_steps"] = {key: {name: _recorded(steps) for name, steps in by.items()} for key, by in left}
+            data["left_steps"] = {key: {name: dump_steps(steps) for name, steps in by.items()} for key, by in left}
         if session.arguments or session.missing_arguments:
             data["arguments"] = {name: self.try_encode(value) for name, value in session.arguments.items()}
             data["arguments"] |= {name: [] for name in session.missing_arguments}
@@ -191,7 +191,7 @@ class SessionWire(Wire):
                 "inbox": [],
                 "outcome": self._dump_finished(turn),
             }
-        return self.dump_turn(turn) | {"steps": _recorded(turn.steps or {})}
+        return self.dump_turn(turn) | {"steps": dump_steps(turn.steps or {})}
 
     def _load_open_turn(self, data: Json) -> Turn:
         turn = self.load_turn(data)
@@ -250,7 +250,7 @@ def _unfinished_turns(session: Session) -> list[Turn]:
     return [turn for turn in session.turns if not turn.is_finished]
 
 
-def _recorded(steps: dict[str, Any]) -> Json:
+def dump_steps(steps: dict[str, Any]) -> Json:
     """Without those that are still running."""
     ended = {key: step for key, step in steps.items() if isinstance(step, list | str)}
-    return ended | {LEFT: [_recorded(steps[LEFT][0])]} if LEFT in ended else ended
+    return ended | {LEFT: [dump_steps(steps[LEFT][0])]} if LEFT in ended else ended

@@ -84,3 +84,8 @@ def recorded_names(keys: Iterable[str]) -> list[str]:
     """Those of the steps that have records or notes under these keys. A step's key ends with its name and a number."""
     split = (key.removesuffix(NOTE).split("\0") for key in keys)
     return sorted({parts[-2] for parts in split if len(parts) > 2 and parts[-1][-1:].isdigit()})
+
+
+def with_note(key: str, steps: dict[str, Any]) -> list[str]:
+    """The keys to save for a step: its own, and that of its note if it has one."""
+    return [key, key + NOTE] if key + NOTE in steps else [key]

@@ -24,7 +24,7 @@ from twinflow._local.lifecycle import MOVES, Move
 from twinflow._local.live import Key, LiveSession
 from twinflow._local.lookup import Lookup
 from twinflow._local.resumable import Resumable
-from twinflow._local.steps import record_threads, turns_with_threads
+from twinflow._local.step_threads import record_threads, turns_with_threads
 from twinflow._local.turnstile import Ticket, turnstile_of
 
 if TYPE_CHECKING:

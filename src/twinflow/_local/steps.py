@@ -11,21 +11,19 @@ import json
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
 from inspect import isawaitable, iscoroutinefunction
 from time import monotonic
 from typing import Any, NamedTuple
 
 from twinflow._core.call import Call
 from twinflow._core.copying import Snapshot
-from twinflow._core.errors import WorkflowCheckpointException, WorkflowException
+from twinflow._core.errors import WorkflowCheckpointException, WorkflowException, add_note_once
 from twinflow._core.raised import describe_error, revive_error
-from twinflow._core.session import Session
-from twinflow._core.turn import FIRST_STEP, NOTE, Turn, left_in, recorded_names
-from twinflow._core.wire import Codec
+from twinflow._core.turn import FIRST_STEP, NOTE, left_in, recorded_names, with_note
 from twinflow._local.caught import Called, Caught, await_cancellation
 from twinflow._local.matching import Matcher
+from twinflow._local.step_threads import has_result, in_thread, wait_for
 
 
 class _Running(NamedTuple):
@@ -170,7 +168,7 @@ class Steps:
             where = f"the result of the step {name!r} of {call.turn.executor_id!r}"
             # An earlier attempt's thread cannot be cancelled, and `gather` leaves its other tasks running.
             while isinstance(earlier := self.records.get(key), Future) and not earlier.done():
-                await _wait_for([earlier], None)
+                await wait_for([earlier], None)
             if not isinstance(earlier, Future | None):
                 return await self._replay(called, where)
             try:
@@ -209,7 +207,7 @@ class Steps:
             await self._save(key)
 
     def _save(self, key: str) -> Awaitable[None]:
-        return self._call.stage.record_step(self._call.turn, key, *[key + NOTE] * (key + NOTE in self.records))
+        return self._call.stage.record_step(self._call.turn, *with_note(key, self.records))
 
     def note_failure(self, failure: BaseException) -> None:
         """The handler has failed. If it had an answer, another may take that one's place and its steps' keys."""
@@ -220,9 +218,8 @@ class Steps:
         later = (key for key in self.caught.keys_after(again) if key in self.records)
         self._keep_apart({key: False for key in later if self.records.get(key + NOTE, ())[1:3] == [[], []]})
         self.records[f"{self.message}{FIRST_STEP}"] = [self.first_step]
-        if (text := self.caught.explain(failure, self.records)) and text not in getattr(failure, "__notes__", ()):
-            with suppress(AttributeError):  # A frozen exception.
-                failure.add_note(text)
+        if text := self.caught.explain(failure, self.records):
+            add_note_once(failure, text)
 
     def note_clean_ups(self, ending: BaseException) -> None:
         """The next attempt may not come their way, and then no other call must get their results."""
@@ -259,10 +256,10 @@ class Steps:
         token = _RUNNING.set(_Running(self._call, key, asyncio.current_task(), self.first_step))
         try:
             running = self.records.get(key)
-            if running is not None and _has_result(running):
+            if running is not None and has_result(running):
                 return running.result()
             if threaded:
-                thread = self.records[key] = _in_thread(function)
+                thread = self.records[key] = in_thread(function)
                 self._apart.append(thread)
                 result = await asyncio.wrap_future(thread)
             else:
@@ -287,57 +284,3 @@ class Steps:
             running.set_exception(WorkflowException("The step did not finish."))
             raise
         return running.result()
-
-
-def turns_with_threads(session: Session) -> list[Turn]:
-    """Those that were cut short while a step ran in a thread or another task, which goes on. In sub-workflows too."""
-    turns = [turn for turn in session.turns if not turn.is_finished and _threads_of(turn)]
-    return turns + [turn for child in session.children.values() for turn in turns_with_threads(child)]
-
-
-async def record_threads(turns: list[Turn], codec: Codec, seconds: float) -> list[str]:
-    """Wait that long for such steps, and record the results of those that finish. Returns the keys to save."""
-    threads = [(turn.steps, key, thread) for turn in turns for key, thread in _threads_of(turn).items()]
-    keys = []
-    try:
-        await _wait_for([thread for _, _, thread in threads], seconds)
-    finally:
-        for records, key, thread in threads:
-            if records is not None and thread.done() and _has_result(thread):
-                with suppress(WorkflowException):
-                    records[key] = [codec.encode(thread.result(), "a step's result")]
-                    keys += [key, key + NOTE] if key + NOTE in records else [key]
-    return keys
-
-
-async def _wait_for(futures: list[Future[Any]], seconds: float | None) -> None:
-    if waits := [asyncio.wrap_future(future) for future in futures if not future.done()]:
-        for each in waits:
-            each.add_done_callback(lambda done: done.cancelled() or done.exception())  # Nobody is left to be told.
-        await asyncio.wait(waits, timeout=seconds)
-
-
-def _has_result(thread: Future[Any]) -> bool:
-    return not thread.cancelled() and thread.exception() is None and not isawaitable(thread.result())
-
-
-def _threads_of(turn: Turn) -> dict[str, Future[Any]]:
-    threads = {key: record for key, record in (turn.steps or {}).items() if isinstance(record, Future)}
-    return {key: thread for key, thread in threads.items() if not thread.cancelled()}
-
-
-def _in_thread(function: Callable[[], Any]) -> Future[Any]:
-    """Unlike the loop's own future, this one can be waited for from another loop."""
-    future: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            if future.set_running_or_notify_cancel():
-                future.set_result(function())
-        except StopIteration as error:  # A future of asyncio cannot hold one.
-            future.set_exception(RuntimeError(f"The step raised {error!r}."))
-        except BaseException as error:
-            future.set_exception(error)
-
-    asyncio.get_running_loop().run_in_executor(None, copy_context().run, run)
-    return future

@@ -24,7 +24,7 @@ from twinflow._core.policy import Policy
 from twinflow._core.raised import describe_error
 from twinflow._core.recovery import can_reopen, reopen
 from twinflow._core.session import Session
-from twinflow._core.session_wire import SessionWire
+from twinflow._core.session_wire import SessionWire, dump_steps
 from twinflow._core.stage import Stage
 from twinflow._core.stand_ins import FINDERS
 from twinflow._core.turn import LEFT, Turn, left_in, recorded_names
@@ -33,7 +33,7 @@ from twinflow._core.wire import Codec, Json, Wire
 from twinflow._local.attempts import play_attempt
 from twinflow._local.ids import new_uuid
 from twinflow._local.nesting import SubWorkflow
-from twinflow._local.steps import record_threads
+from twinflow._local.step_threads import record_threads
 from twinflow.temporal._arguments import open_arguments
 from twinflow.temporal._dialects import Dialect
 from twinflow.temporal._errors import PayloadError
@@ -262,7 +262,7 @@ class Attempt(Stage):
     def _leave(self, actor: Actor) -> None:
         """A failure takes back some records of steps, and leaves notes of the others, so the journal must follow."""
         self.recorder.journal = [each for each in self.recorder.journal if each["path"]]
-        if steps := {key: each for key, each in (self.turn.steps or {}).items() if isinstance(each, list | str)}:
+        if steps := dump_steps(self.turn.steps or {}):
             steps.pop(LEFT, None)
             self.recorder.note((), {"turn": self.turn.executor_id, "steps": steps})
         if isinstance(actor, SubWorkflow):

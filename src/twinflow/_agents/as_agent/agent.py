@@ -39,6 +39,7 @@ from twinflow._agents.upstream import (
     agent_framework,
 )
 from twinflow._core.call import Call
+from twinflow._core.errors import add_note_once
 from twinflow._core.messages import Request
 from twinflow._core.session import Session
 from twinflow._core.usage import PAYER
@@ -87,9 +88,8 @@ class BaseWorkflowAgent(agent_framework.WorkflowAgent, Receiver):
         return request.data
 
     def _show_failure(self, error: Exception, reply: Reply, call: AgentCall) -> list[AgentResponseUpdate]:
-        if call.remark and call.remark not in getattr(error, "__notes__", ()):
-            with suppress(AttributeError):  # A frozen exception.
-                error.add_note(call.remark)
+        if call.remark:
+            add_note_once(error, call.remark)
         raise error
 
     def _messages_in(self, given: Any) -> list[Message]:

@@ -22,6 +22,7 @@ from twinflow._agents.as_agent.incoming import (
     read_answers,
     takes_chat,
     waiting_requests,
+    words_can_answer,
     words_only,
 )
 from twinflow._agents.as_agent.past_calls import (
@@ -170,8 +171,7 @@ def _without_refusals(given: list[Message], session: Session) -> list[Message]:
     words = list(dropwhile(lambda message: message.contents and all(map(answer_key, message.contents)), given))
     if len(words) == len(given) or not words_only(words):
         return given
-    waiting = waiting_requests(session)
-    if session.unfinished is None and not (len(waiting) == 1 and takes_chat(waiting[0])):
+    if session.unfinished is None and not words_can_answer(waiting_requests(session)):
         session.unfinished = Unfinished(new_hex_id(), message=Receipt(None))
         take_for_unseen(session)
     return words

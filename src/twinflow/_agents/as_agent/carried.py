@@ -17,7 +17,7 @@ from twinflow._core.call import Call
 from twinflow._core.errors import WorkflowException
 from twinflow._core.session import Session
 from twinflow._local.ids import new_hex_id
-from twinflow._local.steps import turns_with_threads
+from twinflow._local.step_threads import turns_with_threads
 from twinflow._local.stored import AT_REST
 from twinflow.checkpoints import CheckpointStorage, SessionUpdate, WorkflowCheckpoint
 from twinflow.checkpoints._listed import ListedStorage

@@ -138,6 +138,10 @@ def takes_chat(request: Request) -> bool:
     return is_chat_type or asks_for_chat(request.data)
 
 
+def words_can_answer(waiting: list[Request]) -> bool:
+    return len(waiting) == 1 and takes_chat(waiting[0])
+
+
 def _as_chat_answer(messages: list[Message], request: Request) -> list[Message] | Content:
     if not asks_for_chat(request.data):
         return messages

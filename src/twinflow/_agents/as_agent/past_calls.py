@@ -2,7 +2,7 @@
 
 import orjson
 
-from twinflow._agents.as_agent.incoming import answer_key, takes_chat, waiting_requests, words_only
+from twinflow._agents.as_agent.incoming import answer_key, waiting_requests, words_can_answer, words_only
 from twinflow._agents.transcript import wording_of
 from twinflow._agents.upstream import Message
 from twinflow._core.digests import digest_of
@@ -29,7 +29,7 @@ def open_work(session: Session) -> str:
 def asks_again(session: Session, given: list[Message]) -> bool:
     """Whether these are the words that led to the pending requests, which words cannot answer."""
     waiting = waiting_requests(session)
-    if not (given and waiting and session.agent_calls) or (len(waiting) == 1 and takes_chat(waiting[0])):
+    if not (given and waiting and session.agent_calls) or words_can_answer(waiting):
         return False
     return not any(map(answer_key, given[-1].contents)) and session.agent_calls[-1][2:3] == [wording_of(given[-1])]
 
